@@ -1,0 +1,1 @@
+//! Compiles TFLite and JAX models to native code, in milliseconds.

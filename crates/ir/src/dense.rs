@@ -1,0 +1,288 @@
+//! Constants, as lazy views of the bytes that the model file holds.
+
+use crate::{Elem, Layout, Result, ensure};
+use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+/// A shared range of bytes, usually of a mapped file.
+#[derive(Clone)]
+pub struct Bytes {
+    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Bytes {
+        Bytes { range: 0..owner.as_ref().len(), owner: Arc::new(owner) }
+    }
+
+    /// A part of these bytes, or `None` if it reaches outside them.
+    pub fn slice(&self, range: Range<usize>) -> Option<Bytes> {
+        self.get(range.clone())?;
+        Some(Bytes {
+            owner: self.owner.clone(),
+            range: self.range.start + range.start..self.range.start + range.end,
+        })
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &(*self.owner).as_ref()[self.range.clone()]
+    }
+}
+
+/// A constant tensor. Viewing or widening it costs nothing until [`Dense::write`] is called.
+#[derive(Clone)]
+pub struct Dense(Arc<View>);
+
+#[derive(Clone)]
+struct View {
+    source: Bytes,
+    is_hex: bool,
+    stored: Elem,
+    elem: Elem,
+    layout: Layout,
+}
+
+impl Dense {
+    /// A tensor of row-major `bytes`, or one that repeats them if they are a single element.
+    pub fn new(elem: Elem, shape: &[i64], bytes: Bytes) -> Result<Dense> {
+        Dense::encoded(elem, shape, bytes, false)
+    }
+
+    /// Like [`Dense::new`], from two hexadecimal digits a byte.
+    pub fn from_hex(elem: Elem, shape: &[i64], digits: Bytes) -> Result<Dense> {
+        ensure!(
+            digits.len().is_multiple_of(2) && hex_simd::check(&digits).is_ok(),
+            "a constant is not valid hexadecimal"
+        );
+        Dense::encoded(elem, shape, digits, true)
+    }
+
+    fn encoded(elem: Elem, shape: &[i64], source: Bytes, is_hex: bool) -> Result<Dense> {
+        ensure!(shape.iter().all(|&size| size >= 0), "a constant needs a fixed shape");
+        let (mut layout, found) = (Layout::dense(shape), source.len() >> u8::from(is_hex));
+        let needed = (layout.count() as usize).saturating_mul(elem.bytes());
+        if found != needed {
+            ensure!(
+                found == elem.bytes(),
+                "a constant of shape {shape:?} needs {needed} bytes, but has {found}"
+            );
+            layout.strides.fill(0);
+        }
+        Ok(Dense(Arc::new(View { source, is_hex, stored: elem, elem, layout })))
+    }
+
+    /// A tensor whose elements are the low bits of each item. Panics unless there is one item, or one per element.
+    pub fn from_bits(elem: Elem, shape: &[i64], items: impl IntoIterator<Item = u64>) -> Dense {
+        let bytes: Vec<u8> =
+            items.into_iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(elem.bytes())).collect();
+        Dense::new(elem, shape, Bytes::new(bytes)).expect("one item per element")
+    }
+
+    pub fn elem(&self) -> Elem {
+        self.0.elem
+    }
+
+    pub fn shape(&self) -> &[i64] {
+        &self.0.layout.shape
+    }
+
+    pub fn count(&self) -> i64 {
+        self.0.layout.count()
+    }
+
+    /// How the elements map to the stored ones. A stride of 0 marks a dimension that only repeats.
+    pub fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    /// Whether all elements are one stored element.
+    pub fn is_splat(&self) -> bool {
+        self.count() > 0 && self.0.layout.dims().all(|(size, stride)| size == 1 || stride == 0)
+    }
+
+    /// The elements that `view` picks out of this tensor's, if no copy is needed for that.
+    pub fn try_view(&self, view: &Layout) -> Option<Dense> {
+        let layout = self.0.layout.compose(view)?;
+        Some(Dense(Arc::new(View { layout, ..View::clone(&self.0) })))
+    }
+
+    /// The elements that `view` picks out of this tensor's, taken in row-major order.
+    pub fn view(&self, view: &Layout) -> Dense {
+        self.try_view(view).unwrap_or_else(|| {
+            let (source, elem) = (Bytes::new(self.bytes().into_owned()), self.elem());
+            Dense(Arc::new(View { source, is_hex: false, stored: elem, elem, layout: view.clone() }))
+        })
+    }
+
+    /// The same values in a wider type, for the conversions that weights go through.
+    pub fn widen(&self, elem: Elem) -> Option<Dense> {
+        let is_lazy = self.0.stored == self.elem()
+            && matches!((self.elem(), elem), (Elem::F16, Elem::F32) | (Elem::I8, Elem::I32));
+        is_lazy.then(|| Dense(Arc::new(View { elem, ..View::clone(&self.0) })))
+    }
+
+    /// The row-major bytes, borrowed if they are stored that way.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        let View { source, is_hex, stored, elem, layout } = &*self.0;
+        let length = self.count() as usize * elem.bytes();
+        if length > 0 && !is_hex && stored == elem && layout.is_contiguous() {
+            return Cow::Borrowed(&source[layout.offset as usize * elem.bytes()..][..length]);
+        }
+        let mut bytes = vec![0; length];
+        self.write(&mut bytes);
+        Cow::Owned(bytes)
+    }
+
+    /// Each element's bits, zero-extended. For a complex type, those of its first 8 bytes.
+    pub fn bits(&self) -> Vec<u64> {
+        let word =
+            |bytes: &[u8]| bytes.iter().take(8).rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        self.bytes().chunks_exact(self.elem().bytes()).map(word).collect()
+    }
+
+    /// Writes the row-major bytes to the start of `out`.
+    pub fn write(&self, out: &mut [u8]) {
+        self.write_strided(out, &Layout::dense(self.shape()).strides);
+    }
+
+    /// Writes the element at coordinates `c` to element `Σ c[d] * strides[d]` of `out`.
+    pub fn write_strided(&self, out: &mut [u8], strides: &[i64]) {
+        let View { source, is_hex, stored, elem, layout } = &*self.0;
+        if self.count() == 0 {
+            return;
+        }
+        let reach = |bound: fn(i64, i64) -> i64| {
+            layout.offset + layout.dims().map(|(size, stride)| bound((size - 1) * stride, 0)).sum::<i64>()
+        };
+        let (first, last) = (reach(i64::min), reach(i64::max));
+        let width = stored.bytes() << u8::from(*is_hex);
+        let mut source = Cow::Borrowed(&source[first as usize * width..(last as usize + 1) * width]);
+        if *is_hex {
+            if stored == elem && layout.is_contiguous() && layout.strides == strides {
+                hex_simd::decode(&source, hex_simd::Out::from_slice(out)).expect("checked when read");
+                return;
+            }
+            source = Cow::Owned(hex_simd::decode_to_vec(&source).expect("checked when read"));
+        }
+        let copy = Transfer::new(layout, layout.offset - first, strides);
+        match (stored.bytes(), elem.bytes()) {
+            (1, 1) => copy.run::<1, 1>(&source, out, |x| x),
+            (2, 2) => copy.run::<2, 2>(&source, out, |x| x),
+            (4, 4) => copy.run::<4, 4>(&source, out, |x| x),
+            (8, 8) => copy.run::<8, 8>(&source, out, |x| x),
+            (2, 4) => copy.run(&source, out, |x| half::f16::from_le_bytes(x).to_f32_const().to_le_bytes()),
+            (1, 4) => copy.run(&source, out, |x| i32::from(i8::from_le_bytes(x)).to_le_bytes()),
+            _ => copy.run::<16, 16>(&source, out, |x| x),
+        }
+    }
+}
+
+/// A strided copy, as outer loops around a plane that is walked in cache-sized pieces.
+struct Transfer {
+    from: Layout,
+    to: Layout,
+    /// The size and the two strides of the dimension in which the source is densest, then the destination.
+    plane: [(i64, i64, i64); 2],
+}
+
+impl Transfer {
+    fn new(from: &Layout, offset: i64, to: &[i64]) -> Transfer {
+        let mut dims: Vec<(i64, i64, i64)> = vec![];
+        for ((size, from), &to) in from.dims().zip(to).filter(|((size, _), _)| *size > 1) {
+            match dims.last_mut() {
+                Some(outer) if (outer.1, outer.2) == (size * from, size * to) => {
+                    *outer = (outer.0 * size, from, to)
+                }
+                _ => dims.push((size, from, to)),
+            }
+        }
+        let inner = dims.pop().unwrap_or((1, 0, 0));
+        let densest = (0..dims.len()).min_by_key(|&d| dims[d].1.abs());
+        let outer = densest.map_or((1, 0, 0), |d| dims.remove(d));
+        Transfer {
+            from: Layout::from_dims(dims.iter().map(|dim| (dim.0, dim.1)), offset),
+            to: Layout::from_dims(dims.iter().map(|dim| (dim.0, dim.2)), 0),
+            plane: [outer, inner],
+        }
+    }
+
+    fn run<const A: usize, const B: usize>(
+        &self,
+        source: &[u8],
+        out: &mut [u8],
+        convert: impl Fn([u8; A]) -> [u8; B],
+    ) {
+        let (source, out) = (source.as_chunks::<A>().0, out.as_chunks_mut::<B>().0);
+        let [(rows, from_row, to_row), (columns, from_column, to_column)] = self.plane;
+        for (from, to) in self.from.indices().zip(self.to.indices()) {
+            // Rows of a power-of-two stride share a cache set, which holds only a few of them.
+            let piece = if from_column == 1 { columns } else { 8 };
+            for first_row in (0..rows).step_by(64) {
+                for first in (0..columns).step_by(piece as usize) {
+                    for row in first_row..rows.min(first_row + 64) {
+                        let (from, to) = (from + row * from_row, to + row * to_row);
+                        for column in first..columns.min(first + piece) {
+                            out[(to + column * to_column) as usize] =
+                                convert(source[(from + column * from_column) as usize]);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Constants of up to this many elements compare by value, larger ones by where they are stored.
+const COMPARED_BY_VALUE: i64 = 256;
+
+impl Dense {
+    fn compared_bytes(&self) -> Option<Cow<'_, [u8]>> {
+        if self.is_splat() && self.count() > 1 {
+            return Some(Cow::Owned(self.view(&Layout::dense(&[])).bytes().into_owned()));
+        }
+        (self.count() <= COMPARED_BY_VALUE).then(|| self.bytes())
+    }
+}
+
+impl PartialEq for Dense {
+    fn eq(&self, other: &Dense) -> bool {
+        let (a, b) = (&*self.0, &*other.0);
+        let same_view =
+            || (a.source.as_ptr(), a.stored, &a.layout) == (b.source.as_ptr(), b.stored, &b.layout);
+        let same_values = || match (self.compared_bytes(), other.compared_bytes()) {
+            (Some(x), Some(y)) => {
+                x == y
+                    || (x.len() != y.len()
+                        && self.count() <= COMPARED_BY_VALUE
+                        && self.bytes() == other.bytes())
+            }
+            _ => false,
+        };
+        a.elem == b.elem && self.shape() == other.shape() && (same_view() || same_values())
+    }
+}
+
+impl Eq for Dense {}
+
+impl Hash for Dense {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.elem(), self.shape()).hash(state);
+        match self.compared_bytes() {
+            Some(bytes) => bytes.get(..self.elem().bytes()).hash(state),
+            None => (self.0.source.as_ptr(), self.0.layout.offset).hash(state),
+        }
+    }
+}
+
+impl std::fmt::Debug for Dense {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Dense({:?} {:?})", self.elem(), self.shape())
+    }
+}

@@ -1,0 +1,80 @@
+//! Errors that speak of the user's file.
+
+use crate::Name;
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A place in a text file. Both numbers count from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
+/// Where an op came from. Rewrites hand it on to the ops they make.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The user's name for the layer: a TFLite tensor name, or the name in an MLIR `loc`.
+    pub layer: Option<Name>,
+    pub position: Option<Position>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    /// What was found.
+    pub message: String,
+    pub location: Location,
+    /// What to do about it.
+    pub help: Option<String>,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Error { message: message.into(), location: Location::default(), help: None }
+    }
+
+    /// Places the error, unless a more exact place is known already.
+    pub fn at(mut self, location: &Location) -> Self {
+        if self.location == Location::default() {
+            self.location = location.clone();
+        }
+        self
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Error { help: Some(help.into()), ..self }
+    }
+}
+
+impl From<Position> for Location {
+    fn from(position: Position) -> Self {
+        Location { layer: None, position: Some(position) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Position { line, column }) = self.location.position {
+            write!(f, "{line}:{column}: ")?;
+        }
+        if let Some(layer) = &self.location.layer {
+            write!(f, "in {layer:?}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Returns an [`Error`] with a formatted message.
+#[macro_export]
+macro_rules! bail {
+    ($($message:tt)*) => { return Err($crate::Error::new(format!($($message)*))) };
+}
+
+/// Returns an [`Error`] with a formatted message unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => { if !($condition) { $crate::bail!($($message)*) } };
+}

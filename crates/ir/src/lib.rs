@@ -1,0 +1,28 @@
+//! Internal to cwise: the graph IR, op tables and MLIR text. It knows no dialect's ops.
+
+mod attr;
+mod dense;
+mod error;
+mod graph;
+mod layout;
+pub mod sexpr;
+pub mod table;
+mod types;
+
+pub use attr::{Attr, Attrs};
+pub use dense::{Bytes, Dense};
+pub use error::{Error, Location, Position, Result};
+pub use graph::{Block, Def, Graph, NewOp, Op, Place, Value};
+pub use layout::Layout;
+pub use types::{Elem, FloatKind, OPEN, Quant, TensorType, Type};
+
+/// The name of an op, attribute or layer. Cloning it is cheap.
+pub type Name = std::sync::Arc<str>;
+
+/// How deep regions, types, attributes and rules may nest.
+pub const MAX_NESTING: usize = 256;
+/// How many dimensions a tensor may have.
+pub const MAX_RANK: usize = 64;
+/// A float sum with more terms than this is summed in consecutive blocks of this many, under `--strict`
+/// and in the evaluator. Each block starts from its first term; the blocks' sums are added in order.
+pub const SUM_BLOCK: i64 = 4096;

@@ -1,0 +1,160 @@
+//! Op tables. Each op is one row of a dialect's `.ops` file:
+//!
+//! ```lisp
+//! (op stablehlo.concatenate (inputs*) [dimension:int] -> concatenate :traits (pure) :view (concat [dimension] inputs*))
+//! ```
+//!
+//! An operand is `name`, `name?` (its value may have type `none`) or `name*` (any number). An attribute is
+//! `name:kind`, or `(name:kind default)`. After `->` stands the name of the dialect's type rule. The other
+//! `:keywords` belong to whoever reads them: the parser, the rule engine, a file format.
+
+use crate::sexpr::{self, Kind, Sexpr};
+use crate::{Attr, Attrs, Block, Elem, Graph, Name, Result, Type, Value};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arity {
+    One,
+    Optional,
+    Many,
+}
+
+#[derive(Clone, Debug)]
+pub struct OperandDef {
+    pub name: Name,
+    pub arity: Arity,
+}
+
+#[derive(Clone, Debug)]
+pub struct AttrDef {
+    pub name: Name,
+    /// `int`, `ints`, `bool`, `float`, `str`, `symbol`, `dense` or `any`.
+    pub kind: Name,
+    pub default: Option<Attr>,
+}
+
+/// What a type rule sees of an op, which need not be in the graph yet.
+#[derive(Clone, Copy)]
+pub struct Signature<'a> {
+    pub graph: &'a Graph,
+    pub operands: &'a [Value],
+    pub attrs: &'a Attrs,
+    pub regions: &'a [Vec<Block>],
+    /// The result types, where someone has stated them. Ops such as `reshape` need them.
+    pub results: Option<&'a [Type]>,
+}
+
+/// Checks an op's operands and attributes, and gives its result types. It never panics.
+pub type TypeRule = fn(&Signature) -> Result<Vec<Type>>;
+
+#[derive(Clone, Debug)]
+pub struct OpDef {
+    pub name: Name,
+    pub operands: Vec<OperandDef>,
+    pub attrs: Vec<AttrDef>,
+    pub type_rule: Name,
+    /// The function that `type_rule` names, once [`Table::load`] has found it.
+    pub infer: Option<TypeRule>,
+    properties: Vec<(Name, Vec<Sexpr>)>,
+}
+
+impl OpDef {
+    /// The items after `keyword` (with its colon) in the row.
+    pub fn property(&self, keyword: &str) -> Option<&[Sexpr]> {
+        self.properties.iter().find(|(key, _)| &**key == keyword).map(|(_, items)| &items[..])
+    }
+
+    pub fn has_trait(&self, name: &str) -> bool {
+        let traits = self.property(":traits").and_then(|items| items.first()?.items()).unwrap_or_default();
+        traits.iter().any(|item| item.word().is_some_and(|word| &**word == name))
+    }
+
+    fn parse(row: &Sexpr) -> Result<OpDef> {
+        let malformed =
+            || row.error("expected `(op NAME (OPERAND...) [ATTRIBUTE...] -> TYPE-RULE :KEYWORD ...)`");
+        let (head, keyed) = sexpr::sections(row.items().ok_or_else(malformed)?, &["->"]);
+        let ([_, name, operands, attrs @ ..], [(_, [type_rule]), properties @ ..]) = (head, &keyed[..])
+        else {
+            return Err(malformed());
+        };
+        let word = |item: &Sexpr| item.word().cloned().ok_or_else(malformed);
+        let operand = |item: &Sexpr| {
+            let word = word(item)?;
+            let arity = match word.chars().last() {
+                Some('*') => Arity::Many,
+                Some('?') => Arity::Optional,
+                _ => Arity::One,
+            };
+            Ok(OperandDef { name: word.trim_end_matches(['*', '?']).into(), arity })
+        };
+        let attr = |item: &Sexpr| {
+            let (declaration, default) = match item.items() {
+                Some([declaration, default]) => (word(declaration)?, Some(literal(default)?)),
+                _ => (word(item)?, None),
+            };
+            let (name, kind) = declaration.split_once(':').ok_or_else(malformed)?;
+            Ok(AttrDef { name: name.into(), kind: kind.into(), default })
+        };
+        Ok(OpDef {
+            name: word(name)?,
+            operands: operands.items().ok_or_else(malformed)?.iter().map(operand).collect::<Result<_>>()?,
+            attrs: attrs.iter().filter_map(Sexpr::items).flatten().map(attr).collect::<Result<_>>()?,
+            type_rule: word(type_rule)?,
+            infer: None,
+            properties: properties.iter().map(|&(key, items)| (key.clone(), items.to_vec())).collect(),
+        })
+    }
+}
+
+fn literal(item: &Sexpr) -> Result<Attr> {
+    let parsed = match &item.kind {
+        Kind::Str(text) => Some(Attr::Str(text.clone())),
+        Kind::Word(word) => (word.parse().ok().map(Attr::Bool))
+            .or_else(|| word.parse().ok().map(Attr::int))
+            .or_else(|| word.parse().ok().map(|value| Attr::float(value, Elem::F32))),
+        Kind::Brackets(items) => {
+            items.iter().map(|item| item.word()?.parse().ok()).collect::<Option<_>>().map(Attr::Ints)
+        }
+        _ => None,
+    };
+    parsed.ok_or_else(|| item.error("expected a number, a string, `true`, `false` or a list of integers"))
+}
+
+/// The rows of one or more dialects. Cloning and merging share the rows.
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    rows: FxHashMap<Name, Arc<OpDef>>,
+}
+
+impl Table {
+    /// Reads the `op` rows of a text, and skips its other forms, which are rules. `type_rules` finds each
+    /// row's type rule; a build script that only checks rules may find none.
+    pub fn load(text: &str, type_rules: impl Fn(&str) -> Option<TypeRule>) -> Result<Table> {
+        let mut table = Table::default();
+        for form in sexpr::parse(text)? {
+            if form.items().and_then(|items| items.first()?.word()).is_some_and(|head| &**head == "op") {
+                let row = OpDef::parse(&form)?;
+                let row = OpDef { infer: type_rules(&row.type_rule), ..row };
+                if table.rows.insert(row.name.clone(), Arc::new(row)).is_some() {
+                    return Err(form.error("this op has a row already"));
+                }
+            }
+        }
+        Ok(table)
+    }
+
+    pub fn merge(mut self, other: &Table) -> Table {
+        self.rows.extend(other.rows.iter().map(|(name, row)| (name.clone(), row.clone())));
+        self
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OpDef> {
+        self.rows.get(name).map(|row| &**row)
+    }
+
+    /// The rows, in no order.
+    pub fn rows(&self) -> impl Iterator<Item = &OpDef> {
+        self.rows.values().map(|row| &**row)
+    }
+}

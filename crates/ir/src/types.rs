@@ -1,0 +1,144 @@
+//! Types of values.
+
+use crate::Name;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+/// The size of a dimension that is not known yet.
+pub const OPEN: i64 = -1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FloatKind {
+    F16,
+    BF16,
+    F32,
+    F64,
+}
+
+impl FloatKind {
+    pub fn bits(self) -> u32 {
+        match self {
+            FloatKind::F16 | FloatKind::BF16 => 16,
+            FloatKind::F32 => 32,
+            FloatKind::F64 => 64,
+        }
+    }
+}
+
+/// The type of one element. In memory it is little-endian and takes a whole number of bytes; a `Bool` is 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Elem {
+    Bool,
+    /// A signed (or signless) integer of this many bits.
+    Int(u8),
+    UInt(u8),
+    Float(FloatKind),
+    Complex(FloatKind),
+    /// MLIR's `index`, 64 bits wide.
+    Index,
+}
+
+impl Elem {
+    pub const I8: Elem = Elem::Int(8);
+    pub const I32: Elem = Elem::Int(32);
+    pub const I64: Elem = Elem::Int(64);
+    pub const F16: Elem = Elem::Float(FloatKind::F16);
+    pub const BF16: Elem = Elem::Float(FloatKind::BF16);
+    pub const F32: Elem = Elem::Float(FloatKind::F32);
+    pub const F64: Elem = Elem::Float(FloatKind::F64);
+
+    pub fn bits(self) -> u32 {
+        match self {
+            Elem::Bool => 1,
+            Elem::Int(bits) | Elem::UInt(bits) => bits.into(),
+            Elem::Float(kind) => kind.bits(),
+            Elem::Complex(kind) => 2 * kind.bits(),
+            Elem::Index => 64,
+        }
+    }
+
+    pub fn bytes(self) -> usize {
+        self.bits().div_ceil(8).next_power_of_two() as usize
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Elem::Float(_))
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Elem::Int(_) | Elem::UInt(_) | Elem::Index)
+    }
+}
+
+/// Uniform quantization: the stored integer `q` stands for `scale * (q - zero_point)`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quant {
+    pub expressed: FloatKind,
+    /// The dimension along which scales vary. With none, there is one scale.
+    pub axis: Option<i64>,
+    pub scales: Vec<f64>,
+    pub zero_points: Vec<i64>,
+    /// Bounds of the stored integers, where narrower than their type's.
+    pub range: Option<(i64, i64)>,
+}
+
+// Readers refuse a scale that is not finite.
+impl Eq for Quant {}
+
+impl Hash for Quant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.axis, self.scales.len(), self.zero_points.first()).hash(state);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TensorType {
+    /// `None` if unranked. A size may be [`OPEN`].
+    pub dims: Option<Vec<i64>>,
+    /// For a quantized tensor, the storage type.
+    pub elem: Elem,
+    pub quant: Option<Arc<Quant>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    Tensor(Arc<TensorType>),
+    Scalar(Elem),
+    Tuple(Arc<[Type]>),
+    Function(Arc<[Type]>, Arc<[Type]>),
+    /// The type of an absent operand.
+    None,
+    /// Any other type, as its text.
+    Opaque(Name),
+}
+
+impl Type {
+    pub fn tensor(dims: impl Into<Vec<i64>>, elem: Elem) -> Type {
+        Type::Tensor(Arc::new(TensorType { dims: Some(dims.into()), elem, quant: None }))
+    }
+
+    pub fn as_tensor(&self) -> Option<&TensorType> {
+        match self {
+            Type::Tensor(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// The dimensions of a ranked tensor.
+    pub fn dims(&self) -> Option<&[i64]> {
+        self.as_tensor()?.dims.as_deref()
+    }
+
+    /// The dimensions of a tensor none of whose sizes is open.
+    pub fn fixed_dims(&self) -> Option<&[i64]> {
+        self.dims().filter(|dims| !dims.contains(&OPEN))
+    }
+
+    pub fn elem(&self) -> Option<Elem> {
+        match self {
+            Type::Tensor(tensor) => Some(tensor.elem),
+            Type::Scalar(elem) => Some(*elem),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! What the kernel generators know of a CPU.
+
+/// The most lanes that any target has.
+pub const MAX_LANES: usize = 16;
+
+/// How a multiply-add gets an operand that is the same in all lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Broadcast {
+    /// It is loaded into a register first.
+    Register,
+    /// The instruction can load it by itself.
+    Memory,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    /// 32-bit lanes in the widest vector.
+    pub lanes: u8,
+    pub vector_registers: u8,
+    pub broadcast: Broadcast,
+    /// Vector multiply-adds that can start in one cycle.
+    pub fma_ports: u8,
+    /// Cycles until a multiply-add's result is ready.
+    pub fma_latency: u8,
+    /// Loads that can start in one cycle.
+    pub load_ports: u8,
+    /// Bytes of data cache that one core has to itself.
+    pub l1_bytes: i64,
+    pub l2_bytes: i64,
+}

@@ -1,0 +1,1 @@
+//! Internal to cwise: turns kernel IR into machine code.

@@ -1,0 +1,1 @@
+//! Internal to cwise: a plain evaluator of core graphs.

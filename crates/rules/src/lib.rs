@@ -1,0 +1,1 @@
+//! Internal to cwise: the rule language and its engine.

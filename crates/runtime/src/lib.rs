@@ -1,0 +1,1 @@
+//! Internal to cwise: executable memory and threads.

@@ -1,0 +1,1 @@
+//! Internal to cwise: turns core graphs into kernel IR.

@@ -1,0 +1,1 @@
+//! Internal to cwise: the core's op table.

@@ -1,0 +1,1 @@
+//! Internal to cwise: TFLite files, ops and their rules.
