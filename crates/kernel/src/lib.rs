@@ -1,9 +1,13 @@
 //! Internal to cwise: the kernel IR and its library. It knows neither tensors nor instructions.
 
+mod builder;
 mod function;
 mod op;
+mod operators;
 mod target;
 
+pub use builder::{Builder, V};
 pub use function::{Block, Call, Callee, Function, FunctionId, If, Inst, Loop, Module, Stmt, Value};
 pub use op::{Access, Op, Scalar, Stored, Ty};
+pub use operators::Operand;
 pub use target::{Broadcast, MAX_LANES, Target};

@@ -1,1 +1,9 @@
-//! Internal to cwise: executable memory and threads.
+//! Internal to cwise: executable memory and threads. It does not know how code was made.
+
+#[allow(unsafe_code)]
+mod memory;
+#[allow(unsafe_code)]
+mod pool;
+
+pub use memory::{Buffer, Code, MappedFile};
+pub use pool::{Pool, default_threads};

@@ -1,0 +1,74 @@
+//! Memory from the operating system: for code, for data, and for files.
+
+use memmap2::{Mmap, MmapMut};
+use std::ops::{Deref, DerefMut, Range};
+use std::{fs, io};
+
+/// Machine code. It is writable while it is copied in and executable after, never both.
+pub struct Code(Mmap);
+
+impl Code {
+    pub fn new(bytes: &[u8]) -> io::Result<Code> {
+        let mut memory = MmapMut::map_anon(bytes.len().max(1))?;
+        memory[..bytes.len()].copy_from_slice(bytes);
+        memory.make_exec().map(Code)
+    }
+
+    /// The address of the byte at `offset`.
+    pub fn at(&self, offset: usize) -> *const u8 {
+        self.0[offset..].as_ptr()
+    }
+}
+
+/// Zeroed memory that starts at a page, and costs nothing until it is touched.
+pub struct Buffer {
+    memory: MmapMut,
+    range: Range<usize>,
+}
+
+const HUGE_PAGE: usize = 2 << 20;
+
+impl Buffer {
+    pub fn zeroed(length: usize) -> io::Result<Buffer> {
+        // One huge page is cheaper to fault in than a quarter of its small ones, and spares the TLB.
+        if length < HUGE_PAGE / 4 {
+            return Ok(Buffer { memory: MmapMut::map_anon(length.max(1))?, range: 0..length });
+        }
+        let memory = MmapMut::map_anon(length.saturating_add(2 * HUGE_PAGE))?;
+        #[cfg(target_os = "linux")]
+        let _only_advice = memory.advise(memmap2::Advice::HugePage);
+        let start = memory.as_ptr().align_offset(HUGE_PAGE);
+        Ok(Buffer { memory, range: start..start + length })
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.memory[self.range.clone()]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.memory[self.range.clone()]
+    }
+}
+
+/// A file's bytes, read as they are touched.
+pub struct MappedFile(Mmap);
+
+impl MappedFile {
+    pub fn new(file: &fs::File) -> io::Result<MappedFile> {
+        // SAFETY: the mapping is read-only. The file must not change while a model is loaded from it, as
+        // `cwise::load` documents; no portable call can enforce that.
+        unsafe { Mmap::map(file) }.map(MappedFile)
+    }
+}
+
+impl AsRef<[u8]> for MappedFile {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
