@@ -13,6 +13,11 @@ macro_rules! ids {
             pub fn index(self) -> usize {
                 self.0 as usize
             }
+
+            /// The inverse of `index`.
+            pub fn from_index(index: usize) -> Self {
+                Self(index as u32)
+            }
         }
     )*};
 }

@@ -125,13 +125,15 @@ fn literal(item: &Sexpr) -> Result<Attr> {
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     rows: FxHashMap<Name, Arc<OpDef>>,
+    /// For each text, its forms that are not rows.
+    texts: Vec<Arc<[Sexpr]>>,
 }
 
 impl Table {
-    /// Reads the `op` rows of a text, and skips its other forms, which are rules. `type_rules` finds each
+    /// Reads the `op` rows of a text, and keeps its other forms, which are rules. `type_rules` finds each
     /// row's type rule; a build script that only checks rules may find none.
     pub fn load(text: &str, type_rules: impl Fn(&str) -> Option<TypeRule>) -> Result<Table> {
-        let mut table = Table::default();
+        let (mut table, mut others) = (Table::default(), vec![]);
         for form in sexpr::parse(text)? {
             if form.items().and_then(|items| items.first()?.word()).is_some_and(|head| &**head == "op") {
                 let row = OpDef::parse(&form)?;
@@ -139,14 +141,24 @@ impl Table {
                 if table.rows.insert(row.name.clone(), Arc::new(row)).is_some() {
                     return Err(form.error("this op has a row already"));
                 }
+            } else {
+                others.push(form);
             }
         }
+        table.texts.push(others.into());
         Ok(table)
     }
 
     pub fn merge(mut self, other: &Table) -> Table {
         self.rows.extend(other.rows.iter().map(|(name, row)| (name.clone(), row.clone())));
+        self.texts.retain(|text| !other.texts.iter().any(|again| Arc::ptr_eq(text, again)));
+        self.texts.extend_from_slice(&other.texts);
         self
+    }
+
+    /// The functions and rules that stand between the rows.
+    pub fn forms(&self) -> impl Iterator<Item = &Sexpr> {
+        self.texts.iter().flat_map(|text| text.iter())
     }
 
     pub fn get(&self, name: &str) -> Option<&OpDef> {

@@ -1,1 +1,20 @@
-//! Internal to cwise: the rule language and its engine.
+//! Internal to cwise: the rule language and its engine. It knows no dialect or target.
+//!
+//! [`Rules`] indexes the forms of a rule file against an op table, and [`Rules::rewrite`] tries them on one op
+//! of any [`Host`]. [`rewrite_graph`] drives them over a whole graph. `docs/rules.md` describes the language.
+
+mod builtins;
+mod compile;
+mod datum;
+mod eval;
+mod graph;
+mod host;
+mod index;
+mod matcher;
+mod pattern;
+mod tree;
+
+pub use datum::Datum;
+pub use graph::{Folder, rewrite_graph};
+pub use host::{Build, Host, NodeId, OpId, RegionId, ValueId, Values};
+pub use index::{Rewrite, Rules, check_files};

@@ -1,0 +1,288 @@
+//! The functions that rules cannot define for themselves. The rest are in `prelude.rules`.
+
+use crate::datum::Kind::{self, *};
+use crate::{Datum, Host};
+use cwise_ir::{
+    Attr, Dense, Elem, Error, FloatKind, Layout, MAX_RANK, OPEN, Quant, Result, TensorType, bail, ensure,
+};
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+/// The longest list that a function makes from a number or a constant.
+const MAX_LIST: i128 = 1 << 22;
+
+#[derive(Debug)]
+pub(crate) struct Builtin {
+    name: &'static str,
+    pub parameters: &'static [Kind],
+    /// Whether the last parameter may be given several times.
+    repeats: bool,
+    pub result: Kind,
+    pub run: fn(&dyn Host, &[Datum]) -> Result<Datum>,
+}
+
+impl Builtin {
+    pub fn check_count(&self, found: usize) -> Result<()> {
+        let count = self.parameters.len();
+        ensure!(
+            found == count || self.repeats && found > count,
+            "`{}` takes {count} arguments, not {found}",
+            self.name
+        );
+        Ok(())
+    }
+}
+
+macro_rules! builtins {
+    ($host:ident $args:ident: $($name:literal ($($kind:ident)*) $($repeats:literal)? -> $result:ident = $body:expr;)*) => {
+        pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
+            match name {
+                $($name => Some(const { &Builtin {
+                    name: $name,
+                    parameters: &[$($kind),*],
+                    repeats: false $(|| !$repeats.is_empty())?,
+                    result: $result,
+                    run: |#[allow(unused_variables)] $host, $args| Ok(Datum::from($body)),
+                } }),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+builtins! { host a:
+    "+" (Number Number) "..." -> Number = arithmetic(a, i128::checked_add, |x, y| x + y)?;
+    "*" (Number Number) "..." -> Number = arithmetic(a, i128::checked_mul, |x, y| x * y)?;
+    "-" (Number) "..." -> Number = match a {
+        [x] => arithmetic(&[x.clone(), Datum::Int(-1)], i128::checked_mul, |x, y| x * y)?,
+        _ => arithmetic(a, i128::checked_sub, |x, y| x - y)?,
+    };
+    "/" (Number Number) -> Number = arithmetic(a, i128::checked_div_euclid, |x, y| x / y)?;
+    "mod" (Int Int) -> Int = exact(a[0].int()?.checked_rem_euclid(a[1].int()?))?;
+    "min" (Number Number) "..." -> Number = arithmetic(a, |x, y| Some(x.min(y)), f64::min)?;
+    "max" (Number Number) "..." -> Number = arithmetic(a, |x, y| Some(x.max(y)), f64::max)?;
+    "bit-and" (Int Int) -> Int = a[0].int()? & a[1].int()?;
+    "bit-or" (Int Int) -> Int = a[0].int()? | a[1].int()?;
+    "bit-xor" (Int Int) -> Int = a[0].int()? ^ a[1].int()?;
+    "shift-left" (Int Int) -> Int = exact(a[0].int()?.checked_mul(1 << shift(&a[1])?))?;
+    "shift-right" (Int Int) -> Int = a[0].int()? >> shift(&a[1])?;
+    "power-of-two" (Int) -> Bool = a[0].int()? > 0 && a[0].int()?.count_ones() == 1;
+    "log2" (Int) -> Int = exact(a[0].int()?.checked_ilog2().map(i128::from))?;
+    "wrap" (Typed Int) -> Int = wrap(elem(host, &a[0])?, a[1].int()?);
+    "float" (Number) -> Float = a[0].float()?;
+    "round-to" (Typed Number) -> Float = { let elem = elem(host, &a[0])?; decode(elem, encode(elem, &a[1])?)? };
+    "floor" (Number) -> Int = whole(a[0].float()?.floor())?;
+    "round" (Number) -> Int = whole(a[0].float()?.round())?;
+    "exp" (Number) -> Float = libm::exp(a[0].float()?);
+    "log" (Number) -> Float = libm::log(a[0].float()?);
+    "tanh" (Number) -> Float = libm::tanh(a[0].float()?);
+    "erf" (Number) -> Float = libm::erf(a[0].float()?);
+    "sqrt" (Number) -> Float = a[0].float()?.sqrt();
+    "frexp" (Number) -> List = { let (m, e) = libm::frexp(a[0].float()?); Datum::from_iter([Datum::from(m), e.into()]) };
+
+    "=" (Any Any) -> Bool = equal(&a[0], &a[1]);
+    "!=" (Any Any) -> Bool = !equal(&a[0], &a[1]);
+    "identical" (Any Any) -> Bool = a[0] == a[1];
+    "<" (Number Number) "..." -> Bool = ordered(a, Ordering::is_lt)?;
+    "<=" (Number Number) "..." -> Bool = ordered(a, Ordering::is_le)?;
+    ">" (Number Number) "..." -> Bool = ordered(a, Ordering::is_gt)?;
+    ">=" (Number Number) "..." -> Bool = ordered(a, Ordering::is_ge)?;
+    "not" (Bool) -> Bool = !a[0].bool()?;
+    "is-value" (Any) -> Bool = matches!(a[0], Datum::Value(_));
+    "is-list" (Any) -> Bool = matches!(a[0], Datum::List(_));
+    "fail" (Any) "..." -> Any = Err::<Datum, _>(failure(a))?;
+    "require" (Bool Any) "..." -> Bool = a[0].bool()? || Err(failure(&a[1..]))?;
+
+    "length" (List) -> Int = a[0].list()?.len();
+    "at" (List Int) -> Any = a[0].list()?[index(&a[0], &a[1], 0)?].clone();
+    "take" (List Int) -> List = Datum::List(a[0].list()?[..index(&a[0], &a[1], 1)?].into());
+    "drop" (List Int) -> List = Datum::List(a[0].list()?[index(&a[0], &a[1], 1)?..].into());
+    "range" (Int Int) -> List = range(a[0].int()?, a[1].int()?)?;
+    "flatten" (List) -> List = a[0].list()?.iter().flat_map(Datum::spread).cloned().collect::<Datum>();
+    "position" (List Any) -> Any = a[0].list()?.iter().position(|item| equal(item, &a[1]));
+    "contains" (List Any) -> Bool = a[0].list()?.iter().any(|item| equal(item, &a[1]));
+
+    "type" (Typed) -> Type = type_of(host, &a[0])?;
+    "elem" (Typed) -> Type = cwise_ir::Type::Scalar(elem(host, &a[0])?);
+    "bits" (Typed) -> Int = elem(host, &a[0])?.bits() as usize;
+    "is-float" (Typed) -> Bool = elem(host, &a[0])?.is_float();
+    "is-integer" (Typed) -> Bool = elem(host, &a[0])?.is_integer();
+    "is-unsigned" (Typed) -> Bool = matches!(elem(host, &a[0])?, Elem::UInt(_));
+    "is-absent" (Typed) -> Bool = matches!(type_of(host, &a[0])?, Datum::Type(cwise_ir::Type::None));
+    "lanes" (Typed) -> Int = match type_of(host, &a[0])? {
+        Datum::Lanes(_, lanes) => lanes as usize,
+        other => bail!("{other} has no lanes"),
+    };
+    "vector" (Int Typed) -> Type = Datum::Lanes(elem(host, &a[1])?, a[0].int()?.clamp(1, 1 << 16) as u32);
+    "shape" (Typed) -> List = with_dims(host, &a[0], |dims| dims.iter().copied().collect::<Datum>())?;
+    "rank" (Typed) -> Int = with_dims(host, &a[0], <[i64]>::len)?;
+    "tensor" (List Typed) -> Type = tensor(a[0].ints()?, elem(host, &a[1])?, quant(host, &a[1]).ok())?;
+    "is-quantized" (Typed) -> Bool = type_of(host, &a[0])?.ty()?.as_tensor().is_some_and(|ty| ty.quant.is_some());
+    "scales" (Typed) -> List = quant(host, &a[0])?.scales.iter().copied().collect::<Datum>();
+    "zero-points" (Typed) -> List = quant(host, &a[0])?.zero_points.iter().copied().collect::<Datum>();
+    "quantized-axis" (Typed) -> Any = quant(host, &a[0])?.axis;
+
+    "use-count" (Value) -> Int = host.use_count(a[0].value()?);
+    "single-use" (Value) -> Bool = host.use_count(a[0].value()?) == 1;
+    "is-constant" (Value) -> Bool = host.constant(a[0].value()?).is_some();
+    "elements" (Any) -> List = elements(&constant(host, &a[0]).ok_or_else(not_constant)?)?;
+    "splat-of" (Any) -> Any = match constant(host, &a[0]).filter(Dense::is_splat) {
+        Some(dense) => decode(dense.elem(), dense.view(&Layout::dense(&[])).bits()[0])?,
+        None => Datum::None,
+    };
+    "dense" (Typed Any) -> Any = dense(type_of(host, &a[0])?.ty()?, a[1].spread())?;
+}
+
+fn exact(value: Option<i128>) -> Result<i128> {
+    value.ok_or_else(|| Error::new("a size or count is zero, negative or too large"))
+}
+
+fn arithmetic(
+    args: &[Datum],
+    int: fn(i128, i128) -> Option<i128>,
+    float: fn(f64, f64) -> f64,
+) -> Result<Datum> {
+    args[1..].iter().try_fold(args[0].clone(), |x, y| match (&x, y) {
+        (Datum::Int(x), Datum::Int(y)) => Ok(exact(int(*x, *y))?.into()),
+        _ => Ok(float(x.float()?, y.float()?).into()),
+    })
+}
+
+fn shift(amount: &Datum) -> Result<i128> {
+    exact(Some(amount.int()?).filter(|amount| (0..127).contains(amount)))
+}
+
+fn whole(value: f64) -> Result<i128> {
+    ensure!(value.abs() < 1e38, "{value} is too large for an integer");
+    Ok(value as i128)
+}
+
+fn equal(x: &Datum, y: &Datum) -> bool {
+    match (x, y) {
+        (Datum::Float(_), Datum::Float(_) | Datum::Int(_)) | (Datum::Int(_), Datum::Float(_)) => {
+            x.float() == y.float()
+        }
+        _ => x == y,
+    }
+}
+
+fn ordered(args: &[Datum], holds: fn(Ordering) -> bool) -> Result<bool> {
+    args.windows(2).try_fold(true, |all, pair| match pair {
+        [Datum::Int(x), Datum::Int(y)] => Ok(all && holds(x.cmp(y))),
+        _ => Ok(all && pair[0].float()?.partial_cmp(&pair[1].float()?).is_some_and(holds)),
+    })
+}
+
+fn failure(parts: &[Datum]) -> Error {
+    let text = |part: &Datum| if let Datum::Str(text) = part { text.to_string() } else { part.to_string() };
+    Error::new(parts.iter().map(text).collect::<String>())
+}
+
+/// A place in a list, counted from its end if negative. It may be `beyond` past the last item.
+fn index(list: &Datum, place: &Datum, beyond: i128) -> Result<usize> {
+    let (count, place) = (list.list()?.len() as i128, place.int()?);
+    ensure!((-count..count + beyond).contains(&place), "{list} has no item {place}");
+    Ok((if place < 0 { place + count } else { place }) as usize)
+}
+
+fn range(start: i128, end: i128) -> Result<Datum> {
+    ensure!(end.saturating_sub(start) <= MAX_LIST, "a list may have at most {MAX_LIST} items");
+    Ok((start..end).collect())
+}
+
+fn type_of(host: &dyn Host, datum: &Datum) -> Result<Datum> {
+    match datum {
+        Datum::Value(value) => Ok(host.ty(*value)),
+        Datum::Type(_) | Datum::Lanes(..) => Ok(datum.clone()),
+        _ => Err(datum.is_not(Typed)),
+    }
+}
+
+fn elem(host: &dyn Host, datum: &Datum) -> Result<Elem> {
+    match type_of(host, datum)? {
+        Datum::Lanes(elem, _) => Ok(elem),
+        ty => ty.ty()?.elem().ok_or_else(|| Error::new(format!("expected a tensor, found {ty}"))),
+    }
+}
+
+fn with_dims<T>(host: &dyn Host, datum: &Datum, read: impl Fn(&[i64]) -> T) -> Result<T> {
+    let ty = type_of(host, datum)?;
+    ty.ty()?
+        .dims()
+        .map(read)
+        .ok_or_else(|| Error::new(format!("expected a tensor of known rank, found {ty}")))
+}
+
+fn quant(host: &dyn Host, datum: &Datum) -> Result<Arc<Quant>> {
+    let ty = type_of(host, datum)?;
+    let quant = ty.ty()?.as_tensor().and_then(|tensor| tensor.quant.clone());
+    quant.ok_or_else(|| Error::new("expected a quantized tensor"))
+}
+
+fn tensor(dims: Vec<i64>, elem: Elem, quant: Option<Arc<Quant>>) -> Result<cwise_ir::Type> {
+    let count =
+        dims.iter().try_fold(16i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= OPEN));
+    ensure!(dims.len() <= MAX_RANK && count.is_some(), "no tensor can have the shape {dims:?}");
+    Ok(cwise_ir::Type::Tensor(Arc::new(TensorType { dims: Some(dims), elem, quant })))
+}
+
+/// The integer of this type that has the low bits of `value`.
+fn wrap(elem: Elem, value: i128) -> i128 {
+    let spare = 128 - elem.bits().clamp(1, 64);
+    match elem {
+        Elem::UInt(_) | Elem::Bool => ((value << spare) as u128 >> spare) as i128,
+        _ => value << spare >> spare,
+    }
+}
+
+fn encode(elem: Elem, datum: &Datum) -> Result<u64> {
+    Ok(match (elem, datum) {
+        (Elem::Float(FloatKind::F16), _) => half::f16::from_f64(datum.float()?).to_bits().into(),
+        (Elem::Float(FloatKind::BF16), _) => half::bf16::from_f64(datum.float()?).to_bits().into(),
+        (Elem::Float(FloatKind::F32), _) => (datum.float()? as f32).to_bits().into(),
+        (Elem::Float(FloatKind::F64), _) => datum.float()?.to_bits(),
+        (Elem::Complex(_), _) => bail!("rules have no complex numbers"),
+        (_, Datum::Bool(value)) => u64::from(*value),
+        _ => wrap(elem, datum.int()?) as u64,
+    })
+}
+
+fn decode(elem: Elem, bits: u64) -> Result<Datum> {
+    Ok(match elem {
+        Elem::Float(FloatKind::F16) => half::f16::from_bits(bits as u16).to_f64().into(),
+        Elem::Float(FloatKind::BF16) => half::bf16::from_bits(bits as u16).to_f64().into(),
+        Elem::Float(FloatKind::F32) => f64::from(f32::from_bits(bits as u32)).into(),
+        Elem::Float(FloatKind::F64) => f64::from_bits(bits).into(),
+        Elem::Complex(_) => bail!("rules have no complex numbers"),
+        Elem::Bool => (bits != 0).into(),
+        _ => wrap(elem, bits.into()).into(),
+    })
+}
+
+fn constant(host: &dyn Host, datum: &Datum) -> Option<Dense> {
+    match datum {
+        Datum::Value(value) => host.constant(*value),
+        Datum::Attr(Attr::Dense(dense)) => Some(dense.clone()),
+        _ => None,
+    }
+}
+
+fn not_constant() -> Error {
+    Error::new("an operand that gives a shape, an axis or another option is not a constant")
+}
+
+fn elements(dense: &Dense) -> Result<Datum> {
+    ensure!(i128::from(dense.count()) <= MAX_LIST, "a list may have at most {MAX_LIST} items");
+    dense.bits().into_iter().map(|bits| decode(dense.elem(), bits)).collect()
+}
+
+/// A constant of these items, or of one item throughout.
+fn dense(ty: &cwise_ir::Type, items: &[Datum]) -> Result<Datum> {
+    let (Some(elem), Some(dims)) = (ty.elem(), ty.fixed_dims()) else {
+        bail!("a constant needs a fixed shape")
+    };
+    let count = Layout::dense(dims).count();
+    ensure!(items.len() == 1 || items.len() as i64 == count, "{} items do not fill {dims:?}", items.len());
+    let bits = items.iter().map(|item| encode(elem, item)).collect::<Result<Vec<u64>>>()?;
+    Ok(Datum::Attr(Attr::Dense(Dense::from_bits(elem, dims, bits))))
+}

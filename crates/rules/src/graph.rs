@@ -1,0 +1,250 @@
+//! Runs rules over a graph until none applies.
+
+use crate::eval::dialect;
+use crate::{Build, Datum, Host, NodeId, OpId, RegionId, Rewrite, Rules, ValueId, Values};
+use cwise_ir::table::{AttrDef, OpDef, Signature};
+use cwise_ir::{
+    Attrs, Block, Dense, Error, Graph, NewOp, OPEN, Op, Place, Result, Type, Value, bail, ensure,
+};
+
+/// Gives the elements of a value that can be known before the program runs.
+pub type Folder<'f> = &'f dyn Fn(&Graph, Value) -> Option<Dense>;
+
+/// A sweep follows each rewrite forward at once. Another is needed only where an earlier op lost a use.
+const MAX_SWEEPS: usize = 8;
+
+/// Rewrites every op to which a rule applies, new ones included, and erases pure ops that have no use.
+pub fn rewrite_graph(rules: &Rules, graph: &mut Graph, folder: Folder) -> Result<()> {
+    let mut ops = graph.walk(graph.top());
+    let Some(&root) = ops.first() else { return Ok(()) };
+    let mut rows = vec![None; graph.op_capacity()];
+    ops.iter().for_each(|&op| rows[op.index()] = rules.op_id(graph.name(op)));
+    let mut host = GraphHost { rules, graph, folder, rows, root, open: vec![], built: vec![] };
+    let mut budget = 10_000 + 100 * ops.len();
+    ops.iter().rev().for_each(|&op| host.erase_if_dead(op));
+    for _ in 0..MAX_SWEEPS {
+        let mut may_enable_more = false;
+        ops.reverse();
+        while let Some(op) = ops.pop() {
+            let Some(rewrite) = host.rewrite(op).map_err(|error| error.at(host.graph.location(op)))? else {
+                continue;
+            };
+            if budget == 0 {
+                let error = Error::new(format!("the rules never settle: `{}` keeps firing", rewrite.rule));
+                return Err(error
+                    .at(host.graph.location(op))
+                    .help("make each rule's result simpler than its pattern"));
+            }
+            budget -= 1;
+            may_enable_more |= !rewrite.is_meaning;
+            ops.extend(host.built.drain(..).rev());
+        }
+        if !may_enable_more {
+            break;
+        }
+        ops = host.graph.walk(host.graph.top());
+    }
+    Ok(())
+}
+
+struct GraphHost<'h> {
+    rules: &'h Rules<'h>,
+    graph: &'h mut Graph,
+    folder: Folder<'h>,
+    /// The row of each op.
+    rows: Vec<Option<OpId>>,
+    root: Op,
+    /// The blocks that are being built, the innermost last.
+    open: Vec<Block>,
+    /// The ops that were built for the root.
+    built: Vec<Op>,
+}
+
+fn ids(values: &[Value]) -> Values {
+    values.iter().map(|value| value.index() as ValueId).collect()
+}
+
+fn value(id: ValueId) -> Value {
+    Value::from_index(id as usize)
+}
+
+fn op(id: NodeId) -> Op {
+    Op::from_index(id as usize)
+}
+
+/// Whether some tensor can have both types.
+fn agree(a: &Type, b: &Type) -> bool {
+    let sizes_agree = |(a, b): (&i64, &i64)| a == b || *a == OPEN || *b == OPEN;
+    let dims_agree = |(a, b): (&[i64], &[i64])| a.len() == b.len() && a.iter().zip(b).all(sizes_agree);
+    have_same_elements(a, b) && a.dims().zip(b.dims()).is_none_or(dims_agree)
+}
+
+fn have_same_elements(a: &Type, b: &Type) -> bool {
+    a.as_tensor().zip(b.as_tensor()).map_or_else(|| a == b, |(a, b)| a.elem == b.elem && a.quant == b.quant)
+}
+
+impl<'h> GraphHost<'h> {
+    fn rewrite(&mut self, root: Op) -> Result<Option<Rewrite<'h>>> {
+        let has_rules = self.rows[root.index()].is_some_and(|row| self.rules.has_rules(row));
+        if !has_rules || self.graph.block_of(root).is_none() {
+            return Ok(None);
+        }
+        self.root = root;
+        self.built.clear();
+        self.open.clear();
+        let results = ids(self.graph.results(root));
+        let rewrite = self.rules.rewrite(self, root.index() as NodeId)?;
+        let rewrite = rewrite.filter(|rewrite| results.is_empty() || rewrite.values != results);
+        if let Some(Rewrite { rule, values, is_meaning }) = &rewrite {
+            let is_used =
+                |op: &Op| self.graph.operands(*op).iter().any(|&v| self.graph.producer(v) == Some(root));
+            ensure!(!self.built.iter().any(is_used), "rule {rule}: the replacement uses what it replaces");
+            for (&old, &new) in results.iter().zip(values) {
+                let (wanted, found) = (self.graph.ty(value(old)), self.graph.ty(value(new)));
+                if !(if *is_meaning { have_same_elements } else { agree })(wanted, found) {
+                    let (wanted, found) = (Datum::from(wanted.clone()), Datum::from(found.clone()));
+                    bail!("{rule} gives {found} where {wanted} is needed");
+                }
+                self.graph.replace_uses(value(old), value(new));
+            }
+            self.erase(root);
+        }
+        (0..self.built.len()).rev().for_each(|at| self.erase_if_dead(self.built[at]));
+        Ok(rewrite)
+    }
+
+    fn is_pure(&self, op: Op) -> bool {
+        let has_trait =
+            |op: Op| self.rows[op.index()].is_some_and(|row| self.rules.ops[row as usize].is_pure);
+        let is_last =
+            |op: Op| self.graph.block_of(op).and_then(|block| self.graph.terminator(block)) == Some(op);
+        let mut nested = self.graph.regions(op).iter().flatten().flat_map(|&block| self.graph.walk(block));
+        has_trait(op) && nested.all(|op| has_trait(op) || is_last(op))
+    }
+
+    fn is_dead(&self, op: Op) -> bool {
+        let results = self.graph.results(op);
+        let is_unused =
+            !results.is_empty() && results.iter().all(|&result| self.graph.uses(result).is_empty());
+        is_unused && self.graph.block_of(op).is_some() && self.is_pure(op)
+    }
+
+    fn erase_if_dead(&mut self, op: Op) {
+        if self.is_dead(op) {
+            self.erase(op);
+        }
+    }
+
+    /// Erases the op, and the pure ops that only it used.
+    fn erase(&mut self, first: Op) {
+        let mut pending = smallvec::SmallVec::<[Op; 8]>::from_slice(&[first]);
+        while let Some(op) = pending.pop() {
+            if op == first || self.is_dead(op) {
+                pending.extend(
+                    self.graph.operands(op).iter().filter_map(|&operand| self.graph.producer(operand)),
+                );
+                self.graph.erase(op);
+            }
+        }
+    }
+
+    fn insert(&mut self, new: NewOp, row: Option<OpId>) -> Op {
+        let place = self.open.last().map_or(Place::Before(self.root), |&block| Place::End(block));
+        let op = self.graph.insert(place, new);
+        self.rows.push(row);
+        self.built.push(op);
+        op
+    }
+}
+
+impl Host for GraphHost<'_> {
+    fn producer(&self, id: ValueId) -> Option<NodeId> {
+        self.graph.producer(value(id)).map(|op| op.index() as NodeId)
+    }
+
+    fn op(&self, node: NodeId) -> Option<OpId> {
+        self.rows[node as usize]
+    }
+
+    fn operands(&self, node: NodeId) -> Values {
+        ids(self.graph.operands(op(node)))
+    }
+
+    fn results(&self, node: NodeId) -> Values {
+        ids(self.graph.results(op(node)))
+    }
+
+    fn attr(&self, node: NodeId, attr: &AttrDef) -> Datum {
+        match self.graph.attrs(op(node)).get(&attr.name).or(attr.default.as_ref()) {
+            None if &*attr.kind == "ints" => Datum::List([].into()),
+            found => found.into(),
+        }
+    }
+
+    fn ty(&self, id: ValueId) -> Datum {
+        self.graph.ty(value(id)).clone().into()
+    }
+
+    fn use_count(&self, id: ValueId) -> usize {
+        self.graph.uses(value(id)).len()
+    }
+
+    fn build(&mut self, Build { op, row, operands, attrs: given, types, regions }: Build) -> Result<Values> {
+        let mut attrs = Attrs::default();
+        for (def, datum) in row.attrs.iter().zip(given) {
+            match (datum, &def.default) {
+                (Datum::None, None) => {}
+                (Datum::None, Some(default)) => attrs.set(def.name.clone(), default.clone()),
+                _ => attrs.set(def.name.clone(), datum.to_attr(def)?),
+            }
+        }
+        let operands: Vec<Value> = operands.iter().copied().map(value).collect();
+        let regions: Vec<Vec<Block>> =
+            regions.iter().map(|&id| vec![Block::from_index(id as usize)]).collect();
+        let stated = types.map(|types| types.iter().map(|ty| ty.ty().cloned()).collect::<Result<Vec<_>>>());
+        let stated = stated.transpose()?;
+        let (graph, results) = (&*self.graph, stated.as_deref());
+        let signature = Signature { graph, operands: &operands, attrs: &attrs, regions: &regions, results };
+        let results = match (stated.as_ref(), row.infer.map(|infer| infer(&signature)).transpose()?) {
+            (Some(stated), Some(inferred)) => {
+                let fits =
+                    stated.len() == inferred.len() && stated.iter().zip(&inferred).all(|(a, b)| agree(a, b));
+                let show = |types: &[Type]| Datum::gather(types.iter().cloned().map(Datum::Type));
+                ensure!(fits, "`{}` gives {}, not {}", row.name, show(&inferred), show(stated));
+                stated.clone()
+            }
+            (Some(stated), None) => stated.clone(),
+            (None, Some(inferred)) => inferred,
+            (None, None) => bail!("`{}` needs its result type, as `<TYPE>`", row.name),
+        };
+        let (name, location) = (row.name.clone(), self.graph.location(self.root).clone());
+        let built = self.insert(NewOp { name, operands, attrs, results, regions, location }, Some(op));
+        Ok(ids(self.graph.results(built)))
+    }
+
+    fn constant(&self, id: ValueId) -> Option<Dense> {
+        (self.folder)(self.graph, value(id))
+    }
+
+    fn region(&self, node: NodeId, index: usize) -> Option<(Values, Values)> {
+        let &[block] = &self.graph.regions(op(node)).get(index)?[..] else { return None };
+        let last = self.graph.terminator(block)?;
+        let is_pure = self.graph.ops(block).all(|op| op == last || self.is_pure(op));
+        is_pure.then(|| (ids(self.graph.arguments(block)), ids(self.graph.operands(last))))
+    }
+
+    fn open_region(&mut self, types: &[Datum]) -> Result<Values> {
+        let block =
+            self.graph.add_block(types.iter().map(|ty| ty.ty().cloned()).collect::<Result<Vec<_>>>()?);
+        self.open.push(block);
+        Ok(ids(self.graph.arguments(block)))
+    }
+
+    fn close_region(&mut self, owner: &OpDef, results: &[ValueId]) -> Result<RegionId> {
+        let name = format!("{}.return", dialect(owner));
+        let (row, location) = (self.rules.op_id(&name), self.graph.location(self.root).clone());
+        let operands = results.iter().copied().map(value).collect();
+        self.insert(NewOp { name: name.into(), operands, location, ..NewOp::default() }, row);
+        Ok(self.open.pop().expect("the engine closes what it opened").index() as RegionId)
+    }
+}
