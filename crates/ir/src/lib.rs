@@ -2,12 +2,15 @@
 
 mod attr;
 mod dense;
+pub mod display;
 mod error;
 mod graph;
 mod layout;
+mod number;
 pub mod sexpr;
 pub mod table;
 mod types;
+mod verify;
 
 pub use attr::{Attr, Attrs};
 pub use dense::{Bytes, Dense};
@@ -15,6 +18,7 @@ pub use error::{Error, Location, Position, Result};
 pub use graph::{Block, Def, Graph, NewOp, Op, Place, Value};
 pub use layout::Layout;
 pub use types::{Elem, FloatKind, OPEN, Quant, TensorType, Type};
+pub use verify::{MAX_ELEMENTS, check_type, meet_dims, meet_size, refined_results, verify};
 
 /// The name of an op, attribute or layer. Cloning it is cheap.
 pub type Name = std::sync::Arc<str>;

@@ -70,6 +70,11 @@ impl OpDef {
         traits.iter().any(|item| item.word().is_some_and(|word| &**word == name))
     }
 
+    /// The function that an op of this row stands for: `:calls NAME` says which attribute names it.
+    pub fn callee<'a>(&self, attrs: &'a Attrs) -> Option<&'a str> {
+        attrs.str(self.property(":calls")?.first()?.word()?)
+    }
+
     fn parse(row: &Sexpr) -> Result<OpDef> {
         let malformed =
             || row.error("expected `(op NAME (OPERAND...) [ATTRIBUTE...] -> TYPE-RULE :KEYWORD ...)`");

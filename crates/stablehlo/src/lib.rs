@@ -1,1 +1,60 @@
 //! Internal to cwise: the core's op table.
+
+mod type_rules;
+mod window;
+
+use cwise_ir::table::Table;
+use std::sync::LazyLock;
+
+pub use type_rules::type_rule;
+pub use window::Window;
+
+/// The text of the core's rows.
+pub const OPS: &str = include_str!("stablehlo.ops");
+
+/// The attributes that play the same parts in a gather and in a scatter: the dimensions that run along a
+/// window, the operand's that a window drops, the batching ones of the operand and of the indices, and the
+/// operand's that an index vector addresses.
+pub const GATHER_DIMS: [&str; 5] = [
+    "offset_dims",
+    "collapsed_slice_dims",
+    "operand_batching_dims",
+    "start_indices_batching_dims",
+    "start_index_map",
+];
+pub const SCATTER_DIMS: [&str; 5] = [
+    "update_window_dims",
+    "inserted_window_dims",
+    "input_batching_dims",
+    "scatter_indices_batching_dims",
+    "scatter_dims_to_operand_dims",
+];
+
+/// The attributes that lay out a convolution's input, kernel and output.
+pub const CONVOLUTION_DIMS: [[&str; 3]; 3] = [
+    ["input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions"],
+    ["kernel_input_feature_dimension", "kernel_output_feature_dimension", "kernel_spatial_dimensions"],
+    ["output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions"],
+];
+
+pub fn table() -> &'static Table {
+    static TABLE: LazyLock<Table> =
+        LazyLock::new(|| Table::load(OPS, type_rule).expect("the rows are tested"));
+    &TABLE
+}
+
+/// The dimensions below `rank` that are in none of `lists`, in ascending order.
+pub fn other_dims(rank: usize, lists: &[&[i64]]) -> Vec<i64> {
+    (0..rank as i64).filter(|d| !lists.iter().any(|list| list.contains(d))).collect()
+}
+
+/// The items at the given positions.
+pub fn pick(items: &[i64], positions: &[i64]) -> Vec<i64> {
+    positions.iter().map(|&at| items[at as usize]).collect()
+}
+
+#[test]
+fn every_row_has_a_type_rule() {
+    let missing: Vec<_> = table().rows().filter(|row| row.infer.is_none()).map(|row| &row.name).collect();
+    assert!(missing.is_empty(), "{missing:?}");
+}

@@ -1,0 +1,53 @@
+//! Functions, calls, loops and branches.
+
+use super::{agree, body, region, types, unstated};
+use cwise_ir::table::Signature;
+use cwise_ir::{Attr, Elem, Result, Type, bail, ensure};
+
+pub fn function(op: &Signature) -> Result<Vec<Type>> {
+    let Some(Attr::Type(Type::Function(inputs, results))) = op.attrs.get("function_type") else {
+        bail!("needs a `function_type`")
+    };
+    let is_declaration = op.regions.iter().all(Vec::is_empty);
+    if !is_declaration {
+        body(op, inputs, results)?;
+    }
+    Ok(vec![])
+}
+
+/// The verifier compares a call with its callee, because it can find the callee without a search.
+pub fn call(op: &Signature) -> Result<Vec<Type>> {
+    let declared = || {
+        let callee = op.graph.symbol(op.attrs.str("callee").or(op.attrs.str("decomposition"))?)?;
+        match op.graph.attrs(callee).get("function_type")? {
+            Attr::Type(Type::Function(_, results)) => Some(&**results),
+            _ => None,
+        }
+    };
+    op.results.or_else(declared).map(<[Type]>::to_vec).ok_or_else(unstated)
+}
+
+pub fn while_loop(op: &Signature) -> Result<Vec<Type>> {
+    ensure!(op.regions.len() == 2, "needs a condition and a body");
+    let initial = types(op, op.operands);
+    agree("the results of its condition are", &region(op, 0, &initial)?, &[Type::tensor([], Elem::Bool)])?;
+    agree("the results of its body are", &region(op, 1, &initial)?, &initial)?;
+    Ok(types(op, op.graph.arguments(op.regions[1][0])))
+}
+
+pub fn branch(op: &Signature, selector: Elem) -> Result<Vec<Type>> {
+    agree("its operands are", &types(op, op.operands), &[Type::tensor([], selector)])?;
+    ensure!(selector != Elem::Bool || op.regions.len() == 2, "needs two branches");
+    let mut results = region(op, 0, &[])?;
+    for index in 1..op.regions.len() {
+        let other = region(op, index, &[])?;
+        agree("the results of one branch are", &other, &results)?;
+        // A size is known only where all branches know it.
+        for (result, other) in results.iter_mut().zip(other) {
+            if other.fixed_dims().is_none() {
+                *result = other;
+            }
+        }
+    }
+    Ok(results)
+}

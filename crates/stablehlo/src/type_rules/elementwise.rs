@@ -1,0 +1,90 @@
+//! Ops that work element by element.
+
+use super::{Tensor, alike, operands, stated, tensors};
+use cwise_ir::table::Signature;
+use cwise_ir::{Elem, Result, Type, bail, ensure};
+
+pub fn arithmetic(op: &Signature, accepts: fn(Elem) -> bool) -> Result<Vec<Type>> {
+    let x = alike(&tensors(op, op.operands)?)?.unquantized()?;
+    ensure!(accepts(x.elem), "is not defined on {}", x.elem);
+    Ok(vec![x.ty.clone()])
+}
+
+pub fn abs(op: &Signature) -> Result<Vec<Type>> {
+    match operands(op)? {
+        [Tensor { elem: Elem::Complex(kind), dims, .. }] => Ok(vec![Type::tensor(dims, Elem::Float(kind))]),
+        _ => arithmetic(op, |elem| !matches!(elem, Elem::Bool | Elem::UInt(_))),
+    }
+}
+
+pub fn is_finite(op: &Signature) -> Result<Vec<Type>> {
+    let [x] = operands(op)?;
+    ensure!(x.elem.is_float(), "is not defined on {}", x.elem);
+    Ok(vec![Type::tensor(x.dims, Elem::Bool)])
+}
+
+pub fn convert(op: &Signature) -> Result<Vec<Type>> {
+    let [x] = operands(op)?;
+    Ok(vec![stated(op)?.unquantized()?.with_dims(x.unquantized()?.dims)])
+}
+
+pub fn bitcast_convert(op: &Signature) -> Result<Vec<Type>> {
+    let ([x], result) = (operands(op)?, stated(op)?);
+    let (from, to) = (i64::from(x.elem.bits()), i64::from(result.elem.bits()));
+    ensure!(from.max(to) % from.min(to) == 0, "cannot regroup the bits of {} as {}", x.elem, result.elem);
+    let dims = match x.dims.split_last() {
+        _ if from == to => x.dims.to_vec(),
+        _ if from > to => [x.dims, &[from / to]].concat(),
+        Some((&last, rest)) if last == to / from => rest.to_vec(),
+        _ => bail!("the last dimension of {} must be {} to make {}", x.ty, to / from, result.elem),
+    };
+    Ok(vec![result.with_dims(dims)])
+}
+
+pub fn storage_cast(op: &Signature) -> Result<Vec<Type>> {
+    let [x] = operands(op)?;
+    if op.results.is_none() {
+        return Ok(vec![Type::tensor(x.dims, x.elem)]);
+    }
+    let result = stated(op)?;
+    let is_same_storage =
+        x.elem.is_integer() && result.elem.is_integer() && x.elem.bits() == result.elem.bits();
+    ensure!(is_same_storage, "{} and {} are not stored alike", x.ty, result.ty);
+    Ok(vec![result.with_dims(x.dims)])
+}
+
+pub fn compare(op: &Signature) -> Result<Vec<Type>> {
+    let x = alike(&operands::<2>(op)?)?;
+    let direction = op.attrs.str("comparison_direction").unwrap_or_default();
+    ensure!(["EQ", "NE", "LT", "LE", "GT", "GE"].contains(&direction), "{direction:?} is not a comparison");
+    let kind = op.attrs.str("compare_type").unwrap_or("NOTYPE");
+    let fits = match x.elem {
+        Elem::Int(_) | Elem::Index => kind == "SIGNED",
+        Elem::UInt(_) | Elem::Bool => kind == "UNSIGNED",
+        Elem::Float(_) => kind == "FLOAT" || kind == "TOTALORDER",
+        Elem::Complex(_) => kind == "FLOAT",
+    };
+    ensure!(fits || kind == "NOTYPE", "cannot compare {} as {kind:?}", x.elem);
+    Ok(vec![Type::tensor(x.dims, Elem::Bool)])
+}
+
+fn scalar_or_shaped_like(bound: Tensor, x: Tensor) -> Result<()> {
+    if bound.rank() == 0 { Ok(()) } else { bound.same_shape(x) }
+}
+
+pub fn select(op: &Signature) -> Result<Vec<Type>> {
+    let [pred, on_true, on_false] = operands(op)?;
+    let x = alike(&[on_true, on_false])?;
+    ensure!(pred.elem == Elem::Bool, "its condition must be of i1, but is {}", pred.ty);
+    scalar_or_shaped_like(pred, x)?;
+    Ok(vec![x.ty.clone()])
+}
+
+pub fn clamp(op: &Signature) -> Result<Vec<Type>> {
+    let [min, x, max] = operands(op)?;
+    for bound in [min, max] {
+        bound.same_elem(x)?;
+        scalar_or_shaped_like(bound, x)?;
+    }
+    Ok(vec![x.ty.clone()])
+}

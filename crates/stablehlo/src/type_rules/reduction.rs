@@ -1,0 +1,124 @@
+//! Ops that combine many elements: reductions, products of matrices, convolutions and sorting.
+
+use super::{Tensor, body, distinct_dims, int, ints, operands, per_dim, stated, tensors};
+use crate::{Window, other_dims, pick};
+use cwise_ir::table::Signature;
+use cwise_ir::{Elem, MAX_ELEMENTS, OPEN, Result, Type, bail, ensure, meet_dims};
+
+/// Checks that a padded tensor with these sizes, which may never exist, could be indexed.
+pub fn addressable(sizes: impl IntoIterator<Item = i64>) -> Result<()> {
+    let count = sizes.into_iter().fold(1i64, |count, size| count.saturating_mul(size.max(1)));
+    ensure!(count <= MAX_ELEMENTS, "its padding or window covers too many elements to address");
+    Ok(())
+}
+
+/// How many times each window fits along its dimension.
+fn window_counts(windows: &[Window], sizes: &[i64]) -> Result<Vec<i64>> {
+    let reach = |(window, &size): (&Window, &i64)| {
+        let padded =
+            size.saturating_mul(window.base_dilation).saturating_add(window.low.abs() + window.high.abs());
+        padded.max(window.size.saturating_mul(window.dilation)).max(window.stride)
+    };
+    addressable(windows.iter().zip(sizes).map(reach))?;
+    windows.iter().zip(sizes).map(|(window, &size)| window.count(size)).collect()
+}
+
+/// Checks the initial values and the body, and gives the inputs.
+fn reduced_inputs<'a>(op: &Signature<'a>) -> Result<Vec<Tensor<'a>>> {
+    let mut inputs = tensors(op, op.operands)?;
+    ensure!(!inputs.is_empty() && inputs.len() % 2 == 0, "needs inputs, and an initial value for each");
+    let inits = inputs.split_off(inputs.len() / 2);
+    for (input, &init) in inputs.iter().zip(&inits) {
+        ensure!(init.rank() == 0, "an initial value must have no dimensions, but is {}", init.ty);
+        input.same_elem(init).and(input.same_shape(inputs[0]))?;
+    }
+    let scalars: Vec<Type> = inits.iter().map(|init| init.ty.clone()).collect();
+    body(op, &[&scalars[..], &scalars].concat(), &scalars)?;
+    Ok(inputs)
+}
+
+pub fn reduce(op: &Signature) -> Result<Vec<Type>> {
+    let (inputs, reduced) = (reduced_inputs(op)?, ints(op, "dimensions"));
+    inputs[0].has_dims("`dimensions`", &[reduced])?;
+    let kept = other_dims(inputs[0].rank(), &[reduced]);
+    Ok(inputs.iter().map(|input| input.with_dims(pick(input.dims, &kept))).collect())
+}
+
+pub fn reduce_window(op: &Signature) -> Result<Vec<Type>> {
+    let inputs = reduced_inputs(op)?;
+    per_dim(op, "window_dimensions", inputs[0])?;
+    let dims = window_counts(&Window::of_reduction(op.attrs)?, inputs[0].dims)?;
+    Ok(inputs.iter().map(|input| input.with_dims(&dims[..])).collect())
+}
+
+pub fn sort(op: &Signature) -> Result<Vec<Type>> {
+    let inputs = tensors(op, op.operands)?;
+    let Some(&first) = inputs.first() else { bail!("needs an operand") };
+    inputs.iter().try_for_each(|input| input.same_shape(first))?;
+    first.has_dims("`dimension`", &[&[int(op, "dimension")?]])?;
+    let pairs: Vec<Type> =
+        inputs.iter().flat_map(|input| [input.with_dims([]), input.with_dims([])]).collect();
+    body(op, &pairs, &[Type::tensor([], Elem::Bool)])?;
+    Ok(inputs.iter().map(|input| input.ty.clone()).collect())
+}
+
+/// The type of a sum of products, whose elements may be wider than the factors.
+fn product_type(op: &Signature, lhs: Tensor, rhs: Tensor, dims: Vec<i64>) -> Result<Vec<Type>> {
+    lhs.unquantized().and(rhs.unquantized())?;
+    let like = if op.results.is_some() { stated(op)?.unquantized()? } else { lhs };
+    Ok(vec![like.with_dims(dims)])
+}
+
+pub fn dot_general(op: &Signature) -> Result<Vec<Type>> {
+    let [lhs, rhs] = operands(op)?;
+    let split = |x: Tensor, batching: &str, contracting: &str| {
+        let (batching, contracting) = (ints(op, batching), ints(op, contracting));
+        x.has_dims("a list of batching or contracting dimensions", &[batching, contracting])?;
+        let free = other_dims(x.rank(), &[batching, contracting]);
+        Result::<_>::Ok([batching, contracting, &free].map(|dims| pick(x.dims, dims)))
+    };
+    let [lhs_batch, lhs_depth, rows] = split(lhs, "lhs_batching_dimensions", "lhs_contracting_dimensions")?;
+    let [rhs_batch, rhs_depth, columns] =
+        split(rhs, "rhs_batching_dimensions", "rhs_contracting_dimensions")?;
+    let Some(batch) = meet_dims(&lhs_batch, &rhs_batch) else {
+        bail!("the batching dimensions of {} and {} differ: {lhs_batch:?} and {rhs_batch:?}", lhs.ty, rhs.ty)
+    };
+    ensure!(
+        meet_dims(&lhs_depth, &rhs_depth).is_some(),
+        "the contracting dimensions of {} and {} differ: {lhs_depth:?} and {rhs_depth:?}",
+        lhs.ty,
+        rhs.ty
+    );
+    product_type(op, lhs, rhs, [batch, rows, columns].concat())
+}
+
+pub fn convolution(op: &Signature) -> Result<Vec<Type>> {
+    let [lhs, rhs] = operands(op)?;
+    ensure!(lhs.rank() == rhs.rank(), "{} and {} must have as many dimensions", lhs.ty, rhs.ty);
+    let order = |[first, second, spatial]: [&str; 3]| {
+        let order = [&[int(op, first)?, int(op, second)?], ints(op, spatial)].concat();
+        ensure!(order.len() == lhs.rank(), "`{spatial}` does not fit {}", lhs.ty);
+        distinct_dims(lhs.rank(), "its layout", &[&order]).map(|()| order)
+    };
+    let [input, kernel, output] = crate::CONVOLUTION_DIMS.map(order);
+    let (input, kernel, output) = (pick(lhs.dims, &input?), pick(rhs.dims, &kernel?), output?);
+    let (batch, features, depth, filters) = (input[0], input[1], kernel[0], kernel[1]);
+    let [feature_groups, batch_groups] =
+        ["feature_group_count", "batch_group_count"].map(|name| op.attrs.int(name).unwrap_or(1));
+    ensure!(feature_groups.min(batch_groups) == 1, "group counts must be positive, and one of them 1");
+    let divides = |groups: i64, size: i64| size == OPEN || size % groups == 0;
+    ensure!(divides(batch_groups, batch), "a batch of {batch} does not split into {batch_groups} groups");
+    let groups = feature_groups.max(batch_groups);
+    ensure!(divides(groups, filters), "{filters} output features do not split into {groups} groups");
+    ensure!(
+        features == OPEN || depth == OPEN || Some(features) == depth.checked_mul(feature_groups),
+        "the input has {features} features, but the kernel expects {feature_groups} groups of {depth}"
+    );
+    let spatial = window_counts(&Window::of_convolution(op.attrs, &kernel[2..])?, &input[2..])?;
+    let batch = if batch == OPEN { OPEN } else { batch / batch_groups };
+    let mut dims = vec![0; output.len()];
+    for (d, size) in output.into_iter().zip([batch, filters].into_iter().chain(spatial)) {
+        dims[d as usize] = size;
+    }
+    product_type(op, lhs, rhs, dims)
+}

@@ -1,0 +1,90 @@
+//! The geometry that convolutions, windowed reductions and padding share.
+
+use cwise_ir::{Attrs, MAX_ELEMENTS, OPEN, Result, ensure};
+
+/// The bound on strides, dilations and padding, which keeps all index arithmetic far from overflow.
+pub const MAX_STEP: i64 = 1 << 31;
+
+/// How a window slides along one dimension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub size: i64,
+    pub stride: i64,
+    /// Padding before and after the dilated input. It may be negative.
+    pub low: i64,
+    pub high: i64,
+    /// The distance between the input's elements; the places between them are holes.
+    pub base_dilation: i64,
+    /// The distance between the window's elements.
+    pub dilation: i64,
+    /// Whether kernel element `k` meets window element `size - 1 - k`.
+    pub is_reversed: bool,
+}
+
+impl Window {
+    /// One window for each spatial dimension of a convolution, whose kernel has the spatial `sizes`.
+    pub fn of_convolution(attrs: &Attrs, sizes: &[i64]) -> Result<Vec<Window>> {
+        Window::read(attrs, sizes, "lhs_dilation", "rhs_dilation")
+    }
+
+    /// One window for each dimension of a `reduce_window`.
+    pub fn of_reduction(attrs: &Attrs) -> Result<Vec<Window>> {
+        let sizes = attrs.ints("window_dimensions").unwrap_or_default();
+        ensure!(sizes.iter().all(|&size| size > 0), "`window_dimensions` must be positive");
+        let windows = Window::read(attrs, sizes, "base_dilations", "window_dilations")?;
+        Ok(windows.into_iter().map(|window| Window { is_reversed: false, ..window }).collect())
+    }
+
+    fn read(attrs: &Attrs, sizes: &[i64], base_dilations: &str, dilations: &str) -> Result<Vec<Window>> {
+        let list = |name: &str, length: usize, default: i64, least: i64| {
+            let Some(items) = attrs.ints(name).filter(|items| !items.is_empty()) else {
+                return Ok(vec![default; length]);
+            };
+            ensure!(items.len() == length, "`{name}` needs {length} numbers, but has {}", items.len());
+            ensure!(
+                items.iter().all(|n| (least..=MAX_STEP).contains(n)),
+                "`{name}` is out of range: {items:?}"
+            );
+            Ok(items.to_vec())
+        };
+        let rank = sizes.len();
+        let (strides, padding) =
+            (list("window_strides", rank, 1, 1)?, list("padding", 2 * rank, 0, -MAX_STEP)?);
+        let (base_dilations, dilations) = (list(base_dilations, rank, 1, 1)?, list(dilations, rank, 1, 1)?);
+        let reversal = list("window_reversal", rank, 0, 0)?;
+        let window = |d: usize| Window {
+            size: sizes[d],
+            stride: strides[d],
+            low: padding[2 * d],
+            high: padding[2 * d + 1],
+            base_dilation: base_dilations[d],
+            dilation: dilations[d],
+            is_reversed: reversal[d] != 0,
+        };
+        Ok((0..rank).map(window).collect())
+    }
+
+    /// How many times the window fits along an input of this size.
+    pub fn count(&self, input: i64) -> Result<i64> {
+        if input == OPEN || self.size == OPEN {
+            return Ok(OPEN);
+        }
+        let padded = dilated(input, self.base_dilation)? + self.low + self.high;
+        let span = dilated(self.size, self.dilation)?;
+        Ok(if padded <= 0 || span > padded { 0 } else { (padded - span) / self.stride + 1 })
+    }
+
+    /// The input element that kernel element `k` meets at position `output`, or `None` for padding or a hole.
+    pub fn source(&self, input: i64, output: i64, k: i64) -> Option<i64> {
+        let k = if self.is_reversed { self.size - 1 - k } else { k };
+        let at = output * self.stride + k * self.dilation - self.low;
+        (at >= 0 && at % self.base_dilation == 0).then_some(at / self.base_dilation).filter(|&at| at < input)
+    }
+}
+
+/// The room that `size` elements take when they are `step` apart.
+pub fn dilated(size: i64, step: i64) -> Result<i64> {
+    let gaps = (size - 1).saturating_mul(step);
+    ensure!(gaps < MAX_ELEMENTS, "{size} elements that are {step} apart are too many to address");
+    Ok(if size == 0 { 0 } else { gaps + 1 })
+}
