@@ -9,6 +9,7 @@ mod layout;
 mod number;
 pub mod sexpr;
 pub mod table;
+pub mod text;
 mod types;
 mod verify;
 

@@ -9,6 +9,7 @@
 //! `:keywords` belong to whoever reads them: the parser, the rule engine, a file format.
 
 use crate::sexpr::{self, Kind, Sexpr};
+use crate::text::{Hook, Normalizer};
 use crate::{Attr, Attrs, Block, Elem, Graph, Name, Result, Type, Value};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -130,6 +131,8 @@ fn literal(item: &Sexpr) -> Result<Attr> {
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     rows: FxHashMap<Name, Arc<OpDef>>,
+    hooks: FxHashMap<&'static str, Hook>,
+    normalizers: FxHashMap<&'static str, Normalizer>,
     /// For each text, its forms that are not rows.
     texts: Vec<Arc<[Sexpr]>>,
 }
@@ -158,7 +161,28 @@ impl Table {
         self.rows.extend(other.rows.iter().map(|(name, row)| (name.clone(), row.clone())));
         self.texts.retain(|text| !other.texts.iter().any(|again| Arc::ptr_eq(text, again)));
         self.texts.extend_from_slice(&other.texts);
+        self.hooks.extend(&other.hooks);
+        self.normalizers.extend(&other.normalizers);
         self
+    }
+
+    /// Adds what the dialect's text needs: hooks by their name in `:syntax`, and normalizers by op name.
+    pub fn with_text(
+        mut self,
+        hooks: &[(&'static str, Hook)],
+        normalizers: &[(&'static str, Normalizer)],
+    ) -> Table {
+        self.hooks.extend(hooks.iter().copied());
+        self.normalizers.extend(normalizers.iter().copied());
+        self
+    }
+
+    pub(crate) fn hook(&self, name: &str) -> Option<Hook> {
+        self.hooks.get(name).copied()
+    }
+
+    pub(crate) fn normalizer(&self, op: &str) -> Option<Normalizer> {
+        self.normalizers.get(op).copied()
     }
 
     /// The functions and rules that stand between the rows.

@@ -1,9 +1,11 @@
 //! Internal to cwise: the core's op table.
 
+mod forms;
 mod type_rules;
 mod window;
 
 use cwise_ir::table::Table;
+use cwise_ir::{Graph, Op};
 use std::sync::LazyLock;
 
 pub use type_rules::type_rule;
@@ -38,9 +40,21 @@ pub const CONVOLUTION_DIMS: [[&str; 3]; 3] = [
 ];
 
 pub fn table() -> &'static Table {
-    static TABLE: LazyLock<Table> =
-        LazyLock::new(|| Table::load(OPS, type_rule).expect("the rows are tested"));
+    static TABLE: LazyLock<Table> = LazyLock::new(|| {
+        Table::load(OPS, type_rule).expect("the rows are tested").with_text(forms::HOOKS, forms::NORMALIZERS)
+    });
     &TABLE
+}
+
+/// The op that a region applies, if the region is just that op on its two arguments, in order.
+pub fn applied_op(graph: &Graph, op: Op) -> Option<Op> {
+    let &[block] = &graph.regions(op).first()?[..] else { return None };
+    let mut ops = graph.ops(block);
+    let (inner, last) = (ops.next()?, ops.next()?);
+    let is_direct =
+        graph.operands(inner) == graph.arguments(block) && graph.operands(last) == graph.results(inner);
+    let is_binary = graph.operands(inner).len() == 2 && graph.regions(inner).is_empty();
+    (is_direct && is_binary && ops.next().is_none()).then_some(inner)
 }
 
 /// The dimensions below `rank` that are in none of `lists`, in ascending order.
