@@ -1,1 +1,3 @@
 //! Internal to cwise: passes over graphs.
+
+pub mod rules;

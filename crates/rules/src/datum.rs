@@ -175,8 +175,8 @@ impl fmt::Display for Datum {
                 let shown: Vec<String> = items.iter().take(8).map(Datum::to_string).collect();
                 write!(f, "[{}{}]", shown.join(" "), if items.len() > 8 { " ..." } else { "" })
             }
-            Datum::Type(ty) => write!(f, "{ty:?}"),
-            Datum::Lanes(elem, lanes) => write!(f, "{lanes} lanes of {elem:?}"),
+            Datum::Type(ty) => write!(f, "{ty}"),
+            Datum::Lanes(elem, lanes) => write!(f, "{lanes} lanes of {elem}"),
             Datum::Attr(_) => f.write_str("an attribute"),
             Datum::Value(_) => Kind::Value.fmt(f),
             Datum::Op(_) => Kind::Op.fmt(f),

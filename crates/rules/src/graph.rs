@@ -3,9 +3,7 @@
 use crate::eval::dialect;
 use crate::{Build, Datum, Host, NodeId, OpId, RegionId, Rewrite, Rules, ValueId, Values};
 use cwise_ir::table::{AttrDef, OpDef, Signature};
-use cwise_ir::{
-    Attrs, Block, Dense, Error, Graph, NewOp, OPEN, Op, Place, Result, Type, Value, bail, ensure,
-};
+use cwise_ir::{Attrs, Block, Dense, Error, Graph, NewOp, Op, Place, Result, Type, Value, bail, ensure};
 
 /// Gives the elements of a value that can be known before the program runs.
 pub type Folder<'f> = &'f dyn Fn(&Graph, Value) -> Option<Dense>;
@@ -72,13 +70,6 @@ fn op(id: NodeId) -> Op {
     Op::from_index(id as usize)
 }
 
-/// Whether some tensor can have both types.
-fn agree(a: &Type, b: &Type) -> bool {
-    let sizes_agree = |(a, b): (&i64, &i64)| a == b || *a == OPEN || *b == OPEN;
-    let dims_agree = |(a, b): (&[i64], &[i64])| a.len() == b.len() && a.iter().zip(b).all(sizes_agree);
-    have_same_elements(a, b) && a.dims().zip(b.dims()).is_none_or(dims_agree)
-}
-
 fn have_same_elements(a: &Type, b: &Type) -> bool {
     a.as_tensor().zip(b.as_tensor()).map_or_else(|| a == b, |(a, b)| a.elem == b.elem && a.quant == b.quant)
 }
@@ -101,10 +92,15 @@ impl<'h> GraphHost<'h> {
             ensure!(!self.built.iter().any(is_used), "rule {rule}: the replacement uses what it replaces");
             for (&old, &new) in results.iter().zip(values) {
                 let (wanted, found) = (self.graph.ty(value(old)), self.graph.ty(value(new)));
-                if !(if *is_meaning { have_same_elements } else { agree })(wanted, found) {
-                    let (wanted, found) = (Datum::from(wanted.clone()), Datum::from(found.clone()));
-                    bail!("{rule} gives {found} where {wanted} is needed");
-                }
+                // An op that is yet to be lowered takes any shape, and the caller sees to what a function returns.
+                let adapts =
+                    |&(user, _): &(Op, u32)| self.takes_shape_from_meaning(user) || self.is_last(user);
+                let fits = wanted.meet(found).is_some()
+                    || *is_meaning
+                        && self.takes_shape_from_meaning(root)
+                        && have_same_elements(wanted, found)
+                        && self.graph.uses(value(old)).iter().all(adapts);
+                ensure!(fits, "{rule} gives {found} where {wanted} is needed");
                 self.graph.replace_uses(value(old), value(new));
             }
             self.erase(root);
@@ -113,13 +109,19 @@ impl<'h> GraphHost<'h> {
         Ok(rewrite)
     }
 
+    fn takes_shape_from_meaning(&self, op: Op) -> bool {
+        self.rows[op.index()].is_some_and(|row| &*self.rules.row(row).type_rule == "meaning")
+    }
+
+    fn is_last(&self, op: Op) -> bool {
+        self.graph.block_of(op).and_then(|block| self.graph.terminator(block)) == Some(op)
+    }
+
     fn is_pure(&self, op: Op) -> bool {
         let has_trait =
             |op: Op| self.rows[op.index()].is_some_and(|row| self.rules.ops[row as usize].is_pure);
-        let is_last =
-            |op: Op| self.graph.block_of(op).and_then(|block| self.graph.terminator(block)) == Some(op);
         let mut nested = self.graph.regions(op).iter().flatten().flat_map(|&block| self.graph.walk(block));
-        has_trait(op) && nested.all(|op| has_trait(op) || is_last(op))
+        has_trait(op) && nested.all(|op| has_trait(op) || self.is_last(op))
     }
 
     fn is_dead(&self, op: Op) -> bool {
@@ -207,8 +209,8 @@ impl Host for GraphHost<'_> {
         let signature = Signature { graph, operands: &operands, attrs: &attrs, regions: &regions, results };
         let results = match (stated.as_ref(), row.infer.map(|infer| infer(&signature)).transpose()?) {
             (Some(stated), Some(inferred)) => {
-                let fits =
-                    stated.len() == inferred.len() && stated.iter().zip(&inferred).all(|(a, b)| agree(a, b));
+                let fits = stated.len() == inferred.len()
+                    && stated.iter().zip(&inferred).all(|(a, b)| a.meet(b).is_some());
                 let show = |types: &[Type]| Datum::gather(types.iter().cloned().map(Datum::Type));
                 ensure!(fits, "`{}` gives {}, not {}", row.name, show(&inferred), show(stated));
                 stated.clone()

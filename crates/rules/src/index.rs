@@ -62,7 +62,7 @@ pub struct Rewrite<'a> {
     pub rule: &'a str,
     /// One for each result of the op.
     pub values: Values,
-    /// Whether the rule is the op's `:means`, which also decides the shapes of the results.
+    /// Whether the rule is the op's `:means`.
     pub is_meaning: bool,
 }
 

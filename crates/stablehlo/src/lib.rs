@@ -41,7 +41,10 @@ pub const CONVOLUTION_DIMS: [[&str; 3]; 3] = [
 
 pub fn table() -> &'static Table {
     static TABLE: LazyLock<Table> = LazyLock::new(|| {
-        Table::load(OPS, type_rule).expect("the rows are tested").with_text(forms::HOOKS, forms::NORMALIZERS)
+        let load = |text| Table::load(text, type_rule).expect("the rows are tested");
+        let table =
+            load(OPS).merge(&load(include_str!("notation.ops"))).merge(&load(include_str!("composites.ops")));
+        table.with_text(forms::HOOKS, forms::NORMALIZERS)
     });
     &TABLE
 }

@@ -1,1 +1,36 @@
 //! Internal to cwise: TFLite files, ops and their rules.
+//!
+//! Each op is a row in `ops/`. Its `:code` is the schema's name for it, `:options` says where its attributes are
+//! stored, and `:means` lowers it to the core. The lowering decides result shapes, as LiteRT's kernels do.
+
+mod flatbuffer;
+mod options;
+mod read;
+mod tensor;
+
+use cwise_ir::table::{Table, TypeRule};
+use cwise_ir::{Error, Result};
+use std::sync::LazyLock;
+
+pub use read::{is_tflite, read};
+
+const OPS: [&str; 6] = [
+    include_str!("ops/quantization.ops"),
+    include_str!("ops/elementwise.ops"),
+    include_str!("ops/layers.ops"),
+    include_str!("ops/reductions.ops"),
+    include_str!("ops/movement.ops"),
+    include_str!("ops/control.ops"),
+];
+
+/// The `tfl` rows. Their meanings need the core's table merged in.
+pub fn table() -> &'static Table {
+    static TABLE: LazyLock<Table> = LazyLock::new(|| {
+        let stated: TypeRule =
+            |op| op.results.map(<[_]>::to_vec).ok_or_else(|| Error::new("a `tfl` op needs its result type"));
+        let load = |table: Table, text: &&str| Ok(table.merge(&Table::load(text, |_| Some(stated))?));
+        let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
+        loaded.expect("the rows are checked when they are built")
+    });
+    &TABLE
+}

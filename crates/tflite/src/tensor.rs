@@ -1,0 +1,118 @@
+//! The types and contents of a subgraph's tensors.
+
+use crate::flatbuffer::{Table, damaged};
+use cwise_ir::{
+    Bytes, Dense, Elem, FloatKind, Layout, MAX_RANK, Name, Quant, Result, TensorType, bail, ensure,
+};
+use std::sync::Arc;
+
+mod field {
+    pub const SHAPE: usize = 0;
+    pub const TYPE: usize = 1;
+    pub const BUFFER: usize = 2;
+    pub const NAME: usize = 3;
+    pub const QUANTIZATION: usize = 4;
+    pub const IS_VARIABLE: usize = 5;
+    pub const SPARSITY: usize = 6;
+
+    pub const SCALE: usize = 2;
+    pub const ZERO_POINT: usize = 3;
+    pub const DETAILS_TAG: usize = 4;
+    pub const QUANTIZED_DIMENSION: usize = 6;
+
+    pub const DATA: usize = 0;
+    pub const OFFSET: usize = 1;
+    pub const SIZE: usize = 2;
+}
+
+#[derive(Clone, Copy)]
+pub struct Tensor<'a>(pub Table<'a>);
+
+impl Tensor<'_> {
+    pub fn name(self) -> Result<Name> {
+        Ok(self.0.string(field::NAME)?.into())
+    }
+
+    pub fn ty(self) -> Result<TensorType> {
+        let dims = self.0.ints(field::SHAPE)?;
+        let count =
+            dims.iter().try_fold(16i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= 0));
+        ensure!(dims.len() <= MAX_RANK, "a tensor may have at most {MAX_RANK} dimensions");
+        ensure!(count.is_some(), "no tensor can have the shape {dims:?}");
+        let elem = match self.0.scalar::<u8>(field::TYPE)? {
+            0 => Elem::F32,
+            1 => Elem::F16,
+            2 => Elem::I32,
+            3 => Elem::UInt(8),
+            4 => Elem::I64,
+            5 => bail!("string tensors are not supported"),
+            6 => Elem::Bool,
+            7 => Elem::Int(16),
+            8 => Elem::Complex(FloatKind::F32),
+            9 => Elem::I8,
+            10 => Elem::F64,
+            11 => Elem::Complex(FloatKind::F64),
+            12 => Elem::UInt(64),
+            15 => Elem::UInt(32),
+            16 => Elem::UInt(16),
+            17 | 19 | 20 => bail!("tensors of fewer than 8 bits are not supported"),
+            18 => Elem::BF16,
+            other => bail!("the tensor type with number {other} is not supported"),
+        };
+        let parameters = self.0.table(field::QUANTIZATION)?.filter(|_| elem.is_integer());
+        let quant = parameters.map(|parameters| quantization(parameters, &dims, elem)).transpose()?.flatten();
+        Ok(TensorType { dims: Some(dims), elem, quant: quant.map(Arc::new) })
+    }
+
+    /// The elements of a tensor that no operator writes, as a view of the file.
+    pub fn contents(self, ty: &TensorType, buffers: &[Table], file: &Bytes) -> Result<Dense> {
+        ensure!(self.0.table(field::SPARSITY)?.is_none(), "sparse tensors are not supported");
+        ensure!(self.0.scalar::<u8>(field::IS_VARIABLE)? == 0, "variable tensors are not supported");
+        let buffer = buffers.get(self.0.scalar::<u32>(field::BUFFER)? as usize).ok_or_else(damaged)?;
+        let span = match buffer.scalar::<u64>(field::OFFSET)? as usize {
+            0 | 1 => buffer.span(field::DATA, 1)?,
+            offset => offset..offset.saturating_add(buffer.scalar::<u64>(field::SIZE)? as usize),
+        };
+        let dims = ty.dims.as_deref().unwrap_or_default();
+        let needed = Layout::dense(dims).count() as usize * ty.elem.bytes();
+        ensure!(
+            needed == 0 || !span.is_empty(),
+            "this tensor is read, but it has no data and nothing wrote it"
+        );
+        ensure!(needed <= span.len(), "this tensor needs {needed} bytes, but has {}", span.len());
+        let bytes = file.slice(span.start..span.start + needed).ok_or_else(damaged)?;
+        ensure!(ty.elem != Elem::Bool || bytes.iter().all(|&byte| byte <= 1), "a boolean is neither 0 nor 1");
+        Dense::new(ty.elem, dims, bytes)
+    }
+}
+
+fn quantization(parameters: Table, dims: &[i64], elem: Elem) -> Result<Option<Quant>> {
+    ensure!(
+        parameters.scalar::<u8>(field::DETAILS_TAG)? == 0,
+        "blockwise and custom quantization are not supported"
+    );
+    let scales: Vec<f64> = parameters.vector::<f32>(field::SCALE)?.map(f64::from).collect();
+    let mut zero_points: Vec<i64> = parameters.vector(field::ZERO_POINT)?.collect();
+    if scales.is_empty() {
+        return Ok(None);
+    }
+    ensure!(
+        scales.iter().all(|scale| (0.0..f64::INFINITY).contains(scale)),
+        "a scale is negative or not finite"
+    );
+    if zero_points.len() <= 1 {
+        zero_points.resize(scales.len(), zero_points.first().copied().unwrap_or(0));
+    }
+    let limit = 1i64 << elem.bits().min(32);
+    ensure!(zero_points.iter().all(|zero| (-limit..limit).contains(zero)), "a zero point is out of range");
+    // Old converters gave a bias the dimension of its filter.
+    let axis = if dims.len() == 1 { 0 } else { parameters.scalar::<u32>(field::QUANTIZED_DIMENSION)? };
+    let axis = (scales.len() > 1).then_some(i64::from(axis));
+    let fits = axis.is_none_or(|axis| dims.get(axis as usize) == Some(&(scales.len() as i64)));
+    ensure!(
+        fits && zero_points.len() == scales.len(),
+        "{} scales do not fit the shape {dims:?}",
+        scales.len()
+    );
+    Ok(Some(Quant { expressed: FloatKind::F32, axis, scales, zero_points, range: None }))
+}
