@@ -4,10 +4,13 @@ mod builder;
 mod function;
 mod op;
 mod operators;
+mod rewrite;
 mod target;
+mod uses;
 
 pub use builder::{Builder, V};
 pub use function::{Block, Call, Callee, Function, FunctionId, If, Inst, Loop, Module, Stmt, Value};
 pub use op::{Access, Op, Scalar, Stored, Ty};
 pub use operators::Operand;
+pub use rewrite::{Rewriter, RuleSource};
 pub use target::{Broadcast, MAX_LANES, Target};

@@ -21,6 +21,16 @@ impl Scalar {
         }
     }
 
+    /// The low bits of `bits`, as a `Const` holds them.
+    pub fn normal_bits(self, bits: i64) -> i64 {
+        match self {
+            Scalar::Bool => bits & 1,
+            Scalar::I32 => i64::from(bits as i32),
+            Scalar::F32 => i64::from(bits as u32),
+            _ => bits,
+        }
+    }
+
     pub fn is_float(self) -> bool {
         matches!(self, Scalar::F32 | Scalar::F64)
     }
@@ -98,10 +108,12 @@ macro_rules! ops {
                 match self { $(Op::$op => $name,)* }
             }
 
+            #[inline]
             pub fn arity(self) -> usize {
                 match self { $(Op::$op => $arity,)* }
             }
 
+            #[inline]
             fn effect(self) -> Effect {
                 match self { $(Op::$op => Effect::$effect,)* }
             }
@@ -201,9 +213,22 @@ ops! {
     Claim "claim" 1 Writes;
     /// A counter that grows steadily with time, as an `I64`.
     Ticks "ticks" 0 Writes;
+
+    /// The target's own op number `imm`, which only its rules make.
+    Machine1 "machine1" 1 Pure;
+    Machine2 "machine2" 2 Pure;
+    Machine3 "machine3" 3 Pure;
 }
 
 impl Op {
+    pub fn named(name: &str) -> Option<Op> {
+        Op::ALL.iter().copied().find(|op| op.name() == name)
+    }
+
+    pub fn is_machine(self) -> bool {
+        matches!(self, Op::Machine1 | Op::Machine2 | Op::Machine3)
+    }
+
     /// Whether the result depends on the operands alone.
     pub fn is_pure(self) -> bool {
         self.effect() == Effect::Pure

@@ -1,1 +1,67 @@
-//! Internal to cwise: turns kernel IR into machine code.
+//! Internal to cwise: turns kernel IR into machine code. It knows nothing of tensors.
+//!
+//! Each function is rewritten by rules until the target supports every op, lowered to steps through the target's
+//! instruction table, given registers, and assembled. A target is a folder that implements `Isa`.
+
+mod allocate;
+mod cpu;
+mod lower;
+mod steps;
+mod table;
+mod x86;
+
+use std::ops::Range;
+
+use cwise_kernel::{Function, Inst, Module, Rewriter};
+
+use allocate::{Allocated, Registers};
+pub use cpu::{Cpu, UnsupportedHost};
+use steps::{Condition, Constants, Virtual};
+
+/// Machine code that runs at any address which is a multiple of 64.
+#[derive(Clone, Debug)]
+pub struct Code {
+    /// The functions, then their constants.
+    pub bytes: Vec<u8>,
+    /// Where each function of the module lies.
+    pub functions: Vec<Range<usize>>,
+}
+
+/// An instruction set, with the extensions of one CPU.
+trait Isa: Sync {
+    fn table(&self) -> &table::Table;
+
+    fn registers(&self) -> &Registers;
+
+    fn rewriter(&self) -> &Rewriter<'static>;
+
+    /// Whether `inst` can be lowered as it is.
+    fn supports(&self, function: &Function, inst: &Inst) -> bool;
+
+    /// Lowers `inst` and gives true, unless one row of the table implements it.
+    fn select(&self, lowering: &mut lower::Lowering, inst: &Inst, result: Virtual) -> bool;
+
+    fn opposite(&self, condition: Condition) -> Condition;
+
+    /// Whether the rows that are marked `broadcasts` can do so on this CPU.
+    fn broadcasts_from_memory(&self) -> bool;
+
+    fn assembler(&self) -> Box<dyn Assembler + '_>;
+}
+
+trait Assembler {
+    fn function(&mut self, function: &Allocated, constants: &Constants);
+
+    fn finish(self: Box<Self>) -> Code;
+}
+
+pub fn compile(module: Module, cpu: &Cpu) -> Code {
+    let isa = cpu.isa();
+    let (mut assembler, mut constants) = (isa.assembler(), Constants::default());
+    for mut function in module.functions {
+        isa.rewriter().run(&mut function, &|function, inst| isa.supports(function, inst));
+        let steps = lower::lower(&function, isa, &mut constants);
+        assembler.function(&allocate::allocate(steps, isa.table(), isa.registers()), &constants);
+    }
+    assembler.finish()
+}

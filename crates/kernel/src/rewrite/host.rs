@@ -1,0 +1,121 @@
+//! Kernel IR as the rule engine sees it. An instruction is both a node and its one value.
+
+use cwise_ir::table::AttrDef;
+use cwise_ir::{Elem, Result, Type, bail};
+use cwise_rules::{Build, Datum, Host, NodeId, OpId, ValueId, Values};
+use smallvec::{SmallVec, smallvec};
+
+use super::Pass;
+use crate::{Inst, Op, Scalar, Ty, Value};
+
+const ELEMS: [(Scalar, Elem); 6] = [
+    (Scalar::Bool, Elem::Bool),
+    (Scalar::I32, Elem::Int(32)),
+    (Scalar::I64, Elem::Int(64)),
+    (Scalar::F32, Elem::F32),
+    (Scalar::F64, Elem::F64),
+    (Scalar::Ptr, Elem::UInt(64)),
+];
+
+/// The rows of the pure ops. A row's type rule says which operand has the result's type.
+pub fn op_rows() -> String {
+    let row = |&op: &Op| {
+        let attr = match op {
+            Op::Const | Op::Extract | Op::Insert => "[imm:int]",
+            Op::Table | Op::Shuffle => "[lanes:ints]",
+            _ => "",
+        };
+        let type_rule = match op {
+            Op::Eq | Op::Ne | Op::Lt | Op::Le | Op::ULt => "comparison",
+            Op::Extract | Op::Any => "lane",
+            Op::Select => "second",
+            Op::Const | Op::Table | Op::Convert | Op::Bitcast | Op::Splat | Op::Shuffle => "stated",
+            _ => "first",
+        };
+        let commutes =
+            matches!(op, Op::Add | Op::Mul | Op::Fma | Op::And | Op::Or | Op::Xor | Op::Eq | Op::Ne);
+        let (operands, traits) = (&" a b c"[..2 * op.arity()], if commutes { "commutative" } else { "" });
+        format!("(op {} ({operands}) {attr} -> {type_rule} :traits ({traits}))", op.name())
+    };
+    Op::ALL
+        .iter()
+        .filter(|&&op| op.is_pure() && !op.is_machine() && op != Op::FunctionAddress)
+        .map(row)
+        .collect()
+}
+
+fn ty_of(datum: &Datum) -> Result<Ty> {
+    let (elem, lanes) = match datum {
+        Datum::Lanes(elem, lanes) => (*elem, *lanes as u8),
+        Datum::Type(Type::Scalar(elem)) => (*elem, 1),
+        _ => bail!("{datum} is no kernel type"),
+    };
+    match ELEMS.iter().find(|(_, other)| *other == elem) {
+        Some(&(scalar, _)) => Ok(Ty::new(scalar, lanes)),
+        None => bail!("{datum} is no kernel type"),
+    }
+}
+
+impl Host for Pass<'_, '_> {
+    fn producer(&self, value: ValueId) -> Option<NodeId> {
+        Some(value)
+    }
+
+    fn op(&self, node: NodeId) -> Option<OpId> {
+        let inst = &self.function[Value(node)];
+        if inst.op.is_machine() {
+            return self.rewriter.machine_ids.iter().find(|(imm, _)| *imm == inst.imm).map(|&(_, id)| id);
+        }
+        self.rewriter.ids[inst.op as usize]
+    }
+
+    fn operands(&self, node: NodeId) -> Values {
+        self.function[Value(node)].operands().iter().map(|operand| operand.0).collect()
+    }
+
+    fn results(&self, node: NodeId) -> Values {
+        smallvec![node]
+    }
+
+    fn attr(&self, node: NodeId, _: &AttrDef) -> Datum {
+        let inst = &self.function[Value(node)];
+        match inst.op {
+            Op::Table | Op::Shuffle => self.function.tables[inst.imm as usize].iter().copied().collect(),
+            _ => inst.imm.into(),
+        }
+    }
+
+    fn ty(&self, value: ValueId) -> Datum {
+        let ty = self.function[Value(value)].ty;
+        Datum::Lanes(ELEMS[ty.scalar as usize].1, ty.lanes.into())
+    }
+
+    /// Uses are not counted while a function is rewritten, so no value counts as used once.
+    fn use_count(&self, _: ValueId) -> usize {
+        usize::MAX
+    }
+
+    fn build(&mut self, new: Build) -> Result<Values> {
+        let (op, mut imm) = self.rewriter.ops[new.op as usize];
+        let operands: SmallVec<[Value; 3]> = new.operands.iter().map(|&operand| Value(operand)).collect();
+        let operand = |i: usize| self.function[operands[i]].ty;
+        let ty = match (new.types, &*new.row.type_rule) {
+            (Some([ty]), _) => ty_of(ty)?,
+            (_, "first") => operand(0),
+            (_, "second") => operand(1),
+            (_, "comparison") => operand(0).of(Scalar::Bool),
+            (_, "lane") => Ty::new(operand(0).scalar, 1),
+            _ => bail!("`{}` needs its type stated", new.row.name),
+        };
+        match (op, new.attrs) {
+            (Op::Table | Op::Shuffle, [lanes]) => {
+                imm = self.function.tables.len() as i64;
+                self.function.tables.push(lanes.ints()?.into_iter().map(|lane| lane as i32).collect());
+            }
+            (Op::Const, [bits]) => imm = ty.scalar.normal_bits(bits.int()? as i64),
+            (_, [attr]) => imm = attr.i64()?,
+            _ => {}
+        }
+        Ok(smallvec![self.add(Inst::new(op, ty, &operands, imm)).0])
+    }
+}

@@ -1,0 +1,175 @@
+//! Simplifies a function by rules, and expands every op that the target lacks, in one forward pass.
+//!
+//! What a rule builds is rewritten at once, so each op's operands are final by the time it is looked at.
+
+mod expand;
+mod host;
+
+use cwise_ir::sexpr::{self, Sexpr};
+use cwise_ir::table::Table;
+use cwise_rules::{OpId, Rules};
+
+use crate::{Block, Callee, Function, Inst, Op, Stmt, Value};
+
+/// The shared rules, and those of one target with the ops that they declare.
+pub struct RuleSource {
+    table: Table,
+    simplify: Vec<Sexpr>,
+    expand: Vec<Sexpr>,
+}
+
+fn head(form: &Sexpr) -> Option<&str> {
+    Some(form.items()?.first()?.word()?)
+}
+
+impl RuleSource {
+    /// `select` is tried on every op, after the shared rules; `expand` on ops that the target lacks, before them.
+    /// The texts are built in, so a fault in them is a panic.
+    pub fn new(select: &str, expand: &str) -> RuleSource {
+        let load = |text: &str| Table::load(text, |_| None).expect("built-in rules parse");
+        let parse = |text: &str| sexpr::parse(text).expect("built-in rules parse");
+        let (select, expand) = (load(select), load(expand));
+        let (mut simplifying, mut expanding) = (parse(include_str!("simplify.rules")), Vec::new());
+        expanding.extend(simplifying.iter().filter(|form| head(form) == Some("def")).cloned());
+        expanding.extend(expand.forms().cloned().chain(parse(include_str!("expand.rules"))));
+        simplifying.extend(select.forms().cloned());
+        let table = load(&host::op_rows()).merge(&select).merge(&expand);
+        RuleSource { table, simplify: simplifying, expand: expanding }
+    }
+}
+
+pub struct Rewriter<'a> {
+    simplify: Rules<'a>,
+    expand: Rules<'a>,
+    /// The engine's number for each kernel op, and for each of the target's.
+    ids: Vec<Option<OpId>>,
+    machine_ids: Vec<(i64, OpId)>,
+    /// By the engine's number, the op, and the `imm` of one that is the target's.
+    ops: Vec<(Op, i64)>,
+    /// By op, the set of ops among which an operand must be for a simplifying rule to match.
+    triggers: Vec<u64>,
+}
+
+impl<'a> Rewriter<'a> {
+    /// `machine_op` gives the target's number for each op that its rules declare.
+    pub fn new(source: &'a RuleSource, machine_op: impl Fn(&str) -> Option<u16>) -> Rewriter<'a> {
+        let index = |forms| Rules::new(&source.table, forms).expect("built-in rules are well formed");
+        let (simplify, expand) = (index(&source.simplify), index(&source.expand));
+        let describe = |row: &cwise_ir::table::OpDef| match Op::named(&row.name) {
+            Some(op) => (op, 0),
+            None => {
+                let op = [Op::Machine1, Op::Machine2, Op::Machine3][row.operands.len() - 1];
+                (op, machine_op(&row.name).expect("the target has the ops of its rules").into())
+            }
+        };
+        let ops: Vec<(Op, i64)> = source.table.rows().map(describe).collect();
+        let machine_ids =
+            ops.iter().zip(0..).filter(|((op, _), _)| op.is_machine()).map(|(op, id)| (op.1, id));
+        let mut triggers = vec![0; Op::ALL.len()];
+        for rule in source.simplify.iter().filter(|form| head(form) == Some("rule")) {
+            let pattern = &rule.items().unwrap_or_default()[2];
+            let root = head(pattern).and_then(Op::named).expect("a kernel rule starts with an op");
+            let nested =
+                pattern.items().into_iter().flatten().find_map(|item| head(item).and_then(Op::named));
+            triggers[root as usize] |= nested.map_or(u64::MAX, |op| 1 << op as u32);
+        }
+        let ids = Op::ALL.iter().map(|op| simplify.op_id(op.name())).collect();
+        Rewriter { ids, machine_ids: machine_ids.collect(), ops, triggers, simplify, expand }
+    }
+
+    /// Checks every rule, which otherwise happens when it is first tried.
+    pub fn check(&self) -> cwise_ir::Result<()> {
+        self.simplify.check().and(self.expand.check())
+    }
+
+    /// Rewrites `function` until all of its ops are ones that the target `supports`.
+    pub fn run(&self, function: &mut Function, supports: &dyn Fn(&Function, &Inst) -> bool) {
+        let (body, replaced) =
+            (std::mem::take(&mut function.body), (0..function.insts.len() as u32).map(Value));
+        let replaced = replaced.collect();
+        let mut pass = Pass { rewriter: self, function, supports, replaced, block: Block::new() };
+        pass.function.body = pass.block(body);
+        pass.function.result = pass.function.result.map(|value| pass.replaced[value.0 as usize]);
+    }
+}
+
+struct Pass<'p, 'a> {
+    rewriter: &'p Rewriter<'a>,
+    function: &'p mut Function,
+    supports: &'p dyn Fn(&Function, &Inst) -> bool,
+    /// What became of each value that the function began with.
+    replaced: Vec<Value>,
+    /// The statements so far of the block that is being rewritten.
+    block: Block,
+}
+
+impl Pass<'_, '_> {
+    fn update<'v>(&self, values: impl IntoIterator<Item = &'v mut Value>) {
+        values.into_iter().for_each(|value| *value = self.replaced[value.0 as usize]);
+    }
+
+    fn block(&mut self, block: Block) -> Block {
+        let outer = std::mem::replace(&mut self.block, Block::with_capacity(block.len()));
+        for mut stmt in block {
+            match &mut stmt {
+                Stmt::Inst(value) => {
+                    let inst = &mut self.function.insts[value.0 as usize];
+                    for operand in &mut inst.args[..inst.op.arity()] {
+                        *operand = self.replaced[operand.0 as usize];
+                    }
+                    self.replaced[value.0 as usize] = self.visit(*value);
+                    continue;
+                }
+                Stmt::Loop(body) => {
+                    body.body = self.block(std::mem::take(&mut body.body));
+                    self.update(body.inits.iter_mut().chain(&mut body.nexts).chain([&mut body.repeat]));
+                }
+                Stmt::If(branch) => {
+                    self.update([&mut branch.condition]);
+                    for (arm, yields) in &mut branch.arms {
+                        *arm = self.block(std::mem::take(arm));
+                        self.update(yields);
+                    }
+                }
+                Stmt::Call(call) => {
+                    self.update(&mut call.args);
+                    if let Callee::Pointer(pointer) = &mut call.callee {
+                        self.update([pointer]);
+                    }
+                }
+            }
+            self.block.push(stmt);
+        }
+        std::mem::replace(&mut self.block, outer)
+    }
+
+    /// Gives `value`, or what replaces it, a statement.
+    fn visit(&mut self, value: Value) -> Value {
+        let (rewriter, inst) = (self.rewriter, self.function[value]);
+        let triggers = rewriter.triggers[inst.op as usize];
+        if triggers != 0
+            && inst.operands().iter().any(|&operand| triggers >> self.function[operand].op as u32 & 1 == 1)
+            && let Some(simpler) = self.apply(&rewriter.simplify, value)
+        {
+            return simpler;
+        }
+        let accesses_nothing =
+            matches!(inst.op, Op::Load | Op::Store) && inst.ty.is_vector() && inst.access.lanes == 0;
+        if accesses_nothing || !(self.supports)(self.function, &inst) {
+            return self.apply(&rewriter.expand, value).unwrap_or_else(|| self.expand(inst));
+        }
+        self.block.push(Stmt::Inst(value));
+        value
+    }
+
+    fn apply(&mut self, rules: &Rules, value: Value) -> Option<Value> {
+        let rewrite =
+            rules.rewrite(self, value.0).unwrap_or_else(|error| panic!("a kernel rule failed: {error}"))?;
+        Some(Value(rewrite.values[0]))
+    }
+
+    fn add(&mut self, inst: Inst) -> Value {
+        let value = self.function.define(inst);
+        self.visit(value)
+    }
+}

@@ -1,0 +1,104 @@
+//! x86-64 with AVX2 and FMA, or with AVX-512, under the System V calling convention.
+
+mod emit;
+mod encode;
+#[cfg(test)]
+mod round_trip;
+mod select;
+
+use std::sync::LazyLock;
+
+use cwise_kernel::{Function, Inst, Rewriter, RuleSource};
+
+use crate::allocate::Registers;
+use crate::lower::Lowering;
+use crate::steps::{Condition, Reg, Virtual};
+use crate::table::{Class, Row, Table};
+use crate::{Assembler, Isa};
+use encode::{Encoding, FIRST_MASK, FIRST_VECTOR};
+
+const RAX: Reg = 0;
+const RCX: Reg = 1;
+const RDX: Reg = 2;
+const RBX: Reg = 3;
+const RSP: Reg = 4;
+const RBP: Reg = 5;
+const RSI: Reg = 6;
+const RDI: Reg = 7;
+
+pub static AVX2: LazyLock<X86> = LazyLock::new(|| X86::new(false));
+pub static AVX512: LazyLock<X86> = LazyLock::new(|| X86::new(true));
+
+static RULES: LazyLock<RuleSource> =
+    LazyLock::new(|| RuleSource::new(include_str!("select.rules"), include_str!("expand.rules")));
+
+pub struct X86 {
+    has_avx512: bool,
+    table: Table,
+    /// One for each row of the table.
+    encodings: Vec<Encoding>,
+    registers: Registers,
+    rewriter: Rewriter<'static>,
+}
+
+impl X86 {
+    fn new(has_avx512: bool) -> X86 {
+        let mut encodings = Vec::new();
+        let table = Table::parse(include_str!("x86.table"), |row: &Row| {
+            let encoding = Encoding::parse(row.encoding);
+            let names = |class| row.operands.iter().any(|operand| operand.class == Some(class));
+            // Only EVEX can name all 32 vector registers.
+            let is_available = match has_avx512 {
+                true => encoding.has_evex || !names(Class::Vector),
+                false => (encoding.has_vex || !encoding.has_evex) && !names(Class::Mask),
+            };
+            encodings.extend(is_available.then_some(encoding));
+            is_available
+        });
+        // Mask register 0 means no mask.
+        let (vectors, masks) = if has_avx512 { (0xffff_ffff, 0xfe) } else { (0xffff, 0) };
+        let registers = Registers {
+            by_class: [0xffff & !(1 << RSP), vectors << FIRST_VECTOR, masks << FIRST_MASK],
+            preserved: 1 << RBX | 1 << RBP | 0xf000,
+            arguments: &[RDI, RSI, RDX, RCX, 8, 9],
+            result: RAX,
+            callee: RAX,
+        };
+        let rewriter = Rewriter::new(&RULES, |name| table.op(name).map(|op| op.0));
+        X86 { has_avx512, table, encodings, registers, rewriter }
+    }
+}
+
+impl Isa for X86 {
+    fn table(&self) -> &Table {
+        &self.table
+    }
+
+    fn registers(&self) -> &Registers {
+        &self.registers
+    }
+
+    fn rewriter(&self) -> &Rewriter<'static> {
+        &self.rewriter
+    }
+
+    fn supports(&self, function: &Function, inst: &Inst) -> bool {
+        self.has_instructions_for(function, inst)
+    }
+
+    fn select(&self, lowering: &mut Lowering, inst: &Inst, result: Virtual) -> bool {
+        self.select_special(lowering, inst, result)
+    }
+
+    fn opposite(&self, condition: Condition) -> Condition {
+        condition ^ 1
+    }
+
+    fn broadcasts_from_memory(&self) -> bool {
+        self.has_avx512
+    }
+
+    fn assembler(&self) -> Box<dyn Assembler + '_> {
+        Box::new(emit::Emitter::new(self))
+    }
+}
