@@ -2,7 +2,7 @@
 
 use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Dense, Graph, Layout, Op, Result, Type, Value};
+use cwise_ir::{Attr, Block, Dense, Graph, Layout, Op, Result, TensorType, Type, Value};
 use cwise_rules::{Rules, rewrite_graph};
 use std::sync::LazyLock;
 
@@ -21,25 +21,39 @@ static CANONICAL: Forms = forms!("identities" "movement" "softmax");
 static IMPLICIT_BROADCASTS: Forms = forms!("implicit_broadcasts");
 static RELAXED: Forms = forms!("relaxed");
 
-/// Lowers every op that has a meaning to core ops and composites. Input shapes must be fixed by then.
+/// Lowers every op that has a meaning to core ops and composites. An input that still has open sizes takes the
+/// `cwise.default_shape` of its `arg_attrs`, so shapes that the user gave must be put in before this pass.
 pub fn legalize(graph: &mut Graph, table: &Table) -> Result<()> {
+    let functions: Vec<(Op, Block)> =
+        graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
+    functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));
     rewrite_graph(&Rules::lowering(table, |row| !row.has_trait("composite"))?, graph, &known)?;
     // Lowering works out shapes anew, and those that a file states may be stale.
-    let functions: Vec<Op> = graph.ops(graph.top()).collect();
-    let changed = functions.iter().filter(|&&function| restate_results(graph, function).is_some()).count();
-    if changed > 0 || functions.len() > 1 { cwise_ir::verify(graph, table) } else { Ok(()) }
+    for &(function, body) in &functions {
+        let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
+        let returned = graph.terminator(body).map_or(&[][..], |last| graph.operands(last));
+        let found = Attr::Type(Type::Function(types(graph.arguments(body)), types(returned)));
+        if graph.attrs(function).get("function_type").is_some() {
+            graph.attrs_mut(function).set("function_type", found);
+        }
+    }
+    // Each new op was checked when it was built, but not against a function that it calls.
+    let has_calls = graph.walk(graph.top()).iter().any(|&op| &**graph.name(op) == "func.call");
+    if has_calls { cwise_ir::verify(graph, table) } else { Ok(()) }
 }
 
-/// Gives a function the types of the values that it returns, if they differ from those it states.
-fn restate_results(graph: &mut Graph, function: Op) -> Option<()> {
-    let last = graph.terminator(*graph.regions(function).first()?.first()?)?;
-    let found: Vec<Type> = graph.operands(last).iter().map(|&value| graph.ty(value).clone()).collect();
-    let Attr::Type(Type::Function(inputs, stated)) = graph.attrs(function).get("function_type")? else {
-        return None;
-    };
-    let restated = (**stated != found).then(|| Type::Function(inputs.clone(), found.into()))?;
-    graph.attrs_mut(function).set("function_type", Attr::Type(restated));
-    Some(())
+fn take_default_shapes(graph: &mut Graph, function: Op, body: Block) {
+    let Some(Attr::List(all_attrs)) = graph.attrs(function).get("arg_attrs").cloned() else { return };
+    for (attrs, argument) in all_attrs.iter().zip(graph.arguments(body).to_vec()) {
+        if let (Attr::Dict(attrs), Some(tensor)) = (attrs, graph.ty(argument).as_tensor())
+            && let Some(dims) = attrs.ints("cwise.default_shape")
+            && let Some(ty) = graph
+                .ty(argument)
+                .meet(&Type::Tensor(TensorType { dims: Some(dims.to_vec()), ..tensor.clone() }.into()))
+        {
+            graph.set_type(argument, ty);
+        }
+    }
 }
 
 /// Rewrites that change no value, in whichever dialect the ops are.

@@ -80,6 +80,16 @@ impl<'h> GraphHost<'h> {
         if !has_rules || self.graph.block_of(root).is_none() {
             return Ok(None);
         }
+        if self.takes_shape_from_meaning(root) && self.rules.has_meaning(self.rows[root.index()]) {
+            let is_open = |ty: &&Type| ty.as_tensor().is_some() && ty.fixed_dims().is_none();
+            if let Some(open) =
+                self.graph.operands(root).iter().map(|&value| self.graph.ty(value)).find(is_open)
+            {
+                let error =
+                    Error::new(format!("{} needs a fixed shape, but is given {open}", self.graph.name(root)));
+                return Err(error.help("give the shapes of the model's inputs"));
+            }
+        }
         self.root = root;
         self.built.clear();
         self.open.clear();

@@ -133,6 +133,12 @@ impl<'a> Rules<'a> {
         !self.ops[op as usize].entries.is_empty()
     }
 
+    /// Whether this set lowers the op by its `:means`.
+    pub(crate) fn has_meaning(&self, op: Option<OpId>) -> bool {
+        let last = op.and_then(|op| self.ops[op as usize].entries.last());
+        last.is_some_and(|&entry| matches!(self.entries[entry].source, Source::Means(..)))
+    }
+
     /// Builds the replacement of the first rule that applies to the node. The caller redirects the uses.
     pub fn rewrite(&self, host: &mut dyn Host, node: NodeId) -> Result<Option<Rewrite<'a>>> {
         let Some(op) = host.op(node).filter(|&op| self.has_rules(op)) else { return Ok(None) };

@@ -14,12 +14,13 @@ use std::sync::LazyLock;
 
 pub use read::{is_tflite, read};
 
-const OPS: [&str; 6] = [
+const OPS: [&str; 7] = [
     include_str!("ops/quantization.ops"),
     include_str!("ops/elementwise.ops"),
     include_str!("ops/layers.ops"),
     include_str!("ops/reductions.ops"),
     include_str!("ops/movement.ops"),
+    include_str!("ops/indexing.ops"),
     include_str!("ops/control.ops"),
 ];
 

@@ -53,17 +53,20 @@ pub fn read(row: &OpDef, operator: Table, functions: &[Name]) -> Result<Attrs> {
         let options = operator.table(field::OPTIONS)?.filter(|_| is_present);
         for (slot, name, encoding) in fields(list) {
             let declared = row.attrs.iter().find(|attr| &*attr.name == name).expect("the rows are tested");
-            let number = match (options, encoding) {
-                (Some(options), "i32" | "f32" | "subgraph") => options.optional::<i32>(slot)?,
-                (Some(options), _) if encoding != "ints" => options.optional::<u8>(slot)?.map(i32::from),
-                _ => None,
+            let number = |options: Table| match encoding {
+                "i32" | "f32" | "subgraph" => options.optional::<i32>(slot),
+                _ => Ok(options.optional::<u8>(slot)?.map(i32::from)),
             };
-            let attr = match (number, &declared.default) {
-                _ if encoding == "ints" => {
-                    Attr::Ints(options.map_or(Ok(vec![]), |table| table.ints(slot))?.into())
-                }
-                (None, Some(default)) => default.clone(),
-                _ => decode(name, encoding, number.unwrap_or(0))?,
+            let items = || options.map_or(Ok(vec![]), |options| options.ints(slot));
+            let attr = match encoding {
+                "ints" => Attr::Ints(items()?.into()),
+                "floats" => Attr::List(
+                    items()?.iter().map(|&bits| decode(name, "f32", bits as i32)).collect::<Result<_>>()?,
+                ),
+                _ => match (options.map_or(Ok(None), number)?, &declared.default) {
+                    (None, Some(default)) => default.clone(),
+                    (number, _) => decode(name, encoding, number.unwrap_or(0))?,
+                },
             };
             attrs.set(declared.name.clone(), attr);
         }
@@ -84,7 +87,7 @@ fn options_name_declared_attributes_and_known_encodings() {
         let lists = [":options", ":struct"].into_iter().filter_map(|key| row.property(key)?.last());
         for (_, name, encoding) in lists.flat_map(fields) {
             assert!(row.attrs.iter().any(|attr| &*attr.name == name), "{}: {name}", row.name);
-            let is_plain = ["i32", "f32", "bool", "ints", "subgraph"].contains(&encoding);
+            let is_plain = ["i32", "f32", "bool", "ints", "floats", "subgraph"].contains(&encoding);
             assert!(
                 is_plain || ENUMERATIONS.iter().any(|known| known.0 == encoding),
                 "{}: {encoding}",

@@ -48,6 +48,9 @@ pub fn is_tflite(bytes: &[u8]) -> bool {
 }
 
 /// Reads a model. Its weights stay views of `file`.
+///
+/// An entry point's input may have open sizes. Its `arg_attrs` then hold the shape that the file suggests, as
+/// `cwise.default_shape`; the pass `legalize` uses that unless the input was given a fixed shape before.
 pub fn read(file: Bytes) -> Result<Graph> {
     ensure!(is_tflite(&file), "this is not a TFLite file: it lacks the mark `TFL3`");
     let buffer = Buffer::new(&file);
@@ -65,7 +68,9 @@ pub fn read(file: Bytes) -> Result<Graph> {
     for ((subgraph, signature), name) in subgraphs.into_iter().zip(signatures).zip(&functions) {
         let tensors = subgraph.tables(field::TENSORS)?;
         let (values, block) = (vec![None; tensors.len()], graph.top());
-        let mut reader = Reader { file: &file, buffers: &buffers, graph: &mut graph, block, tensors, values };
+        let is_entry = signature.is_some() || &**name == "main";
+        let mut reader =
+            Reader { file: &file, buffers: &buffers, graph: &mut graph, block, is_entry, tensors, values };
         reader.function(subgraph, signature, name, &rows, &functions)?;
     }
     Ok(graph)
@@ -125,6 +130,8 @@ struct Reader<'r, 'a> {
     buffers: &'r [Table<'a>],
     graph: &'r mut Graph,
     block: Block,
+    /// Whether users call this function, and so choose its open sizes.
+    is_entry: bool,
     tensors: Vec<Table<'a>>,
     /// The value of each tensor that has one so far.
     values: Vec<Option<Value>>,
@@ -161,7 +168,7 @@ impl<'a> Reader<'_, 'a> {
         if let Some(signature) = signature {
             let key = Attr::Str(signature.string(field::SIGNATURE_KEY)?.into());
             attrs.set("tf_saved_model.exported_names", Attr::List([key].into()));
-        } else if &**name != "main" {
+        } else if !self.is_entry {
             attrs.set("sym_visibility", Attr::Str("private".into()));
         }
         let function =
@@ -180,7 +187,12 @@ impl<'a> Reader<'_, 'a> {
             let name = aliases
                 .get(&tensor)
                 .map_or_else(|| self.tensor(tensor)?.name(), |name| Ok(Name::from(&**name)));
-            Ok(Attr::Dict(Attrs::default().with("cwise.name", Attr::Str(name?))))
+            let mut attrs = Attrs::default().with("cwise.name", Attr::Str(name?));
+            let (suggested, open) = (self.tensor(tensor)?.ty()?.dims, self.tensor(tensor)?.open_ty()?.dims);
+            if slot == field::SIGNATURE_INPUTS && self.is_entry && suggested != open {
+                attrs.set("cwise.default_shape", Attr::Ints(suggested.unwrap_or_default().into()));
+            }
+            Ok(Attr::Dict(attrs))
         };
         Ok(Attr::List(tensors.iter().map(named).collect::<Result<_>>()?))
     }
@@ -231,7 +243,8 @@ impl<'a> Reader<'_, 'a> {
     }
 
     fn types(&self, tensors: &[i64]) -> Result<Vec<Type>> {
-        let ty = |&tensor: &i64| Ok(Type::Tensor(Arc::new(self.placed(tensor, self.tensor(tensor)?.ty())?)));
+        let read = if self.is_entry { Tensor::open_ty } else { Tensor::ty };
+        let ty = |&tensor: &i64| Ok(Type::Tensor(Arc::new(self.placed(tensor, read(self.tensor(tensor)?))?)));
         tensors.iter().map(ty).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use crate::flatbuffer::{Table, damaged};
 use cwise_ir::{
-    Bytes, Dense, Elem, FloatKind, Layout, MAX_RANK, Name, Quant, Result, TensorType, bail, ensure,
+    Bytes, Dense, Elem, FloatKind, Layout, MAX_RANK, Name, OPEN, Quant, Result, TensorType, bail, ensure,
 };
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ mod field {
     pub const QUANTIZATION: usize = 4;
     pub const IS_VARIABLE: usize = 5;
     pub const SPARSITY: usize = 6;
+    pub const SHAPE_SIGNATURE: usize = 7;
 
     pub const SCALE: usize = 2;
     pub const ZERO_POINT: usize = 3;
@@ -62,6 +63,14 @@ impl Tensor<'_> {
         let parameters = self.0.table(field::QUANTIZATION)?.filter(|_| elem.is_integer());
         let quant = parameters.map(|parameters| quantization(parameters, &dims, elem)).transpose()?.flatten();
         Ok(TensorType { dims: Some(dims), elem, quant: quant.map(Arc::new) })
+    }
+
+    /// The type with the sizes left open that the model lets its user choose.
+    pub fn open_ty(self) -> Result<TensorType> {
+        let (mut ty, signature) = (self.ty()?, self.0.ints(field::SHAPE_SIGNATURE)?);
+        let sizes = ty.dims.iter_mut().filter(|dims| dims.len() == signature.len()).flatten();
+        sizes.zip(&signature).filter(|(_, stated)| **stated == OPEN).for_each(|(size, _)| *size = OPEN);
+        Ok(ty)
     }
 
     /// The elements of a tensor that no operator writes, as a view of the file.
