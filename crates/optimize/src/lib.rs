@@ -1,3 +1,14 @@
 //! Internal to cwise: passes over graphs.
 
+mod cse;
+mod entry;
+mod fold;
+mod inline;
 pub mod rules;
+mod specialize;
+
+pub use cse::{cse, remove_dead_code};
+pub use entry::{entry, select_entry};
+pub use fold::fold;
+pub use inline::inline;
+pub use specialize::specialize;

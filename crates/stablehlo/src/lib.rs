@@ -5,7 +5,7 @@ mod type_rules;
 mod window;
 
 use cwise_ir::table::Table;
-use cwise_ir::{Graph, Op};
+use cwise_ir::{Graph, Layout, Op};
 use std::sync::LazyLock;
 
 pub use type_rules::type_rule;
@@ -58,6 +58,21 @@ pub fn applied_op(graph: &Graph, op: Op) -> Option<Op> {
         graph.operands(inner) == graph.arguments(block) && graph.operands(last) == graph.results(inner);
     let is_binary = graph.operands(inner).len() == 2 && graph.regions(inner).is_empty();
     (is_direct && is_binary && ops.next().is_none()).then_some(inner)
+}
+
+/// For an op that only picks elements of its operand, which ones.
+pub fn view(graph: &Graph, op: Op) -> Option<Layout> {
+    let [from, to] =
+        [graph.operands(op), graph.results(op)].map(|values| graph.ty(*values.first()?).fixed_dims());
+    let (from, to, ints) = (Layout::dense(from?), to?, |name| graph.attrs(op).ints(name).unwrap_or_default());
+    Some(match graph.name(op).strip_prefix("stablehlo.")? {
+        "broadcast_in_dim" => from.broadcast(to, ints("broadcast_dimensions")),
+        "reshape" => Layout::dense(to),
+        "transpose" => from.transpose(ints("permutation")),
+        "reverse" => from.reverse(ints("dimensions")),
+        "slice" => from.slice(to, ints("start_indices"), ints("strides")),
+        _ => return None,
+    })
 }
 
 /// The dimensions below `rank` that are in none of `lists`, in ascending order.

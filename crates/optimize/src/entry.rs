@@ -1,0 +1,73 @@
+//! Choosing the function to run.
+
+use cwise_ir::display::commas;
+use cwise_ir::{Attr, Error, Graph, Op, Place, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub(crate) fn functions(graph: &Graph) -> impl Iterator<Item = (&str, Op)> {
+    let functions = graph.ops(graph.top()).filter(|&op| &**graph.name(op) == "func.func");
+    functions.filter_map(|op| Some((graph.attrs(op).str("sym_name")?, op)))
+}
+
+pub(crate) fn is_public(graph: &Graph, func: Op) -> bool {
+    graph.attrs(func).str("sym_visibility").is_none_or(|visibility| visibility == "public")
+}
+
+/// The function called `name`. Without a name, it is the only public function, or else `main`.
+pub fn entry(graph: &Graph, name: Option<&str>) -> Result<Op> {
+    let defined =
+        || functions(graph).filter(|&(_, func)| graph.regions(func).iter().any(|body| !body.is_empty()));
+    let public: Vec<_> = defined().filter(|&(_, func)| is_public(graph, func)).collect();
+    let found = match (name, &public[..]) {
+        (None, [only]) => Some(*only),
+        _ => defined().find(|(other, _)| *other == name.unwrap_or("main")),
+    };
+    found.map(|(_, func)| func).ok_or_else(|| {
+        let names = commas(public.iter().map(|(name, _)| format!("{name:?}")));
+        match name {
+            _ if public.is_empty() => Error::new("the model has no public function to run"),
+            Some(name) => {
+                Error::new(format!("the model has no entry {name:?}")).help(format!("it has {names}"))
+            }
+            None => Error::new("the model has several entries")
+                .help(format!("choose one of {names} with --entry")),
+        }
+    })
+}
+
+/// Makes the entry the first function and the only public one, and removes those that it does not need.
+pub fn select_entry(graph: &mut Graph, name: Option<&str>) -> Result<()> {
+    let chosen = entry(graph, name)?;
+    for func in functions(graph).map(|(_, func)| func).collect::<Vec<_>>() {
+        let visibility = if func == chosen { "public" } else { "private" };
+        graph.attrs_mut(func).set("sym_visibility", Attr::Str(visibility.into()));
+    }
+    let first = graph.ops(graph.top()).next().filter(|&first| first != chosen);
+    if let Some(first) = first {
+        graph.move_op(chosen, Place::Before(first));
+    }
+    remove_unused_functions(graph);
+    Ok(())
+}
+
+/// Removes the private functions that no public one names, directly or through others.
+pub(crate) fn remove_unused_functions(graph: &mut Graph) {
+    let by_name: FxHashMap<_, _> = functions(graph).collect();
+    let mut pending: Vec<Op> = by_name.values().copied().filter(|&func| is_public(graph, func)).collect();
+    let mut used: FxHashSet<Op> = pending.iter().copied().collect();
+    while let Some(func) = pending.pop() {
+        let ops = graph.regions(func).iter().flatten().flat_map(|&block| graph.walk(block));
+        let attrs = ops.flat_map(|op| graph.attrs(op).iter()).flat_map(|(_, attr)| match attr {
+            Attr::List(items) => items,
+            _ => std::slice::from_ref(attr),
+        });
+        let named = attrs.filter_map(|attr| match attr {
+            Attr::Symbol(name) | Attr::Str(name) => by_name.get(&**name).copied(),
+            _ => None,
+        });
+        pending.extend(named.filter(|&callee| used.insert(callee)));
+    }
+    for func in by_name.into_values().filter(|func| !used.contains(func)).collect::<Vec<_>>() {
+        graph.erase(func);
+    }
+}

@@ -1,0 +1,82 @@
+//! Ops that read or write at positions which the program computes. A window that would stick out is moved
+//! inside, except that a scatter drops it whole. Updates are applied in row-major order.
+
+use crate::Evaluator;
+use crate::tensor::Tensor;
+use cwise_ir::{Layout, Op, Result};
+use cwise_stablehlo::{GATHER_DIMS, SCATTER_DIMS, other_dims};
+use std::rc::Rc;
+
+fn clamped_window(x: &Tensor, sizes: &[i64], starts: &[Tensor]) -> Layout {
+    let start = |d: usize| starts[d].integer(0).clamp(0, (x.dims[d] - sizes[d]).into()) as i64;
+    x.layout().slice(sizes, &(0..sizes.len()).map(start).collect::<Vec<_>>(), &vec![1; sizes.len()])
+}
+
+pub fn dynamic_slice(e: &mut Evaluator, op: Op, x: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    Ok(vec![x[0].read(&clamped_window(&x[0], e.ints(op, "slice_sizes"), &x[1..]))])
+}
+
+pub fn dynamic_update_slice(_: &mut Evaluator, _: Op, mut x: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let mut result = x.remove(0);
+    result.write(&clamped_window(&result, &x[0].dims, &x[1..]), &x[0]);
+    Ok(vec![result])
+}
+
+/// For each element of a gather's result or a scatter's updates, which have the shape `dims`: the operand's
+/// element that it stands for once its window is moved inside, and whether the window was inside already.
+fn positions(
+    attrs: [&[i64]; 5],
+    vector_dim: i64,
+    x: &Tensor,
+    indices: &Tensor,
+    dims: &[i64],
+) -> Vec<(i64, bool)> {
+    let [window_dims, collapsed, batching, index_batching, index_map] = attrs;
+    let (strides, index_strides) = (x.layout().strides, indices.layout().strides);
+    let still = Layout { shape: dims.to_vec(), strides: vec![0; dims.len()], offset: 0 };
+    let (mut in_window, mut vectors, mut sizes) = (still.clone(), still, vec![1; x.dims.len()]);
+    for (&d, along) in window_dims.iter().zip(other_dims(x.dims.len(), &[collapsed, batching])) {
+        in_window.strides[d as usize] = strides[along as usize];
+        sizes[along as usize] = dims[d as usize];
+    }
+    let batch_dims = other_dims(dims.len(), &[window_dims]);
+    for (d, along) in batch_dims.into_iter().zip(other_dims(indices.dims.len(), &[&[vector_dim]])) {
+        vectors.strides[d as usize] = index_strides[along as usize];
+        if let Some(pair) = index_batching.iter().position(|&batched| batched == along) {
+            in_window.strides[d as usize] = strides[batching[pair] as usize];
+        }
+    }
+    let step = index_strides.get(vector_dim as usize).map_or(0, |&step| step);
+    let position = |(mut position, vector): (i64, i64)| {
+        let mut is_inside = !x.data.is_empty();
+        for (k, &d) in (0..).zip(index_map) {
+            let (start, last) = (indices.integer(vector + k * step), x.dims[d as usize] - sizes[d as usize]);
+            let moved = start.min(last.into()).max(0);
+            is_inside &= moved == start;
+            position += moved as i64 * strides[d as usize];
+        }
+        (position, is_inside)
+    };
+    in_window.indices().zip(vectors.indices()).map(position).collect()
+}
+
+pub fn gather(e: &mut Evaluator, op: Op, x: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let ((elem, dims), attrs) = (e.result(op)?, GATHER_DIMS.map(|name| e.ints(op, name)));
+    let positions = positions(attrs, e.int(op, "index_vector_dim"), &x[0], &x[1], dims);
+    Ok(vec![Tensor::new(elem, dims, positions.iter().map(|&(at, _)| x[0].data[at as usize]).collect())])
+}
+
+pub fn scatter(e: &mut Evaluator, op: Op, mut results: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let rest = results.split_off(results.len() / 2);
+    let (indices, updates, attrs) = (&rest[0], &rest[1..], SCATTER_DIMS.map(|name| e.ints(op, name)));
+    let positions = positions(attrs, e.int(op, "index_vector_dim"), &results[0], indices, &updates[0].dims);
+    let (mut body, mut combined) = (e.body(op)?, vec![0; results.len()]);
+    for (i, &(at, _)) in positions.iter().enumerate().filter(|(_, (_, is_inside))| *is_inside) {
+        let old = results.iter().map(|result| result.data[at as usize]);
+        body(&old.chain(updates.iter().map(|update| update.data[i])).collect::<Vec<_>>(), &mut combined)?;
+        for (result, &bits) in results.iter_mut().zip(&combined) {
+            Rc::make_mut(&mut result.data)[at as usize] = bits;
+        }
+    }
+    Ok(results)
+}
