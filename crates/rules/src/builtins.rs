@@ -75,8 +75,6 @@ builtins! { host a:
     "round" (Number) -> Int = whole(a[0].float()?.round())?;
     "exp" (Number) -> Float = libm::exp(a[0].float()?);
     "log" (Number) -> Float = libm::log(a[0].float()?);
-    "tanh" (Number) -> Float = libm::tanh(a[0].float()?);
-    "erf" (Number) -> Float = libm::erf(a[0].float()?);
     "sqrt" (Number) -> Float = a[0].float()?.sqrt();
     "frexp" (Number) -> List = { let (m, e) = libm::frexp(a[0].float()?); Datum::from_iter([Datum::from(m), e.into()]) };
 

@@ -273,7 +273,9 @@ impl<'r, 'a> Compiler<'r, 'a> {
             return Err(item.error("expected `(NAME EXPRESSION)`"));
         };
         let (value, kind) = self.expr(value, Kind::Any)?;
-        Ok((self.fresh_pattern(target, kind)?, value))
+        // Rows do not say how many results an op has.
+        let may_be_several = matches!(value, Expr::Build(_)) && target.items().is_some();
+        Ok((self.fresh_pattern(target, if may_be_several { Kind::Any } else { kind })?, value))
     }
 
     fn form(&mut self, item: &Sexpr, name: &str, args: &[Sexpr], wanted: Kind) -> Typed {
