@@ -2,14 +2,18 @@
 
 mod builder;
 mod function;
+mod interpret;
 mod op;
 mod operators;
+mod print;
 mod rewrite;
 mod target;
 mod uses;
+mod verify;
 
 pub use builder::{Builder, V};
 pub use function::{Block, Call, Callee, Function, FunctionId, If, Inst, Loop, Module, Stmt, Value};
+pub use interpret::Interpreter;
 pub use op::{Access, Op, Scalar, Stored, Ty};
 pub use operators::Operand;
 pub use rewrite::{Rewriter, RuleSource};

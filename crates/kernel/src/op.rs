@@ -164,7 +164,7 @@ ops! {
     SRem "srem" 2 Pure;
     UDiv "udiv" 2 Pure;
     URem "urem" 2 Pure;
-    /// On integers and `Bool`.
+    /// On the bits of integers, floats and `Bool`.
     And "and" 2 Pure;
     Or "or" 2 Pure;
     Xor "xor" 2 Pure;

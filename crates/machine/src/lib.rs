@@ -5,6 +5,7 @@
 
 mod allocate;
 mod cpu;
+mod inspect;
 mod lower;
 mod steps;
 mod table;
@@ -16,6 +17,7 @@ use cwise_kernel::{Function, Inst, Module, Rewriter};
 
 use allocate::{Allocated, Registers};
 pub use cpu::{Cpu, UnsupportedHost};
+pub use inspect::{InnerLoop, inner_loops};
 use steps::{Condition, Constants, Virtual};
 
 /// Machine code that runs at any address which is a multiple of 64.
@@ -58,10 +60,15 @@ trait Assembler {
 pub fn compile(module: Module, cpu: &Cpu) -> Code {
     let isa = cpu.isa();
     let (mut assembler, mut constants) = (isa.assembler(), Constants::default());
-    for mut function in module.functions {
-        isa.rewriter().run(&mut function, &|function, inst| isa.supports(function, inst));
-        let steps = lower::lower(&function, isa, &mut constants);
-        assembler.function(&allocate::allocate(steps, isa.table(), isa.registers()), &constants);
+    for function in module.functions {
+        assembler.function(&translate(function, isa, &mut constants), &constants);
     }
     assembler.finish()
+}
+
+fn translate(mut function: Function, isa: &dyn Isa, constants: &mut Constants) -> Allocated {
+    debug_assert_eq!(function.verify(), Ok(()), "in {function}");
+    isa.rewriter().run(&mut function, &|function, inst| isa.supports(function, inst));
+    debug_assert_eq!(function.verify(), Ok(()), "after rewriting, in {function}");
+    allocate::allocate(lower::lower(&function, isa, constants), isa.table(), isa.registers())
 }

@@ -194,7 +194,7 @@ impl Lowering<'_> {
         let holds = self.forward(|this| this.condition(branch.condition));
         let skip = if branch.is_rare { holds } else { self.isa.opposite(holds) };
         let results = self.registers(&branch.results, &live);
-        self.out.branches[id] = Branch { skip, yields, results, second_is_rare: branch.is_rare };
+        self.out.branches[id] = Branch { skip, yields, results, second_is_rare: branch.is_rare, end: 0 };
     }
 
     fn call(&mut self, call: &Call) {

@@ -130,6 +130,7 @@ pub struct Branch {
     pub yields: [Vec<Use>; 2],
     pub results: Vec<Virtual>,
     pub second_is_rare: bool,
+    pub end: Position,
 }
 
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
-//! Simplifies a function by rules, and expands every op that the target lacks, in one forward pass.
+//! Simplifies a function by rules in one forward pass, and expands the ops that the target lacks in another.
 //!
+//! Expansion comes second because it hides what simplifying rules look for, such as a negation before an `fma`.
 //! What a rule builds is rewritten at once, so each op's operands are final by the time it is looked at.
 
 mod expand;
@@ -84,13 +85,28 @@ impl<'a> Rewriter<'a> {
 
     /// Rewrites `function` until all of its ops are ones that the target `supports`.
     pub fn run(&self, function: &mut Function, supports: &dyn Fn(&Function, &Inst) -> bool) {
-        let (body, replaced) =
-            (std::mem::take(&mut function.body), (0..function.insts.len() as u32).map(Value));
-        let replaced = replaced.collect();
-        let mut pass = Pass { rewriter: self, function, supports, replaced, block: Block::new() };
-        pass.function.body = pass.block(body);
-        pass.function.result = pass.function.result.map(|value| pass.replaced[value.0 as usize]);
+        let mut pass = Pass {
+            rewriter: self,
+            function,
+            supports,
+            replaced: vec![],
+            block: vec![],
+            lacking: Lacking::None,
+        };
+        pass.run();
+        if pass.lacking == Lacking::Kept {
+            pass.lacking = Lacking::Expanded;
+            pass.run();
+        }
     }
+}
+
+/// What has been done with ops that the target lacks.
+#[derive(PartialEq)]
+enum Lacking {
+    None,
+    Kept,
+    Expanded,
 }
 
 struct Pass<'p, 'a> {
@@ -101,9 +117,17 @@ struct Pass<'p, 'a> {
     replaced: Vec<Value>,
     /// The statements so far of the block that is being rewritten.
     block: Block,
+    lacking: Lacking,
 }
 
 impl Pass<'_, '_> {
+    fn run(&mut self) {
+        self.replaced = (0..self.function.insts.len() as u32).map(Value).collect();
+        let body = std::mem::take(&mut self.function.body);
+        self.function.body = self.block(body);
+        self.function.result = self.function.result.map(|value| self.replaced[value.0 as usize]);
+    }
+
     fn update<'v>(&self, values: impl IntoIterator<Item = &'v mut Value>) {
         values.into_iter().for_each(|value| *value = self.replaced[value.0 as usize]);
     }
@@ -156,7 +180,10 @@ impl Pass<'_, '_> {
         let accesses_nothing =
             matches!(inst.op, Op::Load | Op::Store) && inst.ty.is_vector() && inst.access.lanes == 0;
         if accesses_nothing || !(self.supports)(self.function, &inst) {
-            return self.apply(&rewriter.expand, value).unwrap_or_else(|| self.expand(inst));
+            if self.lacking == Lacking::Expanded {
+                return self.apply(&rewriter.expand, value).unwrap_or_else(|| self.expand(inst));
+            }
+            self.lacking = Lacking::Kept;
         }
         self.block.push(Stmt::Inst(value));
         value

@@ -41,10 +41,22 @@ impl Allocator<'_> {
         self.registers.by_class.map(u64::count_ones)
     }
 
-    /// Finds places for `values`, which begin as `sources`, and the moves that fill them.
-    fn receive(&mut self, values: &[Virtual], sources: &[Use], locked: &mut u64) -> (Vec<Place>, Moves) {
+    /// Finds places for `values`, which begin as `sources`, and the moves that fill them. Values that are not
+    /// used after `until` need not survive that.
+    fn receive(
+        &mut self,
+        values: &[Virtual],
+        sources: &[Use],
+        until: Position,
+        locked: &mut u64,
+    ) -> (Vec<Place>, Moves) {
         let from: Vec<Place> = sources.iter().map(|source| self.place(source.value)).collect();
         sources.iter().for_each(|source| self.pass(source));
+        for reg in members(self.occupied) {
+            if self.last_use[self.contents[usize::from(reg)].index()] <= until {
+                self.release(reg);
+            }
+        }
         let mut room = self.class_sizes();
         let mut counts = [0; 3];
         values.iter().for_each(|&value| counts[self.shape(value).class as usize] += 1);
@@ -117,7 +129,7 @@ impl Allocator<'_> {
         }
         let is_kept = |value: Virtual| kept.iter().any(|&(other, _)| other == value);
         let mut reserved = 0;
-        let (carried, mut moves) = self.receive(&body.params, &body.inits, &mut reserved);
+        let (carried, mut moves) = self.receive(&body.params, &body.inits, self.position, &mut reserved);
         for (used, _) in &body.invariants {
             match self.reg(used.value) {
                 Some(reg) if is_kept(used.value) => reserved |= 1 << reg,
@@ -182,7 +194,7 @@ impl Allocator<'_> {
 
     pub(super) fn second_arm(&mut self, branch: &Branch) {
         let mut open = self.branches.pop().expect("branches nest");
-        let (results, moves) = self.receive(&branch.results, &branch.yields[0], &mut 0);
+        let (results, moves) = self.receive(&branch.results, &branch.yields[0], branch.end, &mut 0);
         self.shuffle(moves);
         for (result, place) in branch.results.iter().zip(&results) {
             if let Place::Reg(reg) = *place {

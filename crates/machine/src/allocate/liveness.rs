@@ -4,6 +4,7 @@ use crate::steps::{BASE, Branch, Loop, NEVER, Position, Step, Steps, Use, Virtua
 
 pub struct Future {
     pub first_use: Vec<Position>,
+    pub last_use: Vec<Position>,
     /// The carried value or branch result whose register each value should take, to save a move.
     pub hints: Vec<Virtual>,
 }
@@ -98,10 +99,14 @@ fn find_invariants(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) {
 
 fn link_uses(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) -> Future {
     let mut next = vec![NEVER; virtuals.len()];
+    let mut last_use = vec![0; virtuals.len()];
     let mut hints = vec![Virtual::NONE; virtuals.len()];
     for (i, step) in steps.iter_mut().enumerate().rev() {
         each_use(step, loops, branches, |used, _| used.next = next[used.value.index()]);
-        each_use(step, loops, branches, |used, _| next[used.value.index()] = i as Position + 1);
+        each_use(step, loops, branches, |used, _| {
+            next[used.value.index()] = i as Position + 1;
+            last_use[used.value.index()] = last_use[used.value.index()].max(i as Position + 1);
+        });
         let pass_on = |hints: &mut [Virtual], hint: Virtual, used: &Use| {
             let class = |value: Virtual| virtuals[value.index()].shape.class;
             if used.value.exists() && used.next == NEVER && hint.exists() && class(hint) == class(used.value)
@@ -131,6 +136,7 @@ fn link_uses(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) -> Futu
             }
             Step::Else(id) | Step::Join(id) => {
                 let (id, is_second) = (*id, usize::from(matches!(step, Step::Join(_))));
+                branches[id].end = branches[id].end.max(i as Position + 1);
                 for (&result, used) in branches[id].results.iter().zip(&branches[id].yields[is_second]) {
                     let hint = [hints[result.index()], result][is_second];
                     pass_on(&mut hints, hint, used);
@@ -139,7 +145,7 @@ fn link_uses(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) -> Futu
             _ => {}
         }
     }
-    Future { first_use: next, hints }
+    Future { first_use: next, last_use, hints }
 }
 
 /// A loop or a rare arm that is being measured. What a rare arm needs does not count outside it.
@@ -181,10 +187,12 @@ fn measure_pressure(Steps { steps, virtuals, loops, branches, .. }: &mut Steps, 
             Step::Fixed(ref fixed) => region.has_call |= fixed.clobbers.count_ones() > 8,
             _ => {}
         }
+        let mut written = live;
         each_result(step, loops, branches, |result| {
             let class = virtuals[result.index()].shape.class as usize;
             is_live[result.index()] = first_use[result.index()] != NEVER;
-            region.peak[class] = region.peak[class].max(live[class] + 1);
+            written[class] += 1;
+            region.peak[class] = region.peak[class].max(written[class]);
             live[class] += u32::from(is_live[result.index()]);
         });
     }

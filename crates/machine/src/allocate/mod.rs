@@ -121,6 +121,7 @@ struct Allocator<'a> {
     table: &'a Table,
     registers: &'a Registers,
     hints: Vec<Virtual>,
+    last_use: Vec<Position>,
     states: Vec<State>,
     contents: Contents,
     occupied: u64,
@@ -139,7 +140,7 @@ struct Allocator<'a> {
 }
 
 pub fn allocate(mut code: Steps, table: &Table, registers: &Registers) -> Allocated {
-    let liveness::Future { first_use, hints } = liveness::analyse(&mut code);
+    let liveness::Future { first_use, last_use, hints } = liveness::analyse(&mut code);
     let state =
         |next| State { reg: NO_REG, slot: NO_SLOT, next, home: Home { reg: NO_REG, ..Home::default() } };
     let mut allocator = Allocator {
@@ -147,6 +148,7 @@ pub fn allocate(mut code: Steps, table: &Table, registers: &Registers) -> Alloca
         table,
         registers,
         hints,
+        last_use,
         states: first_use.into_iter().map(state).collect(),
         contents: [Virtual::NONE; 64],
         occupied: 0,

@@ -1,0 +1,88 @@
+//! What each op does to one lane. A lane holds its bits as a `Const` does.
+
+use crate::{Op, Scalar};
+
+macro_rules! float_op {
+    ($name:ident $float:ty, $bits:ty) => {
+        fn $name(op: Op, operands: [i64; 3]) -> Option<i64> {
+            let [a, b, c] = operands.map(|bits| <$float>::from_bits(bits as $bits));
+            let result = match op {
+                Op::Eq => return Some((a == b).into()),
+                Op::Ne => return Some((a != b).into()),
+                Op::Lt => return Some((a < b).into()),
+                Op::Le => return Some((a <= b).into()),
+                Op::Min => return Some(operands[if a < b { 0 } else { 1 }]),
+                Op::Max => return Some(operands[if a > b { 0 } else { 1 }]),
+                Op::Add => a + b,
+                Op::Sub => a - b,
+                Op::Mul => a * b,
+                Op::Div => a / b,
+                Op::Neg => -a,
+                Op::Abs => a.abs(),
+                Op::Sqrt => a.sqrt(),
+                Op::Fma => a.mul_add(b, c),
+                Op::Floor => a.floor(),
+                Op::Ceil => a.ceil(),
+                Op::Trunc => a.trunc(),
+                Op::Round => a.round_ties_even(),
+                _ => return None,
+            };
+            Some(result.to_bits() as i64)
+        }
+    };
+}
+
+float_op!(single_op f32, u32);
+float_op!(double_op f64, u64);
+
+fn convert(from: Scalar, to: Scalar, bits: i64) -> i64 {
+    let float = match from {
+        Scalar::F32 => Some(f64::from(f32::from_bits(bits as u32))),
+        Scalar::F64 => Some(f64::from_bits(bits as u64)),
+        _ => None,
+    };
+    match to {
+        Scalar::F32 => float.map_or(bits as f32, |value| value as f32).to_bits().into(),
+        Scalar::F64 => float.unwrap_or(bits as f64).to_bits() as i64,
+        _ => float.map_or(bits, |value| value as i64),
+    }
+}
+
+/// The result of `op`, whose first operand is a `from`, or nothing if it is not defined on these operands.
+pub fn apply(op: Op, from: Scalar, to: Scalar, operands: [i64; 3]) -> Option<i64> {
+    let [a, b, c] = operands;
+    let unsigned = |bits: i64| bits as u64 & u64::MAX >> (64 - from.bits());
+    let amount = b as u32 % from.bits();
+    let overflows = b == -1 && a == -1 << (from.bits() - 1);
+    let result = match op {
+        Op::Select => [c, b][a as usize],
+        Op::Convert => convert(from, to, a),
+        Op::Bitcast => a,
+        Op::And => a & b,
+        Op::Or => a | b,
+        Op::Xor => a ^ b,
+        _ if from == Scalar::F32 => single_op(op, operands)?,
+        _ if from == Scalar::F64 => double_op(op, operands)?,
+        Op::Add => a.wrapping_add(b),
+        Op::Sub => a.wrapping_sub(b),
+        Op::Mul => a.wrapping_mul(b),
+        Op::Neg => a.wrapping_neg(),
+        Op::Abs => a.wrapping_abs(),
+        Op::Min => a.min(b),
+        Op::Max => a.max(b),
+        Op::SDiv if !overflows => a.checked_div(b)?,
+        Op::SRem if !overflows => a.checked_rem(b)?,
+        Op::UDiv => unsigned(a).checked_div(unsigned(b))? as i64,
+        Op::URem => unsigned(a).checked_rem(unsigned(b))? as i64,
+        Op::Shl => a << amount,
+        Op::SShr => a >> amount,
+        Op::UShr => (unsigned(a) >> amount) as i64,
+        Op::Eq => (a == b).into(),
+        Op::Ne => (a != b).into(),
+        Op::Lt => (a < b).into(),
+        Op::Le => (a <= b).into(),
+        Op::ULt => (unsigned(a) < unsigned(b)).into(),
+        _ => return None,
+    };
+    Some(to.normal_bits(result))
+}
