@@ -130,13 +130,19 @@ impl<'a> Parser<'a> {
         self.region(vec![]).map(|region| new.regions.push(region))
     }
 
-    /// An unknown op in a custom form. It ends with its line, and its types follow the last colon.
+    /// An op ends with its line, unless punctuation joins that to the next.
+    fn is_at_end_of_op(&self) -> bool {
+        let before = &self.text[..self.token_end];
+        let goes_on =
+            [":", ",", "->", "="].iter().any(|sign| self.sees(sign) || before.ends_with(sign.as_bytes()));
+        (self.is_on_new_line() && !goes_on) || self.rest().is_empty() || self.sees("}") || self.sees("loc(")
+    }
+
+    /// An unknown op in a custom form. Its types follow the last colon.
     fn verbatim(&mut self, new: &mut NewOp) -> Result<()> {
         let (mut text, mut copied) = (vec![], self.token_end);
         let (mut depth, mut types) = (0, None::<Cursor>);
-        while depth > 0
-            || !(self.is_on_new_line() || self.rest().is_empty() || self.sees("}") || self.sees("loc("))
-        {
+        while depth > 0 || !self.is_at_end_of_op() {
             let start = self.cursor;
             if self.peek() == b'%' {
                 if let Ok(value) = self.value() {
