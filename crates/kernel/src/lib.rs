@@ -3,6 +3,7 @@
 mod builder;
 mod function;
 mod interpret;
+pub mod math;
 mod op;
 mod operators;
 mod print;

@@ -149,6 +149,9 @@ ops! {
     Sqrt "sqrt" 1 Pure;
     /// `a * b + c`, rounded once.
     Fma "fma" 3 Pure;
+    /// `a` times 2 to the `b`, rounded once. `a` is between ½ and 2, and `b` is a whole number that is at most
+    /// 250 in size (2000 for `F64`), or both are NaN.
+    Scale "scale" 2 Pure;
     Floor "floor" 1 Pure;
     Ceil "ceil" 1 Pure;
     Trunc "trunc" 1 Pure;

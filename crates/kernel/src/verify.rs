@@ -151,7 +151,7 @@ impl Verifier<'_> {
             Table => ty.is_vector() && table.is_some(),
             FunctionAddress => ty == Ty::PTR,
             Add | Sub | Mul | Neg | Abs | Min | Max => is_uniform && is_number(ty),
-            Div | Sqrt | Fma | Floor | Ceil | Trunc | Round => is_uniform && ty.scalar.is_float(),
+            Div | Sqrt | Fma | Scale | Floor | Ceil | Trunc | Round => is_uniform && ty.scalar.is_float(),
             SDiv | SRem | UDiv | URem | Shl | SShr | UShr => is_uniform && is_integer(ty),
             And | Or | Xor => is_uniform && ty != Ty::PTR,
             Eq | Ne => compares,

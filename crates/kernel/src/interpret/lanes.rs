@@ -21,6 +21,7 @@ macro_rules! float_op {
                 Op::Abs => a.abs(),
                 Op::Sqrt => a.sqrt(),
                 Op::Fma => a.mul_add(b, c),
+                Op::Scale => a * (b / 2.0).floor().exp2() * (b / 2.0).ceil().exp2(),
                 Op::Floor => a.floor(),
                 Op::Ceil => a.ceil(),
                 Op::Trunc => a.trunc(),

@@ -1,0 +1,71 @@
+//! Elementary functions of `F32` scalars and vectors, and for [`HAS_F64`] of `F64` too.
+//!
+//! They use only exactly specified ops, so every target and every number of lanes gives the same bits. All are
+//! right for NaN, the infinities, -0 and subnormals. Each states its largest error, in units in the last place
+//! (ULP), which the `machine` crate's tests measure. Coefficients are minimax fits, the lowest power first.
+
+mod erf;
+mod exp;
+mod log;
+mod pow;
+mod trigonometric;
+
+pub use erf::erf;
+pub use exp::{exp, exp2, expm1, logistic, tanh};
+pub use log::{log, log1p, log2};
+pub use pow::pow;
+pub use trigonometric::{cos, sin};
+
+use crate::{Scalar, V};
+
+/// The functions that also take an `F64`.
+pub const HAS_F64: &[&str] = &["exp", "exp2", "expm1", "log", "log1p", "log2", "logistic", "tanh"];
+
+/// The one of two things that suits the precision of `x`.
+fn by_precision<T>(x: V, single: T, double: T) -> T {
+    if x.ty().scalar == Scalar::F32 { single } else { double }
+}
+
+fn fraction_bits(x: V) -> i64 {
+    by_precision(x, 23, 52)
+}
+
+fn to_bits(x: V) -> V {
+    x.bitcast(by_precision(x, Scalar::I32, Scalar::I64))
+}
+
+fn from_bits(bits: V) -> V {
+    bits.bitcast(if bits.ty().scalar == Scalar::I32 { Scalar::F32 } else { Scalar::F64 })
+}
+
+/// The bits of `value` in the precision of `x`.
+fn bits_of(x: V, value: f64) -> i64 {
+    by_precision(x, (value as f32).to_bits().into(), value.to_bits() as i64)
+}
+
+/// Keeps a NaN.
+fn at_most(x: V, limit: f64) -> V {
+    x.constant(limit).min(x)
+}
+
+fn clamp(x: V, least: f64, greatest: f64) -> V {
+    x.constant(least).max(at_most(x, greatest))
+}
+
+/// `magnitude`, which is not negative, with the sign of `x`.
+fn with_sign_of<'b>(magnitude: V<'b>, x: V<'b>) -> V<'b> {
+    magnitude | (x & -0.0)
+}
+
+fn polynomial<'b>(x: V<'b>, coefficients: &[f64]) -> V<'b> {
+    let (&highest, rest) = coefficients.split_last().expect("a polynomial has a coefficient");
+    rest.iter().rfold(x.constant(highest), |sum, &coefficient| sum.fma(x, coefficient))
+}
+
+/// The whole number nearest to `x * factor`, and an integer whose low bits are that number plus `bias`.
+fn nearest_whole(x: V, factor: f64, bias: f64) -> (V, V) {
+    // Floats of this size have no room for a fraction.
+    let shifter = 1.5 * (1u64 << fraction_bits(x)) as f64 + bias;
+    let shifted = x.fma(factor, shifter);
+    (shifted - shifter, to_bits(shifted))
+}
