@@ -10,7 +10,7 @@
 
 use crate::sexpr::{self, Kind, Sexpr};
 use crate::text::{Hook, Normalizer};
-use crate::{Attr, Attrs, Block, Elem, Graph, Name, Result, Type, Value};
+use crate::{Attr, Attrs, Block, Elem, Error, Graph, Name, Result, Type, Value};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -57,18 +57,22 @@ pub struct OpDef {
     pub type_rule: Name,
     /// The function that `type_rule` names, once [`Table::load`] has found it.
     pub infer: Option<TypeRule>,
-    properties: Vec<(Name, Vec<Sexpr>)>,
+    /// The row's items from its first keyword on.
+    properties: Vec<Sexpr>,
+    traits: Vec<Name>,
 }
 
 impl OpDef {
     /// The items after `keyword` (with its colon) in the row.
     pub fn property(&self, keyword: &str) -> Option<&[Sexpr]> {
-        self.properties.iter().find(|(key, _)| &**key == keyword).map(|(_, items)| &items[..])
+        let is = |item: &Sexpr| item.word().is_some_and(|word| &**word == keyword);
+        let items = &self.properties[self.properties.iter().position(is)? + 1..];
+        let is_keyword = |item: &Sexpr| item.word().is_some_and(|word| word.starts_with(':'));
+        Some(&items[..items.iter().position(is_keyword).unwrap_or(items.len())])
     }
 
     pub fn has_trait(&self, name: &str) -> bool {
-        let traits = self.property(":traits").and_then(|items| items.first()?.items()).unwrap_or_default();
-        traits.iter().any(|item| item.word().is_some_and(|word| &**word == name))
+        self.traits.iter().any(|word| &**word == name)
     }
 
     /// The function that an op of this row stands for: `:calls NAME` says which attribute names it.
@@ -76,7 +80,7 @@ impl OpDef {
         attrs.str(self.property(":calls")?.first()?.word()?)
     }
 
-    fn parse(row: &Sexpr) -> Result<OpDef> {
+    fn parse(row: Sexpr) -> Result<OpDef> {
         let malformed =
             || row.error("expected `(op NAME (OPERAND...) [ATTRIBUTE...] -> TYPE-RULE :KEYWORD ...)`");
         let (head, keyed) = sexpr::sections(row.items().ok_or_else(malformed)?, &["->"]);
@@ -102,14 +106,22 @@ impl OpDef {
             let (name, kind) = declaration.split_once(':').ok_or_else(malformed)?;
             Ok(AttrDef { name: name.into(), kind: kind.into(), default })
         };
-        Ok(OpDef {
+        let traits = properties.iter().filter(|(key, _)| &***key == ":traits").flat_map(|(_, lists)| *lists);
+        let first_keyword = head.len() + 2;
+        let def = OpDef {
             name: word(name)?,
             operands: operands.items().ok_or_else(malformed)?.iter().map(operand).collect::<Result<_>>()?,
             attrs: attrs.iter().filter_map(Sexpr::items).flatten().map(attr).collect::<Result<_>>()?,
             type_rule: word(type_rule)?,
             infer: None,
-            properties: properties.iter().map(|&(key, items)| (key.clone(), items.to_vec())).collect(),
-        })
+            properties: vec![],
+            traits: traits.filter_map(Sexpr::items).flatten().map(word).collect::<Result<_>>()?,
+        };
+        let (Kind::Parens(mut items) | Kind::Brackets(mut items) | Kind::Braces(mut items)) = row.kind else {
+            return Ok(def);
+        };
+        items.drain(..first_keyword);
+        Ok(OpDef { properties: items, ..def })
     }
 }
 
@@ -142,12 +154,13 @@ impl Table {
     /// row's type rule; a build script that only checks rules may find none.
     pub fn load(text: &str, type_rules: impl Fn(&str) -> Option<TypeRule>) -> Result<Table> {
         let (mut table, mut others) = (Table::default(), vec![]);
-        for form in sexpr::parse(text)? {
+        for form in sexpr::parse_lazily(text)? {
             if form.items().and_then(|items| items.first()?.word()).is_some_and(|head| &**head == "op") {
-                let row = OpDef::parse(&form)?;
+                let place = form.position.into();
+                let row = OpDef::parse(form)?;
                 let row = OpDef { infer: type_rules(&row.type_rule), ..row };
                 if table.rows.insert(row.name.clone(), Arc::new(row)).is_some() {
-                    return Err(form.error("this op has a row already"));
+                    return Err(Error::new("this op has a row already").at(&place));
                 }
             } else {
                 others.push(form);

@@ -13,6 +13,19 @@ pub(crate) fn is_public(graph: &Graph, func: Op) -> bool {
     graph.attrs(func).str("sym_visibility").is_none_or(|visibility| visibility == "public")
 }
 
+/// The key of the signature that a function serves, or else its own name.
+fn exported_name(graph: &Graph, func: Op) -> &str {
+    match graph.attrs(func).get("tf_saved_model.exported_names") {
+        Some(Attr::List(names)) => match names.first() {
+            Some(Attr::Str(name)) => Some(&**name),
+            _ => None,
+        },
+        _ => None,
+    }
+    .or(graph.attrs(func).str("sym_name"))
+    .unwrap_or_default()
+}
+
 /// The function called `name`. Without a name, it is the only public function, or else `main`.
 pub fn entry(graph: &Graph, name: Option<&str>) -> Result<Op> {
     let defined =
@@ -20,10 +33,11 @@ pub fn entry(graph: &Graph, name: Option<&str>) -> Result<Op> {
     let public: Vec<_> = defined().filter(|&(_, func)| is_public(graph, func)).collect();
     let found = match (name, &public[..]) {
         (None, [only]) => Some(*only),
-        _ => defined().find(|(other, _)| *other == name.unwrap_or("main")),
+        _ => defined()
+            .find(|&(other, func)| [other, exported_name(graph, func)].contains(&name.unwrap_or("main"))),
     };
     found.map(|(_, func)| func).ok_or_else(|| {
-        let names = commas(public.iter().map(|(name, _)| format!("{name:?}")));
+        let names = commas(public.iter().map(|&(_, func)| format!("{:?}", exported_name(graph, func))));
         match name {
             _ if public.is_empty() => Error::new("the model has no public function to run"),
             Some(name) => {

@@ -4,6 +4,7 @@ use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Block, Dense, Graph, Layout, Op, Result, TensorType, Type, Value};
 use cwise_rules::{Rules, rewrite_graph};
+use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
 type Forms = LazyLock<Vec<Sexpr>>;
@@ -12,7 +13,7 @@ macro_rules! forms {
     ($($topic:literal)*) => {
         LazyLock::new(|| {
             let texts = [$(include_str!(concat!("rules/", $topic, ".rules"))),*];
-            texts.into_iter().flat_map(|text| sexpr::parse(text).expect("checked when built")).collect()
+            texts.into_iter().flat_map(|text| sexpr::parse_lazily(text).expect("checked when built")).collect()
         })
     };
 }
@@ -27,7 +28,7 @@ pub fn legalize(graph: &mut Graph, table: &Table) -> Result<()> {
     let functions: Vec<(Op, Block)> =
         graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
     functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));
-    rewrite_graph(&Rules::lowering(table, |row| !row.has_trait("composite"))?, graph, &known)?;
+    rewrite_graph(&Rules::lowering(table, |row| !row.has_trait("composite"))?, graph, &computed)?;
     // Lowering works out shapes anew, and those that a file states may be stale.
     for &(function, body) in &functions {
         let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
@@ -95,4 +96,36 @@ fn known(graph: &Graph, value: Value) -> Option<Dense> {
         }
         _ => stated(op),
     }
+}
+
+/// Like [`known`], but also evaluates the few small ops with which a model computes a shape from others.
+fn computed(graph: &Graph, value: Value) -> Option<Dense> {
+    const MAX_OPS: usize = 256;
+    const MAX_ELEMENTS: i64 = 256;
+
+    fn evaluate(graph: &Graph, value: Value, done: &mut FxHashMap<Value, Option<Dense>>) -> Option<Dense> {
+        if let Some(dense) = known(graph, value).or_else(|| done.get(&value)?.clone()) {
+            return Some(dense);
+        }
+        let op = graph.producer(value).filter(|_| done.len() < MAX_OPS)?;
+        done.insert(value, None);
+        let is_small = |value: &Value| {
+            graph.ty(*value).fixed_dims().is_some_and(|dims| Layout::dense(dims).count() <= MAX_ELEMENTS)
+        };
+        let name = &**graph.name(op);
+        let is_plain = graph.regions(op).is_empty() && !matches!(name, "func.call" | "stablehlo.composite")
+            || name == "stablehlo.reduce" && cwise_stablehlo::applied_op(graph, op).is_some();
+        if !(is_plain
+            && cwise_reference::supports(name)
+            && is_small(&value)
+            && graph.operands(op).iter().all(is_small))
+        {
+            return None;
+        }
+        let operands = graph.operands(op).iter().map(|&operand| evaluate(graph, operand, done));
+        let results = cwise_reference::evaluate(graph, op, &operands.collect::<Option<Vec<_>>>()?).ok()?;
+        done.extend(graph.results(op).iter().copied().zip(results.into_iter().map(Some)));
+        done.get(&value)?.clone()
+    }
+    evaluate(graph, value, &mut FxHashMap::default())
 }

@@ -201,6 +201,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
         }
         match &item.kind {
             Form::Word(name) => self.name(item, name),
+            Form::Unread(text) => self.expr(&sexpr::parse_unread(text, item.position)?, wanted),
             Form::Brackets(items) => {
                 let inner = if wanted == Kind::Value { wanted } else { Kind::Any };
                 let items = self.spliced(items, inner)?;

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use std::sync::{LazyLock, OnceLock};
 
 static PRELUDE: LazyLock<Vec<Sexpr>> =
-    LazyLock::new(|| sexpr::parse(include_str!("prelude.rules")).expect("the prelude parses"));
+    LazyLock::new(|| sexpr::parse_lazily(include_str!("prelude.rules")).expect("the prelude parses"));
 
 pub struct Rules<'a> {
     pub(crate) ops: Vec<Row<'a>>,

@@ -220,7 +220,7 @@ fn substitute(item: &Sexpr, parameters: &[Sexpr], args: &[Sexpr]) -> Sexpr {
                 _ => item.kind.clone(),
             }
         }
-        Form::Str(_) => item.kind.clone(),
+        Form::Str(_) | Form::Unread(_) => item.kind.clone(),
         Form::Parens(items) => Form::Parens(all(items)),
         Form::Brackets(items) => Form::Brackets(all(items)),
         Form::Braces(items) => Form::Braces(all(items)),
