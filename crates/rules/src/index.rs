@@ -8,6 +8,7 @@ use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::{OpDef, Table};
 use cwise_ir::{Error, Result};
 use rustc_hash::FxHashMap;
+use std::path::Path;
 use std::sync::{LazyLock, OnceLock};
 
 static PRELUDE: LazyLock<Vec<Sexpr>> =
@@ -246,20 +247,30 @@ fn within<T>(name: &str, result: Result<T>) -> Result<T> {
     result.map_err(|error| Error { message: format!("in `{name}`: {}", error.message), ..error })
 }
 
-/// For a build script: checks the `tables`, their `:means` included, and each of the `rule_files` against them.
-/// A fault fails the build.
-pub fn check_files(tables: &[&str], rule_files: &[&str]) {
-    fn passed<T>(paths: &str, result: Result<T>) -> T {
-        result.unwrap_or_else(|error| panic!("{paths}:{error}"))
+/// For a build script: checks the `.ops` files in some folders, each folder against those before it, and the
+/// `.rules` files among them against all. A fault fails the build.
+pub fn check_folders(folders: &[&str]) {
+    fn passed<T>(path: &Path, result: Result<T, impl std::fmt::Display>) -> T {
+        result.unwrap_or_else(|error| panic!("{}: {error}", path.display()))
     }
-    let read = |path: &str| {
-        println!("cargo::rerun-if-changed={path}");
-        passed(path, std::fs::read_to_string(path).map_err(|error| Error::new(error.to_string())))
-    };
-    let load = |table: Table, path: &&str| table.merge(&passed(path, Table::load(&read(path), |_| None)));
-    let table = tables.iter().fold(Table::default(), load);
-    passed(&tables.join(" or "), Rules::lowering(&table, |_| true).and_then(|rules| rules.check()));
-    for path in rule_files {
-        passed(path, sexpr::parse(&read(path)).and_then(|forms| Rules::new(&table, &forms)?.check()));
+    let (mut table, mut rule_files) = (Table::default(), vec![]);
+    for folder in folders.iter().map(Path::new) {
+        for entry in passed(folder, folder.read_dir()) {
+            let path = passed(folder, entry).path();
+            let Some(kind @ ("ops" | "rules")) = path.extension().and_then(|kind| kind.to_str()) else {
+                continue;
+            };
+            println!("cargo::rerun-if-changed={}", path.display());
+            let text = passed(&path, std::fs::read_to_string(&path));
+            if kind == "ops" {
+                table = table.merge(&passed(&path, Table::load(&text, |_| None)));
+            } else {
+                rule_files.push((passed(&path, sexpr::parse(&text)), path));
+            }
+        }
+        passed(folder, Rules::lowering(&table, |_| true).and_then(|rules| rules.check()));
+    }
+    for (forms, path) in &rule_files {
+        passed(path, Rules::new(&table, forms).and_then(|rules| rules.check()));
     }
 }

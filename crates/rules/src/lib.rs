@@ -17,4 +17,4 @@ mod tree;
 pub use datum::Datum;
 pub use graph::{Folder, rewrite_graph};
 pub use host::{Build, Host, NodeId, OpId, RegionId, ValueId, Values};
-pub use index::{Rewrite, Rules, check_files};
+pub use index::{Rewrite, Rules, check_folders};
