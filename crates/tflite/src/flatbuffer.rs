@@ -91,12 +91,15 @@ impl<'a> Table<'a> {
         if span.end <= self.buffer.bytes.len() { Ok(span) } else { Err(damaged()) }
     }
 
+    /// Counts work on so many items against what a file of this size may ask for.
+    pub fn spend(&self, items: usize) -> Result<()> {
+        self.buffer.budget.set(self.buffer.budget.get().checked_sub(items).ok_or_else(damaged)?);
+        Ok(())
+    }
+
     fn budgeted(&self, slot: usize, item_bytes: usize) -> Result<Range<usize>> {
         let span = self.span(slot, item_bytes)?;
-        self.buffer
-            .budget
-            .set(self.buffer.budget.get().checked_sub(span.len() / item_bytes).ok_or_else(damaged)?);
-        Ok(span)
+        self.spend(span.len() / item_bytes).map(|()| span)
     }
 
     pub fn vector<T: Scalar>(&self, slot: usize) -> Result<impl Iterator<Item = T> + use<'a, T>> {

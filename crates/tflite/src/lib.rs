@@ -6,6 +6,7 @@
 mod flatbuffer;
 mod options;
 mod read;
+mod sparse;
 mod tensor;
 
 use cwise_ir::table::{Table, TypeRule};

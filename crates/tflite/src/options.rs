@@ -1,7 +1,8 @@
 //! Reads an operator's options as its row describes them.
 //!
 //! `:options TAG (name:encoding ...)` lists the fields of the options table with that union tag, in slot order,
-//! with `_` for a field that does not matter. `:struct (name:encoding ...)` lists the 32-bit fields of a custom
+//! with `_` for a field that does not matter. `:options2` does so for the schema's second union.
+//! `:struct (name:encoding ...)` lists the 32-bit fields of a custom
 //! operator's options. An absent field has its attribute's default, or else is zero.
 
 use crate::flatbuffer::{Table, damaged};
@@ -10,8 +11,8 @@ use cwise_ir::table::OpDef;
 use cwise_ir::{Attr, Attrs, Elem, Error, Name, Result};
 
 mod field {
-    pub const OPTIONS_TAG: usize = 3;
-    pub const OPTIONS: usize = 4;
+    /// Each of these is a union: its tag, then its table.
+    pub const OPTIONS: [(&str, usize); 2] = [(":options", 3), (":options2", 11)];
     pub const CUSTOM_OPTIONS: usize = 5;
 }
 
@@ -47,10 +48,10 @@ pub fn read(row: &OpDef, operator: Table, functions: &[Name]) -> Result<Attrs> {
         attr.ok_or_else(|| Error::new(format!("`{name}` of {} cannot be {number}", row.name)))
     };
     let mut attrs = Attrs::default();
-    if let Some([tag, list]) = row.property(":options") {
-        let is_present =
-            tag.word().and_then(|tag| tag.parse().ok()) == Some(operator.scalar::<u8>(field::OPTIONS_TAG)?);
-        let options = operator.table(field::OPTIONS)?.filter(|_| is_present);
+    for (keyword, union) in field::OPTIONS {
+        let Some([tag, list]) = row.property(keyword) else { continue };
+        let is_present = tag.word().and_then(|tag| tag.parse().ok()) == Some(operator.scalar::<u8>(union)?);
+        let options = operator.table(union + 1)?.filter(|_| is_present);
         for (slot, name, encoding) in fields(list) {
             let declared = row.attrs.iter().find(|attr| &*attr.name == name).expect("the rows are tested");
             let number = |options: Table| match encoding {
@@ -84,7 +85,8 @@ pub fn read(row: &OpDef, operator: Table, functions: &[Name]) -> Result<Attrs> {
 #[test]
 fn options_name_declared_attributes_and_known_encodings() {
     for row in crate::table().rows() {
-        let lists = [":options", ":struct"].into_iter().filter_map(|key| row.property(key)?.last());
+        let lists =
+            [":options", ":options2", ":struct"].into_iter().filter_map(|key| row.property(key)?.last());
         for (_, name, encoding) in lists.flat_map(fields) {
             assert!(row.attrs.iter().any(|attr| &*attr.name == name), "{}: {name}", row.name);
             let is_plain = ["i32", "f32", "bool", "ints", "floats", "subgraph"].contains(&encoding);

@@ -188,7 +188,8 @@ impl<'a> Reader<'_, 'a> {
                 .get(&tensor)
                 .map_or_else(|| self.tensor(tensor)?.name(), |name| Ok(Name::from(&**name)));
             let mut attrs = Attrs::default().with("cwise.name", Attr::Str(name?));
-            let (suggested, open) = (self.tensor(tensor)?.ty()?.dims, self.tensor(tensor)?.open_ty()?.dims);
+            let (suggested, open) =
+                (self.tensor(tensor)?.ty(false)?.dims, self.tensor(tensor)?.open_ty()?.dims);
             if slot == field::SIGNATURE_INPUTS && self.is_entry && suggested != open {
                 attrs.set("cwise.default_shape", Attr::Ints(suggested.unwrap_or_default().into()));
             }
@@ -243,7 +244,7 @@ impl<'a> Reader<'_, 'a> {
     }
 
     fn types(&self, tensors: &[i64]) -> Result<Vec<Type>> {
-        let read = if self.is_entry { Tensor::open_ty } else { Tensor::ty };
+        let read = if self.is_entry { Tensor::open_ty } else { |tensor: Tensor<'a>| tensor.ty(false) };
         let ty = |&tensor: &i64| Ok(Type::Tensor(Arc::new(self.placed(tensor, read(self.tensor(tensor)?))?)));
         tensors.iter().map(ty).collect()
     }
@@ -254,7 +255,7 @@ impl<'a> Reader<'_, 'a> {
         if let Some(value) = self.values[number as usize] {
             return Ok(value);
         }
-        let ty = self.placed(number, tensor.ty())?;
+        let ty = self.placed(number, tensor.ty(true))?;
         let contents = self.placed(number, tensor.contents(&ty, self.buffers, self.file))?;
         let constant = NewOp {
             name: if ty.quant.is_some() { "tfl.pseudo_qconst" } else { "tfl.pseudo_const" }.into(),

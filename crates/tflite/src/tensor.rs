@@ -1,8 +1,10 @@
 //! The types and contents of a subgraph's tensors.
 
 use crate::flatbuffer::{Table, damaged};
+use crate::sparse;
 use cwise_ir::{
-    Bytes, Dense, Elem, FloatKind, Layout, MAX_RANK, Name, OPEN, Quant, Result, TensorType, bail, ensure,
+    Bytes, Dense, Elem, Error, FloatKind, Layout, MAX_RANK, Name, OPEN, Quant, Result, TensorType, bail,
+    ensure,
 };
 use std::sync::Arc;
 
@@ -26,6 +28,8 @@ mod field {
     pub const SIZE: usize = 2;
 }
 
+const INT4: u8 = 17;
+
 #[derive(Clone, Copy)]
 pub struct Tensor<'a>(pub Table<'a>);
 
@@ -34,7 +38,8 @@ impl Tensor<'_> {
         Ok(self.0.string(field::NAME)?.into())
     }
 
-    pub fn ty(self) -> Result<TensorType> {
+    /// A constant of 4-bit integers is widened to 8 bits when it is read.
+    pub fn ty(self, is_constant: bool) -> Result<TensorType> {
         let dims = self.0.ints(field::SHAPE)?;
         let count =
             dims.iter().try_fold(16i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= 0));
@@ -56,7 +61,10 @@ impl Tensor<'_> {
             12 => Elem::UInt(64),
             15 => Elem::UInt(32),
             16 => Elem::UInt(16),
-            17 | 19 | 20 => bail!("tensors of fewer than 8 bits are not supported"),
+            INT4 if is_constant => Elem::I8,
+            INT4 | 19 | 20 => {
+                bail!("of the tensors with fewer than 8 bits, only int4 constants are supported")
+            }
             18 => Elem::BF16,
             other => bail!("the tensor type with number {other} is not supported"),
         };
@@ -67,15 +75,14 @@ impl Tensor<'_> {
 
     /// The type with the sizes left open that the model lets its user choose.
     pub fn open_ty(self) -> Result<TensorType> {
-        let (mut ty, signature) = (self.ty()?, self.0.ints(field::SHAPE_SIGNATURE)?);
+        let (mut ty, signature) = (self.ty(false)?, self.0.ints(field::SHAPE_SIGNATURE)?);
         let sizes = ty.dims.iter_mut().filter(|dims| dims.len() == signature.len()).flatten();
         sizes.zip(&signature).filter(|(_, stated)| **stated == OPEN).for_each(|(size, _)| *size = OPEN);
         Ok(ty)
     }
 
-    /// The elements of a tensor that no operator writes, as a view of the file.
+    /// The elements of a tensor that no operator writes. Unless sparse or 4 bits wide, they are a view of the file.
     pub fn contents(self, ty: &TensorType, buffers: &[Table], file: &Bytes) -> Result<Dense> {
-        ensure!(self.0.table(field::SPARSITY)?.is_none(), "sparse tensors are not supported");
         ensure!(self.0.scalar::<u8>(field::IS_VARIABLE)? == 0, "variable tensors are not supported");
         let buffer = buffers.get(self.0.scalar::<u32>(field::BUFFER)? as usize).ok_or_else(damaged)?;
         let span = match buffer.scalar::<u64>(field::OFFSET)? as usize {
@@ -83,13 +90,26 @@ impl Tensor<'_> {
             offset => offset..offset.saturating_add(buffer.scalar::<u64>(field::SIZE)? as usize),
         };
         let dims = ty.dims.as_deref().unwrap_or_default();
-        let needed = Layout::dense(dims).count() as usize * ty.elem.bytes();
+        let (stored, count) = (file.slice(span).ok_or_else(damaged)?, Layout::dense(dims).count() as usize);
+        let is_packed = self.0.scalar::<u8>(field::TYPE)? == INT4;
+        let stored = match self.0.table(field::SPARSITY)? {
+            Some(_) if is_packed => bail!("sparse 4-bit tensors are not supported"),
+            Some(sparsity) => Bytes::new(sparse::expand(sparsity, dims, &stored, ty.elem.bytes())?),
+            None if is_packed => {
+                self.0.spend(stored.len())?;
+                let halves = stored.iter().flat_map(|&pair| [pair << 4, pair]);
+                Bytes::new(halves.map(|high| (high as i8 >> 4) as u8).collect::<Vec<u8>>())
+            }
+            None => stored,
+        };
+        let needed = count * ty.elem.bytes();
         ensure!(
-            needed == 0 || !span.is_empty(),
+            needed == 0 || !stored.is_empty(),
             "this tensor is read, but it has no data and nothing wrote it"
         );
-        ensure!(needed <= span.len(), "this tensor needs {needed} bytes, but has {}", span.len());
-        let bytes = file.slice(span.start..span.start + needed).ok_or_else(damaged)?;
+        let bytes = stored
+            .slice(0..needed)
+            .ok_or_else(|| Error::new("this tensor has too little data for its shape"))?;
         ensure!(ty.elem != Elem::Bool || bytes.iter().all(|&byte| byte <= 1), "a boolean is neither 0 nor 1");
         Dense::new(ty.elem, dims, bytes)
     }

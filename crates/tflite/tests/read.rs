@@ -6,7 +6,7 @@ use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Dense, Elem, Graph, Result, Type, verify};
 use cwise_optimize::{entry, rules, specialize};
 use std::sync::LazyLock;
-use writer::{F32, Field, I8, I32, Model, floats, text};
+use writer::{F32, Field, I8, I32, Model, floats, ints, text};
 
 static TABLE: LazyLock<Table> =
     LazyLock::new(|| cwise_stablehlo::table().clone().merge(cwise_tflite::table()));
@@ -109,6 +109,45 @@ fn int8_layers_are_exact() {
     }
 }
 
+/// The input plus a 4x4 constant, stored as two blocks of 2x2: the top right and the bottom left.
+fn sparse_sum() -> Model {
+    use Field::{Table, Tables, Vector, Word};
+    let mut model = Model::default();
+    let x = model.tensor("x", F32, &[], &[]);
+    let sparse = model.tensor("sparse", F32, &[4, 4], &floats(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]));
+    let (segments, indices) = (Table(vec![ints(&[0, 1, 2])]), Table(vec![Vector(2, vec![1, 0])]));
+    let (all, listed) =
+        (Table(vec![Word(0), Word(2)]), Table(vec![Word(1), Word(0), Word(1), segments, Word(3), indices]));
+    model.sparsify(Table(vec![
+        ints(&[0, 1, 2, 3]),
+        ints(&[0, 1]),
+        Tables(vec![all.clone(), listed, all.clone(), all]),
+    ]));
+    let dense = model.tensor("dense", F32, &[4, 4], &[]);
+    model.operator(124, &[sparse], &[]);
+    model.tensor("sum", F32, &[4, 4], &[]);
+    model.operator(0, &[x, dense], &[11]);
+    model
+}
+
+#[test]
+fn sparse_constants_are_expanded() {
+    let output = run(read(&sparse_sum().bytes()).unwrap(), Elem::F32, &[], floats(&[0.0]));
+    assert_eq!(output.bytes(), floats(&[0u8, 0, 1, 2, 0, 0, 3, 4, 5, 6, 0, 0, 7, 8, 0, 0].map(f32::from)));
+}
+
+#[test]
+fn int4_weights_are_packed_low_half_first() {
+    let mut model = Model::default();
+    let x = model.tensor("x", F32, &[1, 3], &[]);
+    let weights = model.tensor("weights", 17, &[1, 3], &[0x87, 0x03]);
+    model.quantize(&[0.5], 0);
+    model.tensor("y", F32, &[1, 1], &[]);
+    model.operator(9, &[x, weights], &[8]);
+    let output = run(read(&model.bytes()).unwrap(), Elem::F32, &[1, 3], floats(&[200.0, 20.0, 2.0]));
+    assert_eq!(output.bytes(), floats(&[700.0 - 80.0 + 3.0]));
+}
+
 #[test]
 fn weights_are_views_and_names_survive() {
     let mut model = dense_layer();
@@ -161,8 +200,8 @@ fn a_truncated_file_is_refused() {
 
 #[test]
 fn a_changed_byte_gives_an_error_or_a_valid_graph() {
-    let bytes = int8_network(4).bytes();
-    for at in 0..bytes.len() {
+    let files = [int8_network(4).bytes(), sparse_sum().bytes()];
+    for (bytes, at) in files.iter().flat_map(|bytes| (0..bytes.len()).map(move |at| (bytes, at))) {
         // Most fields are words: make them zero, one more, or negative.
         let choices = [0, [bytes[at].wrapping_add(1), 0, 0, 0xff][at % 4]];
         for &byte in choices.iter().filter(|&&byte| byte != bytes[at]) {

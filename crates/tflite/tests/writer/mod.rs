@@ -95,6 +95,10 @@ impl Model {
         self.tensors.last_mut().unwrap()[4] = Table(parameters);
     }
 
+    pub fn sparsify(&mut self, parameters: Field) {
+        self.tensors.last_mut().unwrap()[6] = parameters;
+    }
+
     /// Gives the last tensor a shape with open sizes.
     pub fn open(&mut self, signature: &[i32]) {
         self.tensors.last_mut().unwrap()[7] = ints(signature);
