@@ -1,1 +1,30 @@
 //! Compiles TFLite and JAX models to native code, in milliseconds.
+//!
+//! ```
+//! # fn main() -> Result<(), cwise::Error> {
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits.tflite");
+//! let program = cwise::load(path)?.compile(&cwise::Options::default())?;
+//! let input = &program.inputs()[0];
+//! let blank = cwise::Tensor::zeros(input.dtype, &input.fixed_shape().unwrap())?;
+//! let scores = program.session()?.run(&[blank])?;
+//! assert_eq!(scores[0].to_f32().unwrap().len(), 10);
+//! # Ok(())
+//! # }
+//! ```
+
+mod error;
+#[doc(hidden)]
+pub mod internal;
+mod model;
+#[allow(unsafe_code)]
+mod native;
+mod passes;
+mod program;
+mod tensor;
+
+pub use error::Error;
+pub use model::{Engine, Model, Options, load};
+pub use program::{Program, Session};
+pub use tensor::{DType, Quantization, Tensor, TensorInfo};
+
+type Result<T, E = Error> = std::result::Result<T, E>;

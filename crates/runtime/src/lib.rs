@@ -5,5 +5,5 @@ mod memory;
 #[allow(unsafe_code)]
 mod pool;
 
-pub use memory::{Buffer, Code, MappedFile};
+pub use memory::{Buffer, Code, MappedFile, physical_memory};
 pub use pool::{Pool, default_threads};

@@ -72,3 +72,11 @@ impl AsRef<[u8]> for MappedFile {
         &self.0
     }
 }
+
+/// The bytes of memory that the machine has.
+pub fn physical_memory() -> usize {
+    // SAFETY: `sysconf` only reads its argument.
+    let [pages, page_bytes] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    (pages as usize).saturating_mul(page_bytes as usize)
+}

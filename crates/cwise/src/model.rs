@@ -1,0 +1,223 @@
+//! Reading a model, and compiling it.
+
+use crate::native::Native;
+use crate::passes::{Need, PASSES, timed};
+use crate::program::{Body, Program};
+use crate::{Error, Result, TensorInfo};
+use cwise_ir::table::Table;
+use cwise_ir::{Attr, Bytes, Graph, Op, TensorType, Type, Value};
+use cwise_optimize::{entry, select_entry, specialize};
+use cwise_runtime::MappedFile;
+use std::path::Path;
+use std::sync::LazyLock;
+
+/// What runs a model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    #[default]
+    Native,
+    /// A plain and slow evaluator, to check native code against.
+    Reference,
+}
+
+/// How to compile. Start from [`Options::default`] and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The function or signature to run, if the model has several.
+    pub entry: Option<String>,
+    /// The shapes of the first inputs, to fix sizes that the model leaves open. `None` keeps an input's own.
+    pub input_shapes: Vec<Option<Vec<usize>>>,
+    /// By default, as many as the process has cores to use. Results do not depend on it.
+    pub threads: Option<usize>,
+    /// Fuse no product into a sum and reorder no sum.
+    pub strict: bool,
+    pub engine: Engine,
+    /// `x86-64-v3` (AVX2) or `x86-64-v4` (AVX-512). By default, the best that this machine runs.
+    pub cpu: Option<String>,
+    /// The most bytes that weights, inputs, outputs and arena may take. By default, what the machine has.
+    pub max_memory: Option<usize>,
+    #[doc(hidden)]
+    pub profile: bool,
+}
+
+/// A verified model, in the dialect of its file.
+pub struct Model {
+    pub(crate) graph: Graph,
+    pub(crate) table: &'static Table,
+}
+
+/// Reads a `.tflite` file, or StableHLO or `tfl` text. The weights stay in the file, which must not change until
+/// the model, and any program of the reference engine, is dropped.
+pub fn load(path: impl AsRef<Path>) -> Result<Model> {
+    let path = path.as_ref();
+    let unreadable =
+        |problem: &dyn std::fmt::Display| Error::new(format!("cannot read {}: {problem}", path.display()));
+    let file = std::fs::File::open(path).map_err(|problem| unreadable(&problem))?;
+    if !file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+        return Err(unreadable(&"it is not a regular file"));
+    }
+    let bytes = Bytes::new(MappedFile::new(&file).map_err(|problem| unreadable(&problem))?);
+    let is_named_tflite = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tflite"));
+    Model::read(bytes, is_named_tflite)
+}
+
+/// The rows of every dialect.
+pub fn all_ops() -> &'static Table {
+    static TABLE: LazyLock<Table> =
+        LazyLock::new(|| cwise_stablehlo::table().clone().merge(cwise_tflite::table()));
+    &TABLE
+}
+
+impl Model {
+    pub(crate) fn read(bytes: Bytes, is_tflite: bool) -> Result<Model> {
+        let table = timed("tables", all_ops);
+        let is_tflite = is_tflite || cwise_tflite::is_tflite(&bytes);
+        let graph = timed("read", || {
+            if is_tflite { cwise_tflite::read(bytes) } else { cwise_ir::text::parse(bytes, table) }
+        })?;
+        timed("verify", || cwise_ir::verify(&graph, table))?;
+        Ok(Model { graph, table })
+    }
+
+    /// The inputs of an entry, or of the default one.
+    pub fn inputs(&self, entry_name: Option<&str>) -> Result<Vec<TensorInfo>> {
+        inputs(&self.graph, entry(&self.graph, entry_name)?)
+    }
+
+    pub fn outputs(&self, entry_name: Option<&str>) -> Result<Vec<TensorInfo>> {
+        outputs(&self.graph, entry(&self.graph, entry_name)?)
+    }
+
+    /// The entry alone, in core ops with fixed shapes.
+    pub(crate) fn lowered(&self, options: &Options) -> Result<(Graph, Op)> {
+        let mut graph = self.graph.clone();
+        select_entry(&mut graph, options.entry.as_deref())?;
+        let function = entry(&graph, None)?;
+        let was_open =
+            arguments(&graph, function).iter().any(|&argument| graph.ty(argument).fixed_dims().is_none());
+        fix_shapes(&mut graph, function, &options.input_shapes)?;
+        let relaxes = options.engine == Engine::Native && !options.strict;
+        for pass in PASSES.iter().filter(|pass| pass.need != Need::Relaxing || relaxes) {
+            pass.apply(&mut graph, self.table)?;
+            if pass.name == "inline" && was_open {
+                let types: Vec<Type> =
+                    arguments(&graph, function).iter().map(|&argument| graph.ty(argument).clone()).collect();
+                specialize(&mut graph, self.table, &types)?;
+            }
+        }
+        Ok((graph, function))
+    }
+
+    pub fn compile(&self, options: &Options) -> Result<Program> {
+        let (graph, function) = self.lowered(options)?;
+        let (inputs, outputs) = (inputs(&graph, function)?, outputs(&graph, function)?);
+        if let Some(open) = inputs.iter().find(|input| input.fixed_shape().is_none()) {
+            let error = cwise_ir::Error::new(format!("the input {:?} has an open size", open.name));
+            return Err(error.help("give an array or a shape for it").into());
+        }
+        let body = match options.engine {
+            Engine::Native => Body::Native(Native::compile(&graph, function, options)?),
+            Engine::Reference => {
+                check_reference(&graph, options)?;
+                Body::Reference(Box::new(graph), function)
+            }
+        };
+        match outputs.iter().find(|output| output.fixed_shape().is_none()) {
+            Some(open) => Err(Error::new(format!(
+                "the shape of the output {:?} cannot be known before the model runs",
+                open.name
+            ))),
+            None => Ok(Program::new(inputs, outputs, body)),
+        }
+    }
+}
+
+impl Options {
+    /// Refuses a need for more memory than is allowed.
+    pub(crate) fn check_memory(&self, bytes: usize) -> Result<()> {
+        let (limit, mebibytes) = (self.max_memory.unwrap_or_else(cwise_runtime::physical_memory), |bytes| {
+            bytes as f64 / f64::from(1 << 20)
+        });
+        if bytes <= limit {
+            return Ok(());
+        }
+        let message = format!(
+            "the model needs {:.1} MiB of memory, but may use {:.1} MiB",
+            mebibytes(bytes),
+            mebibytes(limit)
+        );
+        Err(cwise_ir::Error::new(message).help("`--max-memory` sets the limit").into())
+    }
+}
+
+/// The bytes that a tensor of fixed shape takes, at `elem_bytes` an element if that is more than its own.
+pub(crate) fn bytes_of(ty: &Type, elem_bytes: usize) -> usize {
+    let width = ty.elem().map_or(0, |elem| elem.bytes().max(elem_bytes));
+    ty.fixed_dims().unwrap_or_default().iter().fold(width, |bytes, &size| bytes.saturating_mul(size as usize))
+}
+
+/// Lists the ops that the evaluator lacks, and refuses a tensor that it has no room for.
+fn check_reference(graph: &Graph, options: &Options) -> Result<()> {
+    let ops = graph.walk(graph.top());
+    let lacking: Vec<Op> =
+        ops.iter().copied().filter(|&op| !cwise_reference::supports(graph.name(op))).collect();
+    if let Some(&first) = lacking.first() {
+        let names: std::collections::BTreeSet<&str> = lacking.iter().map(|&op| &**graph.name(op)).collect();
+        let error =
+            cwise_ir::Error::new(format!("cannot run these ops: {}", Vec::from_iter(names).join(", ")));
+        return Err(error.at(graph.location(first)).into());
+    }
+    options.check_memory(
+        ops.iter()
+            .flat_map(|&op| graph.results(op))
+            .map(|&value| bytes_of(graph.ty(value), 8))
+            .max()
+            .unwrap_or(0),
+    )
+}
+
+fn fix_shapes(graph: &mut Graph, function: Op, shapes: &[Option<Vec<usize>>]) -> Result<()> {
+    let (infos, arguments) = (inputs(graph, function)?, arguments(graph, function).to_vec());
+    if shapes.len() > infos.len() {
+        return Err(Error::new(format!("the model takes {} inputs, not {}", infos.len(), shapes.len())));
+    }
+    for ((info, argument), shape) in infos.iter().zip(arguments).zip(shapes) {
+        let (Some(shape), Some(declared)) = (shape, graph.ty(argument).as_tensor()) else { continue };
+        info.check("input", info.dtype, shape)?;
+        let dims = Some(shape.iter().map(|&size| size.try_into().unwrap_or(i64::MAX)).collect());
+        let fixed = Type::Tensor(TensorType { dims, ..declared.clone() }.into());
+        cwise_ir::check_type(&fixed)?;
+        graph.set_type(argument, fixed);
+    }
+    Ok(())
+}
+
+pub(crate) fn arguments(graph: &Graph, function: Op) -> &[Value] {
+    graph.arguments(graph.regions(function)[0][0])
+}
+
+pub(crate) fn returned(graph: &Graph, function: Op) -> &[Value] {
+    graph.terminator(graph.regions(function)[0][0]).map_or(&[], |last| graph.operands(last))
+}
+
+fn inputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
+    describe(graph, arguments(graph, function), graph.attrs(function).get("arg_attrs"))
+}
+
+fn outputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
+    describe(graph, returned(graph, function), graph.attrs(function).get("res_attrs"))
+}
+
+fn describe(graph: &Graph, values: &[Value], attrs: Option<&Attr>) -> Result<Vec<TensorInfo>> {
+    let name = |i: usize| {
+        let Attr::List(each) = attrs? else { return None };
+        let Attr::Dict(attrs) = each.get(i)? else { return None };
+        attrs.str("cwise.name").map(String::from)
+    };
+    let info = |(i, &value): (usize, &Value)| {
+        TensorInfo::new(name(i).unwrap_or(format!("arr_{i}")), graph.ty(value))
+    };
+    values.iter().enumerate().map(info).collect()
+}

@@ -1,0 +1,184 @@
+//! Native code in memory, and the one place where it is called.
+
+use crate::internal::Kernel;
+use crate::model::{arguments, bytes_of, returned};
+use crate::passes::timed;
+use crate::{Error, Options, Result, Tensor};
+use cwise_ir::{Graph, Op};
+use cwise_machine::Cpu;
+use cwise_runtime::{Buffer, Code, Pool};
+use cwise_schedule::KernelInfo;
+use std::ffi::c_void;
+
+const MAX_THREADS: usize = 1024;
+
+type Entry = unsafe extern "C" fn(*const *const u8, *const *mut u8, *mut u8, *const c_void, *const u8) -> i32;
+
+pub struct Native {
+    code: Code,
+    entry: usize,
+    data: Buffer,
+    input_bytes: Vec<usize>,
+    output_bytes: Vec<usize>,
+    /// 1 if no kernel is worth sharing out.
+    threads: usize,
+    pub arena_bytes: usize,
+    ticks_offset: Option<usize>,
+    pub kernels: Vec<Kernel>,
+}
+
+/// What one caller of the code needs to itself.
+pub struct State {
+    arena: Buffer,
+    pool: Option<Pool>,
+    addresses: Vec<usize>,
+}
+
+fn no_memory(problem: std::io::Error) -> Error {
+    Error::new(format!("cannot get memory from the system: {problem}"))
+}
+
+pub fn choose_cpu(options: &Options) -> Result<Cpu> {
+    let Some(name) = &options.cpu else {
+        return Cpu::host().map_err(|problem| Error::new(problem.to_string()));
+    };
+    match Cpu::named(name) {
+        Some(cpu) if cpu.runs_here() => Ok(cpu),
+        Some(_) => Err(Error::new(format!("this machine cannot run code for {name}"))),
+        None => {
+            let known = Cpu::ALL.iter().map(Cpu::name).collect::<Vec<_>>().join(", ");
+            Err(cwise_ir::Error::new(format!("there is no CPU called {name:?}"))
+                .help(format!("choose one of {known}"))
+                .into())
+        }
+    }
+}
+
+fn report(graph: &Graph, info: KernelInfo) -> Kernel {
+    let name = |&op: &Op| match graph.location(op) {
+        cwise_ir::Location { layer: Some(layer), .. } => layer.to_string(),
+        cwise_ir::Location { position: Some(position), .. } => {
+            format!("{} at line {}", graph.name(op), position.line)
+        }
+        _ => graph.name(op).to_string(),
+    };
+    let mut layers: Vec<String> = info.ops.iter().map(name).collect();
+    layers.dedup();
+    Kernel { kind: info.kind, layers, multiply_adds: info.multiply_adds as u64, bytes: info.bytes as u64 }
+}
+
+impl Native {
+    pub fn compile(graph: &Graph, function: Op, options: &Options) -> Result<Native> {
+        let (cpu, threads) = (
+            choose_cpu(options)?,
+            options.threads.unwrap_or_else(|| cwise_runtime::default_threads().min(MAX_THREADS)),
+        );
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(Error::new(format!("the number of threads must be from 1 to {MAX_THREADS}")));
+        }
+        let wanted = cwise_schedule::Options {
+            target: cpu.target(),
+            threads,
+            strict: options.strict,
+            profile: options.profile,
+        };
+        let schedule = timed("schedule", || cwise_schedule::schedule(graph, function, &wanted))?;
+        let [input_bytes, output_bytes] = [arguments(graph, function), returned(graph, function)]
+            .map(|values| values.iter().map(|&value| bytes_of(graph.ty(value), 0)).collect::<Vec<_>>());
+        let own = [schedule.arena_bytes, schedule.data.bytes()];
+        options.check_memory(
+            input_bytes
+                .iter()
+                .chain(&output_bytes)
+                .chain(&own)
+                .fold(0, |sum, &bytes| sum.saturating_add(bytes)),
+        )?;
+
+        let machine = timed("assemble", || cwise_machine::compile(schedule.module, &cpu));
+        let mut data = Buffer::zeroed(schedule.data.bytes()).map_err(no_memory)?;
+        timed("pack weights", || schedule.data.write(&mut data));
+        tracing::info!("{} bytes of code for {}, {} of weights", machine.bytes.len(), cpu.name(), data.len());
+        Ok(Native {
+            code: Code::new(&machine.bytes).map_err(no_memory)?,
+            entry: machine.functions[schedule.entry.0 as usize].start,
+            data,
+            input_bytes,
+            output_bytes,
+            threads: if schedule.kernels.iter().any(|kernel| kernel.is_parallel) { threads } else { 1 },
+            arena_bytes: schedule.arena_bytes,
+            ticks_offset: options.profile.then_some(schedule.ticks_offset),
+            kernels: schedule.kernels.into_iter().map(|info| report(graph, info)).collect(),
+        })
+    }
+
+    /// A state for [`Native::run`] of this code.
+    pub fn state(&self) -> Result<State> {
+        let pool = (self.threads > 1).then(|| Pool::new(self.threads));
+        Ok(State { arena: Buffer::zeroed(self.arena_bytes).map_err(no_memory)?, pool, addresses: vec![] })
+    }
+
+    pub fn run(&self, state: &mut State, inputs: &[Tensor], outputs: &mut [Tensor]) {
+        let have = |tensors: &[Tensor], sizes: &[usize]| {
+            tensors.iter().map(|tensor| tensor.bytes().len()).eq(sizes.iter().copied())
+        };
+        assert!(
+            have(inputs, &self.input_bytes)
+                && have(outputs, &self.output_bytes)
+                && state.arena.len() == self.arena_bytes
+        );
+        state.addresses.clear();
+        state.addresses.extend(inputs.iter().map(|input| input.bytes().as_ptr().expose_provenance()));
+        state
+            .addresses
+            .extend(outputs.iter_mut().map(|output| output.bytes_mut().as_mut_ptr().expose_provenance()));
+        let (inputs, outputs) = state.addresses.split_at(inputs.len());
+        let pool = state.pool.as_mut().map_or(std::ptr::null(), Pool::descriptor);
+        // SAFETY: the code at `entry` has this signature, and was made for a CPU that this machine is. It stays
+        // within buffers of the sizes that were just checked, and writes only the outputs and the arena.
+        unsafe {
+            let entry = std::mem::transmute::<*const u8, Entry>(self.code.at(self.entry));
+            entry(
+                inputs.as_ptr().cast(),
+                outputs.as_ptr().cast(),
+                state.arena.as_mut_ptr(),
+                pool,
+                self.data.as_ptr(),
+            );
+        }
+    }
+
+    /// The ticks that each kernel has taken in all runs so far, if they were counted.
+    pub fn ticks(&self, state: &State) -> Vec<u64> {
+        let counters = self.ticks_offset.map_or(&[][..], |offset| state.arena[offset + 8..].as_chunks().0);
+        counters.iter().take(self.kernels.len()).map(|&bytes| u64::from_le_bytes(bytes)).collect()
+    }
+}
+
+/// The most f32 multiply-adds that one core does in a second, from the best of a few short runs.
+pub fn peak_multiply_adds(options: &Options) -> Result<f64> {
+    const ROUNDS: i64 = 100_000;
+    const SUMS: i64 = 12;
+    let (cpu, builder) = (choose_cpu(options)?, cwise_kernel::Builder::default());
+    let (memory, ty) = (
+        builder.param(cwise_kernel::Ty::PTR),
+        cwise_kernel::Ty::new(cwise_kernel::Scalar::F32, cpu.target().lanes),
+    );
+    let (factor, sums) = (memory.load(0, ty), (0..SUMS).map(|_| memory.load(0, ty)).collect::<Vec<_>>());
+    let sums =
+        builder.fold(ROUNDS, &sums, |_, sums| sums.iter().map(|&sum| factor.fma(factor, sum)).collect());
+    sums.into_iter().for_each(|sum| memory.store(0, sum));
+    let machine =
+        cwise_machine::compile(cwise_kernel::Module { functions: vec![builder.finish(None)] }, &cpu);
+    let (code, mut memory) = (Code::new(&machine.bytes).map_err(no_memory)?, [0f32; cwise_kernel::MAX_LANES]);
+    let seconds = (0..40).map(|_| {
+        let start = std::time::Instant::now();
+        // SAFETY: the function that was just built takes one pointer, and accesses one vector there.
+        unsafe {
+            std::mem::transmute::<*const u8, unsafe extern "C" fn(*mut f32)>(
+                code.at(machine.functions[0].start),
+            )(memory.as_mut_ptr())
+        };
+        start.elapsed().as_secs_f64()
+    });
+    Ok((ROUNDS * SUMS * i64::from(ty.lanes)) as f64 / seconds.fold(f64::INFINITY, f64::min))
+}

@@ -1,0 +1,49 @@
+//! The passes between a model as it was read and the graph that runs, in order.
+
+use cwise_ir::table::Table;
+use cwise_ir::{Graph, Result};
+use cwise_optimize::{cse, fold, inline, rules};
+use std::time::Instant;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// Nothing can run without it.
+    Required,
+    /// It changes speed, and no value.
+    Optional,
+    /// It may change rounding, so `--strict` and the reference engine leave it out.
+    Relaxing,
+}
+
+pub struct Pass {
+    pub name: &'static str,
+    pub need: Need,
+    pub run: fn(&mut Graph, &Table) -> Result<()>,
+}
+
+pub const PASSES: &[Pass] = &[
+    // After this there are only core ops and composites.
+    Pass { name: "legalize", need: Need::Required, run: rules::legalize },
+    Pass { name: "inline", need: Need::Required, run: inline },
+    // Rules match repeated values by identity, and ask whether a value has one use.
+    Pass { name: "cse", need: Need::Optional, run: cse },
+    Pass { name: "canonicalize", need: Need::Optional, run: rules::canonicalize },
+    // Products are fused here, where their uses are those of the user's graph.
+    Pass { name: "relax", need: Need::Relaxing, run: rules::relax },
+    Pass { name: "expand", need: Need::Required, run: rules::expand },
+    Pass { name: "fold", need: Need::Optional, run: fold },
+];
+
+/// Runs one stage of compilation, and logs its time.
+pub fn timed<T>(name: &str, stage: impl FnOnce() -> T) -> T {
+    let (start, result) = (Instant::now(), stage());
+    tracing::info!("{name}: {:.2} ms", start.elapsed().as_secs_f64() * 1e3);
+    result
+}
+
+impl Pass {
+    pub fn apply(&self, graph: &mut Graph, table: &Table) -> Result<()> {
+        timed(self.name, || (self.run)(graph, table))?;
+        if cfg!(debug_assertions) { cwise_ir::verify(graph, table) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,152 @@
+//! Loads and stores at any index, by the cheapest means that its lanes allow.
+
+use super::index::{Index, Lanes, width_for};
+use crate::element;
+use cwise_ir::Elem;
+use cwise_kernel::{Access, Op, Scalar, Stored, Ty, V};
+
+/// Beyond this many loads and shuffles, a gather is as fast.
+const MAX_WINDOWS: usize = 4;
+
+/// The elements at an index, in memory.
+struct Site<'a, 'b> {
+    /// The address of the scalar terms' element, and the byte offset of the first lane's from it.
+    pointer: V<'b>,
+    offset: i64,
+    index: &'a Index<'b>,
+    scalar: Scalar,
+    stored: Stored,
+    bytes: i64,
+}
+
+/// The pointer and byte offset of an index's first lane, leaving out its vector terms.
+pub fn address<'b>(base: V<'b>, index: &Index<'b>, bytes: i64) -> (V<'b>, i64) {
+    let pointer = index
+        .scalar_terms()
+        .iter()
+        .fold(base, |pointer, term| pointer.offset(term.value * (term.factor * bytes)));
+    (pointer, index.constant * bytes)
+}
+
+/// A `Bool` vector that holds in the given lanes.
+pub fn mask<'b>(like: V<'b>, width: u8, holds: impl Fn(usize) -> bool) -> V<'b> {
+    like.builder.table(Scalar::Bool, &(0..width.into()).map(|lane| holds(lane).into()).collect::<Vec<_>>())
+}
+
+/// A vector of `width` lanes whose lane `i` is lane `from(i)` of `value`.
+pub fn permute(value: V, width: u8, from: impl Fn(usize) -> i64) -> V {
+    let pattern: Vec<i32> = (0..width.into()).map(|lane| from(lane) as i32).collect();
+    match value.ty() {
+        Ty { lanes: 1, .. } => value,
+        Ty { lanes, .. } if lanes == width && (0..).zip(&pattern).all(|(lane, &source)| lane == source) => {
+            value
+        }
+        Ty { scalar: Scalar::Bool, .. } => permute(element::to_stored(Elem::Bool, value), width, from).ne(0),
+        _ if width == 1 => value.lane(pattern[0] as usize),
+        _ => value.shuffle(&pattern),
+    }
+}
+
+impl<'a, 'b> Site<'a, 'b> {
+    fn new(base: V<'b>, elem: Elem, index: &'a Index<'b>) -> Self {
+        let ((scalar, stored), bytes) = (element::stored_as(elem), elem.bytes() as i64);
+        let (pointer, offset) = address(base, index, bytes);
+        Site { pointer, offset, index, scalar, stored, bytes }
+    }
+
+    /// `count` consecutive elements, from `first` after the first lane's.
+    fn load_run(&self, first: i64, count: i64, width: u8) -> V<'b> {
+        let (ty, access) = (
+            Ty::new(self.scalar, if count == 1 { 1 } else { width }),
+            Access { stored: self.stored, lanes: count as u8 },
+        );
+        self.pointer.load_settled(self.offset + first * self.bytes, ty, access)
+    }
+
+    /// The pointer and offset of one lane's element.
+    fn lane_address(&self, lane: usize) -> (V<'b>, i64) {
+        if !self.index.has_vector_terms() {
+            return (self.pointer, self.offset + self.index.lane(lane) * self.bytes);
+        }
+        let elements = self.index.lane_offsets(self.pointer.builder).lane(lane).convert(Scalar::I64);
+        (self.pointer.offset(elements * self.bytes), self.offset)
+    }
+
+    /// Ranges of at most `span` elements that cover all lanes, if few do.
+    fn windows(&self, span: i64) -> Option<Vec<(i64, i64)>> {
+        let mut offsets: Vec<i64> = (0..self.index.active).map(|lane| self.index.lane(lane)).collect();
+        offsets.sort_unstable();
+        let mut windows: Vec<(i64, i64)> = vec![];
+        for offset in offsets {
+            match windows.last_mut() {
+                Some((first, last)) if offset - *first < span => *last = offset,
+                _ => windows.push((offset, offset)),
+            }
+        }
+        (windows.len() <= MAX_WINDOWS).then_some(windows)
+    }
+
+    fn load(&self, most_lanes: i64) -> V<'b> {
+        let Index { lanes, active, width, .. } = *self.index;
+        if !self.index.has_vector_terms() {
+            if let Lanes::Step(step @ (0 | 1)) = lanes {
+                return self.load_run(0, if step == 0 { 1 } else { active as i64 }, width);
+            }
+            let blend = |merged: Option<V<'b>>, (first, last): (i64, i64)| {
+                let loaded = self.load_run(first, last - first + 1, width_for(last - first + 1).max(width));
+                let placed =
+                    permute(loaded, width, |lane| (self.index.lane(lane) - first).clamp(0, last - first));
+                Some(merged.map_or(placed, |lower| {
+                    mask(placed, width, |lane| self.index.lane(lane) >= first).select(placed, lower)
+                }))
+            };
+            if let Some(merged) =
+                self.windows(most_lanes).and_then(|windows| windows.into_iter().fold(None, blend))
+            {
+                return merged;
+            }
+        }
+        let builder = self.pointer.builder;
+        if self.stored == Stored::Whole {
+            return builder.op(
+                Op::Gather,
+                Ty::new(self.scalar, width),
+                &[self.pointer, self.index.lane_offsets(builder)],
+                self.offset,
+            );
+        }
+        let one = |lane: usize| {
+            let (pointer, offset) = self.lane_address(lane);
+            pointer.load_settled(offset, Ty::new(self.scalar, 1), Access { stored: self.stored, lanes: 1 })
+        };
+        (1..active).fold(one(0).splat(width), |vector, lane| vector.with_lane(lane, one(lane)))
+    }
+
+    fn store(&self, value: V<'b>) {
+        let (index, mut first) = (self.index, 0);
+        let is_known = !index.has_vector_terms();
+        while first < index.active {
+            let continues = |&lane: &usize| is_known && index.lane(lane) == index.lane(lane - 1) + 1;
+            let count = 1 + (first + 1..index.active).take_while(continues).count();
+            let run = match first {
+                _ if count == 1 => value.lane(first),
+                0 => value.splat(index.width),
+                _ => permute(value.splat(index.width), width_for(count as i64), |lane| {
+                    (first + lane.min(count - 1)) as i64
+                }),
+            };
+            let (pointer, offset) = self.lane_address(first);
+            pointer.store_as(offset, run, Access { stored: self.stored, lanes: count as u8 });
+            first += count;
+        }
+    }
+}
+
+/// The elements of the dense tensor at `base`: a scalar if all lanes read the same one.
+pub fn load<'b>(base: V<'b>, elem: Elem, index: &Index<'b>, most_lanes: i64) -> V<'b> {
+    element::from_stored(elem, Site::new(base, elem, index).load(most_lanes))
+}
+
+pub fn store<'b>(base: V<'b>, elem: Elem, index: &Index<'b>, value: V<'b>) {
+    Site::new(base, elem, index).store(element::to_stored(elem, value));
+}

@@ -1,0 +1,242 @@
+//! The generator of matrix products, convolutions and depthwise convolutions, for every target.
+//!
+//! The loops, outermost first: batches, blocks of bands, panels, the block's bands, the band's tiles, the sum.
+
+use super::access::address;
+use super::index::Index;
+use super::nest::{Tasks, each_between};
+use super::reader::{Known, Reader};
+use crate::element;
+use crate::flow::{Dim, Id, Kind};
+use crate::plan::{Axis, Tiling, parts};
+use cwise_kernel::{Access, Builder, Op, Stored, Ty, V};
+
+/// The indices of a tile's first element in the two operands and the result.
+type Corner<'b> = [Index<'b>; 3];
+
+/// Runs `body` with the corner moved to part number `part` of an axis, and that part's size.
+fn at_part<'b>(axis: &Axis, part: V<'b>, corner: &Corner<'b>, body: &dyn Fn(&Corner<'b>, i64)) {
+    let run = |number: V<'b>, start: i64, (count, size): (i64, i64)| {
+        let moved = |side: usize| {
+            corner[side].clone().plus(start * axis.strides[side]).plus_term(
+                number,
+                count,
+                size * axis.strides[side],
+            )
+        };
+        body(&[0, 1, 2].map(moved), size);
+        vec![]
+    };
+    match axis.runs {
+        [only, (0, _)] => run(part, 0, only),
+        [first, second] => part.builder.branch(
+            part.lt(first.0),
+            || run(part, 0, first),
+            || run(part - first.0, first.0 * first.1, second),
+        ),
+    };
+}
+
+/// One shape of tile.
+struct Tile<'a, 'b> {
+    builder: &'b Builder,
+    tiling: &'a Tiling,
+    ty: Ty,
+    fuses: bool,
+    /// Each row's offset in the first operand and in the result.
+    rows: Vec<(i64, i64)>,
+    /// Each vector's first column and active lanes.
+    vectors: Vec<(i64, i64)>,
+    /// The bytes of the next panel to fetch in each round of the innermost loop.
+    prefetched: i64,
+}
+
+impl<'b> Reader<'_, 'b> {
+    pub fn contract(&self, root: Id, contract: Id, tiling: &Tiling, tasks: &Tasks<'b>) {
+        let (builder, Tiling { outer, band, row, columns, block, .. }) = (self.builder, tiling);
+        let counts: Vec<i64> = outer
+            .iter()
+            .map(|axis| axis.size)
+            .chain([parts(band.parts(), *block), columns.parts()])
+            .collect();
+        tasks.each(&counts, &|at| {
+            let batch = |side: usize| {
+                let first = Index::at(tiling.offsets.get(side).copied().unwrap_or(0));
+                outer
+                    .iter()
+                    .zip(at)
+                    .fold(first, |index, (axis, &i)| index.plus_term(i, axis.size, axis.strides[side]))
+            };
+            let first_band = at[outer.len()] * *block;
+            at_part(columns, at[outer.len() + 1], &[0, 1, 2].map(batch), &|corner, width| {
+                let one_band = |number: V<'b>| {
+                    at_part(band, number, corner, &|corner, height| {
+                        builder.each(row.parts(), |along| {
+                            let turn = (number - first_band) * row.parts() + along;
+                            at_part(row, along, corner, &|corner, length| {
+                                self.tile(root, contract, tiling, corner, [height, length, width], turn)
+                            });
+                        });
+                    });
+                };
+                if *block == 1 {
+                    one_band(first_band)
+                } else {
+                    each_between(first_band, (first_band + *block).min(band.parts()), one_band)
+                }
+            });
+        });
+    }
+
+    /// Computes and stores one tile. It is number `turn` among those that use its panel in this block.
+    fn tile(
+        &self,
+        root: Id,
+        contract: Id,
+        tiling: &Tiling,
+        corner: &Corner<'b>,
+        [height, length, width]: [i64; 3],
+        turn: V<'b>,
+    ) {
+        let (builder, node) = (self.builder, &self.plan.flow[contract]);
+        let Kind::Contract(details) = &node.kind else { unreachable!("a contraction") };
+        let offset = |i: i64, side: usize| {
+            i / length * tiling.band.strides[side] + i % length * tiling.row.strides[side]
+        };
+        let (rounds, turns) = (tiling.terms() / tiling.unroll, tiling.block * tiling.row.parts());
+        let tile = Tile {
+            builder,
+            tiling,
+            ty: Ty::new(element::held_as(node.elem), tiling.lanes as u8),
+            fuses: node.elem.is_float() && !self.plan.options.strict,
+            rows: (0..height * length).map(|i| (offset(i, 0), offset(i, 2))).collect(),
+            vectors: (0..width)
+                .step_by(tiling.lanes as usize)
+                .map(|first| (first, tiling.lanes.min(width - first)))
+                .collect(),
+            prefetched: if tiling.prefetches { parts(tiling.panel_bytes(), rounds * turns) } else { 0 },
+        };
+        let result = |row: i64, (first, active): (i64, i64)| {
+            corner[2].clone().plus(row + first).run(active, tile.ty.lanes)
+        };
+        let results: Vec<Index> = tile
+            .rows
+            .iter()
+            .flat_map(|&(_, row)| tile.vectors.iter().map(move |&vector| result(row, vector)))
+            .collect();
+
+        builder.fence();
+        let init = |index| {
+            details.init.map_or(builder.bits(tile.ty, 0), |init| self.read(init, index).splat(tile.ty.lanes))
+        };
+        let mut state: Vec<V> = results.iter().map(init).collect();
+        let start = |side: usize| {
+            let (pointer, offset) = address(self.pointers[&tiling.operands[side]], &corner[side], 4);
+            pointer.offset(offset)
+        };
+        if tiling.prefetches {
+            state.push(start(1).offset(turn * (rounds * tile.prefetched) + tiling.panel_bytes()));
+        }
+        let sums = tile.sum(&tiling.sum, [start(0), start(1)], state);
+
+        builder.fence();
+        // A few sums at a time go through the epilogue, which needs registers of its own.
+        for (indices, sums) in results.chunks(2).zip(sums.chunks(2)) {
+            let finish = |index, sum| {
+                if root == contract {
+                    sum
+                } else {
+                    self.compute(root, index, &mut Known::from_iter([(contract, sum)]))
+                }
+            };
+            let values =
+                builder.interleave(indices.iter().zip(sums).map(|(index, &sum)| move || finish(index, sum)));
+            indices.iter().zip(values).for_each(|(index, value)| self.write(root, index, value));
+        }
+    }
+}
+
+impl<'b> Tile<'_, 'b> {
+    /// Adds the terms of `dims` to `state`: the sums, row by row, and then any pointer to prefetch from.
+    fn sum(&self, dims: &[Dim], pointers: [V<'b>; 2], state: Vec<V<'b>>) -> Vec<V<'b>> {
+        let Some((dim, inner)) = dims.split_first() else { return self.round([0, 0], pointers, state) };
+        let step = if inner.is_empty() { self.tiling.unroll } else { 1 };
+        let mut results =
+            self.builder.fold(dim.size / step, &[&state[..], &pointers].concat(), |_, carried| {
+                let (state, &pointers) = carried.split_last_chunk().expect("two pointers");
+                let mut next = if inner.is_empty() {
+                    self.round(dim.strides, pointers, state.to_vec())
+                } else {
+                    self.sum(inner, pointers, state.to_vec())
+                };
+                next.extend([0, 1].map(|side| pointers[side].offset(4 * step * dim.strides[side])));
+                next
+            });
+        results.truncate(state.len());
+        results
+    }
+
+    fn load(&self, pointer: V<'b>, element: i64, active: i64) -> V<'b> {
+        pointer.load_as(4 * element, self.ty, Access { stored: Stored::Whole, lanes: active as u8 })
+    }
+
+    /// The unrolled terms of one round of the innermost loop.
+    fn round(&self, [a_step, b_step]: [i64; 2], [a, b]: [V<'b>; 2], mut state: Vec<V<'b>>) -> Vec<V<'b>> {
+        let (terms, across) = (self.tiling.unroll, self.vectors.len());
+        let add = |sum: &mut V<'b>, x: V<'b>, y: V<'b>| {
+            *sum = if self.fuses { x.fma(y, *sum) } else { *sum + x * y }
+        };
+        let weights = |term: i64, (first, active): (i64, i64)| {
+            self.load(
+                b,
+                term * b_step + first,
+                if self.tiling.is_padded { self.tiling.lanes } else { active },
+            )
+        };
+        if self.tiling.is_lanewise() {
+            // Neighbouring results read the same inputs, so each input is loaded once for all the sums that need it.
+            let mut uses: Vec<(i64, usize, usize)> = (0..self.rows.len())
+                .flat_map(|row| {
+                    (0..terms).map(move |term| (self.rows[row].0 + term * a_step, row, term as usize))
+                })
+                .collect();
+            uses.sort_by_key(|&(input, ..)| input * a_step.signum());
+            for (column, &vector) in self.vectors.iter().enumerate() {
+                let taps: Vec<V> = (0..terms).map(|term| weights(term, vector)).collect();
+                for sharing in uses.chunk_by(|one, other| one.0 == other.0) {
+                    let input = self.load(a, sharing[0].0 + vector.0, vector.1);
+                    sharing.iter().for_each(|&(_, row, term)| {
+                        add(&mut state[row * across + column], input, taps[term])
+                    });
+                }
+            }
+            return state;
+        }
+        for term in 0..terms {
+            let input = |row: usize| {
+                a.load(4 * (self.rows[row].0 + term * a_step), Ty::new(self.ty.scalar, 1))
+                    .splat(self.ty.lanes)
+            };
+            if self.rows.len() == 1 {
+                let input = input(0);
+                self.vectors
+                    .iter()
+                    .zip(&mut state)
+                    .for_each(|(&vector, sum)| add(sum, input, weights(term, vector)));
+                continue;
+            }
+            let weights: Vec<V> = self.vectors.iter().map(|&vector| weights(term, vector)).collect();
+            for (row, sums) in state.chunks_mut(across).take(self.rows.len()).enumerate() {
+                let input = input(row);
+                sums.iter_mut().zip(&weights).for_each(|(sum, &weight)| add(sum, input, weight));
+            }
+        }
+        if let Some(next_panel) = state.last_mut().filter(|_| self.prefetched > 0) {
+            (0..self.prefetched)
+                .step_by(64)
+                .for_each(|line| _ = self.builder.op(Op::Prefetch, Ty::PTR, &[*next_panel], line));
+            *next_panel = next_panel.offset(self.prefetched);
+        }
+        state
+    }
+}

@@ -1,0 +1,219 @@
+//! Flat indices of a vector's lanes, kept symbolic so that index maps cost no instructions where loops suit them.
+
+use crate::plan::common_divisor;
+use cwise_ir::Layout;
+use cwise_kernel::{Builder, MAX_LANES, Scalar, Ty, V};
+use smallvec::SmallVec;
+
+/// `factor` times a value from 0 to below `bound`: an `I64` scalar, or an `I32` vector.
+#[derive(Clone, Copy)]
+pub struct Term<'b> {
+    pub value: V<'b>,
+    pub bound: i64,
+    pub factor: i64,
+}
+
+/// What each lane adds to the first lane's index.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lanes {
+    Step(i64),
+    Table([i64; MAX_LANES]),
+}
+
+/// The index `constant + Σ terms + lanes[i]` for each of `active` lanes. The other lanes, up to `width`, repeat
+/// the last active one, so they never reach further than it.
+#[derive(Clone)]
+pub struct Index<'b> {
+    pub terms: SmallVec<[Term<'b>; 4]>,
+    pub constant: i64,
+    pub lanes: Lanes,
+    pub active: usize,
+    pub width: u8,
+}
+
+/// The lanes of the narrowest vector that has `active` of them.
+pub fn width_for(active: i64) -> u8 {
+    if active == 1 { 1 } else { (active as u8).next_power_of_two().max(4) }
+}
+
+impl<'b> Index<'b> {
+    pub fn at(constant: i64) -> Index<'b> {
+        Index { terms: SmallVec::new(), constant, lanes: Lanes::Step(0), active: 1, width: 1 }
+    }
+
+    /// This scalar index and the `active - 1` after it.
+    pub fn run(mut self, active: i64, width: u8) -> Index<'b> {
+        (self.lanes, self.active, self.width) = (Lanes::Step(i64::from(active > 1)), active as usize, width);
+        self
+    }
+
+    pub fn plus(mut self, constant: i64) -> Index<'b> {
+        self.constant += constant;
+        self
+    }
+
+    pub fn plus_term(mut self, value: V<'b>, bound: i64, factor: i64) -> Index<'b> {
+        self.add_term(Term { value, bound, factor });
+        self
+    }
+
+    /// Adds a value that a model computed, of any integer type, which is known to keep the index in bounds.
+    pub fn plus_shift(self, shift: V<'b>, bound: i64) -> Index<'b> {
+        self.plus_term(if shift.ty().is_vector() { shift } else { shift.convert(Scalar::I64) }, bound, 1)
+    }
+
+    fn add_term(&mut self, term: Term<'b>) {
+        if term.factor == 0 || term.bound == 1 {
+            return;
+        }
+        match (term.value.as_const(), self.terms.iter_mut().find(|known| known.value.id == term.value.id)) {
+            (Some(value), _) => self.constant += value * term.factor,
+            (_, Some(known)) => known.factor += term.factor,
+            _ => self.terms.push(term),
+        }
+    }
+
+    /// What a lane adds to `constant`.
+    pub fn lane(&self, lane: usize) -> i64 {
+        match &self.lanes {
+            Lanes::Step(step) => lane.min(self.active - 1) as i64 * step,
+            Lanes::Table(table) => table[lane.min(self.active - 1)],
+        }
+    }
+
+    /// An index with these lanes, no terms, and the given constant in each.
+    pub fn of_constants(&self, constant: impl Fn(usize) -> i64) -> Index<'b> {
+        let (first, mut table) = (constant(0), [0; MAX_LANES]);
+        (1..self.active).for_each(|lane| table[lane] = constant(lane) - first);
+        let is_linear = (2..self.active).all(|lane| table[lane] == lane as i64 * table[1]);
+        self.of_step(first, if is_linear { Lanes::Step(table[1]) } else { Lanes::Table(table) })
+    }
+
+    fn of_step(&self, constant: i64, lanes: Lanes) -> Index<'b> {
+        Index { terms: SmallVec::new(), constant, lanes, active: self.active, width: self.width }
+    }
+
+    /// Adds `factor` times an index that has the same lanes or is a scalar.
+    pub fn add(&mut self, other: &Index<'b>, factor: i64) {
+        other.terms.iter().for_each(|term| self.add_term(Term { factor: term.factor * factor, ..*term }));
+        self.constant += other.constant * factor;
+        self.lanes = match (self.lanes, other.lanes) {
+            (Lanes::Step(own), Lanes::Step(added)) => Lanes::Step(own + added * factor),
+            _ => self.of_constants(|lane| self.lane(lane) + other.lane(lane) * factor).lanes,
+        };
+    }
+
+    pub fn times(&self, factor: i64) -> Index<'b> {
+        let mut product = self.of_step(0, Lanes::Step(0));
+        product.add(self, factor);
+        product
+    }
+
+    pub fn has_vector_terms(&self) -> bool {
+        self.terms.iter().any(|term| term.value.ty().is_vector())
+    }
+
+    /// The least and greatest sum of the terms.
+    fn reach(&self) -> (i64, i64) {
+        let extremes = self.terms.iter().map(|term| (term.bound - 1).saturating_mul(term.factor));
+        extremes.fold((0i64, 0i64), |(low, high), end| {
+            (low.saturating_add(end.min(0)), high.saturating_add(end.max(0)))
+        })
+    }
+
+    /// The quotient and remainder by `divisor`.
+    pub fn split(&self, divisor: i64, builder: &'b Builder) -> (Index<'b>, Index<'b>) {
+        let (mut quotient, mut rest) =
+            (self.of_step(0, Lanes::Step(0)), self.of_step(self.constant, self.lanes));
+        for term in &self.terms {
+            let whole = if term.factor.abs() < divisor { 0 } else { term.factor / divisor };
+            quotient.add_term(Term { factor: whole, ..*term });
+            rest.add_term(Term { factor: term.factor - whole * divisor, ..*term });
+        }
+        let (low, high) = rest.reach();
+        let whole = |lane: usize| (self.constant + self.lane(lane) + low).div_euclid(divisor);
+        let wholes = match (self.lanes, whole(0)) {
+            (Lanes::Step(step), first) if step == 0 || whole(self.active - 1) == first => {
+                self.of_step(first, Lanes::Step(0))
+            }
+            _ => self.of_constants(whole),
+        };
+        quotient.add(&wholes, 1);
+        rest.add(&wholes, -divisor);
+        if (0..self.active).all(|lane| rest.constant + rest.lane(lane) + high < divisor) {
+            return (quotient, rest);
+        }
+
+        // The loops do not suit this divisor. One scalar division serves all lanes that stay within a multiple of `unit`.
+        let greatest = (0..self.active).map(|lane| rest.constant + rest.lane(lane)).max().unwrap_or(0) + high;
+        let unit = common_divisor(rest.terms.iter().map(|term| term.factor).chain([divisor]));
+        let block = rest.constant.div_euclid(unit);
+        let is_shared = !rest.has_vector_terms()
+            && (0..self.active).all(|lane| (rest.constant + rest.lane(lane)).div_euclid(unit) == block);
+        let (value, unit, within) = if is_shared {
+            let mut blocks = Index::at(block);
+            rest.terms.iter().for_each(|term| blocks.add_term(Term { factor: term.factor / unit, ..*term }));
+            (blocks.value(builder, Scalar::I64), unit, self.of_step(rest.constant - block * unit, rest.lanes))
+        } else {
+            (rest.value(builder, Scalar::I32), 1, self.of_step(0, Lanes::Step(0)))
+        };
+        let count = divisor / unit;
+        (
+            quotient.plus_term(value.udiv(count), greatest / divisor + 1, 1),
+            within.plus_term(value.urem(count), count, unit),
+        )
+    }
+
+    /// Where a layout puts the elements with these indices.
+    pub fn through(&self, layout: &Layout, builder: &'b Builder) -> Index<'b> {
+        let (mut mapped, mut outer) = (self.of_step(layout.offset, Lanes::Step(0)), self.clone());
+        for (d, (size, stride)) in layout.dims().enumerate().rev() {
+            if d == 0 {
+                mapped.add(&outer, stride);
+            } else {
+                let (quotient, coordinate) = outer.split(size, builder);
+                mapped.add(&coordinate, stride);
+                outer = quotient;
+            }
+        }
+        mapped
+    }
+
+    /// The scalar terms, those of outer loops first, so that their partial sums can leave the inner ones.
+    pub fn scalar_terms(&self) -> SmallVec<[Term<'b>; 4]> {
+        let mut terms: SmallVec<[Term; 4]> = self
+            .terms
+            .iter()
+            .copied()
+            .filter(|term| term.factor != 0 && !term.value.ty().is_vector())
+            .collect();
+        terms.sort_unstable_by_key(|term| term.value.id);
+        terms
+    }
+
+    /// What the lanes and the vector terms add, as an `I32` vector.
+    pub fn lane_offsets(&self, builder: &'b Builder) -> V<'b> {
+        let table: SmallVec<[i32; MAX_LANES]> =
+            (0..self.width.into()).map(|lane| self.lane(lane) as i32).collect();
+        let vectors = self.terms.iter().filter(|term| term.value.ty().is_vector());
+        vectors.fold(builder.table(Scalar::I32, &table), |sum, term| {
+            sum + if term.factor == 1 { term.value } else { term.value * term.factor }
+        })
+    }
+
+    /// The index as integers: a scalar if all lanes agree.
+    pub fn value(&self, builder: &'b Builder, scalar: Scalar) -> V<'b> {
+        let shared = self
+            .scalar_terms()
+            .iter()
+            .fold(builder.index(self.constant), |sum, term| sum + term.value * term.factor);
+        let shared = shared
+            .as_const()
+            .map_or_else(|| shared.convert(scalar), |bits| builder.bits(Ty::new(scalar, 1), bits));
+        if self.lanes == Lanes::Step(0) && !self.has_vector_terms() {
+            shared
+        } else {
+            self.lane_offsets(builder) + shared
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The loops of element-wise passes, copies, reductions and scatters.
+
+use super::access::{self, mask, permute};
+use super::index::Index;
+use super::nest::{Nest, Tasks};
+use super::reader::{Known, Reader};
+use crate::element;
+use crate::flow::{Id, Kind, Reduce, Scatter};
+use crate::plan::{Reads, Work, cuts_of};
+use cwise_kernel::V;
+
+/// The part of each tensor that a pass covers: slice `block` of `blocks`.
+#[derive(Clone, Copy)]
+pub struct Slice<'b> {
+    pub block: V<'b>,
+    pub blocks: i64,
+}
+
+impl<'b> Slice<'b> {
+    /// The slice's first index and its length, in a tensor of `count` elements.
+    fn of(self, count: i64) -> (Index<'b>, i64) {
+        (Index::at(0).plus_term(self.block, self.blocks, count / self.blocks), count / self.blocks)
+    }
+}
+
+impl<'b> Reader<'_, 'b> {
+    pub fn work(&self, work: &Work, tasks: &Tasks<'b>, slice: Slice<'b>) {
+        let (plan, reads) = (self.plan, self.plan.reads_of(work));
+        self.builder.fence();
+        match work {
+            Work::Compute(id) => {
+                let (first, count) = slice.of(plan.flow[*id].count);
+                let lanes = if plan.is_wide(*id) { 1 } else { plan.lanes() };
+                let nest = Nest::new(
+                    count,
+                    plan.cuts(&reads).into_iter().chain(plan.place_cuts(*id)),
+                    lanes,
+                    self.unroll(&reads, lanes),
+                );
+                nest.each(tasks, &first, &|indices| {
+                    let values = self.builder.interleave(
+                        indices.iter().map(|index| || self.compute(*id, index, &mut Known::new())),
+                    );
+                    indices.iter().zip(values).for_each(|(index, value)| self.write(*id, index, value));
+                });
+            }
+            Work::Copy { value, into, layout, shift } => {
+                let lanes = plan.lanes_to_read(*value).min(plan.lanes_to_read(*into));
+                let nest = Nest::new(
+                    layout.count(),
+                    plan.cuts(&reads).into_iter().chain(cuts_of(layout)),
+                    lanes,
+                    self.unroll(&reads, lanes),
+                );
+                let shift = shift.map_or(self.builder.index(0), |shift| self.scalar(shift));
+                nest.each(tasks, &Index::at(0), &|indices| {
+                    for index in indices {
+                        let target =
+                            index.through(layout, self.builder).plus_shift(shift, plan.flow[*into].count);
+                        self.write(*into, &target, self.read(*value, index));
+                    }
+                });
+            }
+            Work::Reduce(id) => match plan.identity_along_terms(plan.reduce(*id), &reads) {
+                Some(identity) => self.reduce_along_terms(plan.reduce(*id), &reads, identity, tasks, slice),
+                None => self.reduce_in_order(plan.reduce(*id), &reads, tasks),
+            },
+            Work::Scatter(id) => {
+                let Kind::Scatter(scatter) = &plan.flow[*id].kind else { unreachable!("a scatter") };
+                self.scatter(scatter, &reads);
+            }
+            Work::Contract { root, contract, tiling } => self.contract(*root, *contract, tiling, tasks),
+        }
+    }
+
+    /// Vectors per round: enough to hide the loop's own cost and the expression's latency.
+    fn unroll(&self, reads: &Reads, lanes: i64) -> i64 {
+        let in_flight = i64::from(self.plan.options.target.vector_registers) / 8;
+        match reads.cost {
+            _ if lanes == 1 => 1,
+            _ if self.plan.reads_concat(reads) => 4,
+            ..=4 => 2,
+            ..=100 => in_flight,
+            _ => 1,
+        }
+    }
+
+    /// The cuts among a reduction's results.
+    fn result_cuts(&self, reduce: &Reduce, cuts: &[i64]) -> Vec<i64> {
+        let outer = cuts.iter().filter(|&cut| cut % reduce.terms == 0).map(|cut| cut / reduce.terms);
+        outer.chain(reduce.results.iter().flat_map(|&result| self.plan.place_cuts(result))).collect()
+    }
+
+    /// One result at a time, from several vectors of partial results.
+    fn reduce_along_terms(
+        &self,
+        reduce: &Reduce,
+        reads: &Reads,
+        identity: u64,
+        tasks: &Tasks<'b>,
+        slice: Slice<'b>,
+    ) {
+        let (plan, result, cuts) = (self.plan, reduce.results[0], self.plan.cuts(reads));
+        let (first, count) = slice.of(plan.flow[result].count);
+        let terms = Nest::new(
+            reduce.terms,
+            cuts.iter().copied(),
+            plan.lanes(),
+            if reads.cost <= 100 { 4 } else { 1 },
+        );
+        let (width, neutral) =
+            (terms.width, element::constant(self.builder, plan.flow[result].elem, identity));
+        let combine = |x: V<'b>, y: V<'b>| self.apply(&reduce.body, &[x, y], x.ty().lanes)[0];
+        Nest::new(count, self.result_cuts(reduce, &cuts), 1, 1).each(tasks, &first, &|at| {
+            let inits = vec![neutral.splat(width); terms.unroll as usize];
+            let mut partials =
+                terms.fold(self.builder, &at[0].times(reduce.terms), &inits, &|indices, partials| {
+                    let values = self
+                        .builder
+                        .interleave(indices.iter().map(|index| || self.read(reduce.inputs[0], index)));
+                    let mut partials = partials.to_vec();
+                    for ((partial, index), value) in partials.iter_mut().zip(indices).zip(values) {
+                        *partial = combine(
+                            *partial,
+                            mask(value, width, |lane| lane < index.active).select(value, neutral),
+                        );
+                    }
+                    partials
+                });
+            while partials.len() > 1 {
+                partials = partials
+                    .chunks(2)
+                    .map(|pair| pair.get(1).map_or(pair[0], |&second| combine(pair[0], second)))
+                    .collect();
+            }
+            let mut total = partials[0];
+            for half in (0..width.ilog2()).rev().map(|level| 1usize << level) {
+                let narrower = (half as u8).max(4);
+                total = combine(
+                    permute(total, narrower, |lane| lane as i64),
+                    permute(total, narrower, |lane| (lane ^ half) as i64),
+                );
+            }
+            self.write(result, &at[0], combine(self.scalar(reduce.inits[0]), permute(total, 1, |_| 0)));
+        });
+    }
+
+    /// A result in each lane, with its terms in order.
+    fn reduce_in_order(&self, reduce: &Reduce, reads: &Reads, tasks: &Tasks<'b>) {
+        let (plan, arity, cuts) = (self.plan, reduce.inputs.len(), self.plan.cuts(reads));
+        let lanes = if reduce.body.is_wide { 1 } else { plan.lanes_to_read(reduce.inputs[0]) };
+        let chains = if arity == 1 && reads.cost <= 16 { 4 } else { 1 };
+        let results =
+            Nest::new(plan.flow[reduce.results[0]].count, self.result_cuts(reduce, &cuts), lanes, chains);
+        let terms = Nest::new(reduce.terms, cuts, 1, if reduce.terms <= 9 { 3 } else { 1 });
+        results.each(tasks, &Index::at(0), &|at| {
+            let inits: Vec<V> = at
+                .iter()
+                .flat_map(|_| &reduce.inits)
+                .map(|&init| self.scalar(init).splat(results.width))
+                .collect();
+            let totals = terms.fold(self.builder, &Index::at(0), &inits, &|offsets, totals| {
+                let step = |(result, totals): (&Index<'b>, &[V<'b>])| {
+                    offsets.iter().fold(totals.to_vec(), |mut arguments, offset| {
+                        let (mut index, mut known) = (result.times(reduce.terms), Known::new());
+                        index.add(offset, 1);
+                        arguments.extend(
+                            reduce.inputs.iter().map(|&input| self.read_given(input, &index, &mut known)),
+                        );
+                        self.apply(&reduce.body, &arguments, results.width)
+                    })
+                };
+                at.iter().zip(totals.chunks(arity)).flat_map(step).collect()
+            });
+            for (index, totals) in at.iter().zip(totals.chunks(arity)) {
+                reduce
+                    .results
+                    .iter()
+                    .zip(totals)
+                    .for_each(|(&result, &total)| self.write(result, index, total));
+            }
+        });
+    }
+
+    fn scatter(&self, scatter: &Scatter, reads: &Reads) {
+        let (plan, builder, alone) = (self.plan, self.builder, Tasks::alone(self.builder));
+        let cuts: Vec<i64> = plan.cuts(reads).into_iter().chain(cuts_of(&scatter.layout)).collect();
+        let tensors = || scatter.results.iter().chain(&scatter.updates);
+        let lanes = if scatter.body.is_wide {
+            1
+        } else {
+            tensors().map(|&id| plan.lanes_to_read(id)).min().unwrap_or(1)
+        };
+        let outer_cuts = cuts.iter().filter(|&cut| cut % scatter.window == 0).map(|cut| cut / scatter.window);
+        let windows = Nest::new(scatter.layout.count() / scatter.window, outer_cuts, 1, 1);
+        let elements = Nest::new(scatter.window, cuts.iter().copied(), lanes, 1);
+        windows.each(&alone, &Index::at(0), &|window| {
+            builder.fence();
+            let first = window[0].times(scatter.window);
+            let shift = self.read(scatter.shift, &first);
+            let combine = |index: &Index<'b>| {
+                let target = index
+                    .through(&scatter.layout, builder)
+                    .plus_shift(shift, plan.flow[scatter.results[0]].count);
+                let old =
+                    |&id: &Id| access::load(self.pointers[&id], plan.flow[id].elem, &target, plan.lanes());
+                let arguments: Vec<V> = scatter
+                    .results
+                    .iter()
+                    .map(old)
+                    .chain(scatter.updates.iter().map(|&id| self.read(id, index)))
+                    .collect();
+                let values = self.apply(&scatter.body, &arguments, index.width);
+                scatter
+                    .results
+                    .iter()
+                    .zip(values)
+                    .for_each(|(&result, value)| self.write(result, &target, value));
+            };
+            let update = || {
+                elements.each(&alone, &first, &|indices| indices.iter().for_each(combine));
+                vec![]
+            };
+            builder.branch(shift.ge(0), update, Vec::new);
+        });
+    }
+}

@@ -1,0 +1,299 @@
+//! Reductions, windows, dot products and convolutions.
+
+use super::movement::{Edges, concat, padded};
+use super::{Lowerer, Site, other_dims, product};
+use crate::flow::{Body, Contract, Dim, Id, Kind, Reduce};
+use cwise_ir::{Block, Elem, Layout, SUM_BLOCK};
+
+/// Without `--strict`, a sum is only split into blocks beyond this many terms, to bound its error.
+const LONG_SUM: i64 = 8 * SUM_BLOCK;
+
+impl<'a> Lowerer<'a> {
+    /// The op that makes an operand, if it is in the same block and nothing else uses its result.
+    pub(super) fn sole_producer(&self, op: &Site, operand: usize) -> Option<Site<'a>> {
+        let (graph, value) = (self.graph, self.graph.operands(op.op)[operand]);
+        let producer =
+            graph.producer(value).filter(|&producer| graph.block_of(producer) == graph.block_of(op.op))?;
+        let site = Site {
+            graph,
+            op: producer,
+            attrs: graph.attrs(producer),
+            ids: self.ids(graph.operands(producer)),
+        };
+        (graph.uses(value).len() == 1 && self.refused.is_empty()).then_some(site)
+    }
+
+    /// Folds each of `kept` runs of elements.
+    fn fold(&mut self, inputs: Vec<Id>, inits: Vec<Id>, kept: i64, body: Body) -> Vec<Id> {
+        let terms = self.flow[inputs[0]].count / kept;
+        if terms == 0 {
+            return inits.iter().map(|&init| self.flow.spread(init, kept)).collect();
+        }
+        let types: Vec<_> = inits.iter().map(|&init| (self.flow[init].elem, kept)).collect();
+        self.flow.add_with_results(&types, |results| {
+            Kind::Reduce(Box::new(Reduce { inputs, inits, terms, body, results }))
+        })
+    }
+
+    fn fold_by_adding(&mut self, input: Id, init: Id, kept: i64) -> Id {
+        let body = self.body_with(&[self.flow[input].elem; 2], |l, params| vec![l.flow.map("add", params)]);
+        self.fold(vec![input], vec![init], kept, body.expect("an element-wise body"))[0]
+    }
+
+    fn longest_sum(&self) -> i64 {
+        if self.options.strict { SUM_BLOCK } else { LONG_SUM }
+    }
+
+    /// Adds up each of `kept` runs of elements, a long run of floats in blocks.
+    fn sum(&mut self, input: Id, init: Id, kept: i64) -> Id {
+        let (elem, terms) = (self.flow[input].elem, self.flow[input].count / kept);
+        if !elem.is_float() || terms <= self.longest_sum() {
+            return self.fold_by_adding(input, init, kept);
+        }
+        let negative_zero = self.flow.scalar(elem, 1 << (elem.bits() - 1));
+        let (blocks, rest) = (terms / SUM_BLOCK, terms % SUM_BLOCK);
+        let mut partial_sums = vec![];
+        for (count, size, offset) in [(blocks, SUM_BLOCK, 0), (rest.min(1), rest, terms - rest)] {
+            if count > 0 {
+                let part =
+                    self.flow.view(input, Layout::from_dims([(kept, terms), (count * size, 1)], offset));
+                partial_sums.push(self.fold_by_adding(part, negative_zero, kept * count));
+            }
+        }
+        let partial_sums = concat(&mut self.flow, kept, &partial_sums);
+        self.fold_by_adding(partial_sums, init, kept)
+    }
+
+    /// Reduces what `layout` reads of each input, whose last dimensions are the reduced ones.
+    fn reduce(
+        &mut self,
+        inputs: &[Id],
+        inits: &[Id],
+        layout: Layout,
+        kept: i64,
+        block: Block,
+    ) -> Option<Vec<Id>> {
+        let body = self.body(block).filter(|_| layout.count() < i64::MAX)?;
+        let mut promoted = |ids: &[Id]| -> Vec<Id> {
+            ids.iter()
+                .zip(&body.params)
+                .map(|(&id, &param)| self.flow.convert(id, self.flow[param].elem))
+                .collect()
+        };
+        let (inputs, inits) = (promoted(inputs), promoted(inits));
+        let inputs: Vec<Id> = inputs.iter().map(|&input| self.flow.view(input, layout.clone())).collect();
+        Some(match body.operator(&self.flow) {
+            Some(function) if function.name == "add" => vec![self.sum(inputs[0], inits[0], kept)],
+            _ => self.fold(inputs, inits, kept, body),
+        })
+    }
+
+    /// Adds a contraction that gives `elem`: in tiles where they pay, and otherwise as a sum of products.
+    fn contract(&mut self, mut contract: Contract, elem: Elem) -> Option<Id> {
+        let wide = match elem {
+            Elem::F16 | Elem::BF16 => Elem::F32,
+            Elem::Int(8 | 16 | 32) | Elem::UInt(8 | 16 | 32) => Elem::I32,
+            _ => elem,
+        };
+        contract.out.retain(|dim| dim.size != 1);
+        contract.sum.retain(|dim| dim.size != 1);
+        let (count, work) = (contract.out.iter().map(|dim| dim.size).product(), contract.layout(0).count());
+        if work == i64::MAX {
+            return None;
+        }
+        for side in 0..2 {
+            let operand = self.flow.convert(contract.operands[side], elem);
+            let operand = self.flow.convert(operand, wide);
+            let (source, layout) = self.flow.look_through(operand, contract.layout(side));
+            contract.operands[side] = source;
+            contract.set_layout(side, &layout);
+        }
+        let result = match self.tiled(&contract, wide).filter(|_| work > 0) {
+            Some(tiled) => self.flow.add(Kind::Contract(Box::new(tiled)), wide, count),
+            None => {
+                let factors =
+                    [0, 1].map(|side| self.flow.view(contract.operands[side], contract.layout(side)));
+                let (products, zero) = (self.flow.map("multiply", &factors), self.flow.scalar(wide, 0));
+                self.sum(products, zero, count)
+            }
+        };
+        Some(self.flow.convert(result, elem))
+    }
+
+    /// The contraction with its operands in the order that tiles need, if tiles suit it.
+    fn tiled(&self, contract: &Contract, elem: Elem) -> Option<Contract> {
+        let last = *contract.out.last().filter(|_| matches!(elem, Elem::F32 | Elem::I32))?;
+        let is_constant = |id: Id| matches!(self.flow[id].kind, Kind::Constant(_));
+        let reuse = |side: usize| {
+            contract.out.iter().filter(|dim| dim.strides[side] == 0).map(|dim| dim.size).product::<i64>()
+        };
+        let fits = |&side: &usize| last.strides[side] != 0 && matches!(last.strides[1 - side], 0 | 1);
+        let side = (0..2).filter(fits).max_by_key(|&side| reuse(side))?;
+
+        // Cycles per result. Lanes along the sum waste none on a narrow result, and need no transposed copy.
+        let (lanes, terms) = (f64::from(self.options.target.lanes), contract.terms() as f64);
+        let needs_transpose = last.strides[side] != 1 && !is_constant(contract.operands[side]);
+        let vectors = (last.size as f64 / lanes).ceil();
+        let in_tiles = terms
+            * (vectors / last.size as f64 / 2.0
+                + if needs_transpose { 1.5 / reuse(side) as f64 } else { 0.0 });
+        let has_rows =
+            contract.sum.last().is_some_and(|dim| dim.strides == [1, 1] && dim.size as f64 >= lanes);
+        let in_rows = if has_rows && !self.options.strict { terms / lanes + 16.0 } else { f64::INFINITY };
+        if in_rows < in_tiles || (elem == Elem::F32 && contract.terms() > self.longest_sum()) {
+            return None;
+        }
+        let mut tiled = contract.clone();
+        for (to, from) in [(0, 1 - side), (1, side)] {
+            tiled.operands[to] = contract.operands[from];
+            tiled.set_layout(to, &contract.layout(from));
+        }
+        Some(tiled)
+    }
+}
+
+/// A constant that is added to a contraction becomes the value that its sums start from.
+pub fn add(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
+    for (sum, bias) in [(0, op.ids[1]), (1, op.ids[0])] {
+        let source = if let Kind::View(view) = &l.flow[bias].kind
+            && view.shift.is_none()
+        {
+            view.source
+        } else {
+            bias
+        };
+        if let Kind::Contract(contract) = &l.flow[op.ids[sum]].kind
+            && contract.init.is_none()
+            && matches!(l.flow[source].kind, Kind::Constant(_))
+            && !(l.options.strict && op.elem().is_float())
+            && l.sole_producer(op, sum)
+                .is_some_and(|producer| Some(producer.op) == l.flow[op.ids[sum]].origin)
+        {
+            let biased = Kind::Contract(Box::new(Contract { init: Some(bias), ..Contract::clone(contract) }));
+            l.flow.origin = l.flow[op.ids[sum]].origin;
+            return Some(vec![l.flow.add(biased, op.elem(), l.flow[bias].count)]);
+        }
+    }
+    l.elementwise("add", op)
+}
+
+pub fn reduce(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
+    let (inputs, inits) = op.ids.split_at(op.ids.len() / 2);
+    let rank = op.shape(0).len();
+    let kept = other_dims(rank, &[op.ints("dimensions")]);
+    let order = [kept.clone(), other_dims(rank, &[&kept])].concat();
+    l.reduce(
+        inputs,
+        inits,
+        Layout::dense(op.shape(0)).transpose(&order),
+        product(op.result_shape()),
+        op.block(0),
+    )
+}
+
+/// The padding and dilation of a window's dimension `d`.
+fn edges(op: &Site, d: usize, dilations: &str) -> Edges {
+    Edges {
+        low: op.item("padding", 2 * d, 0),
+        high: op.item("padding", 2 * d + 1, 0),
+        interior: op.item(dilations, d, 1) - 1,
+    }
+}
+
+/// The stride between `size` steps of `step` elements. A step that is never taken may be huge.
+fn stepped(size: i64, step: i64, stride: i64) -> i64 {
+    if size > 1 { step * stride } else { 0 }
+}
+
+pub fn reduce_window(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
+    let (inputs, inits) = op.ids.split_at(op.ids.len() / 2);
+    let (out, window) = (op.result_shape(), op.ints("window_dimensions"));
+    let edges: Vec<Edges> = (0..out.len()).map(|d| edges(op, d, "base_dilations")).collect();
+    let pad = |(&input, &init)| padded(&mut l.flow, input, op.shape(0), init, &edges);
+    let (inputs, shapes): (Vec<Id>, Vec<Vec<i64>>) =
+        inputs.iter().zip(inits).map(pad).collect::<Option<_>>()?;
+    let strides = Layout::dense(&shapes[0]).strides;
+    let dim = |sizes: &[i64], steps: &str, d: usize| {
+        (sizes[d], stepped(sizes[d], op.item(steps, d, 1), strides[d]))
+    };
+    let dims = (0..out.len())
+        .map(|d| dim(out, "window_strides", d))
+        .chain((0..out.len()).map(|d| dim(window, "window_dilations", d)));
+    l.reduce(&inputs, inits, Layout::from_dims(dims, 0), product(out), op.block(0))
+}
+
+pub fn dot_general(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
+    Some(vec![dot_in_order(l, op, &other_dims(op.result_shape().len(), &[]))?])
+}
+
+/// The result of a `dot_general`, transposed by `order`.
+pub fn dot_in_order(l: &mut Lowerer, op: &Site, order: &[i64]) -> Option<Id> {
+    let sides = [Layout::dense(op.shape(0)), Layout::dense(op.shape(1))];
+    let batch = [op.ints("lhs_batching_dimensions"), op.ints("rhs_batching_dimensions")];
+    let summed = [op.ints("lhs_contracting_dimensions"), op.ints("rhs_contracting_dimensions")];
+    let paired = |dims: [&[i64]; 2]| -> Vec<Dim> {
+        let pair = |i: usize| Dim {
+            size: sides[0].shape[dims[0][i] as usize],
+            strides: [0, 1].map(|side| sides[side].strides[dims[side][i] as usize]),
+        };
+        (0..dims[0].len()).map(pair).collect()
+    };
+    let mut out = paired(batch);
+    for (side, layout) in sides.iter().enumerate() {
+        for d in other_dims(layout.shape.len(), &[batch[side], summed[side]]) {
+            let strides = [0, 1].map(|of| if of == side { layout.strides[d as usize] } else { 0 });
+            out.push(Dim { size: layout.shape[d as usize], strides });
+        }
+    }
+    let out = order.iter().map(|&d| out[d as usize]).collect();
+    l.flow.origin = Some(op.op);
+    l.contract(
+        Contract { operands: [op.ids[0], op.ids[1]], offsets: [0, 0], out, sum: paired(summed), init: None },
+        op.elem(),
+    )
+}
+
+pub fn convolution(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
+    let dim = |name: &str| op.int(name) as usize;
+    let spatial = |name: &str, i: usize| op.ints(name)[i] as usize;
+    let (shape, rank) = (op.result_shape(), op.result_shape().len());
+    let mut padding = vec![Edges::default(); rank];
+    (0..rank - 2)
+        .for_each(|i| padding[spatial("input_spatial_dimensions", i)] = edges(op, i, "lhs_dilation"));
+    let zero = l.flow.scalar(l.flow[op.ids[0]].elem, 0);
+    let (input, input_shape) = padded(&mut l.flow, op.ids[0], op.shape(0), zero, &padding)?;
+    let (image, filter) = (Layout::dense(&input_shape), Layout::dense(op.shape(1)));
+
+    let (mut out, mut sum, mut offset) = (vec![vec![]; rank], vec![], 0);
+    for i in 0..rank - 2 {
+        let (d, tap) = (spatial("output_spatial_dimensions", i), spatial("kernel_spatial_dimensions", i));
+        let stride = image.strides[spatial("input_spatial_dimensions", i)];
+        out[d].push(Dim {
+            size: shape[d],
+            strides: [stepped(shape[d], op.item("window_strides", i, 1), stride), 0],
+        });
+        let mut step = stepped(filter.shape[tap], op.item("rhs_dilation", i, 1), stride);
+        if op.item("window_reversal", i, 0) != 0 {
+            (offset, step) = (offset + (filter.shape[tap] - 1) * step, -step);
+        }
+        sum.push(Dim { size: filter.shape[tap], strides: [step, filter.strides[tap]] });
+    }
+    let (batch_stride, feature_stride) =
+        (image.strides[dim("input_batch_dimension")], image.strides[dim("input_feature_dimension")]);
+    let (inputs, outputs) = (dim("kernel_input_feature_dimension"), dim("kernel_output_feature_dimension"));
+    sum.push(Dim { size: filter.shape[inputs], strides: [feature_stride, filter.strides[inputs]] });
+    let batch = shape[dim("output_batch_dimension")];
+    out[dim("output_batch_dimension")].push(Dim { size: batch, strides: [batch_stride, 0] });
+    let (groups, group_stride) = match op.int("batch_group_count") {
+        groups @ 2.. => (groups, batch * batch_stride),
+        _ => (op.int("feature_group_count").max(1), filter.shape[inputs] * feature_stride),
+    };
+    let per_group = filter.shape[outputs] / groups;
+    out[dim("output_feature_dimension")] = vec![
+        Dim { size: groups, strides: [group_stride, per_group * filter.strides[outputs]] },
+        Dim { size: per_group, strides: [0, filter.strides[outputs]] },
+    ];
+    let contract =
+        Contract { operands: [input, op.ids[1]], offsets: [offset, 0], out: out.concat(), sum, init: None };
+    Some(vec![l.contract(contract, op.elem())?])
+}

@@ -1,0 +1,94 @@
+//! Runs a chain of passes over the same rows, such as a softmax or a normalisation, a few rows at a time,
+//! so that what they hand each other stays in the first-level cache.
+
+use super::{Plan, Work, common_divisor, parts};
+use crate::flow::Id;
+
+const MAX_WORKS: usize = 16;
+/// A slice with fewer elements than this would leave its loops too short.
+const MIN_SLICE: i64 = 128;
+
+#[derive(Default)]
+pub struct Group {
+    pub works: Vec<Work>,
+    pub written: Vec<Id>,
+    /// Each work's elements and the cuts that its loops want.
+    loops: Vec<(i64, Vec<i64>)>,
+    /// The most slices that every work can be cut into.
+    rows: i64,
+}
+
+impl Plan {
+    /// The tensors that a work writes.
+    pub fn written(&self, work: &Work) -> Vec<Id> {
+        match work {
+            Work::Compute(id) | Work::Copy { into: id, .. } | Work::Contract { root: id, .. } => vec![*id],
+            Work::Reduce(id) | Work::Scatter(id) => self.flow[*id].kind.results().to_vec(),
+        }
+    }
+}
+
+impl Group {
+    /// Adds a work that reads the group's results row by row, or gives it back.
+    pub fn join(&mut self, plan: &Plan, work: Work) -> Result<(), Work> {
+        let (reads, written) = (plan.reads_of(&work), plan.written(&work));
+        let mut cuts = plan.cuts(&reads);
+        let elements = match &work {
+            Work::Compute(id) => {
+                cuts.extend(plan.place_cuts(*id));
+                plan.flow[*id].count
+            }
+            Work::Reduce(id) => {
+                let reduce = plan.reduce(*id);
+                let mut scalars = reduce.inits.iter().chain(&reduce.body.captures);
+                if plan.identity_along_terms(reduce, &reads).is_none()
+                    || scalars.any(|id| self.written.contains(id))
+                {
+                    return Err(work);
+                }
+                plan.flow[reduce.inputs[0]].count
+            }
+            _ => return Err(work),
+        };
+        let shared: Vec<i64> = reads
+            .list
+            .iter()
+            .filter(|read| self.written.contains(&read.leaf))
+            .map(|read| plan.aligned_slices(read))
+            .collect();
+        let rows = common_divisor(shared.iter().copied().chain([self.rows, plan.flow[written[0]].count]));
+        let fits_cache = 4 * self.largest().max(elements) / rows <= plan.options.target.l2_bytes / 4;
+        let keeps_workers_busy = rows >= plan.options.threads as i64
+            || 4 * self.largest().max(elements) <= plan.options.target.l1_bytes;
+        if !self.works.is_empty()
+            && (shared.is_empty() || !fits_cache || !keeps_workers_busy || self.works.len() == MAX_WORKS)
+        {
+            return Err(work);
+        }
+        self.rows = rows;
+        self.works.push(work);
+        self.written.extend(written);
+        self.loops.push((elements, cuts));
+        Ok(())
+    }
+
+    fn largest(&self) -> i64 {
+        self.loops.iter().map(|(elements, _)| *elements).max().unwrap_or(0)
+    }
+
+    /// The number of slices to run the works on, if they gain from running together.
+    pub fn blocks(&self, plan: &Plan) -> Option<i64> {
+        if self.works.len() < 2 {
+            return None;
+        }
+        let row = self.largest() / self.rows;
+        let most_rows = parts(plan.options.target.l1_bytes / 16, row).min(self.rows);
+        let suits_loops = |&blocks: &i64| {
+            let nests = |slice: i64, cut: i64| slice % cut == 0 || cut % slice == 0;
+            self.loops.iter().all(|(elements, cuts)| cuts.iter().all(|&cut| nests(elements / blocks, cut)))
+        };
+        let mut candidates =
+            (1..=most_rows).rev().filter(|rows| self.rows % rows == 0).map(|rows| self.rows / rows);
+        candidates.find(suits_loops).filter(|&blocks| blocks == 1 || self.largest() / blocks >= MIN_SLICE)
+    }
+}

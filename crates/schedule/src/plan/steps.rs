@@ -1,0 +1,285 @@
+//! Puts the stored nodes' work in order, and lets a tensor take over the buffer of one that has just died.
+
+use super::group::Group;
+use super::{Kernel, Place, Plan, Role, Step, Work};
+use crate::flow::{Id, Kind, Region};
+use cwise_ir::Layout;
+
+/// Sharing out a kernel costs about a microsecond, and moves its data between caches.
+const PARALLEL_CYCLES: i64 = 12_000;
+
+struct Sequencer<'p> {
+    plan: &'p mut Plan,
+    /// For each tensor, the last node that reads it. It is `NEVER` if a loop may read it again, or it has been
+    /// taken over.
+    last_readers: Vec<Id>,
+    steps: Vec<Step>,
+    group: Group,
+}
+
+const NEVER: Id = Id(usize::MAX);
+
+/// The steps of a function, whose yields end up in `outputs`.
+pub fn order(plan: &mut Plan, top: &Region, outputs: &[Id]) -> Vec<Step> {
+    let mut last_readers = vec![Id(0); plan.flow.nodes.len()];
+    let mut note = |leaf: Id, reader: Id| last_readers[leaf.0] = last_readers[leaf.0].max(reader);
+    for id in (0..plan.flow.nodes.len())
+        .map(Id)
+        .filter(|&id| matches!(plan.role(id), Role::Register | Role::Stored))
+    {
+        for read in plan.own_reads(id).list {
+            note(read.leaf, if plan.flow[read.leaf].scope == plan.flow[id].scope { id } else { NEVER });
+        }
+        let regions = match &plan.flow[id].kind {
+            Kind::While(looped) => vec![&looped.condition, &looped.body],
+            Kind::Case(case) => case.arms.iter().collect(),
+            _ => vec![],
+        };
+        regions.iter().flat_map(|region| &region.yields).for_each(|&yielded| note(yielded, NEVER));
+    }
+    top.yields.iter().for_each(|&yielded| note(yielded, NEVER));
+    let mut sequencer = Sequencer { plan, last_readers, steps: vec![], group: Group::default() };
+    sequencer.nested(|sequencer| sequencer.region(top, outputs))
+}
+
+impl Sequencer<'_> {
+    /// The steps that `add` adds.
+    fn nested(&mut self, add: impl FnOnce(&mut Self)) -> Vec<Step> {
+        self.flush();
+        let outer = std::mem::take(&mut self.steps);
+        add(self);
+        self.flush();
+        std::mem::replace(&mut self.steps, outer)
+    }
+
+    fn region(&mut self, region: &Region, results: &[Id]) {
+        region.nodes.iter().for_each(|&id| self.node(id));
+        region.yields.iter().zip(results).for_each(|(&value, &result)| self.copy(value, result));
+    }
+
+    fn node(&mut self, id: Id) {
+        let (plan, role) = (&*self.plan, self.plan.role(id));
+        match &plan.flow[id].kind {
+            _ if matches!(role, Role::Dead | Role::Inline) || plan.is_given(id) => {}
+            Kind::Held | Kind::Result(_) => {}
+            _ if role == Role::Register => {
+                if plan.own_reads(id).list.iter().any(|read| self.group.written.contains(&read.leaf)) {
+                    self.flush();
+                }
+                self.steps.push(Step::Register(id));
+            }
+            _ if plan.contracts.contains_key(&id) => {
+                let contract = plan.contracts[&id];
+                self.flush();
+                let (tiling, packing) = self.plan.tile(id, contract);
+                packing.into_iter().for_each(|copy| self.kernel(vec![copy], 1));
+                self.alone(Work::Contract { root: id, contract, tiling: Box::new(tiling) });
+            }
+            Kind::Pad(pad) => {
+                let (fill, borders) = (pad.fill, pad.borders.clone());
+                self.flush();
+                let border = |layout: Layout| {
+                    let value = self.plan.flow.spread(fill, layout.count());
+                    Work::Copy {
+                        value: self.plan.added(value, Role::Inline),
+                        into: id,
+                        layout: layout.merged(),
+                        shift: None,
+                    }
+                };
+                let works = borders.into_iter().map(border).collect();
+                self.kernel(works, 1);
+                self.pieces(id);
+            }
+            Kind::Concat { .. } if !plan.is_interleaved(id) => self.pieces(id),
+            Kind::Update { base, piece, layout, shift } => {
+                let (base, others) = (*base, [*piece, *shift]);
+                let update =
+                    Work::Copy { value: *piece, into: id, layout: layout.merged(), shift: Some(*shift) };
+                self.start_from(id, &[base], &[id], &others);
+                self.kernel(vec![update], 1);
+            }
+            Kind::Reduce(_) => self.work(Work::Reduce(id)),
+            Kind::Scatter(scatter) => {
+                let others = [&scatter.updates[..], &[scatter.shift], &scatter.body.captures].concat();
+                self.start_from(id, &scatter.bases.clone(), &scatter.results.clone(), &others);
+                self.kernel(vec![Work::Scatter(id)], 1);
+            }
+            Kind::While(_) => self.while_loop(id),
+            Kind::Case(case) => {
+                let (arms, results) = (case.arms.clone(), case.results.clone());
+                let arms =
+                    arms.iter().map(|arm| self.nested(|sequencer| sequencer.region(arm, &results))).collect();
+                self.steps.push(Step::Case { node: id, arms });
+            }
+            _ => self.work(Work::Compute(id)),
+        }
+    }
+
+    fn pieces(&mut self, host: Id) {
+        self.flush();
+        for (value, layout) in self.plan.pieces(host) {
+            if !self.plan.is_hosted(value, host, &layout) {
+                self.kernel(vec![Work::Copy { value, into: host, layout, shift: None }], 1);
+            }
+        }
+    }
+
+    fn while_loop(&mut self, node: Id) {
+        let Kind::While(looped) = &self.plan.flow[node].kind else { unreachable!("a loop") };
+        let (inits, carried, results) =
+            (looped.inits.clone(), looped.carried.clone(), looped.results.clone());
+        let (condition, body) = (looped.condition.clone(), looped.body.clone());
+        self.start_from(node, &inits, &results, &[]);
+        for (&param, &result) in carried.iter().zip(&results) {
+            self.plan.places.insert(param, self.plan.place(result));
+        }
+        let mut nexts = body.yields.clone();
+        let [condition, body] =
+            [condition, body].map(|region| self.nested(|sequencer| sequencer.region(&region, &[])));
+        let carry = self.nested(|sequencer| {
+            // Values may trade places, so one that is in another's buffer is moved out before any is replaced.
+            let buffers: Vec<Id> = carried.iter().map(|&param| sequencer.plan.place(param).buffer).collect();
+            for (next, (&param, &own)) in nexts.iter_mut().zip(carried.iter().zip(&buffers)) {
+                let buffer = sequencer.plan.place(*next).buffer;
+                if sequencer.plan.role(param) == Role::Stored && buffer != own && buffers.contains(&buffer) {
+                    let moved = sequencer.plan.twin(*next);
+                    sequencer.copy(std::mem::replace(next, moved), moved);
+                }
+            }
+            nexts.iter().zip(&carried).for_each(|(&next, &param)| sequencer.copy(next, param));
+        });
+        self.steps.push(Step::While { node, condition, body, carry });
+    }
+
+    /// Fills the results of `stage`, which it goes on to change while it reads `others`, with `values`.
+    fn start_from(&mut self, stage: Id, values: &[Id], results: &[Id], others: &[Id]) {
+        self.flush();
+        let still_read = self.plan.reads(others).list;
+        for (&value, &result) in values.iter().zip(results) {
+            if still_read.iter().all(|read| read.leaf != value) {
+                self.take_over(value, result, stage);
+            }
+            self.copy(value, result);
+        }
+    }
+
+    /// Puts `heir` in the buffer of `value`, if `stage` is the last to read that.
+    fn take_over(&mut self, value: Id, heir: Id, stage: Id) -> bool {
+        let plan = &mut *self.plan;
+        let place = plan.place(value);
+        let are_alike = plan.flow[value].count == plan.flow[heir].count
+            && plan.flow[value].bytes() == plan.flow[heir].bytes();
+        // The pieces of a padding or concatenation share its buffer, and may outlive it.
+        let is_shared = plan.hosts.contains(&place.buffer);
+        let are_stored =
+            plan.role(value) == Role::Stored && plan.role(heir) == Role::Stored && !plan.is_given(value);
+        let is_possible = are_stored
+            && are_alike
+            && !is_shared
+            && self.last_readers[value.0] == stage
+            && !plan.places.contains_key(&heir);
+        if is_possible {
+            self.last_readers[value.0] = NEVER;
+            plan.places.insert(heir, Place::whole(place.buffer));
+        }
+        is_possible
+    }
+
+    /// Copies a tensor to a stored one, unless it is there already.
+    fn copy(&mut self, value: Id, into: Id) {
+        let (plan, count) = (&*self.plan, self.plan.flow[into].count);
+        if plan.role(into) == Role::Stored && count > 0 && plan.place(value).buffer != plan.place(into).buffer
+        {
+            self.flush();
+            self.kernel(vec![Work::Copy { value, into, layout: Layout::dense(&[count]), shift: None }], 1);
+        }
+    }
+
+    fn work(&mut self, work: Work) {
+        if let Err(work) = self.group.join(self.plan, work) {
+            self.flush();
+            if let Err(work) = self.group.join(self.plan, work) {
+                self.alone(work);
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        let group = std::mem::take(&mut self.group);
+        match group.blocks(self.plan) {
+            Some(blocks) => self.kernel(group.works, blocks),
+            None => group.works.into_iter().for_each(|work| self.alone(work)),
+        }
+    }
+
+    /// Adds a kernel of one work, which overwrites an operand that it reads only at the element it writes.
+    fn alone(&mut self, work: Work) {
+        if let Work::Compute(root) | Work::Contract { root, .. } = work {
+            let reads = self.plan.own_reads(root).list;
+            let is_direct =
+                |leaf: Id| leaf != root && reads.iter().all(|read| read.leaf != leaf || read.hops.is_empty());
+            reads.iter().any(|read| is_direct(read.leaf) && self.take_over(read.leaf, root, root));
+        }
+        self.kernel(vec![work], 1);
+    }
+
+    fn kernel(&mut self, works: Vec<Work>, blocks: i64) {
+        let plan = &mut *self.plan;
+        let (mut operands, mut written, mut cycles, mut elements) = (vec![], vec![], 0i64, 0i64);
+        for work in &works {
+            let reads = plan.reads_of(work);
+            let (count, scalars) = match work {
+                Work::Compute(id) | Work::Contract { root: id, .. } => (plan.flow[*id].count, vec![]),
+                Work::Copy { value, shift, .. } => (plan.flow[*value].count, Vec::from_iter(*shift)),
+                Work::Reduce(id) => {
+                    let reduce = plan.reduce(*id);
+                    (plan.flow[reduce.inputs[0]].count, [&reduce.inits[..], &reduce.body.captures].concat())
+                }
+                Work::Scatter(id) => match &plan.flow[*id].kind {
+                    Kind::Scatter(scatter) => (scatter.layout.count(), scatter.body.captures.clone()),
+                    _ => unreachable!("a scatter"),
+                },
+            };
+            let (mut cost, mut list) = (reads.cost + 2, reads.list);
+            if let Work::Contract { contract, tiling, .. } = work {
+                // The tiles read the packed operand, not the one that the contraction names.
+                list.retain(|read| !read.hops.contains(contract));
+                operands.extend(tiling.operands);
+                (cost, elements) = (cost + tiling.terms(), i64::MAX);
+            }
+            let read = list.iter().map(|read| read.leaf).chain(scalars).filter(|&id| plan.needs_address(id));
+            cycles = cycles.saturating_add(count.saturating_mul(cost) / (2 * plan.lanes()));
+            elements = elements.saturating_add(count);
+            operands.extend(read);
+            written.extend(plan.written(work));
+        }
+        let is_local = |&&id: &&Id| {
+            !plan.places.contains_key(&id) && written.iter().any(|&last| self.last_readers[id.0] <= last)
+        };
+        let local = if blocks > 1 { written.iter().filter(is_local).copied().collect() } else { vec![] };
+        let mut seen = rustc_hash::FxHashSet::default();
+        operands.extend(written);
+        operands.retain(|&id| seen.insert(id));
+        let can_share = blocks > 1
+            || matches!(
+                works[..],
+                [Work::Compute(_) | Work::Copy { .. } | Work::Reduce(_) | Work::Contract { .. }]
+            );
+        let is_parallel = plan.options.threads > 1 && can_share && cycles >= PARALLEL_CYCLES;
+        let is_inline = elements <= 2 * plan.lanes() && blocks == 1;
+        self.steps.push(Step::Kernel(plan.kernels.len()));
+        plan.kernels.push(Kernel { works, blocks, local, operands, is_parallel, is_inline });
+    }
+}
+
+impl Plan {
+    /// Whether reading a leaf may take its address. Iotas and scalar constants are written into the code.
+    pub fn needs_address(&self, id: Id) -> bool {
+        match self.flow[id].kind {
+            Kind::Iota => self.role(id) != Role::Inline,
+            Kind::Constant(_) => self.flow[id].count > 1,
+            _ => true,
+        }
+    }
+}

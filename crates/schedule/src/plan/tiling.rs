@@ -1,0 +1,317 @@
+//! Chooses a contraction's register tile, its loop blocks and the packing of its second operand, by a cost model.
+//!
+//! A tile is `band x row` results high and some vectors wide. Its sums stay in registers. The second operand is
+//! packed in panels as wide as a tile, so that a tile reads it as one stream; the first is read where it is.
+
+use super::{Plan, Role, Work, parts};
+use crate::flow::{Contract, Dim, Id, Kind, Piece};
+use cwise_ir::{Elem, Layout};
+use cwise_kernel::{Broadcast, Target};
+
+/// A dimension of the result, cut into parts of at most two sizes.
+#[derive(Clone, Copy, Debug)]
+pub struct Axis {
+    pub size: i64,
+    /// The stride in each operand, then in the result.
+    pub strides: [i64; 3],
+    /// How many parts there are of each size, in order.
+    pub runs: [(i64, i64); 2],
+}
+
+pub struct Tiling {
+    pub operands: [Id; 2],
+    pub offsets: [i64; 2],
+    /// The dimensions that a tile does not span, outermost first.
+    pub outer: Vec<Axis>,
+    pub band: Axis,
+    pub row: Axis,
+    pub columns: Axis,
+    pub sum: Vec<Dim>,
+    /// The lanes of the tile's vectors.
+    pub lanes: i64,
+    /// Terms per round of the innermost loop.
+    pub unroll: i64,
+    /// How many parts of `band` are taken through all the panels before the next ones.
+    pub block: i64,
+    /// Whether the second operand is padded to whole vectors.
+    pub is_padded: bool,
+    /// Whether to fetch the next panel while this one is in use.
+    pub prefetches: bool,
+}
+
+impl Axis {
+    const SINGLE: Axis = Axis { size: 1, strides: [0; 3], runs: [(1, 1), (0, 0)] };
+
+    /// In as few parts as possible of at most `most` elements, as even as can be.
+    fn even(self, most: i64) -> Axis {
+        let count = parts(self.size, most);
+        let (small, larger) = (self.size / count, self.size % count);
+        Axis {
+            runs: if larger == 0 {
+                [(count, small), (0, 0)]
+            } else {
+                [(larger, small + 1), (count - larger, small)]
+            },
+            ..self
+        }
+    }
+
+    /// In parts of `width` elements, and what is left.
+    fn fixed(self, width: i64) -> Axis {
+        let (width, left) = (width.min(self.size), self.size % width.min(self.size));
+        Axis { runs: [(self.size / width, width), (left.min(1), left)], ..self }
+    }
+
+    pub fn parts(&self) -> i64 {
+        self.runs[0].0 + self.runs[1].0
+    }
+
+    /// The size of the largest part.
+    pub fn part(&self) -> i64 {
+        self.runs[0].1
+    }
+
+    fn variants(&self) -> impl Iterator<Item = (i64, i64)> + Clone {
+        self.runs.into_iter().filter(|&(count, _)| count > 0)
+    }
+}
+
+impl Tiling {
+    pub fn terms(&self) -> i64 {
+        self.sum.iter().map(|dim| dim.size).product()
+    }
+
+    /// Whether each lane has its own element of the first operand, as in a depthwise convolution.
+    pub fn is_lanewise(&self) -> bool {
+        self.columns.strides[0] != 0
+    }
+
+    pub fn panel_bytes(&self) -> i64 {
+        4 * self.terms() * parts(self.columns.part(), self.lanes) * self.lanes
+    }
+
+    /// The taps of a lanewise tile that are in registers at once.
+    fn taps(&self) -> i64 {
+        self.sum.last().map_or(1, |dim| if dim.size <= 7 { dim.size } else { 1 })
+    }
+
+    /// About how many cycles one term of a tile takes.
+    fn term_cycles(&self, target: &Target, rows: i64, vectors: i64) -> f64 {
+        let (r, v, taps) = (rows as f64, vectors as f64, self.taps() as f64);
+        let (loads, folded) = match target.broadcast {
+            _ if self.is_lanewise() => (v * (1.0 + (r + taps - 1.0) / taps), 0.0),
+            _ if rows == 1 => (1.0 + v, v),
+            Broadcast::Memory if vectors == 1 => (r + v, r),
+            _ => (r + v, 0.0),
+        };
+        let issue = (r * v + loads - folded + 2.0) / 3.6;
+        let busiest =
+            (r * v / f64::from(target.fma_ports)).max(loads / f64::from(target.load_ports)).max(issue);
+        let lines = v * self.lanes as f64 / 16.0;
+        let streaming = match self.panel_bytes() {
+            bytes if bytes <= target.l1_bytes / 2 => 0.0,
+            bytes if bytes <= target.l2_bytes / 3 => 0.3 * lines,
+            bytes => lines * (4.0 * bytes as f64 / target.l2_bytes as f64).min(4.0),
+        };
+        // Rows a multiple of 4 KiB apart compete for one set of the first-level cache.
+        let stride = if self.row.size > 1 { self.row.strides[0] } else { self.band.strides[0] };
+        let sets = 1024 / super::common_divisor([stride, 1024]);
+        let conflicts = if rows > 7 * sets { 0.25 * busiest } else { 0.0 };
+        busiest.max(target.fma_latency.into()) + 0.08 * loads + streaming + conflicts
+    }
+
+    fn cycles(&self, target: &Target) -> f64 {
+        let (mut cycles, mut variants) = (0.0, 0.0);
+        for (bands, height) in self.band.variants() {
+            for (rows, length) in self.row.variants() {
+                for (panels, width) in self.columns.variants() {
+                    let (tile_rows, vectors) = (height * length, parts(width, self.lanes));
+                    let tile = self.terms() as f64 * self.term_cycles(target, tile_rows, vectors)
+                        + (16 + 2 * tile_rows * vectors) as f64;
+                    (cycles, variants) = (cycles + (bands * rows * panels) as f64 * tile, variants + 1.0);
+                }
+            }
+        }
+        // Each variant of the tile is more code to compile and to fetch.
+        cycles * (1.0 + 0.01 * variants)
+    }
+
+    /// Sets the parts of `band`, `row` and `columns` to the cheapest that fit in `registers`.
+    fn choose_tile(&mut self, target: &Target, registers: i64) {
+        let mut best = (f64::INFINITY, [self.band, self.row, self.columns]);
+        for vectors in 1..=parts(self.columns.size, self.lanes).min(registers / 2) {
+            self.columns = self.columns.fixed(vectors * self.lanes);
+            let spare = 1 + if self.is_lanewise() { self.taps() } else { vectors };
+            let most = ((registers - spare) / vectors).max(1);
+            for rows in (most / 2).max(1)..=most {
+                self.row = self.row.even(rows);
+                self.band = self.band.even(if self.row.parts() == 1 { rows / self.row.size } else { 1 });
+                let cycles = self.cycles(target);
+                if cycles < best.0 {
+                    best = (cycles, [self.band, self.row, self.columns]);
+                }
+            }
+        }
+        [self.band, self.row, self.columns] = best.1;
+    }
+
+    fn choose_loops(&mut self, target: &Target) {
+        let sums = self.band.part() * self.row.part() * parts(self.columns.part(), self.lanes);
+        let inner = self.sum.last().map_or(1, |dim| dim.size);
+        let most = if inner * sums <= 96 { inner } else { (56 / sums).clamp(1, 8) };
+        self.unroll = if self.is_lanewise() {
+            self.taps()
+        } else {
+            (1..=most).rev().find(|unroll| inner % unroll == 0).unwrap_or(1)
+        };
+
+        let results = self.band.part() * self.row.size;
+        let read = 4 * (results * self.terms()).min(self.band.part() * self.band.strides[0].abs().max(1));
+        let (written, weights) = (4 * results * self.columns.size, self.panel_bytes() * self.columns.parts());
+        let block = match weights {
+            _ if self.is_lanewise() => target.l2_bytes / 4 / (read + written),
+            bytes if bytes <= target.l1_bytes / 2 => 1,
+            bytes if bytes <= target.l2_bytes / 4 => target.l2_bytes / 4 / (read + written),
+            _ => (target.l2_bytes / 2).max(weights / 4) / read,
+        };
+        self.block = parts(self.band.parts(), parts(self.band.parts(), block.max(1)));
+        let is_reused = self.block * self.row.parts() > 1 && !self.is_lanewise();
+        self.prefetches = is_reused && weights > target.l1_bytes && self.block * 8 >= self.band.parts();
+    }
+}
+
+/// Joins neighbouring dimensions that every operand runs straight through, unless `may_join` their boundary.
+fn merged(dims: &[Dim], may_join: impl Fn(i64) -> bool) -> Vec<Dim> {
+    let (mut inner_first, mut unit) = (Vec::<Dim>::new(), 1);
+    for &dim in dims.iter().rev() {
+        match inner_first.last_mut() {
+            Some(inner)
+                if dim.strides == inner.strides.map(|stride| stride * inner.size) && may_join(unit) =>
+            {
+                inner.size *= dim.size
+            }
+            _ => inner_first.push(dim),
+        }
+        unit *= dim.size;
+    }
+    inner_first.reverse();
+    inner_first
+}
+
+impl Plan {
+    /// Tiles the contraction inside `root`. The works pack its second operand, and must run first.
+    pub(super) fn tile(&mut self, root: Id, id: Id) -> (Tiling, Vec<Work>) {
+        let Kind::Contract(contract) = &self.flow[id].kind else { unreachable!("a contraction") };
+        let mut contract = Contract::clone(contract);
+        if let Some(place) = self.strided(contract.operands[0]) {
+            contract
+                .set_layout(0, &place.compose(&contract.layout(0)).expect("checked before it was placed"));
+        }
+        let cuts: Vec<i64> =
+            self.cuts(&self.own_reads(root)).into_iter().chain(self.place_cuts(root)).collect();
+        let is_strided = self.strided(contract.operands[1]).is_some();
+        let out = merged(&contract.out, |unit| !cuts.contains(&unit));
+        let steps = Layout::dense(&out.iter().map(|dim| dim.size).collect::<Vec<_>>()).strides;
+        let axis = |(dim, step): (&Dim, i64)| {
+            Axis { size: dim.size, strides: [dim.strides[0], dim.strides[1], step], ..Axis::SINGLE }.even(1)
+        };
+        let mut outer: Vec<Axis> = out.iter().zip(steps).map(axis).collect();
+        let columns = outer.pop().expect("a dimension for the lanes");
+        let mut shared_axis =
+            || outer.iter().rposition(|axis| axis.strides[1] == 0).map(|at| outer.remove(at));
+        let (band, row) = match (shared_axis(), shared_axis()) {
+            (Some(row), Some(band)) => (band, row),
+            (only, _) => (only.unwrap_or(Axis::SINGLE), Axis::SINGLE),
+        };
+        let lanes = (columns.size as u64).next_power_of_two().clamp(4, self.lanes() as u64) as i64;
+        let Contract { operands, offsets, sum, .. } = contract;
+        let mut tiling = Tiling {
+            operands,
+            offsets,
+            outer,
+            band,
+            row,
+            columns,
+            sum,
+            lanes,
+            unroll: 1,
+            block: 1,
+            is_padded: false,
+            prefetches: false,
+        };
+
+        let target = self.options.target.clone();
+        tiling.is_padded = matches!(self.flow[operands[1]].kind, Kind::Constant(_));
+        let needs_product = self.options.strict || self.flow[id].elem != Elem::F32;
+        let needs_mask = columns.size % lanes != 0 && (tiling.is_lanewise() || !tiling.is_padded);
+        tiling.choose_tile(
+            &target,
+            i64::from(target.vector_registers) - i64::from(needs_product) - i64::from(needs_mask),
+        );
+
+        let reach: i64 = tiling.sum.iter().map(|dim| 4 * dim.size * dim.strides[1].abs()).max().unwrap_or(0);
+        let gains_by_packing = tiling.band.parts() * tiling.row.parts() > 2 && reach > target.l1_bytes;
+        let is_packed = tiling.is_padded || is_strided || columns.strides[1] != 1 || gains_by_packing;
+        let packing = if is_packed { self.pack(&mut tiling) } else { vec![] };
+        tiling.sum = merged(&tiling.sum, |_| !tiling.is_lanewise());
+        tiling.choose_loops(&target);
+        tiling.prefetches &= is_packed;
+        (tiling, packing)
+    }
+
+    /// Replaces the second operand by one laid out as `[batches][panel][terms][width]`.
+    fn pack(&mut self, tiling: &mut Tiling) -> Vec<Work> {
+        let (source, columns, terms) = (tiling.operands[1], tiling.columns, tiling.terms());
+        let (width, padded) = (columns.part(), tiling.panel_bytes() / 4 / terms);
+        let batches = tiling
+            .outer
+            .iter_mut()
+            .filter(|axis| axis.strides[1] != 0)
+            .map(|axis| (axis.size, &mut axis.strides[1]));
+        let mut panel_stride = width * columns.strides[1];
+        let sums = tiling.sum.iter_mut().map(|dim| (dim.size, &mut dim.strides[1]));
+        let mut dims: Vec<(i64, &mut i64)> = batches.collect();
+        let panel_dim = dims.len();
+        dims.extend([(columns.parts(), &mut panel_stride)].into_iter().chain(sums));
+
+        let from = Layout::from_dims(
+            dims.iter().map(|(size, stride)| (*size, **stride)).chain([(padded, columns.strides[1])]),
+            tiling.offsets[1],
+        );
+        let to = Layout::dense(&from.shape);
+        dims.into_iter().zip(&to.strides).for_each(|((_, stride), &packed)| *stride = packed);
+        // A panel's first column is a whole number of widths in, or is column 0.
+        (tiling.columns.strides[1], tiling.offsets[1]) = (terms, 0);
+        let run = |(first_panel, (panels, width)): (i64, (i64, i64))| {
+            [&from, &to].map(|whole| {
+                let mut part =
+                    Layout { offset: whole.offset + first_panel * whole.strides[panel_dim], ..whole.clone() };
+                (part.shape[panel_dim], part.shape[whole.shape.len() - 1]) = (panels, width);
+                part
+            })
+        };
+        let runs: Vec<[Layout; 2]> =
+            [0, columns.runs[0].0].into_iter().zip(columns.variants()).map(run).collect();
+
+        let kind = match &self.flow[source].kind {
+            Kind::Constant(values) => Kind::Packed(
+                runs.iter()
+                    .map(|[from, to]| Piece { values: values.view(from), layout: to.clone() })
+                    .collect(),
+            ),
+            _ => Kind::Held,
+        };
+        let packed = self.flow.add(kind, self.flow[source].elem, to.count());
+        tiling.operands[1] = self.added(packed, Role::Stored);
+        let copy = |[from, to]: [Layout; 2]| {
+            let value = self.flow.shifted(source, from, None);
+            Work::Copy {
+                value: self.added(value, Role::Inline),
+                into: packed,
+                layout: to.merged(),
+                shift: None,
+            }
+        };
+        if tiling.is_padded { vec![] } else { runs.into_iter().map(copy).collect() }
+    }
+}
