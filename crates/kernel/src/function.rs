@@ -27,6 +27,7 @@ impl Inst {
         Inst { op, ty, args, imm, access: Access::default() }
     }
 
+    #[inline]
     pub fn operands(&self) -> &[Value] {
         &self.args[..self.op.arity()]
     }
@@ -95,6 +96,7 @@ pub struct Function {
 impl std::ops::Index<Value> for Function {
     type Output = Inst;
 
+    #[inline]
     fn index(&self, value: Value) -> &Inst {
         &self.insts[value.0 as usize]
     }

@@ -3,7 +3,7 @@
 //! It goes backward and lowers a value only if something after it asked for it in a register. That drops dead code,
 //! and the loads, address arithmetic and comparisons that their users have absorbed.
 
-use cwise_kernel::{Block, Call, Callee, Function, If, Inst, Op, Scalar, Stmt, Stored, Ty, Value};
+use cwise_kernel::{Block, Call, Callee, Function, If, Inst, MAX_LANES, Op, Scalar, Stmt, Stored, Ty, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -199,7 +199,7 @@ impl Lowering<'_> {
 
     fn call(&mut self, call: &Call) {
         let registers = self.isa.registers();
-        let mut inputs = SmallVec::<[_; 7]>::new();
+        let mut inputs = Vec::with_capacity(call.args.len() + 1);
         let action = match call.callee {
             Callee::Function(id) => Action::Call(id.0),
             Callee::Pointer(pointer) => {
@@ -227,19 +227,21 @@ impl Lowering<'_> {
 
     /// Lowers `inst` to the one instruction that implements it, and gives that one's choice.
     fn by_table(&mut self, inst: &Inst, result: Virtual) -> ChoiceId {
-        let mut inputs: SmallVec<[Value; 3]> = inst.operands().into();
-        let width = bytes(inst.ty).max(bytes(self.function[inputs[inputs.len() - 1]].ty));
-        if let Some(choice) = find(self.table, self.function, inst, true) {
-            if self.table[choice].commutes && self.immediate(inputs[0]).is_some() {
-                inputs.swap(0, 1);
-            }
-            if let Some(imm) = self.immediate(inputs[1]) {
+        let mut inputs = inst.args;
+        let width = bytes(inst.ty).max(bytes(self.function[inputs[inst.op.arity() - 1]].ty));
+        let immediates = [self.immediate(inputs[0]), self.immediate(inputs[1])];
+        if immediates != [None; 2]
+            && let Some(choice) = find(self.table, self.function, inst, true)
+        {
+            let swaps = self.table[choice].commutes && immediates[1].is_none();
+            if let Some(imm) = immediates[usize::from(!swaps)] {
+                inputs.swap(0, usize::from(swaps));
                 self.run_on_values(choice, width, result, &inputs[..1], imm);
                 return choice;
             }
         }
         let choice = self.choice(inst).unwrap_or_else(|| panic!("no instruction implements {inst:?}"));
-        self.run_on_values(choice, width, result, &inputs, self.table[choice].imm);
+        self.run_on_values(choice, width, result, inst.operands(), self.table[choice].imm);
         choice
     }
 
@@ -252,18 +254,19 @@ impl Lowering<'_> {
         inputs: &[Value],
         imm: i64,
     ) {
-        let folded = self.table[choice].forms.iter().find_map(|form| {
-            let (input, row) = (usize::from(form.memory?), &self.table.rows[usize::from(form.row)]);
-            let mut value = inputs[input];
-            let broadcasts = self.function[value].op == Op::Splat;
-            if self.use_counts[value.0 as usize] != 1 {
+        let folded = inputs.iter().enumerate().rev().find_map(|(input, &value)| {
+            let op = self.function[value].op;
+            if !matches!(op, Op::Load | Op::Splat) || self.use_counts[value.0 as usize] != 1 {
                 return None;
-            } else if broadcasts && row.broadcasts && self.isa.broadcasts_from_memory() {
-                value = self.function[value].args[0];
             }
-            let load = self.movable_load(value)?;
+            let form = self.table[choice].forms.iter().find(|form| form.memory == Some(input as u8))?;
+            let (row, broadcasts) = (&self.table.rows[usize::from(form.row)], op == Op::Splat);
+            let load = self.movable_load(if broadcasts { self.function[value].args[0] } else { value })?;
             let is_whole = load.access.lanes >= load.ty.lanes || !load.ty.is_vector();
-            let fits = broadcasts || is_whole && row.memory?.bytes(width) == bytes(load.ty);
+            let fits = match broadcasts {
+                true => row.broadcasts && self.isa.broadcasts_from_memory(),
+                false => is_whole && row.memory?.bytes(width) == bytes(load.ty),
+            };
             fits.then_some((input, load, broadcasts))
         });
         let mut registers = [Virtual::NONE; 3];
@@ -407,11 +410,13 @@ impl Lowering<'_> {
     }
 
     /// Asks for `value` in a register.
+    #[inline]
     pub fn register(&mut self, value: Value) -> Virtual {
         let wanted = self.wanted[value.0 as usize];
-        if wanted.exists() {
-            return wanted;
-        }
+        if wanted.exists() { wanted } else { self.first_request(value) }
+    }
+
+    fn first_request(&mut self, value: Value) -> Virtual {
         let function = self.function;
         let mut inst = &function[value];
         let mut source = value;
@@ -426,19 +431,20 @@ impl Lowering<'_> {
             _ => self.temporary(inst.ty),
         };
         self.wanted[source.0 as usize] = register;
-        self.wanted[value.0 as usize] = register;
         register
     }
 
     pub fn constant(&mut self, ty: Ty, lane: impl Fn(usize) -> i64) -> Virtual {
-        let (shape, lanes) = (self.shape(ty), 0..usize::from(ty.lanes));
-        let words: SmallVec<[i32; 16]> = match (shape.class, ty.scalar) {
-            (Class::Mask, _) => [lanes.map(|i| i32::from(lane(i) != 0) << i).sum()].into_iter().collect(),
-            (Class::Vector, Scalar::Bool) => lanes.map(|i| -i32::from(lane(i) != 0)).collect(),
-            _ if shape.bytes == 8 => [lane(0) as i32, (lane(0) >> 32) as i32].into_iter().collect(),
-            _ => lanes.map(|i| lane(i) as i32).collect(),
-        };
-        let id = self.constants.intern(&words);
+        let (shape, mut words) = (self.shape(ty), [0; MAX_LANES]);
+        for i in 0..usize::from(ty.lanes) {
+            match (shape.class, ty.scalar) {
+                (Class::Mask, _) => words[0] |= i32::from(lane(i) != 0) << i,
+                (Class::Vector, Scalar::Bool) => words[i] = -i32::from(lane(i) != 0),
+                _ if shape.bytes == 8 => (words[0], words[1]) = (lane(0) as i32, (lane(0) >> 32) as i32),
+                _ => words[i] = lane(i) as i32,
+            }
+        }
+        let id = self.constants.intern(&words[..usize::from(shape.bytes / 4)]);
         if let Some(&register) = self.constant_registers.get(&(id, shape)) {
             return register;
         }
@@ -468,6 +474,7 @@ impl Lowering<'_> {
 }
 
 /// The rows that implement `inst` by themselves.
+#[inline]
 pub fn find(table: &Table, function: &Function, inst: &Inst, takes_immediate: bool) -> Option<ChoiceId> {
     let op = if inst.op.is_machine() { OpId(inst.imm as u16) } else { inst.op.into() };
     let input = function[*inst.operands().last()?].ty;

@@ -102,8 +102,8 @@ pub enum Action {
 #[derive(Clone, Debug)]
 pub struct Fixed {
     pub action: Action,
-    pub inputs: SmallVec<[(Use, Reg); 7]>,
-    pub results: SmallVec<[(Virtual, Reg); 2]>,
+    pub inputs: Vec<(Use, Reg)>,
+    pub results: Vec<(Virtual, Reg)>,
     pub clobbers: u64,
 }
 
@@ -175,8 +175,8 @@ impl Constants {
             return id;
         }
         let id = ConstantId(self.words.len() as u32);
-        self.words.push(words.into());
-        self.ids.insert(words.into(), id);
+        self.words.push(Words::from_slice(words));
+        self.ids.insert(Words::from_slice(words), id);
         id
     }
 }

@@ -38,6 +38,7 @@ pub enum Kind {
 const KINDS: usize = 8;
 
 impl Kind {
+    #[inline]
     pub fn of(ty: Ty) -> Kind {
         match (ty.scalar, ty.is_vector()) {
             (Scalar::Bool, false) => Kind::Bool,
@@ -80,7 +81,7 @@ impl Extent {
     pub fn bytes(self, width: u8) -> u8 {
         match self {
             Extent::Bytes(bytes) => bytes,
-            Extent::Part(parts) => width / parts,
+            Extent::Part(parts) => width >> parts.trailing_zeros(),
         }
     }
 }

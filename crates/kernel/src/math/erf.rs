@@ -18,7 +18,7 @@ const FAR: &[f64] = &[
     -0.000169265,
 ];
 
-/// The error function, within 1.8 ULP.
+/// The error function, within 2 ULP.
 pub fn erf(x: V) -> V {
     let a = at_most(x.abs(), 4.0);
     let near = polynomial(a * a, NEAR_ZERO).fma(a, a);

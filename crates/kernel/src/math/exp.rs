@@ -53,13 +53,13 @@ pub(super) fn in_range(x: V) -> (V, V) {
     (x, power_of_two(x, LOG2_E))
 }
 
-/// e^x, within 1.1 ULP.
+/// e^x, within 1 ULP.
 pub fn exp(x: V) -> V {
     let (x, k) = in_range(x);
     scaled_exp(k, remainder(x, k))
 }
 
-/// 2^x, within 1.2 ULP, and exact for whole numbers.
+/// 2^x, within 1 ULP, and exact for whole numbers.
 pub fn exp2(x: V) -> V {
     let x = clamp(x, by_precision(x, -151.0, -1076.0), by_precision(x, 129.0, 1025.0));
     let k = power_of_two(x, 1.0);
@@ -80,7 +80,7 @@ pub fn expm1(x: V) -> V {
     x.builder.rarely(is_huge.any(), &[usual], || vec![is_huge.select(exp(x), usual)])[0]
 }
 
-/// The hyperbolic tangent, as t / (t + 2) with t = e^2|x| - 1, within 2.5 ULP.
+/// The hyperbolic tangent, as t / (t + 2) with t = e^2|x| - 1, within 2.7 ULP.
 pub fn tanh(x: V) -> V {
     let magnitude = at_most(x.abs(), 20.0);
     let t = moderate_expm1(magnitude + magnitude);

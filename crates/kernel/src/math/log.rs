@@ -107,7 +107,7 @@ pub fn log2(x: V) -> V {
     log_near_one(reduced.f).fma(LOG2_E, reduced.k())
 }
 
-/// log(1 + x), within 1.6 ULP.
+/// log(1 + x), within 1.8 ULP.
 pub fn log1p(x: V) -> V {
     // Only k comes from the rounded sum: f = x / 2^k - (1 - 1 / 2^k). Four times 1 / 2^k is always normal.
     let shift = exponent_shift(x + 1.0);

@@ -64,12 +64,12 @@ fn shifted_sine(x: V, quarters: f64) -> V {
     (quadrant & 1).eq(0).select(sine, cosine) ^ from_bits(quadrant.ushr(1) << 31)
 }
 
-/// The sine, within 2.2 ULP for any x.
+/// The sine, within 2 ULP for any x.
 pub fn sin(x: V) -> V {
     shifted_sine(x, 0.0)
 }
 
-/// The cosine, within 2.2 ULP for any x.
+/// The cosine, within 2 ULP for any x.
 pub fn cos(x: V) -> V {
     shifted_sine(x, 1.0)
 }

@@ -28,7 +28,7 @@ impl RuleSource {
     /// The texts are built in, so a fault in them is a panic.
     pub fn new(select: &str, expand: &str) -> RuleSource {
         let load = |text: &str| Table::load(text, |_| None).expect("built-in rules parse");
-        let parse = |text: &str| sexpr::parse(text).expect("built-in rules parse");
+        let parse = |text: &str| sexpr::parse_lazily(text).expect("built-in rules parse");
         let (select, expand) = (load(select), load(expand));
         let (mut simplifying, mut expanding) = (parse(include_str!("simplify.rules")), Vec::new());
         expanding.extend(simplifying.iter().filter(|form| head(form) == Some("def")).cloned());

@@ -27,9 +27,11 @@ fn each_use(
 ) {
     match step {
         Step::Run(instruction) => {
-            for (i, used) in instruction.uses.iter_mut().enumerate().filter(|(_, used)| used.value.exists()) {
-                // Other inputs can often be read from memory as they are.
-                visit(used, if i >= BASE { 2 } else { 1 });
+            for (i, used) in instruction.uses.iter_mut().enumerate() {
+                if used.value.exists() {
+                    // Other inputs can often be read from memory as they are.
+                    visit(used, if i >= BASE { 2 } else { 1 });
+                }
             }
         }
         Step::Copy(_, used) => visit(used, 0),
@@ -97,15 +99,25 @@ fn find_invariants(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) {
     }
 }
 
+/// The next two steps that use a value, and the last.
+#[derive(Clone, Copy)]
+struct Uses {
+    next: Position,
+    after: Position,
+    last: Position,
+}
+
 fn link_uses(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) -> Future {
-    let mut next = vec![NEVER; virtuals.len()];
-    let mut last_use = vec![0; virtuals.len()];
+    let mut future = vec![Uses { next: NEVER, after: NEVER, last: 0 }; virtuals.len()];
     let mut hints = vec![Virtual::NONE; virtuals.len()];
     for (i, step) in steps.iter_mut().enumerate().rev() {
-        each_use(step, loops, branches, |used, _| used.next = next[used.value.index()]);
+        let position = i as Position + 1;
         each_use(step, loops, branches, |used, _| {
-            next[used.value.index()] = i as Position + 1;
-            last_use[used.value.index()] = last_use[used.value.index()].max(i as Position + 1);
+            let future = &mut future[used.value.index()];
+            if future.next != position {
+                *future = Uses { next: position, after: future.next, last: future.last.max(position) };
+            }
+            used.next = future.after;
         });
         let pass_on = |hints: &mut [Virtual], hint: Virtual, used: &Use| {
             let class = |value: Virtual| virtuals[value.index()].shape.class;
@@ -115,7 +127,9 @@ fn link_uses(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) -> Futu
             }
         };
         match step {
-            Step::Run(instruction) if instruction.result.exists() => {
+            Step::Run(instruction)
+                if hints.get(instruction.result.index()).is_some_and(|hint| hint.exists()) =>
+            {
                 let hint = hints[instruction.result.index()];
                 instruction.uses[..BASE].iter().for_each(|used| pass_on(&mut hints, hint, used));
             }
@@ -136,7 +150,7 @@ fn link_uses(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) -> Futu
             }
             Step::Else(id) | Step::Join(id) => {
                 let (id, is_second) = (*id, usize::from(matches!(step, Step::Join(_))));
-                branches[id].end = branches[id].end.max(i as Position + 1);
+                branches[id].end = branches[id].end.max(position);
                 for (&result, used) in branches[id].results.iter().zip(&branches[id].yields[is_second]) {
                     let hint = [hints[result.index()], result][is_second];
                     pass_on(&mut hints, hint, used);
@@ -145,7 +159,8 @@ fn link_uses(Steps { steps, virtuals, loops, branches, .. }: &mut Steps) -> Futu
             _ => {}
         }
     }
-    Future { first_use: next, last_use, hints }
+    let (first_use, last_use) = future.iter().map(|uses| (uses.next, uses.last)).unzip();
+    Future { first_use, last_use, hints }
 }
 
 /// A loop or a rare arm that is being measured. What a rare arm needs does not count outside it.

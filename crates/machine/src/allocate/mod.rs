@@ -12,8 +12,6 @@ mod frame;
 mod liveness;
 mod moves;
 
-use smallvec::SmallVec;
-
 use crate::steps::{
     Action, Address, BASE, Condition, ConstantId, Fixed, INDEX, Instruction, NEVER, Position, Reg, Shape,
     Step, Steps, Use, Virtual,
@@ -407,7 +405,7 @@ impl Allocator<'_> {
     fn fixed(&mut self, fixed: &Fixed) {
         let moves =
             fixed.inputs.iter().map(|(used, reg)| self.transfer(used.value, used.value, Place::Reg(*reg)));
-        let moves: SmallVec<_> = moves.collect();
+        let moves = moves.collect();
         fixed.inputs.iter().for_each(|(used, _)| self.pass(used));
         members(self.occupied & fixed.clobbers).for_each(|reg| self.evict(reg));
         self.shuffle(moves);

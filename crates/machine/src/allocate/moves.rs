@@ -1,13 +1,12 @@
 //! Turns moves that happen at once into a sequence.
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::{Allocator, Line, Move, Place, members};
 use crate::steps::{Reg, Shape};
 use crate::table::Class;
 
-pub type Moves = SmallVec<[Move; 8]>;
+pub type Moves = Vec<Move>;
 
 fn register_set(place: Place) -> u64 {
     if let Place::Reg(reg) = place { 1 << reg } else { 0 }
@@ -18,6 +17,10 @@ impl Allocator<'_> {
         let ends = moves.iter().fold(0, |set, step| set | register_set(step.from) | register_set(step.to));
         let mut busy = self.occupied | ends;
         moves.retain(|step| step.from != step.to);
+        let read = moves.iter().fold(0, |set, step| set | register_set(step.from));
+        if moves.iter().all(|step| register_set(step.to) & !read != 0) {
+            return moves.into_iter().for_each(|step| self.emit_move(step, busy));
+        }
         let mut readers = Readers { regs: [0; 64], others: FxHashMap::default() };
         moves.iter().for_each(|step| *readers.of(step.from) += 1);
         while !moves.is_empty() {

@@ -9,7 +9,7 @@ use super::encode::{Memory, Operands};
 use super::{RAX, RSP, X86};
 use crate::allocate::{self, Allocated, Label, Line, Move, Place, members};
 use crate::steps::{Address, Condition, ConstantId, Constants, Reg, Shape};
-use crate::table::{ChoiceId, Class, Kind};
+use crate::table::{ChoiceId, Class, Kind, OpId};
 use crate::{Assembler, Code};
 
 const PAGE: u32 = 4096;
@@ -33,6 +33,8 @@ impl<T> Reference<T> {
 
 pub struct Emitter<'a> {
     isa: &'a X86,
+    move_op: OpId,
+    constant_op: OpId,
     bytes: Vec<u8>,
     functions: Vec<Range<usize>>,
     calls: Vec<Reference<u32>>,
@@ -56,6 +58,8 @@ impl<'a> Emitter<'a> {
     pub fn new(isa: &'a X86) -> Self {
         Emitter {
             isa,
+            move_op: isa.table.op("move").expect("a row for it"),
+            constant_op: isa.table.op("constant").expect("a row for it"),
             bytes: Vec::new(),
             functions: Vec::new(),
             calls: Vec::new(),
@@ -116,8 +120,8 @@ impl<'a> Emitter<'a> {
         if shape.class == Class::General {
             let imm = i64::from(words[0] as u32) | words.get(1).map_or(0, |&high| i64::from(high) << 32);
             let choice = match (u32::try_from(imm), i32::try_from(imm)) {
-                (Ok(_), _) => table.named("constant", Kind::I32),
-                (_, Ok(_)) => table.named("constant", Kind::I64),
+                (Ok(_), _) => table.get(self.constant_op, Kind::I32),
+                (_, Ok(_)) => table.get(self.constant_op, Kind::I64),
                 _ => table.named("long-constant", Kind::I64),
             };
             self.encode(self.row(choice), Operands { memory: Memory::None, imm, ..operands });
@@ -141,7 +145,7 @@ impl<'a> Emitter<'a> {
             (Place::Constant(id), Place::Reg(reg)) => return self.load_constant(reg, shape, id, constants),
             (Place::Reg(from), Place::Reg(to)) => {
                 let kind = if shape.class == Class::Vector { Kind::F32s } else { kind(shape) };
-                (table.named("move", kind), [to, from, from, from], Memory::None)
+                (table.get(self.move_op, kind), [to, from, from, from], Memory::None)
             }
             (Place::Slot(from), Place::Reg(to)) => {
                 (table.get(Op::Load.into(), kind(shape)), [to; 4], slot(from))

@@ -18,17 +18,17 @@ pub const FIRST_MASK: Reg = 48;
 
 /// The number that instructions use for a register.
 pub fn number(reg: Reg) -> u8 {
-    match reg {
-        FIRST_MASK.. => reg - FIRST_MASK,
-        FIRST_VECTOR.. => reg - FIRST_VECTOR,
-        _ => reg,
-    }
+    (if reg < FIRST_VECTOR { reg } else { reg - FIRST_VECTOR }) & 31
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Encoding {
-    slots: &'static [u8],
+    /// For the slots `r`, `m`, `v`, `k`, `o` and `4`, the index of the register among [`Operands::regs`].
+    slots: [Option<u8>; 6],
+    imm_bytes: u8,
     prefix: u8,
+    /// The prefix, as VEX and EVEX hold it.
+    pp: u8,
     map: u8,
     opcode: u8,
     short_opcode: Option<u8>,
@@ -65,27 +65,40 @@ pub struct Operands {
     pub imm: i64,
 }
 
-/// The parts of an instruction that its operands decide.
+/// An instruction that is being put together.
 #[derive(Default)]
-struct Fields {
-    reg: u8,
-    vvvv: u8,
-    rm: u8,
-    index: u8,
-    mask: u8,
-    has_modrm: bool,
-    opcode: u8,
-    imm: i64,
-    imm_bytes: usize,
+struct Bytes {
+    bytes: [u8; 32],
+    length: usize,
+}
+
+impl Bytes {
+    /// Appends the first `count` of `bytes`.
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, bytes: [u8; N], count: usize) {
+        self.bytes[self.length % 16..][..N].copy_from_slice(&bytes);
+        self.length += count;
+    }
 }
 
 impl Encoding {
-    pub fn parse(text: &'static str) -> Encoding {
+    pub fn parse(row: &Row) -> Encoding {
         let hex = |digits: &str| u8::from_str_radix(digits, 16).expect("an opcode is hexadecimal");
-        let mut words = text.split_ascii_whitespace();
+        let mut words = row.encoding.split_ascii_whitespace();
         let [slots, opcode] =
             std::array::from_fn(|_| words.next().expect("an encoding has slots and an opcode"));
-        let mut encoding = Encoding { slots: slots.as_bytes(), ..Encoding::default() };
+        let mut encoding = Encoding::default();
+        for (operand, slot) in row.operands.iter().zip(slots.chars()) {
+            if let Some(field) = "rmvko4".find(slot) {
+                encoding.slots[field] = Some(operand.input.map_or(0, |input| input + 1));
+            }
+            encoding.imm_bytes = match slot {
+                'i' | '4' => 1,
+                'd' => 4,
+                'q' => 8,
+                _ => 0,
+            };
+        }
         let mut parts = opcode.rsplit('.');
         encoding.opcode = parts.next().map_or(0, hex);
         for part in parts {
@@ -94,6 +107,10 @@ impl Encoding {
                 None => encoding.prefix = hex(part),
             }
         }
+        encoding.pp = [0x66, 0xf3, 0xf2]
+            .iter()
+            .position(|&prefix| prefix == encoding.prefix)
+            .map_or(0, |i| i as u8 + 1);
         for word in words {
             match word {
                 "vex" => encoding.has_vex = true,
@@ -116,102 +133,68 @@ impl Encoding {
         encoding
     }
 
-    #[inline]
-    fn fields(&self, row: &Row, operands: &Operands) -> Fields {
-        let condition = if self.takes_condition { operands.imm as u8 } else { 0 };
-        let mut fields = Fields {
-            reg: self.extension,
-            opcode: self.opcode + condition,
-            imm: operands.imm,
-            ..Fields::default()
-        };
-        for (operand, &slot) in row.operands.iter().zip(self.slots) {
-            let reg = number(operands.regs[operand.input.map_or(0, |input| usize::from(input) + 1)]);
-            match slot {
-                b'r' => fields.reg = reg,
-                b'm' => (fields.rm, fields.has_modrm) = (reg, true),
-                b'v' => fields.vvvv = reg,
-                b'k' => fields.mask = reg,
-                b'o' => (fields.rm, fields.opcode) = (reg, self.opcode + (reg & 7)),
-                b'4' => (fields.imm, fields.imm_bytes) = (i64::from(reg) << 4, 1),
-                b'i' => fields.imm_bytes = 1,
-                b'q' => fields.imm_bytes = 8,
-                _ => match self.short_opcode.filter(|_| i8::try_from(operands.imm).is_ok()) {
-                    Some(opcode) => (fields.opcode, fields.imm_bytes) = (opcode, 1),
-                    None => fields.imm_bytes = 4,
-                },
-            }
-        }
-        match operands.memory {
-            Memory::None => {}
-            Memory::At(address) => {
-                (fields.rm, fields.index) = (address.base, address.index.map_or(0, number))
-            }
-            Memory::Relative { .. } => fields.rm = 0,
-        }
-        fields
-    }
-
     /// Appends the instruction, and gives the length of its immediate.
     pub fn encode(&self, row: &Row, operands: &Operands, out: &mut Vec<u8>) -> usize {
-        let Fields { reg, vvvv, rm, index, mask, has_modrm, opcode, imm, imm_bytes } =
-            self.fields(row, operands);
-        let broadcasts = matches!(
-            operands.memory,
-            Memory::At(Address { broadcasts: true, .. }) | Memory::Relative { broadcasts: true }
-        );
-        let w = u8::from(self.is_w1 || self.is_sized && operands.width == 8);
+        let field = |slot: usize| self.slots[slot].map(|i| number(operands.regs[usize::from(i % 4)]));
+        let (reg, vvvv) = (field(0).unwrap_or(self.extension), field(2).unwrap_or(0));
+        let (rm, index, broadcasts) = match operands.memory {
+            Memory::None => (field(1).or(field(4)).unwrap_or(0), 0, false),
+            Memory::At(address) => (address.base, address.index.map_or(0, number), address.broadcasts),
+            Memory::Relative { broadcasts } => (0, 0, broadcasts),
+        };
+        let w = u8::from(self.is_w1 | (self.is_sized & (operands.width == 8)));
         let length = self.length.unwrap_or(operands.width / 32);
         let bit = |field: u8, n: u8| field >> n & 1;
         let rxb = bit(reg, 3) << 2 | (bit(index, 3) | bit(rm, 4)) << 1 | bit(rm, 3);
-        let pp = match self.prefix {
-            0x66 => 1,
-            0xf3 => 2,
-            0xf2 => 3,
-            _ => 0,
-        };
-        let wvvvv = w << 7 | (!vvvv & 15) << 3 | pp;
-        let mut unit = 1;
-        if self.has_evex && (!self.has_vex || (reg | vvvv | rm | index) >= 16 || length == 2 || broadcasts) {
+        let wvvvv = w << 7 | (!vvvv & 15) << 3 | self.pp;
+        let (mut bytes, mut unit, mut imm_bytes) = (Bytes::default(), 1, usize::from(self.imm_bytes));
+        if self.has_evex && (length == 2 || !self.has_vex || (reg | vvvv | rm | index) >= 16 || broadcasts) {
             let first = (!rxb & 7) << 5 | bit(!reg, 4) << 4 | self.map;
             let options = u8::from(self.is_zeroing) << 7 | length << 5 | u8::from(broadcasts) << 4;
-            out.extend([0x62, first, wvvvv | 4, options | bit(!(vvvv | index), 4) << 3 | mask, opcode]);
+            let last = options | bit(!(vvvv | index), 4) << 3 | field(3).unwrap_or(0);
+            bytes.put([0x62, first, wvvvv | 4, last, self.opcode], 5);
             unit = if broadcasts { 4 } else { row.memory.map_or(1, |extent| extent.bytes(operands.width)) };
         } else if self.has_vex && self.map == 1 && w == 0 && rxb & 3 == 0 {
-            out.extend([0xc5, bit(!reg, 3) << 7 | wvvvv | length << 2, opcode]);
+            bytes.put([0xc5, bit(!reg, 3) << 7 | wvvvv | length << 2, self.opcode], 3);
         } else if self.has_vex {
-            out.extend([0xc4, (!rxb & 7) << 5 | self.map, wvvvv | length << 2, opcode]);
+            bytes.put([0xc4, (!rxb & 7) << 5 | self.map, wvvvv | length << 2, self.opcode], 4);
         } else {
-            out.extend((self.prefix != 0).then_some(self.prefix));
-            out.extend((w | rxb != 0 || self.is_byte).then_some(0x40 | w << 3 | rxb));
-            out.extend((self.map == 1).then_some(0x0f));
-            out.push(opcode);
+            let opcode = match self.short_opcode {
+                Some(short) if i8::try_from(operands.imm).is_ok() => {
+                    imm_bytes = 1;
+                    short
+                }
+                _ if self.takes_condition => self.opcode + operands.imm as u8,
+                _ => self.opcode + (field(4).unwrap_or(0) & 7),
+            };
+            bytes.put([self.prefix], (self.prefix != 0).into());
+            bytes.put([0x40 | w << 3 | rxb], (w | rxb != 0 || self.is_byte).into());
+            bytes.put([0x0f], self.map.into());
+            bytes.put([opcode], 1);
         }
         match operands.memory {
-            Memory::None => out.extend(has_modrm.then_some(0xc0 | (reg & 7) << 3 | rm & 7)),
-            Memory::At(address) => encode_address(reg & 7, address, unit.trailing_zeros(), out),
-            Memory::Relative { .. } => out.extend([(reg & 7) << 3 | 5, 0, 0, 0, 0]),
+            Memory::None => bytes.put([0xc0 | (reg & 7) << 3 | rm & 7], self.slots[1].is_some().into()),
+            Memory::At(address) => put_address(reg & 7, address, unit.trailing_zeros(), &mut bytes),
+            Memory::Relative { .. } => bytes.put([(reg & 7) << 3 | 5, 0, 0, 0, 0], 5),
         }
-        out.extend_from_slice(&imm.to_le_bytes()[..imm_bytes]);
+        bytes.put(field(5).map_or(operands.imm, |reg| i64::from(reg) << 4).to_le_bytes(), imm_bytes);
+        // A copy of a fixed size is much cheaper than one of the right size.
+        let end = out.len() + bytes.length;
+        out.extend_from_slice(&bytes.bytes[..16]);
+        out.truncate(end);
         imm_bytes
     }
 }
 
 /// A one-byte displacement counts units of `1 << unit` bytes.
-fn encode_address(reg: u8, address: Address<Reg>, unit: u32, out: &mut Vec<u8>) {
+fn put_address(reg: u8, address: Address<Reg>, unit: u32, bytes: &mut Bytes) {
     let (base, offset) = (address.base & 7, address.offset);
-    let short = i8::try_from(offset >> unit).ok().filter(|_| offset.trailing_zeros() >= unit);
+    let is_short = i8::try_from(offset >> unit).is_ok() && offset.trailing_zeros() >= unit;
     // Without a displacement, base 5 would mean none; and base 4 announces the index byte.
-    let mode = if offset == 0 && base != 5 { 0 } else { 2 - u8::from(short.is_some()) };
-    if address.index.is_some() || base == 4 {
-        let index = address.index.map_or(4, number) & 7;
-        out.extend([mode << 6 | reg << 3 | 4, address.shift << 6 | index << 3 | base]);
-    } else {
-        out.push(mode << 6 | reg << 3 | base);
-    }
-    match short {
-        _ if mode == 0 => {}
-        Some(short) => out.push(short as u8),
-        None => out.extend(offset.to_le_bytes()),
-    }
+    let mode = if offset == 0 && base != 5 { 0 } else { 2 - u8::from(is_short) };
+    let has_index = address.index.is_some() || base == 4;
+    let (rm, index) = (if has_index { 4 } else { base }, address.index.map_or(4, number) & 7);
+    bytes
+        .put([mode << 6 | reg << 3 | rm, address.shift << 6 | index << 3 | base], 1 + usize::from(has_index));
+    bytes.put((if is_short { offset >> unit } else { offset }).to_le_bytes(), [0, 1, 4][usize::from(mode)]);
 }

@@ -45,7 +45,7 @@ impl X86 {
     fn new(has_avx512: bool) -> X86 {
         let mut encodings = Vec::new();
         let table = Table::parse(include_str!("x86.table"), |row: &Row| {
-            let encoding = Encoding::parse(row.encoding);
+            let encoding = Encoding::parse(row);
             let names = |class| row.operands.iter().any(|operand| operand.class == Some(class));
             // Only EVEX can name all 32 vector registers.
             let is_available = match has_avx512 {

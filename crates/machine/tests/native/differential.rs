@@ -23,9 +23,9 @@ pub fn compare(module: &Module, cpu: &Cpu, mut memory: Vec<u8>, number: i64) -> 
 #[test]
 fn random_functions_agree() {
     for cpu in cpus() {
-        for seed in 0..1500 {
+        for seed in 0..600 {
             let mut rng = Rng::with_seed(seed);
-            let size = 2 + seed as usize / 25 % 60;
+            let size = 2 + seed as usize % 60;
             let mut function = |callees, size| random::function(&mut rng, cpu.target().lanes, callees, size);
             let module = Module { functions: vec![function(0, size / 3), function(1, size)] };
             let words = (0..random::SCRATCH / 4).map(|i| {

@@ -1,6 +1,7 @@
 //! Runs generated code on this machine. What needs a CPU that it lacks is left out.
 
 mod differential;
+mod guarded;
 mod math;
 mod quality;
 mod random;

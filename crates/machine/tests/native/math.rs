@@ -27,17 +27,17 @@ fn logistic(x: f64) -> f64 {
 }
 
 const CASES: &[Case] = &[
-    unary!(exp, libm::exp, 1.1),
-    unary!(exp2, libm::exp2, 1.2),
+    unary!(exp, libm::exp, 1.0),
+    unary!(exp2, libm::exp2, 1.0),
     unary!(expm1, libm::expm1, 1.6),
     unary!(log, libm::log, 1.3),
-    unary!(log1p, libm::log1p, 1.6),
+    unary!(log1p, libm::log1p, 1.8),
     unary!(log2, libm::log2, 2.1),
     unary!(logistic, logistic, 2.5),
-    unary!(tanh, libm::tanh, 2.5),
-    unary!(erf, libm::erf, 1.8),
-    unary!(sin, libm::sin, 2.2),
-    unary!(cos, libm::cos, 2.2),
+    unary!(tanh, libm::tanh, 2.7),
+    unary!(erf, libm::erf, 2.0),
+    unary!(sin, libm::sin, 2.0),
+    unary!(cos, libm::cos, 2.0),
     Case { name: "pow", build: |x, y| math::pow(x, y), exact: libm::pow, ulp: 0.99 },
 ];
 

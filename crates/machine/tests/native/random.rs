@@ -228,6 +228,7 @@ impl<'b> Generator<'b> {
                 let (condition, usual) = (self.value(Ty::BOOL), self.values_of(&types));
                 b.rarely(condition, &usual, || self.nested(&[], &types, size, depth))
             }
+            2 => self.open_loop(&types, size, depth),
             _ => {
                 let (count, inits) = (self.rng.i64(2..4), self.values_of(&types));
                 b.fold(count, &inits, |i, carried| {
@@ -235,6 +236,23 @@ impl<'b> Generator<'b> {
                 })
             }
         }
+    }
+
+    /// A loop that steps its counter and a pointer early, and may end on any condition.
+    fn open_loop(&mut self, types: &[Ty], size: usize, depth: u32) -> Vec<V<'b>> {
+        let (b, form) = (self.b, self.rng.u32(..4));
+        let inits = [vec![self.memory, b.index(0)], self.values_of(types)].concat();
+        let results = b.repeat(&inits, |params| {
+            let (pointer, count) = (params[0].offset(4), params[1] + 1);
+            let early = [count, count.convert(Scalar::I32), pointer.load(0, Ty::I32)];
+            let mut nexts =
+                self.nested(&[&params[1..], &early].concat(), &[types, &[Ty::BOOL]].concat(), size, depth);
+            let goes_on = nexts.pop().unwrap();
+            let ends =
+                [early[1].ne(2), !params[1].ge(1), pointer.ult(inits[0].offset(8)), count.lt(3) & goes_on];
+            ([vec![pointer, count], nexts].concat(), ends[form as usize])
+        });
+        [&[results[0].load(0, Ty::I32)], &results[1..]].concat()
     }
 
     fn call(&mut self) {
