@@ -293,8 +293,8 @@ impl Builder {
         let (block, start) = (&mut state.scopes.last_mut().expect("a scope").block, bounds[0]);
         let mut turns: Vec<(usize, usize, Value)> = vec![];
         for (number, range) in bounds.windows(2).enumerate() {
-            for at in range[0]..range[1] {
-                let Stmt::Inst(value) = block[at] else { return values };
+            for (stmt, at) in block[range[0]..range[1]].iter().zip(range[0]..) {
+                let Stmt::Inst(value) = *stmt else { return values };
                 turns.push((usize::MAX - (range[1] - at), number, value));
             }
         }

@@ -167,6 +167,9 @@ ops! {
     SRem "srem" 2 Pure;
     UDiv "udiv" 2 Pure;
     URem "urem" 2 Pure;
+    /// The upper half of the full product.
+    SMulHigh "smul-high" 2 Pure;
+    UMulHigh "umul-high" 2 Pure;
     /// On the bits of integers, floats and `Bool`.
     And "and" 2 Pure;
     Or "or" 2 Pure;

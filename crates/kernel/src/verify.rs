@@ -152,7 +152,9 @@ impl Verifier<'_> {
             FunctionAddress => ty == Ty::PTR,
             Add | Sub | Mul | Neg | Abs | Min | Max => is_uniform && is_number(ty),
             Div | Sqrt | Fma | Scale | Floor | Ceil | Trunc | Round => is_uniform && ty.scalar.is_float(),
-            SDiv | SRem | UDiv | URem | Shl | SShr | UShr => is_uniform && is_integer(ty),
+            SDiv | SRem | UDiv | URem | SMulHigh | UMulHigh | Shl | SShr | UShr => {
+                is_uniform && is_integer(ty)
+            }
             And | Or | Xor => is_uniform && ty != Ty::PTR,
             Eq | Ne => compares,
             Lt | Le => compares && a.scalar != Scalar::Bool,

@@ -75,6 +75,8 @@ pub fn apply(op: Op, from: Scalar, to: Scalar, operands: [i64; 3]) -> Option<i64
         Op::SRem if !overflows => a.checked_rem(b)?,
         Op::UDiv => unsigned(a).checked_div(unsigned(b))? as i64,
         Op::URem => unsigned(a).checked_rem(unsigned(b))? as i64,
+        Op::SMulHigh => ((i128::from(a) * i128::from(b)) >> from.bits()) as i64,
+        Op::UMulHigh => ((u128::from(unsigned(a)) * u128::from(unsigned(b))) >> from.bits()) as i64,
         Op::Shl => a << amount,
         Op::SShr => a >> amount,
         Op::UShr => (unsigned(a) >> amount) as i64,

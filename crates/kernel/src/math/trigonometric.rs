@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
 
 use super::{from_bits, nearest_whole, polynomial, to_bits};
-use crate::{Scalar, V};
+use crate::{Op, Scalar, V};
 
 /// Up to here, three floats hold enough of π/2.
 const HUGE: f64 = 65536.0;
@@ -11,13 +11,6 @@ const HUGE: f64 = 65536.0;
 /// The bits of 2/π, after a word for those before the point.
 const TWO_OVER_PI: [i64; 8] =
     [0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab];
-
-/// The high word of the product of a 24-bit `m` and a word, both unsigned.
-fn high_product<'b>(m: V<'b>, word: V<'b>) -> V<'b> {
-    let (m0, m1, w0, w1) = (m & 0xffff, m.ushr(16), word & 0xffff, word.ushr(16));
-    let middle = m1 * w0 + (m0 * w0).ushr(16);
-    m1 * w1 + middle.ushr(16) + (m0 * w1 + (middle & 0xffff)).ushr(16)
-}
 
 /// r and k for a huge x, by the method of Payne and Hanek: the 96 bits of 2/π that matter at its exponent, times its
 /// significand, give x · 2/π modulo 4, with 62 bits after the point.
@@ -29,9 +22,9 @@ fn reduce_huge(x: V) -> (V, V) {
         (1..5).fold(bits.constant(TWO_OVER_PI[i]), later)
     };
     let window = |i: usize| (word(i) << (start & 31)) | word(i + 1).ushr(1).ushr(!start & 31);
-    let carried = high_product(significand, window(2));
+    let carried = significand.binary(Op::UMulHigh, window(2));
     let low = significand * window(1) + carried;
-    let high = significand * window(0) + high_product(significand, window(1));
+    let high = significand * window(0) + significand.binary(Op::UMulHigh, window(1));
     let high = low.ult(carried).select(high + 1, high);
 
     let k = (high + (1 << 29)) >> 30;

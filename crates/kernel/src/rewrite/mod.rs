@@ -48,7 +48,7 @@ pub struct Rewriter<'a> {
     /// By the engine's number, the op, and the `imm` of one that is the target's.
     ops: Vec<(Op, i64)>,
     /// By op, the set of ops among which an operand must be for a simplifying rule to match.
-    triggers: Vec<u64>,
+    triggers: Vec<u128>,
 }
 
 impl<'a> Rewriter<'a> {
@@ -72,7 +72,7 @@ impl<'a> Rewriter<'a> {
             let root = head(pattern).and_then(Op::named).expect("a kernel rule starts with an op");
             let nested =
                 pattern.items().into_iter().flatten().find_map(|item| head(item).and_then(Op::named));
-            triggers[root as usize] |= nested.map_or(u64::MAX, |op| 1 << op as u32);
+            triggers[root as usize] |= nested.map_or(u128::MAX, |op| 1 << op as u32);
         }
         let ids = Op::ALL.iter().map(|op| simplify.op_id(op.name())).collect();
         Rewriter { ids, machine_ids: machine_ids.collect(), ops, triggers, simplify, expand }

@@ -28,7 +28,7 @@ impl X86 {
             Op::Const | Op::Table | Op::FunctionAddress | Op::Prefetch | Op::Claim | Op::Ticks => true,
             Op::Shuffle | Op::Convert | Op::Bitcast => true,
             Op::Splat | Op::Extract => !is_bool,
-            Op::SDiv | Op::SRem | Op::UDiv | Op::URem => !inst.ty.is_vector(),
+            Op::SDiv | Op::SRem | Op::UDiv | Op::URem | Op::SMulHigh | Op::UMulHigh => !inst.ty.is_vector(),
             Op::Select if !inst.ty.is_vector() => !inst.ty.scalar.is_float(),
             _ => find(&self.table, function, inst, false).is_some(),
         }
@@ -74,6 +74,16 @@ impl X86 {
             }
             Op::Ticks => {}
             Op::SDiv | Op::SRem | Op::UDiv | Op::URem => self.divide(to, inst, result),
+            Op::SMulHigh | Op::UMulHigh => {
+                let name = if inst.op == Op::SMulHigh { "signed-multiply" } else { "unsigned-multiply" };
+                let inputs = [(to.register(b), RDX), (to.register(a), RAX)];
+                to.fixed(
+                    Action::Run(self.table.named(name, kind), width),
+                    &inputs,
+                    &[(result, RDX)],
+                    1 << RAX | 1 << RDX,
+                );
+            }
             Op::Select if !inst.ty.is_vector() => {
                 let holds = to.condition(a);
                 to.run_on_values(self.table.named("move-if", kind), width, result, &[c, b], holds.into());

@@ -165,8 +165,8 @@ impl<'b> Generator<'b> {
                 Select, Convert, Extract, Extract, Load,
             ],
             _ => &[
-                Add, Add, Sub, Mul, Neg, Abs, Min, Max, SDiv, SRem, UDiv, URem, And, Or, Xor, Shl, SShr,
-                UShr, Select, Convert, Extract, Extract, Load,
+                Add, Add, Sub, Mul, Neg, Abs, Min, Max, SDiv, SRem, UDiv, URem, SMulHigh, UMulHigh, And, Or,
+                Xor, Shl, SShr, UShr, Select, Convert, Extract, Extract, Load,
             ],
         };
         match self.pick(ops) {
@@ -181,7 +181,11 @@ impl<'b> Generator<'b> {
                     (true, true) => y & (bits - 1),
                     (true, false) => self.b.bits(ty, self.rng.i64(0..bits)),
                     (false, true) => (y & !1) | 2,
-                    (false, false) => self.b.bits(ty, 1 << self.rng.i64(0..bits)),
+                    (false, false) => {
+                        let choices =
+                            [1 << self.rng.i64(0..bits), self.rng.i64(2..999), self.rng.i64(..) & !1 | 2];
+                        self.b.bits(ty, self.pick(&choices))
+                    }
                 };
                 x.binary(op, safe)
             }
