@@ -27,4 +27,6 @@ pub struct Target {
     /// Bytes of data cache that one core has to itself.
     pub l1_bytes: i64,
     pub l2_bytes: i64,
+    /// The least work that gains from being shared between cores, which also moves its data between their caches.
+    pub sharing_cycles: i64,
 }

@@ -79,6 +79,7 @@ impl Cpu {
             load_ports: 2,
             l1_bytes,
             l2_bytes,
+            sharing_cycles: 12_000,
         }
     }
 

@@ -44,6 +44,8 @@ pub struct Schedule {
 pub struct KernelInfo {
     /// The generator and what it chose, such as `matmul 6x16`.
     pub kind: String,
+    /// The kinds of fusion in it.
+    pub fusions: Vec<&'static str>,
     pub function: Option<FunctionId>,
     /// The ops that it computes, the weightiest first.
     pub ops: Vec<Op>,
@@ -51,6 +53,11 @@ pub struct KernelInfo {
     /// The size of the tensors that it reads and writes.
     pub bytes: i64,
     pub is_parallel: bool,
+}
+
+/// The names that [`KernelInfo::fusions`] may have.
+pub fn fusions() -> impl Iterator<Item = &'static str> {
+    emit::FUSIONS.iter().map(|&(name, _)| name)
 }
 
 /// Compiles a verified function that has fixed shapes and no calls.

@@ -3,9 +3,7 @@
 use super::nest::{COUNTER_BYTES, Tasks, Team};
 use super::passes::Slice;
 use super::reader::Reader;
-use crate::KernelInfo;
-use crate::flow::{Id, Kind};
-use crate::plan::{Kernel, Plan, Role, Work};
+use crate::plan::{Kernel, Plan};
 use cwise_kernel::{Builder, Callee, Function, Scalar, Ty, V};
 use std::cell::Cell;
 
@@ -57,55 +55,4 @@ pub fn launcher(workers: i64) -> Function {
     };
     builder.branch(pool.bitcast(Scalar::I64).eq(0), alone, shared);
     builder.finish(None)
-}
-
-/// What a report says of a kernel.
-pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
-    let (mut kinds, mut nodes, mut multiply_adds) = (Vec::<String>::new(), vec![], 0);
-    for work in &kernel.works {
-        let (kind, main) = match work {
-            Work::Compute(id) => ("elementwise".into(), *id),
-            Work::Copy { into, .. } => {
-                (if matches!(plan.flow[*into].kind, Kind::Pad(_)) { "pad" } else { "copy" }.into(), *into)
-            }
-            Work::Reduce(id) => ("reduce".into(), *id),
-            Work::Scatter(id) => ("scatter".into(), *id),
-            Work::Contract { root, contract, tiling } => {
-                multiply_adds += plan.flow[*root].count * tiling.terms();
-                nodes.push(*contract);
-                let generator = if tiling.is_lanewise() {
-                    "depthwise"
-                } else if tiling.sum.len() > 1 {
-                    "convolution"
-                } else {
-                    "matmul"
-                };
-                (
-                    format!(
-                        "{generator} {}x{}",
-                        tiling.band.part() * tiling.row.part(),
-                        tiling.columns.part()
-                    ),
-                    *root,
-                )
-            }
-        };
-        kinds.extend((!kinds.contains(&kind)).then_some(kind));
-        nodes.push(main);
-    }
-    let is_shared = |&&id: &&Id| !kernel.local.contains(&id) && plan.role(id) == Role::Stored;
-    let mut ops: Vec<_> = nodes.iter().filter_map(|&id| plan.flow[id].origin).collect();
-    ops.dedup();
-    KernelInfo {
-        kind: kinds.join("+"),
-        function: None,
-        ops,
-        multiply_adds,
-        bytes: kernel
-            .operands
-            .iter()
-            .filter(is_shared)
-            .fold(0, |sum, &id| plan.flow[id].bytes().saturating_add(sum)),
-        is_parallel: kernel.is_parallel,
-    }
 }

@@ -11,6 +11,9 @@ mod kernel;
 mod nest;
 mod passes;
 mod reader;
+mod report;
+
+pub use report::FUSIONS;
 
 use crate::flow::{Case, Id, Kind, Piece};
 use crate::plan::{Kernel, Plan, Reads, Role, Step, Work};
@@ -234,7 +237,7 @@ impl<'b> Caller<'_, 'b> {
         } else {
             builder.call(Callee::Function(function), &[arguments, builder.bits(Ty::I32, 0)]);
         }
-        self.report(KernelInfo { function: Some(function), ..kernel::describe(plan, kernel) });
+        self.report(KernelInfo { function: Some(function), ..report::describe(plan, kernel) });
     }
 
     /// Lists a kernel, and charges it with the time since the one before.
@@ -267,6 +270,7 @@ impl<'b> Caller<'_, 'b> {
         let ops = Vec::from_iter(self.plan.flow[node].origin);
         self.report(KernelInfo {
             kind: "loop".into(),
+            fusions: vec![],
             function: None,
             ops,
             multiply_adds: 0,

@@ -164,8 +164,9 @@ pub fn add(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
         };
         if let Kind::Contract(contract) = &l.flow[op.ids[sum]].kind
             && contract.init.is_none()
-            && matches!(l.flow[source].kind, Kind::Constant(_))
-            && !(l.options.strict && op.elem().is_float())
+            && let Kind::Constant(values) = &l.flow[source].kind
+            // A sum that starts from -0 could end as -0, which the graph's never does.
+            && !(op.elem().is_float() && (l.options.strict || values.bits().contains(&(1 << 31))))
             && l.sole_producer(op, sum)
                 .is_some_and(|producer| Some(producer.op) == l.flow[op.ids[sum]].origin)
         {

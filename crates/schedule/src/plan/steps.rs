@@ -5,9 +5,6 @@ use super::{Kernel, Place, Plan, Role, Step, Work};
 use crate::flow::{Id, Kind, Region};
 use cwise_ir::Layout;
 
-/// Sharing out a kernel costs about a microsecond, and moves its data between caches.
-const PARALLEL_CYCLES: i64 = 12_000;
-
 struct Sequencer<'p> {
     plan: &'p mut Plan,
     /// For each tensor, the last node that reads it. It is `NEVER` if a loop may read it again, or it has been
@@ -266,7 +263,8 @@ impl Sequencer<'_> {
                 works[..],
                 [Work::Compute(_) | Work::Copy { .. } | Work::Reduce(_) | Work::Contract { .. }]
             );
-        let is_parallel = plan.options.threads > 1 && can_share && cycles >= PARALLEL_CYCLES;
+        let is_parallel =
+            plan.options.threads > 1 && can_share && cycles >= plan.options.target.sharing_cycles;
         let is_inline = elements <= 2 * plan.lanes() && blocks == 1;
         self.steps.push(Step::Kernel(plan.kernels.len()));
         plan.kernels.push(Kernel { works, blocks, local, operands, is_parallel, is_inline });

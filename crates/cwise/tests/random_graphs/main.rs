@@ -1,0 +1,180 @@
+//! Generated code against the reference evaluator, on random graphs.
+//!
+//! `CWISE_GRAPHS=FIRST..END` runs other seeds than the usual few hundred.
+
+mod generate;
+mod ops;
+
+use cwise::{Engine, Model, Options, Tensor, internal};
+use cwise_ir::{Bytes, Dense, Elem};
+use cwise_kernel::{Broadcast, Interpreter, Target};
+use cwise_machine::Cpu;
+use generate::Case;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("CWISE_GRAPHS") else { return usual };
+    let (first, end) = range.split_once("..").expect("FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn options(change: impl FnOnce(&mut Options)) -> Options {
+    let mut options = Options::default();
+    change(&mut options);
+    options
+}
+
+fn run(model: &Model, case: &Case, options: &Options) -> Result<Vec<Dense>, String> {
+    let inputs: Vec<Tensor> = case.inputs.iter().map(|input| Tensor::from_dense(input).unwrap()).collect();
+    let mut session =
+        model.compile(options).and_then(|program| program.session()).map_err(|error| error.to_string())?;
+    // The second run finds the arena and the outputs as the first left them.
+    let mut outputs = session.run(&inputs).unwrap();
+    if options.engine == Engine::Native {
+        outputs.iter_mut().for_each(|output| output.bytes_mut().fill(0xa5));
+        session.run_into(&inputs, &mut outputs).unwrap();
+    }
+    Ok(outputs.iter().map(Tensor::to_dense).collect())
+}
+
+fn compare(case: &Case, got: &[Dense], want: &[Dense]) -> Result<(), String> {
+    for (number, (got, want)) in got.iter().zip(want).enumerate() {
+        let (elem, ulps) = (want.elem(), if number < case.first_inexact { 0 } else { 3 });
+        let is_nan = |bits: u64| matches!(elem, Elem::Float(kind) if kind.decode(bits).is_nan());
+        let differs = |&(_, (got, want)): &(usize, (u64, u64))| {
+            if is_nan(got) || is_nan(want) { is_nan(got) != is_nan(want) } else { got.abs_diff(want) > ulps }
+        };
+        if let Some((at, (got, want))) = got.bits().into_iter().zip(want.bits()).enumerate().find(differs) {
+            return Err(format!("output {number} has {got:#x} at {at}, not {want:#x}"));
+        }
+    }
+    Ok(())
+}
+
+/// Checks what `engine` gives for each seed's graph. Odd seeds are strict.
+fn check(
+    seeds: Range<u64>,
+    limit: i64,
+    mut engine: impl FnMut(&Model, &Case, bool) -> Vec<Result<Vec<Dense>, String>>,
+) {
+    for seed in seeds {
+        let (strict, case) = (seed % 2 == 1, generate::case(seed, seed % 2 == 1, limit));
+        let mut judge = || {
+            let model = internal::read(Bytes::new(case.text.clone())).map_err(|error| error.to_string())?;
+            let (graph, main) = (internal::graph(&model), internal::graph(&model).symbol("main").unwrap());
+            let want = cwise_reference::run(graph, main, &case.inputs).map_err(|error| error.to_string())?;
+            engine(&model, &case, strict).into_iter().try_for_each(|got| compare(&case, &got?, &want))
+        };
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(&mut judge))
+            .unwrap_or(Err("it panicked".into()));
+        if let Err(problem) = outcome {
+            let text: Vec<String> = case.text.lines().map(|line| line.chars().take(420).collect()).collect();
+            panic!("seed {seed}: {problem}\n{}", text.join("\n"));
+        }
+    }
+}
+
+fn natively(model: &Model, case: &Case, strict: bool, threads: usize) -> Vec<Result<Vec<Dense>, String>> {
+    let on = |cpu: &Cpu| {
+        run(
+            model,
+            case,
+            &options(|o| (o.strict, o.threads, o.cpu) = (strict, Some(threads), Some(cpu.name().into()))),
+        )
+    };
+    Cpu::ALL.iter().filter(|cpu| cpu.runs_here()).map(on).collect()
+}
+
+#[test]
+fn native_code_equals_the_evaluator() {
+    let mut compiled = BTreeSet::new();
+    let mut fusions = BTreeSet::new();
+    check(seeds(0..1500), 1500, |model, case, strict| {
+        let (graph, function) = internal::lowered(model, &options(|o| o.strict = strict)).unwrap();
+        compiled.extend(graph.walk(graph.top()).into_iter().map(|op| graph.name(op).to_string()));
+        let wanted = cwise_schedule::Options {
+            target: Cpu::host().unwrap().target(),
+            threads: 1,
+            strict,
+            profile: false,
+        };
+        fusions.extend(
+            cwise_schedule::schedule(&graph, function, &wanted)
+                .unwrap()
+                .kernels
+                .into_iter()
+                .flat_map(|kernel| kernel.fusions),
+        );
+        natively(model, case, strict, 1)
+    });
+    let missing: Vec<String> =
+        cwise_schedule::compiled_ops().into_iter().filter(|op| !compiled.contains(op)).collect();
+    assert_eq!(missing, [""; 0], "no graph had these ops");
+    assert_eq!(fusions, cwise_schedule::fusions().collect());
+}
+
+#[test]
+fn large_graphs_on_several_threads_equal_the_evaluator() {
+    check(seeds(2000..2100), 60_000, |model, case, strict| natively(model, case, strict, 3));
+}
+
+/// The interpreter also checks every access against its buffer.
+fn interpret(model: &Model, case: &Case, wanted: &cwise_schedule::Options) -> Result<Vec<Dense>, String> {
+    let (graph, function) = internal::lowered(model, &options(|o| o.strict = wanted.strict))
+        .map_err(|error| error.to_string())?;
+    let schedule = cwise_schedule::schedule(&graph, function, wanted).map_err(|error| error.to_string())?;
+    schedule.module.functions.iter().try_for_each(|function| function.verify())?;
+    let blanks: Vec<Tensor> = model
+        .outputs(None)
+        .unwrap()
+        .iter()
+        .map(|info| Tensor::zeros(info.dtype, &info.fixed_shape().unwrap()).unwrap())
+        .collect();
+    let (mut interpreter, mut data) = (Interpreter::new(&schedule.module), vec![0; schedule.data.bytes()]);
+    schedule.data.write(&mut data);
+    let inputs: Vec<u64> =
+        case.inputs.iter().map(|input| interpreter.add_buffer(input.bytes().into_owned())).collect();
+    let outputs: Vec<u64> =
+        blanks.iter().map(|blank| interpreter.add_buffer(vec![0xa5; blank.bytes().len()])).collect();
+    let [input_list, output_list] = [&inputs, &outputs]
+        .map(|list| interpreter.add_buffer(list.iter().flat_map(|pointer| pointer.to_le_bytes()).collect()));
+    let (arena, data) =
+        (interpreter.add_buffer(vec![0xa5; schedule.arena_bytes]), interpreter.add_buffer(data));
+    interpreter.call(schedule.entry, &[input_list, output_list, arena, 0, data])?;
+    let result = |(blank, pointer): (&Tensor, u64)| {
+        Tensor::from_bytes(blank.dtype(), blank.shape(), interpreter.buffer(pointer)).unwrap().to_dense()
+    };
+    Ok(blanks.iter().zip(outputs).map(result).collect())
+}
+
+/// The caches are tiny, so that small graphs are blocked, packed, prefetched and shared out like large ones.
+fn made_up(lanes: u8, vector_registers: u8, broadcast: Broadcast) -> Target {
+    Target {
+        lanes,
+        vector_registers,
+        broadcast,
+        fma_ports: 2,
+        fma_latency: 4,
+        load_ports: 2,
+        l1_bytes: 2048,
+        l2_bytes: 8192,
+        sharing_cycles: 50,
+    }
+}
+
+#[test]
+fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
+    check(seeds(3000..3600), 1000, |model, case, strict| {
+        let targets = [
+            (made_up(4, 32, Broadcast::Register), 1),
+            (made_up(4, 32, Broadcast::Register), 3),
+            (made_up(16, 32, Broadcast::Memory), 2),
+        ];
+        targets
+            .map(|(target, threads)| {
+                interpret(model, case, &cwise_schedule::Options { target, threads, strict, profile: false })
+            })
+            .into()
+    });
+}

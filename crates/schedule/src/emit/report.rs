@@ -1,0 +1,92 @@
+//! What a report says of a kernel.
+
+use crate::KernelInfo;
+use crate::flow::{Id, Kind};
+use crate::plan::{Kernel, Plan, Role, Work};
+
+type Occurs = fn(&Plan, &Kernel, &Work) -> bool;
+
+/// The kinds of fusion, and whether a work has each.
+pub const FUSIONS: &[(&str, Occurs)] = &[
+    ("chain", |plan, _, work| matches!(work, Work::Compute(id) if maps_a_map(plan, *id))),
+    ("index map", |plan, _, work| {
+        matches!(work, Work::Compute(_)) && plan.reads_of(work).list.iter().any(|read| !read.hops.is_empty())
+    }),
+    ("concat in lanes", |plan, _, work| plan.reads_concat(&plan.reads_of(work))),
+    (
+        "into reduction",
+        |plan, _, work| matches!(work, Work::Reduce(id) if plan.reduce(*id).inputs.iter().any(|&input| is_inline_map(plan, input))),
+    ),
+    ("rows", |_, kernel, _| !kernel.local.is_empty()),
+    (
+        "bias",
+        |plan, _, work| matches!(work, Work::Contract { contract, .. } if matches!(&plan.flow[*contract].kind, Kind::Contract(c) if c.init.is_some())),
+    ),
+    ("epilogue", |_, _, work| matches!(work, Work::Contract { root, contract, .. } if root != contract)),
+    ("into slice", |plan, _, work| plan.written(work).iter().any(|&id| plan.strided(id).is_some())),
+    // A buffer that is taken over is older than its heir, and a host is younger than its pieces.
+    ("in place", |plan, _, work| plan.written(work).iter().any(|&id| plan.place(id).buffer < id)),
+];
+
+fn is_inline_map(plan: &Plan, id: Id) -> bool {
+    plan.role(id) == Role::Inline && matches!(plan.flow[id].kind, Kind::Map(..))
+}
+
+fn maps_a_map(plan: &Plan, id: Id) -> bool {
+    matches!(&plan.flow[id].kind, Kind::Map(_, operands) if operands.iter().any(|&operand| is_inline_map(plan, operand)))
+}
+
+pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
+    let (mut kinds, mut nodes, mut multiply_adds) = (Vec::<String>::new(), vec![], 0);
+    for work in &kernel.works {
+        let (kind, main) = match work {
+            Work::Compute(id) => ("elementwise".into(), *id),
+            Work::Copy { into, .. } => {
+                (if matches!(plan.flow[*into].kind, Kind::Pad(_)) { "pad" } else { "copy" }.into(), *into)
+            }
+            Work::Reduce(id) => ("reduce".into(), *id),
+            Work::Scatter(id) => ("scatter".into(), *id),
+            Work::Contract { root, contract, tiling } => {
+                multiply_adds += plan.flow[*root].count * tiling.terms();
+                nodes.push(*contract);
+                let generator = if tiling.is_lanewise() {
+                    "depthwise"
+                } else if tiling.sum.len() > 1 {
+                    "convolution"
+                } else {
+                    "matmul"
+                };
+                (
+                    format!(
+                        "{generator} {}x{}",
+                        tiling.band.part() * tiling.row.part(),
+                        tiling.columns.part()
+                    ),
+                    *root,
+                )
+            }
+        };
+        kinds.extend((!kinds.contains(&kind)).then_some(kind));
+        nodes.push(main);
+    }
+    let is_shared = |&&id: &&Id| !kernel.local.contains(&id) && plan.role(id) == Role::Stored;
+    let mut ops: Vec<_> = nodes.iter().filter_map(|&id| plan.flow[id].origin).collect();
+    ops.dedup();
+    KernelInfo {
+        kind: kinds.join("+"),
+        fusions: FUSIONS
+            .iter()
+            .filter(|(_, occurs)| kernel.works.iter().any(|work| occurs(plan, kernel, work)))
+            .map(|&(name, _)| name)
+            .collect(),
+        function: None,
+        ops,
+        multiply_adds,
+        bytes: kernel
+            .operands
+            .iter()
+            .filter(is_shared)
+            .fold(0, |sum, &id| plan.flow[id].bytes().saturating_add(sum)),
+        is_parallel: kernel.is_parallel,
+    }
+}
