@@ -3,8 +3,8 @@
 pub use crate::model::all_ops;
 pub use crate::native::peak_multiply_adds;
 pub use crate::passes::{Need, PASSES, Pass};
-use crate::{Model, Options, Program, Result, Session};
-use cwise_ir::{Bytes, Graph, Op};
+use crate::{DType, Model, Options, Program, Result, Session};
+use cwise_ir::{Bytes, Elem, Graph, Op};
 
 /// One call of a kernel.
 #[derive(Clone, Debug)]
@@ -30,6 +30,15 @@ pub fn graph(model: &Model) -> &Graph {
 /// The graph that would be scheduled or evaluated, and its function.
 pub fn lowered(model: &Model, options: &Options) -> Result<(Graph, Op)> {
     model.lowered(options)
+}
+
+pub fn elem(dtype: DType) -> Elem {
+    dtype.elem()
+}
+
+/// How many threads a program uses.
+pub fn threads(program: &Program) -> usize {
+    program.native().map_or(1, |native| native.threads)
 }
 
 pub fn kernels(program: &Program) -> &[Kernel] {

@@ -21,7 +21,7 @@ pub struct Native {
     input_bytes: Vec<usize>,
     output_bytes: Vec<usize>,
     /// 1 if no kernel is worth sharing out.
-    threads: usize,
+    pub threads: usize,
     pub arena_bytes: usize,
     ticks_offset: Option<usize>,
     pub kernels: Vec<Kernel>,

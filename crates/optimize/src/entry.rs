@@ -26,27 +26,36 @@ fn exported_name(graph: &Graph, func: Op) -> &str {
     .unwrap_or_default()
 }
 
+fn defined_functions(graph: &Graph) -> impl Iterator<Item = (&str, Op)> {
+    functions(graph).filter(|&(_, func)| graph.regions(func).iter().any(|body| !body.is_empty()))
+}
+
+/// The names of the public functions.
+pub fn entries(graph: &Graph) -> Vec<&str> {
+    defined_functions(graph)
+        .filter(|&(_, func)| is_public(graph, func))
+        .map(|(_, func)| exported_name(graph, func))
+        .collect()
+}
+
 /// The function called `name`. Without a name, it is the only public function, or else `main`.
 pub fn entry(graph: &Graph, name: Option<&str>) -> Result<Op> {
-    let defined =
-        || functions(graph).filter(|&(_, func)| graph.regions(func).iter().any(|body| !body.is_empty()));
-    let public: Vec<_> = defined().filter(|&(_, func)| is_public(graph, func)).collect();
-    let found = match (name, &public[..]) {
-        (None, [only]) => Some(*only),
-        _ => defined()
-            .find(|&(other, func)| [other, exported_name(graph, func)].contains(&name.unwrap_or("main"))),
-    };
-    found.map(|(_, func)| func).ok_or_else(|| {
-        let names = commas(public.iter().map(|&(_, func)| format!("{:?}", exported_name(graph, func))));
-        match name {
-            _ if public.is_empty() => Error::new("the model has no public function to run"),
-            Some(name) => {
-                Error::new(format!("the model has no entry {name:?}")).help(format!("it has {names}"))
+    let public = entries(graph);
+    let wanted = name.unwrap_or(if let [only] = public[..] { only } else { "main" });
+    defined_functions(graph)
+        .find(|&(other, func)| [other, exported_name(graph, func)].contains(&wanted))
+        .map(|(_, func)| func)
+        .ok_or_else(|| {
+            let names = commas(public.iter().map(|name| format!("{name:?}")));
+            match name {
+                _ if public.is_empty() => Error::new("the model has no public function to run"),
+                Some(name) => {
+                    Error::new(format!("the model has no entry {name:?}")).help(format!("it has {names}"))
+                }
+                None => Error::new("the model has several entries")
+                    .help(format!("choose one of {names} with --entry")),
             }
-            None => Error::new("the model has several entries")
-                .help(format!("choose one of {names} with --entry")),
-        }
-    })
+        })
 }
 
 /// Makes the entry the first function and the only public one, and removes those that it does not need.

@@ -8,7 +8,7 @@ pub mod rules;
 mod specialize;
 
 pub use cse::{cse, remove_dead_code};
-pub use entry::{entry, select_entry};
+pub use entry::{entries, entry, select_entry};
 pub use fold::fold;
 pub use inline::inline;
 pub use specialize::specialize;

@@ -122,7 +122,7 @@ impl<'a> Parser<'a> {
 
     pub fn expected(&self, what: &str) -> Error {
         let length = self.span(0, is_word_byte).clamp(1, 40);
-        match self.rest().get(..length) {
+        match self.rest().get(..length).filter(|_| length < self.rest().len()) {
             Some(found) => self.error(format!("expected {what}, but found `{}`", found.escape_ascii())),
             None => self.error(format!("expected {what}, but the file ends")).help("it may be cut short"),
         }

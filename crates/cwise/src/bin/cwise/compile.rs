@@ -1,0 +1,85 @@
+//! What `run` and `bench` share: from the command line to a program and its inputs.
+
+use crate::inputs::Inputs;
+use crate::port::Port;
+use clap::builder::RangedU64ValueParser;
+use cwise::{Engine, Model, Options, Program, Tensor};
+use cwise_ir::Result;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// A .tflite file, or MLIR text
+    pub model: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compiling")]
+struct Flags {
+    /// The function or signature to run [default: the only one, or main]
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+    /// How many threads to use [default: as many as the process has cores]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    threads: Option<usize>,
+    /// Fuse and reorder no arithmetic, for the same bits on every CPU
+    #[arg(long)]
+    strict: bool,
+    /// Native code, or the plain evaluator that it is checked against
+    #[arg(long, default_value = "native", value_parser = ["native", "reference"])]
+    engine: String,
+    /// x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: the best that this machine runs]
+    #[arg(long, value_name = "NAME")]
+    cpu: Option<String>,
+    /// Refuse a model that needs more memory, as in 512M or 4G [default: what the machine has]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_memory: Option<usize>,
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let text = text.to_uppercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let power =
+        ["", "K", "M", "G", "T"].iter().position(|&prefix| prefix == unit.trim_end_matches(['I', 'B']));
+    let number = number.trim().parse().ok().filter(|&number: &f64| number >= 0.0);
+    let bytes = number.zip(power).map(|(number, power)| (number * 1024f64.powi(power as i32)) as usize);
+    bytes.ok_or("expected a number of bytes, as in 512M or 4G")
+}
+
+pub struct Compiled {
+    pub model: Model,
+    pub options: Options,
+    pub program: Program,
+    pub inputs: Vec<Tensor>,
+    /// From opening the file to runnable code, without reading the inputs.
+    pub time: Duration,
+}
+
+impl Job {
+    pub fn compile(&self) -> Result<Compiled> {
+        let (flags, mut options) = (&self.flags, Options::default());
+        (options.entry, options.cpu) = (flags.entry.clone(), flags.cpu.clone());
+        (options.threads, options.strict, options.max_memory) =
+            (flags.threads, flags.strict, flags.max_memory);
+        options.engine = if flags.engine == "reference" { Engine::Reference } else { Engine::Native };
+
+        let start = Instant::now();
+        let model = cwise::load(&self.model)?;
+        let (ports, loading) =
+            (Port::all("input", &model.inputs(options.entry.as_deref())?), start.elapsed());
+        let arrays =
+            self.inputs.read(ports, options.max_memory.unwrap_or_else(cwise_runtime::physical_memory))?;
+        let inputs =
+            arrays.into_iter().map(|array| Tensor::from_dense(&array)).collect::<Result<Vec<_>, _>>()?;
+        options.input_shapes = inputs.iter().map(|input| Some(input.shape().to_vec())).collect();
+
+        let start = Instant::now();
+        let program = model.compile(&options)?;
+        Ok(Compiled { time: loading + start.elapsed(), model, options, program, inputs })
+    }
+}

@@ -1,0 +1,55 @@
+//! The `cwise` command.
+
+mod array;
+mod bench;
+mod compile;
+mod info;
+mod inputs;
+mod npy;
+mod opt;
+mod picture;
+mod port;
+mod report;
+mod run;
+mod summary;
+
+use clap::{ArgAction, Parser, Subcommand};
+use std::process::ExitCode;
+
+/// Compiles TFLite and JAX models to native code, in milliseconds.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Leave out notes
+    #[arg(short, long, global = true, conflicts_with = "verbose", help_heading = "Logging")]
+    quiet: bool,
+    /// Log each stage of compilation; -vv adds detail
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Logging")]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Compile a model and run it once
+    Run(run::Run),
+    /// Time a model
+    Bench(bench::Bench),
+    /// Show a model's inputs, outputs and ops
+    Info(info::Info),
+    /// Run passes over a model and print it as MLIR
+    Opt(opt::Opt),
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    report::set_verbosity(arguments.quiet, arguments.verbose);
+    let (result, model) = match &arguments.command {
+        Command::Run(command) => (command.execute(), &command.job.model),
+        Command::Bench(command) => (command.execute(), &command.job.model),
+        Command::Info(command) => (command.execute(), &command.model),
+        Command::Opt(command) => (command.execute(), &command.file),
+    };
+    result.inspect_err(|error| report::error(error, model)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,55 @@
+//! `cwise opt`.
+
+use crate::report::{io_error, output};
+use clap::builder::PossibleValuesParser;
+use cwise::Model;
+use cwise::internal::{self, PASSES};
+use cwise_ir::{Bytes, Result, text};
+use std::path::PathBuf;
+
+const SEPARATOR: &str = "// -----";
+
+#[derive(clap::Args)]
+pub struct Opt {
+    /// MLIR text, or a .tflite file
+    pub file: PathBuf,
+    /// A pass to run; several run in the order given
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(PASSES.iter().map(|pass| pass.name)))]
+    pass: Vec<String>,
+    /// Treat each part between `// -----` lines as a module of its own
+    #[arg(long)]
+    split_input_file: bool,
+}
+
+impl Opt {
+    fn transform(&self, model: &Model) -> Result<String> {
+        let (mut graph, table) = (internal::graph(model).clone(), internal::all_ops());
+        for pass in self.pass.iter().filter_map(|name| PASSES.iter().find(|pass| pass.name == name)) {
+            pass.apply(&mut graph, table)?;
+        }
+        Ok(text::print(&graph, table))
+    }
+
+    pub fn execute(&self) -> Result<()> {
+        if !self.split_input_file {
+            return output(&self.transform(&cwise::load(&self.file)?)?);
+        }
+        let source =
+            std::fs::read_to_string(&self.file).map_err(|error| io_error("read", &self.file, error))?;
+        let (lines, mut skipped) = (source.lines().collect::<Vec<_>>(), 0);
+        let transform = |part: &[&str]| {
+            let printed = internal::read(Bytes::new(part.join("\n")))
+                .map_err(Into::into)
+                .and_then(|model| self.transform(&model));
+            let before = skipped;
+            skipped += part.len() as u32 + 1;
+            printed.map_err(|mut error| {
+                error.location.position.iter_mut().for_each(|position| position.line += before);
+                error
+            })
+        };
+        let parts =
+            lines.split(|line| line.trim() == SEPARATOR).map(transform).collect::<Result<Vec<_>>>()?;
+        output(&parts.join(&format!("\n{SEPARATOR}\n")))
+    }
+}

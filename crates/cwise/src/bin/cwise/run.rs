@@ -1,0 +1,69 @@
+//! `cwise run`.
+
+use crate::compile::{Compiled, Job};
+use crate::port::Port;
+use crate::report::{io_error, note, output};
+use crate::summary::{Tolerance, is_scores, summary};
+use crate::{inputs, npy};
+use cwise_ir::{Dense, Error, Result};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// Write the results as arr_0, arr_1, ...
+    #[arg(long, value_name = "FILE.npz")]
+    outputs: Option<PathBuf>,
+    /// Show the best classes by name, from a file with one name a line
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// Fail unless the results match these
+    #[arg(long, value_name = "FILE.npz")]
+    expect: Option<PathBuf>,
+    #[command(flatten)]
+    tolerance: Tolerance,
+    #[command(flatten)]
+    pub job: Job,
+}
+
+impl Run {
+    pub fn execute(&self) -> Result<()> {
+        let read =
+            |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| io_error("read", path, error));
+        let labels = self.labels.as_ref().map(read).transpose()?;
+        let labels: Option<Vec<&str>> =
+            labels.as_ref().map(|text| text.trim_start_matches('\u{feff}').trim_end().lines().collect());
+        let Compiled { program, inputs, model, .. } = self.job.compile()?;
+        // The weights are packed by now, so the file's pages can go.
+        drop(model);
+
+        let ports = Port::all("output", program.outputs());
+        let is_labelled = |port: &Port| {
+            is_scores(&port.dims) && port.dims.last().copied() == labels.as_ref().map(|all| all.len() as i64)
+        };
+        if let Some(labels) = labels.as_ref().filter(|_| !ports.iter().any(is_labelled)) {
+            let message =
+                format!("there are {} labels, but no output is a row of as many scores", labels.len());
+            return Err(Error::new(message).help(inputs::listing(&ports)));
+        }
+        let expected =
+            self.expect.as_ref().map(|path| inputs::read_archive(path, &ports, "output")).transpose()?;
+
+        let results: Vec<Dense> =
+            program.session()?.run(&inputs)?.into_iter().map(|x| x.to_dense()).collect();
+        if let Some(path) = &self.outputs {
+            npy::save(path, &results)?;
+        }
+        let describe =
+            |(port, result)| summary(port, result, labels.as_deref().filter(|_| is_labelled(port)));
+        output(&ports.iter().zip(&results).map(describe).collect::<String>())?;
+        if let Some(expected) = expected {
+            ports
+                .iter()
+                .zip(&results)
+                .zip(&expected)
+                .try_for_each(|((port, got), want)| self.tolerance.check(port, got, want))?;
+            note("all results are as expected".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+//! The command line, as users meet it.
+#![cfg(feature = "cli")]
+
+use std::io::Write;
+use std::process::Command;
+
+const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits.tflite");
+const SEVEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/seven.png");
+
+const ADD: &str = "func.func @main(%x: tensor<?x3xf32>, %n: tensor<i8>) -> (tensor<?x3xf32>, tensor<i8>) {
+  %0 = stablehlo.add %x, %x : tensor<?x3xf32>
+  %1 = stablehlo.negate %n : tensor<i8>
+  return %0, %1 : tensor<?x3xf32>, tensor<i8>
+}";
+
+/// A folder to run in, which holds `add.mlir`.
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn new() -> Folder {
+        let folder = Folder(tempfile::tempdir().unwrap());
+        folder.write("add.mlir", ADD);
+        folder
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.0.path().join(name), content).unwrap();
+    }
+
+    /// Runs the words of `line`, in which `DIGITS` and `SEVEN` are the example's files.
+    #[track_caller]
+    fn exits(&self, code: i32, line: &str) -> (String, String) {
+        let words = line.split(' ').map(|word| word.replace("DIGITS", DIGITS).replace("SEVEN", SEVEN));
+        let done =
+            Command::new(env!("CARGO_BIN_EXE_cwise")).args(words).current_dir(&self.0).output().unwrap();
+        let [out, errors] = [done.stdout, done.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(done.status.code(), Some(code), "{out}{errors}");
+        (out, errors)
+    }
+
+    #[track_caller]
+    fn prints(&self, line: &str, expected: &[&str]) {
+        let (out, _) = self.exits(0, line);
+        assert!(expected.iter().all(|part| out.contains(part)), "{out}");
+    }
+
+    #[track_caller]
+    fn refuses(&self, line: &str, expected: &[&str]) {
+        let (_, errors) = self.exits(1, line);
+        assert_eq!(errors.matches("error:").count(), 1, "{errors}");
+        assert!(expected.iter().all(|part| errors.contains(part)), "{errors}");
+    }
+}
+
+fn npy(descr: &str, is_fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
+    let order = if is_fortran { "True" } else { "False" };
+    let header = format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}\n");
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+fn compressed_npz(arrays: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(vec![]));
+    let options =
+        zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated);
+    for (name, bytes) in arrays {
+        zip.start_file(name, options).unwrap();
+        zip.write_all(bytes).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
+}
+
+#[test]
+fn the_example_shows_a_seven() {
+    let folder = Folder::new();
+    folder.prints("run DIGITS --input SEVEN", &["largest at index 7"]);
+    folder.write(
+        "names.txt",
+        "\u{feff}zero\r\none\r\ntwo\r\nthree\r\nfour\r\nfive\r\nsix\r\nseven\r\neight\r\nnine\r\n",
+    );
+    let (out, notes) = folder.exits(0, "run DIGITS --input SEVEN --labels names.txt --engine reference");
+    assert!(out.lines().nth(2).unwrap().ends_with("7  seven"), "{out}");
+    assert!(notes.contains("grey pixels scaled to 0..1"), "{notes}");
+    folder.write("few.txt", "a\nb\n");
+    folder.refuses("run DIGITS --labels few.txt", &["2 labels"]);
+}
+
+#[test]
+fn arrays_are_read_as_users_save_them() {
+    let folder = Folder::new();
+    let columns: Vec<u8> = [1.0, 4.0, 2.0, 5.0, 3.0, 6.0].into_iter().flat_map(f64::to_be_bytes).collect();
+    let (x, n) = (npy(">f8", true, "2, 3", &columns), npy("<i8", false, "", &5i64.to_le_bytes()));
+    let expected = ["float32[2, 3]", "[2.000, 4.000, 6.000, 8.000, 10.00, 12.00]", "[-5]"];
+    folder.write("x=é.NPY", &x);
+    folder.write("in.npz", compressed_npz(&[("arr_1.npy", &n), ("arr_0.npy", &x)]));
+    folder.prints("run add.mlir --input arr_1=5 --input x=é.NPY", &expected);
+    folder.prints("run add.mlir --inputs in.npz", &expected);
+    folder.prints("run add.mlir --input [[1,2,3],[4,5,6]] --input 5", &expected);
+    folder.prints("run add.mlir --shape 2x3 --input 1,2,3,4,5,6 --input 5", &expected);
+    folder.write("short.npy", &x[..x.len() - 1]);
+    folder.write("big.npy", npy("<i8", false, "", &128i64.to_le_bytes()));
+    folder.refuses("run add.mlir --input short.npy --input 5", &["cut short"]);
+    folder.refuses("run add.mlir --input 1 --input big.npy", &["128 does not fit in int8"]);
+    folder.refuses("run add.mlir --input 1 --input 0.5", &["0.5 is not a value of int8"]);
+    folder.refuses("run add.mlir --input [[1,2,3],[4]] --input 5", &["rectangular"]);
+    folder.refuses("run add.mlir --input 1", &["input 1", "is not given"]);
+    folder.refuses("run add.mlir --input y=1", &["no input named \"y\""]);
+}
+
+#[test]
+fn saved_outputs_can_be_expected() {
+    let folder = Folder::new();
+    folder.exits(0, "run add.mlir --input 1,2,nan --input -3 --outputs want.npz");
+    folder.exits(0, "run add.mlir --input 1,2.0001,nan --input -3 --expect want.npz");
+    folder.refuses("run add.mlir --input 1,2.5,nan --input -3 --expect want.npz", &["5.0 at [0, 1]", "4.0"]);
+    folder.refuses("run add.mlir --input 1,2,nan --input -4 --expect want.npz", &["output 1"]);
+    folder.exits(0, "run add.mlir --input 1,2.5,nan --input -4 --expect want.npz --atol 1");
+}
+
+#[test]
+fn a_truncated_file_gets_one_error_and_leaves_no_output() {
+    let folder = Folder::new();
+    folder.write("cut.tflite", &std::fs::read(DIGITS).unwrap()[..9000]);
+    folder.write("cut.mlir", &ADD[..110]);
+    folder.refuses("run cut.tflite --outputs out.npz", &["cut short"]);
+    folder.refuses("run cut.mlir --outputs out.npz", &["cut.mlir:2:", "the file ends"]);
+    assert_eq!(std::fs::read_dir(&folder.0).unwrap().count(), 3);
+}
+
+#[test]
+fn a_wrong_shape_names_both_shapes() {
+    Folder::new().refuses("run add.mlir --input [[1,2]] --input 0", &["input 0", "[1, 2]", "[?, 3]"]);
+}
+
+#[test]
+fn all_unsupported_ops_are_named_at_once() {
+    let folder = Folder::new();
+    let model = r#"func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %0 = "acme.first"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+      %1 = acme.second %0, mode = FAST : tensor<2xf32>
+      %2 = stablehlo.custom_call @third(%1) : (tensor<2xf32>) -> tensor<2xf32>
+      return %2 : tensor<2xf32>
+    }"#;
+    folder.write("odd.mlir", model);
+    folder.refuses("run odd.mlir", &["acme.first", "acme.second", "third"]);
+    folder.prints("info odd.mlir", &["acme.second"]);
+}
+
+#[test]
+fn a_wrong_command_line_exits_with_2() {
+    for line in
+        ["run", "run add.mlir --threads 0", "opt add.mlir --pass nothing", "bench add.mlir --seconds nan"]
+    {
+        Folder::new().exits(2, line);
+    }
+}
+
+#[test]
+fn names_stay_text() {
+    let folder = Folder::new();
+    folder.write("odd.mlir", "func.func @main() { \"a.\\1B[2J\"() : () -> () loc(\"\\1B[2J\") return }");
+    for (code, line) in [(1, "run odd.mlir"), (0, "info odd.mlir"), (0, "opt odd.mlir")] {
+        let (out, errors) = folder.exits(code, line);
+        let all = out + &errors;
+        assert!(all.contains("[2J") && !all.contains('\x1b'), "{all}");
+    }
+}
+
+#[test]
+fn bench_and_info_write_json() {
+    let json = |line| serde_json::from_str::<serde_json::Value>(&Folder::new().exits(0, line).0).unwrap();
+    let bench = json("bench DIGITS --seconds 0.01 --by-op --json");
+    for key in ["compile_ms", "median_ms", "min_ms", "arena_bytes", "peak_gflops"] {
+        assert!(bench[key].as_f64().unwrap() > 0.0, "{bench}");
+    }
+    assert!(bench["ops"].to_string().contains("conv2"), "{bench}");
+    assert_eq!(json("info add.mlir --json")["inputs"][0]["shape"].to_string(), "[null,3]");
+}
+
+#[test]
+fn opt_treats_each_part_alone() {
+    let folder = Folder::new();
+    folder.write("two.mlir", format!("{ADD}\n// -----\n{}", ADD.replace("%0, %1", "%x, %1")));
+    let (out, _) = folder.exits(0, "opt two.mlir --split-input-file --pass cse");
+    assert_eq!((out.matches("stablehlo.add").count(), out.matches("stablehlo.negate").count()), (1, 2));
+    folder.write("bad.mlir", format!("{ADD}\n// -----\n{}", ADD.replace("negate %n", "negate %m")));
+    folder.refuses("opt bad.mlir --split-input-file", &["bad.mlir:9:"]);
+}
