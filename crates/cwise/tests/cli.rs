@@ -107,6 +107,21 @@ fn arrays_are_read_as_users_save_them() {
 }
 
 #[test]
+fn arguments_go_by_the_names_in_their_locations() {
+    let folder = Folder::new();
+    folder.write("named.mlir", ADD.replace("%n: tensor<i8>", "%n: tensor<i8> loc(\"count\")"));
+    folder.prints("run named.mlir --input count=7 --input 0", &["[-7]"]);
+}
+
+#[test]
+fn a_file_of_another_kind_is_called_that() {
+    let folder = Folder::new();
+    folder.write("model.mlirbc", b"ML\xefR\x0d");
+    folder.refuses("run model.mlirbc", &["MLIR bytecode"]);
+    folder.refuses("run SEVEN", &["neither a known kind of model"]);
+}
+
+#[test]
 fn saved_outputs_can_be_expected() {
     let folder = Folder::new();
     folder.exits(0, "run add.mlir --input 1,2,nan --input -3 --outputs want.npz");

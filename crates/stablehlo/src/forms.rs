@@ -40,8 +40,12 @@ fn parse_function(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
     let mut typed = |parser: &mut Parser, side: usize| {
         let (ty, mut attrs) = (parser.ty()?, Attrs::default());
         parser.optional_attrs(&mut attrs)?;
+        // JAX gives the Python name of each argument as its location.
+        if let Some(name) = parser.location()?.filter(|_| attrs.get("cwise.name").is_none()) {
+            attrs.set("cwise.name", Attr::Str(name));
+        }
         dicts[side].push(attrs);
-        parser.location().map(|_| ty)
+        Ok(ty)
     };
     let inputs = parser.list("(", ")", |parser| {
         // A declaration has types alone.

@@ -30,7 +30,7 @@ mod syntax;
 mod types;
 
 use crate::table::Table;
-use crate::{Attrs, Bytes, Graph, NewOp, Op, Result};
+use crate::{Attrs, Bytes, Error, Graph, NewOp, Op, Result};
 
 pub use printer::Printer;
 pub use scan::Parser;
@@ -55,6 +55,14 @@ const OPERAND_MARK: char = '\0';
 
 /// Reads a module, without verifying it. Large constants stay views of `source`.
 pub fn parse(source: Bytes, table: &Table) -> Result<Graph> {
+    if source.starts_with(b"ML\xefR") {
+        let error = Error::new("the file is MLIR bytecode, which cannot be read");
+        return Err(error.help("save it as text: in JAX, `exported.mlir_module()` or `lowered.as_text()`"));
+    }
+    if source.iter().take(256).any(|&byte| byte == 0) {
+        let error = Error::new("the file is neither a known kind of model nor UTF-8 text");
+        return Err(error.help("a model is a .tflite file or MLIR text"));
+    }
     Parser::new(&source, table).module()
 }
 
