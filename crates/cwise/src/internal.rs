@@ -1,10 +1,11 @@
 //! What the command line and the tests need beyond the public API. It may change in any release.
 
 pub use crate::model::all_ops;
+use crate::model::{bytes_of, compile, returned};
 pub use crate::native::peak_multiply_adds;
 pub use crate::passes::{Need, PASSES, Pass};
-use crate::{DType, Model, Options, Program, Result, Session};
-use cwise_ir::{Bytes, Elem, Graph, Op};
+use crate::{DType, Error, Model, Options, Program, Result, Session, Tensor};
+use cwise_ir::{Bytes, Dense, Elem, Graph, Op, Type};
 
 /// One call of a kernel.
 #[derive(Clone, Debug)]
@@ -30,6 +31,29 @@ pub fn graph(model: &Model) -> &Graph {
 /// The graph that would be scheduled or evaluated, and its function.
 pub fn lowered(model: &Model, options: &Options) -> Result<(Graph, Op)> {
     model.lowered(options)
+}
+
+/// Compiles the entry of a graph that has been through the shaping passes, and runs it once. Unlike a
+/// [`Program`]'s, its inputs and outputs may have any element type.
+pub fn run(graph: Graph, options: &Options, inputs: &[Dense]) -> Result<Vec<Dense>> {
+    let function = cwise_optimize::entry(&graph, None)?;
+    let types: Vec<Type> = returned(&graph, function).iter().map(|&value| graph.ty(value).clone()).collect();
+    let body = compile(graph, function, all_ops(), options)?;
+    let raw = |input: &Dense| {
+        Tensor::from_bytes(DType::U8, &[input.count() as usize, input.elem().bytes()], &input.bytes())
+    };
+    let inputs = inputs.iter().map(raw).collect::<Result<Vec<_>>>()?;
+    if let Some(open) = types.iter().find(|ty| ty.fixed_dims().is_none()) {
+        return Err(Error::new(format!("a result has the type {open}, whose size is not known")));
+    }
+    let mut outputs =
+        types.iter().map(|ty| Tensor::zeros(DType::U8, &[bytes_of(ty, 0)])).collect::<Result<Vec<_>>>()?;
+    body.run(body.state()?.as_mut(), &inputs, &mut outputs)?;
+    let dense = |(ty, output): (&Type, &Tensor)| {
+        let (elem, dims) = ty.elem().zip(ty.dims()).expect("a fixed tensor");
+        Ok(Dense::new(elem, dims, Bytes::new(output.bytes().to_vec()))?)
+    };
+    types.iter().zip(&outputs).map(dense).collect()
 }
 
 pub fn elem(dtype: DType) -> Elem {

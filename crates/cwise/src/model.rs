@@ -6,7 +6,7 @@ use crate::program::{Body, Program};
 use crate::{Error, Result, TensorInfo};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Graph, Op, TensorType, Type, Value};
-use cwise_optimize::{entry, select_entry, specialize};
+use cwise_optimize::{entry, select_entry};
 use cwise_runtime::MappedFile;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -90,40 +90,31 @@ impl Model {
         outputs(&self.graph, entry(&self.graph, entry_name)?)
     }
 
-    /// The entry alone, in core ops with fixed shapes.
-    pub(crate) fn lowered(&self, options: &Options) -> Result<(Graph, Op)> {
+    /// The entry alone, with the given input shapes and all that follows from them.
+    fn shaped(&self, options: &Options) -> Result<(Graph, Op)> {
         let mut graph = self.graph.clone();
         select_entry(&mut graph, options.entry.as_deref())?;
         let function = entry(&graph, None)?;
-        let was_open =
-            arguments(&graph, function).iter().any(|&argument| graph.ty(argument).fixed_dims().is_none());
         fix_shapes(&mut graph, function, &options.input_shapes)?;
-        let relaxes = options.engine == Engine::Native && !options.strict;
-        for pass in PASSES.iter().filter(|pass| pass.need != Need::Relaxing || relaxes) {
-            pass.apply(&mut graph, self.table)?;
-            if pass.name == "inline" && was_open {
-                let types: Vec<Type> =
-                    arguments(&graph, function).iter().map(|&argument| graph.ty(argument).clone()).collect();
-                specialize(&mut graph, self.table, &types)?;
-            }
-        }
+        let mut passes = PASSES.iter().filter(|pass| pass.need == Need::Shaping);
+        passes.try_for_each(|pass| pass.apply(&mut graph, self.table))?;
         Ok((graph, function))
     }
 
+    /// The entry alone, in core ops with fixed shapes.
+    pub(crate) fn lowered(&self, options: &Options) -> Result<(Graph, Op)> {
+        let (mut graph, function) = self.shaped(options)?;
+        lower(&mut graph, self.table, options).map(|()| (graph, function))
+    }
+
     pub fn compile(&self, options: &Options) -> Result<Program> {
-        let (graph, function) = self.lowered(options)?;
+        let (graph, function) = self.shaped(options)?;
         let (inputs, outputs) = (inputs(&graph, function)?, outputs(&graph, function)?);
         if let Some(open) = inputs.iter().find(|input| input.fixed_shape().is_none()) {
             let error = cwise_ir::Error::new(format!("the input {:?} has an open size", open.name));
             return Err(error.help("give an array or a shape for it").into());
         }
-        let body = match options.engine {
-            Engine::Native => Body::Native(Native::compile(&graph, function, options)?),
-            Engine::Reference => {
-                check_reference(&graph, options)?;
-                Body::Reference(Box::new(graph), function)
-            }
-        };
+        let body = compile(graph, function, self.table, options)?;
         match outputs.iter().find(|output| output.fixed_shape().is_none()) {
             Some(open) => Err(Error::new(format!(
                 "the shape of the output {:?} cannot be known before the model runs",
@@ -132,6 +123,26 @@ impl Model {
             None => Ok(Program::new(inputs, outputs, body)),
         }
     }
+}
+
+/// Runs the passes that follow the shaping ones.
+fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Result<()> {
+    let relaxes = options.engine == Engine::Native && !options.strict;
+    let mut passes =
+        PASSES.iter().filter(|pass| pass.need != Need::Shaping && (pass.need != Need::Relaxing || relaxes));
+    Ok(passes.try_for_each(|pass| pass.apply(graph, table))?)
+}
+
+/// Makes a shaped function runnable.
+pub(crate) fn compile(mut graph: Graph, function: Op, table: &Table, options: &Options) -> Result<Body> {
+    lower(&mut graph, table, options)?;
+    Ok(match options.engine {
+        Engine::Native => Body::Native(Native::compile(&graph, function, options)?),
+        Engine::Reference => {
+            check_reference(&graph, options)?;
+            Body::Reference(Box::new(graph), function)
+        }
+    })
 }
 
 impl Options {
@@ -164,7 +175,11 @@ fn check_reference(graph: &Graph, options: &Options) -> Result<()> {
     let lacking: Vec<Op> =
         ops.iter().copied().filter(|&op| !cwise_reference::supports(graph.name(op))).collect();
     if let Some(&first) = lacking.first() {
-        let names: std::collections::BTreeSet<&str> = lacking.iter().map(|&op| &**graph.name(op)).collect();
+        let describe = |&op: &Op| match graph.attrs(op).str("call_target_name") {
+            Some(target) => format!("{} @{target}", graph.name(op)),
+            None => graph.name(op).to_string(),
+        };
+        let names: std::collections::BTreeSet<String> = lacking.iter().map(describe).collect();
         let error =
             cwise_ir::Error::new(format!("cannot run these ops: {}", Vec::from_iter(names).join(", ")));
         return Err(error.at(graph.location(first)).into());

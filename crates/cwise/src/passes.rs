@@ -7,6 +7,9 @@ use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
+    /// Required, and among the first: once these have run, every shape is fixed and the entry has no calls. Later
+    /// passes may change the types of its inputs and outputs, but not their bytes.
+    Shaping,
     /// Nothing can run without it.
     Required,
     /// It changes speed, and no value.
@@ -23,8 +26,9 @@ pub struct Pass {
 
 pub const PASSES: &[Pass] = &[
     // After this there are only core ops and composites.
-    Pass { name: "legalize", need: Need::Required, run: rules::legalize },
-    Pass { name: "inline", need: Need::Required, run: inline },
+    Pass { name: "legalize", need: Need::Shaping, run: rules::legalize },
+    Pass { name: "inline", need: Need::Shaping, run: inline },
+    Pass { name: "specialize", need: Need::Shaping, run: cwise_optimize::specialize },
     // Rules match repeated values by identity, and ask whether a value has one use.
     Pass { name: "cse", need: Need::Optional, run: cse },
     Pass { name: "canonicalize", need: Need::Optional, run: rules::canonicalize },

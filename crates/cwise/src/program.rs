@@ -1,8 +1,9 @@
 //! A compiled model, and running it.
 
+use crate::model::arguments;
 use crate::native::{Native, State};
 use crate::{Error, Result, Tensor, TensorInfo};
-use cwise_ir::{Graph, Op};
+use cwise_ir::{Bytes, Dense, Graph, Op, Value};
 use std::sync::Arc;
 
 /// A compiled model. It never changes: clone it or share it between threads, and give each a [`Session`].
@@ -52,7 +53,7 @@ impl Program {
     }
 
     pub fn session(&self) -> Result<Session> {
-        Ok(Session { program: self.clone(), state: self.native().map(Native::state).transpose()? })
+        Ok(Session { program: self.clone(), state: self.0.body.state()? })
     }
 }
 
@@ -76,16 +77,31 @@ impl Session {
     pub fn run_into(&mut self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
         check("input", self.program.inputs(), inputs)?;
         check("output", self.program.outputs(), outputs)?;
-        match &self.program.0.body {
-            Body::Native(native) => {
-                native.run(self.state.as_mut().expect("made with the session"), inputs, outputs)
-            }
+        self.program.0.body.run(self.state.as_mut(), inputs, outputs)
+    }
+}
+
+impl Body {
+    pub fn state(&self) -> Result<Option<State>> {
+        match self {
+            Body::Native(native) => native.state().map(Some),
+            Body::Reference(..) => Ok(None),
+        }
+    }
+
+    /// Only the tensors' bytes count, since passes may have restated their types.
+    pub fn run(&self, state: Option<&mut State>, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
+        match self {
+            Body::Native(native) => native.run(state.expect("made for this code"), inputs, outputs),
             Body::Reference(graph, function) => {
-                let results = cwise_reference::run(
-                    graph,
-                    *function,
-                    &inputs.iter().map(Tensor::to_dense).collect::<Vec<_>>(),
-                )?;
+                let dense = |(&argument, input): (&Value, &Tensor)| {
+                    let ty = graph.ty(argument);
+                    let (elem, dims) = ty.elem().zip(ty.fixed_dims()).expect("a fixed tensor");
+                    Dense::new(elem, dims, Bytes::new(input.bytes().to_vec()))
+                };
+                let inputs = arguments(graph, *function).iter().zip(inputs).map(dense);
+                let results =
+                    cwise_reference::run(graph, *function, &inputs.collect::<Result<Vec<_>, _>>()?)?;
                 results.iter().zip(outputs).for_each(|(result, output)| result.write(output.bytes_mut()));
             }
         }

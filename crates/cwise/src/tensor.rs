@@ -1,7 +1,7 @@
 //! Arrays that go in and out of a model, and their descriptions.
 
 use crate::{Error, Result};
-use cwise_ir::{Bytes, Dense, Elem, OPEN, Type};
+use cwise_ir::{Bytes, Dense, Elem, FloatKind, OPEN, Type};
 use std::fmt;
 
 macro_rules! dtypes {
@@ -37,6 +37,8 @@ dtypes! {
     BF16 Elem::BF16;
     F32 Elem::F32;
     F64 Elem::F64;
+    Complex64 Elem::Complex(FloatKind::F32);
+    Complex128 Elem::Complex(FloatKind::F64);
 }
 
 impl fmt::Display for DType {

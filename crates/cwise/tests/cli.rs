@@ -200,3 +200,30 @@ fn opt_treats_each_part_alone() {
     folder.write("bad.mlir", format!("{ADD}\n// -----\n{}", ADD.replace("negate %n", "negate %m")));
     folder.refuses("opt bad.mlir --split-input-file", &["bad.mlir:9:"]);
 }
+
+#[test]
+fn test_fails_when_one_expected_value_changes() {
+    let source = "func.func @sum() {
+      %x = stablehlo.constant dense<[1.0, 2.5]> : tensor<2xf32>
+      %y = stablehlo.add %x, %x : tensor<2xf32>
+      check.expect_almost_eq_const %y, dense<[2.0, 5.05]> : tensor<2xf32> {tolerance = 0.1 : f64}
+      func.return
+    }
+    // -----
+    func.func @main() {
+      %x = stablehlo.constant dense<1.0> : tensor<f32>
+      %y = stablehlo.negate %x : tensor<f32>
+      %want = stablehlo.constant dense<0xBF800002> : tensor<f32>
+      check.expect_close %y, %want, max_ulp_difference = 2 : tensor<f32>, tensor<f32>
+      func.return
+    }";
+    let folder = Folder::new();
+    folder.write("good.mlir", source);
+    folder.write("far.mlir", source.replace("5.05", "5.2"));
+    folder.write("ulp.mlir", source.replace("0xBF800002", "0xBF800003"));
+    folder.write("skip.txt", "far.mlir  # on purpose");
+    folder.prints("test good.mlir far.mlir --skip skip.txt --engine reference", &["1 passed, 0 failed"]);
+    let (out, _) = folder.exits(1, "test good.mlir far.mlir ulp.mlir");
+    assert!(out.contains("far.mlir:4:7: [1] is 5e0, not 5.1") && out.contains("ulp.mlir:12:7"), "{out}");
+    assert!(out.ends_with("1 passed, 2 failed\n"), "{out}");
+}

@@ -221,6 +221,12 @@ impl Graph {
         block
     }
 
+    pub fn add_argument(&mut self, block: Block, ty: Type) -> Value {
+        let value = self.add_value(ty, Def::Argument(block, self.arguments(block).len() as u32));
+        self.blocks[block.index()].arguments.push(value);
+        value
+    }
+
     pub fn insert(&mut self, place: Place, new: NewOp) -> Op {
         let NewOp { name, operands, attrs, results, regions, location } = new;
         let op = Op(self.ops.len() as u32);

@@ -2,28 +2,18 @@
 
 use crate::entry;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Block, Error, Graph, Result, Type, Value, check_type, ensure, refined_results};
+use cwise_ir::{Attr, Block, Graph, Result, Type, Value, refined_results};
 
 /// Calls are not entered, so inline them first.
-pub fn specialize(graph: &mut Graph, table: &Table, inputs: &[Type]) -> Result<()> {
+pub fn specialize(graph: &mut Graph, table: &Table) -> Result<()> {
     let func = entry(graph, None)?;
     let body = graph.regions(func)[0][0];
     let arguments = graph.arguments(body).to_vec();
-    ensure!(
-        arguments.len() == inputs.len(),
-        "the model takes {} inputs, not {}",
-        arguments.len(),
-        inputs.len()
-    );
-    for (i, (&argument, input)) in arguments.iter().zip(inputs).enumerate() {
-        let declared = graph.ty(argument);
-        let both = declared
-            .meet(input)
-            .ok_or_else(|| Error::new(format!("input {i} must be {declared}, but is {input}")))?;
-        check_type(&both)?;
-        graph.set_type(argument, both);
+    let is_open =
+        |value: &Value| graph.ty(*value).as_tensor().is_some() && graph.ty(*value).fixed_dims().is_none();
+    if graph.walk(body).iter().flat_map(|&op| graph.results(op)).any(is_open) {
+        refine(graph, table, body)?;
     }
-    refine(graph, table, body)?;
     let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
     let results = graph.terminator(body).map_or(&[][..], |last| graph.operands(last));
     let signature = Type::Function(types(&arguments), types(results));

@@ -68,13 +68,12 @@ fn specializing_carries_sizes_through_loops() {
         cond { stablehlo.return %p : tensor<i1> } do { stablehlo.return %y : tensor<?xf32> }
       %1 = stablehlo.concatenate %0, %x, dim = 0 : tensor<?xf32>
       return %1 : tensor<?xf32> }";
-    let inputs = |dims: &[i64]| [Type::tensor(dims, Elem::F32), Type::tensor([], Elem::Bool)];
     let mut graph = read(source);
-    specialize(&mut graph, table(), &inputs(&[3])).unwrap();
+    let x = graph.arguments(graph.regions(graph.symbol("main").unwrap())[0][0])[0];
+    graph.set_type(x, Type::tensor([3], Elem::F32));
+    specialize(&mut graph, table()).unwrap();
     let printed = text::print(&graph, table());
     assert!(printed.contains("-> tensor<6xf32> {") && !printed.contains('?'), "{printed}");
-    let error = specialize(&mut read(source), table(), &inputs(&[3, 1])).unwrap_err();
-    assert_eq!(error.message, "input 0 must be tensor<?xf32>, but is tensor<3x1xf32>");
 }
 
 #[test]

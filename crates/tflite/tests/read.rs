@@ -4,7 +4,7 @@ mod writer;
 
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Dense, Elem, Graph, Result, Type, verify};
-use cwise_optimize::{entry, rules, specialize};
+use cwise_optimize::{entry, rules};
 use std::sync::LazyLock;
 use writer::{F32, Field, I8, I32, Model, floats, ints, text};
 
@@ -74,7 +74,8 @@ fn int8_network(layers: usize) -> Model {
 fn an_open_batch_takes_the_given_size_or_else_the_files() {
     let mut graph = read(&dense_layer().bytes()).unwrap();
     assert_eq!(run(graph.clone(), Elem::F32, &[1, 2], floats(&[1.0, 1.0])).bytes(), floats(&[3.0, 0.0]));
-    specialize(&mut graph, &TABLE, &[Type::tensor([2, 2], Elem::F32)]).unwrap();
+    let body = graph.regions(cwise_optimize::entry(&graph, None).unwrap())[0][0];
+    graph.set_type(graph.arguments(body)[0], Type::tensor([2, 2], Elem::F32));
     let output = run(graph, Elem::F32, &[2, 2], floats(&[1.0, 1.0, 0.0, 2.0]));
     assert_eq!((output.shape(), &*output.bytes()), (&[2, 2][..], &floats(&[3.0, 0.0, 4.0, 2.0])[..]));
 }

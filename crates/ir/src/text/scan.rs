@@ -236,7 +236,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The text of a number, which may be malformed.
-    pub(super) fn number(&mut self) -> Result<&'a str> {
+    pub fn number(&mut self) -> Result<&'a str> {
         let sign = usize::from(self.peek() == b'-');
         if !self.rest().get(sign).is_some_and(u8::is_ascii_digit) {
             return Err(self.expected("a number"));

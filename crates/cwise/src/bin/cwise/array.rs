@@ -11,7 +11,18 @@ pub fn convert(array: &Dense, port: &Port) -> Result<Dense> {
     }
     let wrong_kind =
         || Error::new(format!("it holds {}, but the model needs {}", type_name(from), type_name(to)));
+    if let Elem::Complex(kind) = to {
+        let is_complex = matches!(from, Elem::Complex(_));
+        let given = parts(array);
+        let mut bits = vec![];
+        for part in given.bits() {
+            bits.push(float(given.elem().decode(part), Elem::Float(kind))?);
+            bits.extend((!is_complex).then_some(0));
+        }
+        return from_parts(&Dense::from_bits(Elem::Float(kind), &[array.shape(), &[2]].concat(), bits), to);
+    }
     let element = |bits: u64| match (from, to) {
+        (Elem::Complex(_), _) => Err(wrong_kind()),
         (Elem::Float(_), Elem::Float(_)) | (Elem::Int(_) | Elem::UInt(_), Elem::Float(_)) => {
             float(from.decode(bits), to)
         }
@@ -52,6 +63,11 @@ pub fn is_literal(text: &str) -> bool {
 /// Reads `3`, `1,2,3` or `[[1, 2], [3, 4]]`. One number fills the shape `dims`, and a flat list that has as
 /// many elements takes it.
 pub fn literal(text: &str, port: &Port, dims: &[i64]) -> Result<Dense> {
+    if let Elem::Complex(kind) = port.elem {
+        let mut real = port.clone();
+        real.elem = Elem::Float(kind);
+        return convert(&literal(text, &real, dims)?, port);
+    }
     let is_separator = |c: char| c.is_whitespace() || "[],".contains(c);
     let words: Vec<&str> = text.split(is_separator).filter(|word| !word.is_empty()).collect();
     // In a quantized input, whole numbers are what is stored, and one fraction makes all of them real values.
@@ -103,6 +119,11 @@ fn nesting(text: &str) -> Result<Vec<i64>> {
 
 /// Floats from -1 to 1, any quantized value, and other integers from 0 to 9, since they are often indices.
 pub fn random(port: &Port, dims: &[i64], rng: &mut fastrand::Rng) -> Result<Dense> {
+    if let Elem::Complex(kind) = port.elem {
+        let mut real = port.clone();
+        real.elem = Elem::Float(kind);
+        return from_parts(&random(&real, &[dims, &[2]].concat(), rng)?, port.elem);
+    }
     let mut bytes = reserve(port.elem, dims)?;
     let (least, most) = port.elem.integer_range();
     let (least, most) = if port.quant.is_some() { (least, most) } else { (0, most.min(9)) };
@@ -121,4 +142,17 @@ pub fn reserve(elem: Elem, dims: &[i64]) -> Result<Vec<u8>> {
     let (mut bytes, size) = (vec![], (Layout::dense(dims).count() as usize).saturating_mul(elem.bytes()));
     ensure!(bytes.try_reserve_exact(size).is_ok(), "there is not enough memory for {}", describe(elem, dims));
     Ok(bytes)
+}
+
+/// A complex array as a real one with a last dimension of 2. Any other stays as it is.
+pub fn parts(array: &Dense) -> Dense {
+    let Elem::Complex(kind) = array.elem() else { return array.clone() };
+    let bytes = cwise_ir::Bytes::new(array.bytes().into_owned());
+    Dense::new(Elem::Float(kind), &[array.shape(), &[2]].concat(), bytes).expect("two parts an element")
+}
+
+/// The inverse of [`parts`].
+fn from_parts(parts: &Dense, elem: Elem) -> Result<Dense> {
+    let shape = &parts.shape()[..parts.shape().len() - 1];
+    Dense::new(elem, shape, cwise_ir::Bytes::new(parts.bytes().into_owned()))
 }

@@ -20,7 +20,7 @@ pub struct Job {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Compiling")]
-struct Flags {
+pub struct Flags {
     /// The function or signature to run [default: the only one, or main]
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
@@ -60,14 +60,19 @@ pub struct Compiled {
     pub time: Duration,
 }
 
+impl Flags {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        (options.entry, options.cpu) = (self.entry.clone(), self.cpu.clone());
+        (options.threads, options.strict, options.max_memory) = (self.threads, self.strict, self.max_memory);
+        options.engine = if self.engine == "reference" { Engine::Reference } else { Engine::Native };
+        options
+    }
+}
+
 impl Job {
     pub fn compile(&self) -> Result<Compiled> {
-        let (flags, mut options) = (&self.flags, Options::default());
-        (options.entry, options.cpu) = (flags.entry.clone(), flags.cpu.clone());
-        (options.threads, options.strict, options.max_memory) =
-            (flags.threads, flags.strict, flags.max_memory);
-        options.engine = if flags.engine == "reference" { Engine::Reference } else { Engine::Native };
-
+        let mut options = self.flags.options();
         let start = Instant::now();
         let model = cwise::load(&self.model)?;
         let (ports, loading) =

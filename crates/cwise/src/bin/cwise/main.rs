@@ -12,8 +12,10 @@ mod port;
 mod report;
 mod run;
 mod summary;
+mod test;
 
 use clap::{ArgAction, Parser, Subcommand};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Compiles TFLite and JAX models to native code, in milliseconds.
@@ -40,6 +42,8 @@ enum Command {
     Info(info::Info),
     /// Run passes over a model and print it as MLIR
     Opt(opt::Opt),
+    /// Run StableHLO files that check their own results
+    Test(test::Test),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +54,10 @@ fn main() -> ExitCode {
         Command::Bench(command) => (command.execute(), &command.job.model),
         Command::Info(command) => (command.execute(), &command.model),
         Command::Opt(command) => (command.execute(), &command.file),
+        Command::Test(command) => match command.execute() {
+            Ok(false) => return ExitCode::FAILURE,
+            result => (result.map(drop), &PathBuf::new()),
+        },
     };
     result.inspect_err(|error| report::error(error, model)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

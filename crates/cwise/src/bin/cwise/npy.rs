@@ -2,7 +2,7 @@
 
 use crate::array::reserve;
 use crate::report::io_error;
-use cwise_ir::{Bytes, Dense, Elem, Error, Layout, Result, Type, bail, check_type, ensure};
+use cwise_ir::{Bytes, Dense, Elem, Error, FloatKind, Layout, Result, Type, bail, check_type, ensure};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
@@ -14,7 +14,7 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 const LONGEST_HEADER: u32 = 10_000;
 
 /// `V2` is what NumPy writes for the `bfloat16` of JAX.
-const CODES: [(&str, Elem); 13] = [
+const CODES: [(&str, Elem); 15] = [
     ("b1", Elem::Bool),
     ("i1", Elem::I8),
     ("i2", Elem::Int(16)),
@@ -27,6 +27,8 @@ const CODES: [(&str, Elem); 13] = [
     ("f2", Elem::F16),
     ("f4", Elem::F32),
     ("f8", Elem::F64),
+    ("c8", Elem::Complex(FloatKind::F32)),
+    ("c16", Elem::Complex(FloatKind::F64)),
     ("V2", Elem::BF16),
 ];
 
@@ -55,7 +57,7 @@ pub fn read(mut file: impl Read, accept: impl FnOnce(Elem, &[i64]) -> Result<()>
     let Some(&(_, elem)) =
         CODES.iter().find(|(code, _)| descr.trim_start_matches(['<', '>', '|', '=']) == *code)
     else {
-        bail!("it holds {descr:?}, which is not a real number type")
+        bail!("it holds {descr:?}, which is not a number type")
     };
     let sizes =
         |text: &str| text.split_terminator(',').map(|size| size.parse().ok().filter(|&n| n >= 0)).collect();
@@ -72,7 +74,8 @@ pub fn read(mut file: impl Read, accept: impl FnOnce(Elem, &[i64]) -> Result<()>
     ensure!(bytes.len() as u64 >= size, "the array is cut short");
     bytes.truncate(size as usize);
     if descr.starts_with('>') {
-        bytes.chunks_exact_mut(elem.bytes()).for_each(<[u8]>::reverse);
+        let parts = if matches!(elem, Elem::Complex(_)) { 2 } else { 1 };
+        bytes.chunks_exact_mut(elem.bytes() / parts).for_each(<[u8]>::reverse);
     }
     if elem == Elem::Bool {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));

@@ -4,7 +4,7 @@ use crate::report::{io_error, output};
 use clap::builder::PossibleValuesParser;
 use cwise::Model;
 use cwise::internal::{self, PASSES};
-use cwise_ir::{Bytes, Result, text};
+use cwise_ir::{Bytes, Position, Result, text};
 use std::path::PathBuf;
 
 const SEPARATOR: &str = "// -----";
@@ -36,20 +36,20 @@ impl Opt {
         }
         let source =
             std::fs::read_to_string(&self.file).map_err(|error| io_error("read", &self.file, error))?;
-        let (lines, mut skipped) = (source.lines().collect::<Vec<_>>(), 0);
-        let transform = |part: &[&str]| {
-            let printed = internal::read(Bytes::new(part.join("\n")))
-                .map_err(Into::into)
-                .and_then(|model| self.transform(&model));
-            let before = skipped;
-            skipped += part.len() as u32 + 1;
-            printed.map_err(|mut error| {
-                error.location.position.iter_mut().for_each(|position| position.line += before);
-                error
-            })
-        };
-        let parts =
-            lines.split(|line| line.trim() == SEPARATOR).map(transform).collect::<Result<Vec<_>>>()?;
-        output(&parts.join(&format!("\n{SEPARATOR}\n")))
+        let parts = pieces(&source, |piece| self.transform(&internal::read(piece)?));
+        output(&parts.collect::<Result<Vec<_>>>()?.join(&format!("\n{SEPARATOR}\n")))
     }
+}
+
+/// Works on each part between separator lines. An error's line counts from the start of the whole text.
+pub fn pieces<T>(source: &str, work: impl Fn(Bytes) -> Result<T>) -> impl Iterator<Item = Result<T>> {
+    let (lines, mut skipped, mut results) = (source.lines().collect::<Vec<_>>(), 0, vec![]);
+    for part in lines.split(|line| line.trim_start().starts_with(SEPARATOR)) {
+        results.push(work(Bytes::new(part.join("\n"))).map_err(|mut error| {
+            error.location.position.get_or_insert(Position { line: 1, column: 1 }).line += skipped;
+            error
+        }));
+        skipped += part.len() as u32 + 1;
+    }
+    results.into_iter()
 }

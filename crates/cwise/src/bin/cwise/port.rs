@@ -4,6 +4,7 @@ use cwise::TensorInfo;
 use cwise_ir::display::commas;
 use cwise_ir::{Elem, OPEN, Result, ensure, meet_dims};
 
+#[derive(Clone)]
 pub struct Port {
     /// `input` or `output`.
     role: &'static str,
@@ -68,6 +69,7 @@ pub fn type_name(elem: Elem) -> String {
         Elem::Bool => "bool".into(),
         Elem::BF16 => "bfloat16".into(),
         Elem::Float(_) => format!("float{}", elem.bits()),
+        Elem::Complex(_) => format!("complex{}", elem.bits()),
         Elem::UInt(bits) => format!("uint{bits}"),
         _ => format!("int{}", elem.bits()),
     }

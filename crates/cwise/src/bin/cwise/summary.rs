@@ -1,5 +1,6 @@
 //! Results in a form for people, and their comparison with expected ones.
 
+use crate::array::parts;
 use crate::port::{Port, describe, type_name};
 use crate::report::{printable, table};
 use cwise_ir::display::commas;
@@ -34,6 +35,20 @@ pub fn is_scores(dims: &[i64]) -> bool {
 pub fn summary(port: &Port, array: &Dense, labels: Option<&[&str]>) -> String {
     let (elem, count) = (array.elem(), array.count() as usize);
     let mut text = format!("{}: {}\n", printable(&port.title()), describe(elem, array.shape()));
+    if let Elem::Complex(kind) = elem {
+        let show = |&[re, im]: &[u64; 2]| {
+            let im = kind.decode(im);
+            format!(
+                "{}{}{}i",
+                number(kind.decode(re)),
+                if im.is_sign_negative() { "-" } else { "+" },
+                number(im.abs())
+            )
+        };
+        let bits = parts(array).bits();
+        let shown = commas(bits.as_chunks().0.iter().take(SHOWN).map(show));
+        return text + &format!("  [{shown}{}]\n", if count > SHOWN { ", ..." } else { "" });
+    }
     let bits = array.bits();
     let shown = commas(bits.iter().take(SHOWN).map(|&bits| element(elem, bits, number)));
     text += &format!("  [{shown}{}]\n", if count > SHOWN { ", ..." } else { "" });
@@ -80,6 +95,9 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 impl Tolerance {
     /// NaN equals NaN, and an infinity only itself.
     pub fn check(&self, port: &Port, got: &Dense, want: &Dense) -> Result<()> {
+        if let (Elem::Complex(_), Elem::Complex(_)) = (got.elem(), want.elem()) {
+            return self.check(port, &parts(got), &parts(want));
+        }
         let (title, elem, wanted) = (port.title(), got.elem(), want.elem());
         ensure!(
             got.shape() == want.shape(),
