@@ -36,7 +36,7 @@ pub fn identifier(name: &str) -> impl Display {
 
 impl Display for FloatKind {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        write!(f, "{}f{}", if *self == FloatKind::BF16 { "b" } else { "" }, self.bits())
+        f.write_str(self.name())
     }
 }
 

@@ -4,6 +4,7 @@ mod attr;
 mod dense;
 pub mod display;
 mod error;
+mod float;
 mod graph;
 mod layout;
 mod number;
@@ -16,9 +17,10 @@ mod verify;
 pub use attr::{Attr, Attrs};
 pub use dense::{Bytes, Dense};
 pub use error::{Error, Location, Position, Result};
+pub use float::{FloatFormat, FloatKind, Specials};
 pub use graph::{Block, Def, Graph, NewOp, Op, Place, Value};
 pub use layout::Layout;
-pub use types::{Elem, FloatKind, OPEN, Quant, TensorType, Type};
+pub use types::{Elem, OPEN, Quant, TensorType, Type};
 pub use verify::{MAX_ELEMENTS, check_type, meet_dims, meet_size, refined_results, verify};
 
 /// The name of an op, attribute or layer. Cloning it is cheap.

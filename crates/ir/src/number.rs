@@ -1,38 +1,6 @@
 //! The numbers that an element's bits stand for.
 
-use crate::{Elem, FloatKind};
-use half::{bf16, f16};
-
-impl FloatKind {
-    pub fn decode(self, bits: u64) -> f64 {
-        match self {
-            FloatKind::F16 => f16::from_bits(bits as u16).to_f64_const(),
-            FloatKind::BF16 => bf16::from_bits(bits as u16).to_f64_const(),
-            FloatKind::F32 => f32::from_bits(bits as u32).into(),
-            FloatKind::F64 => f64::from_bits(bits),
-        }
-    }
-
-    /// The bits of the nearest value; a tie goes to the even one.
-    pub fn encode(self, value: f64) -> u64 {
-        match self {
-            FloatKind::F16 => f16::from_f32_const(round_to_odd(value)).to_bits().into(),
-            FloatKind::BF16 => bf16::from_f32_const(round_to_odd(value)).to_bits().into(),
-            FloatKind::F32 => (value as f32).to_bits().into(),
-            FloatKind::F64 => value.to_bits(),
-        }
-    }
-}
-
-/// Of the two `f32` values around an inexact one, picks the odd, so that rounding again is as good as once.
-fn round_to_odd(value: f64) -> f32 {
-    let nearest = value as f32;
-    if f64::from(nearest) == value || value.is_nan() {
-        return nearest;
-    }
-    let truncated = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
-    f32::from_bits(truncated | 1)
-}
+use crate::Elem;
 
 impl Elem {
     /// The integer that the low bits of `bits` stand for.

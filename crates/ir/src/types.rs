@@ -1,29 +1,11 @@
 //! Types of values.
 
-use crate::Name;
+use crate::{FloatKind, Name};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 /// The size of a dimension that is not known yet.
 pub const OPEN: i64 = -1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum FloatKind {
-    F16,
-    BF16,
-    F32,
-    F64,
-}
-
-impl FloatKind {
-    pub fn bits(self) -> u32 {
-        match self {
-            FloatKind::F16 | FloatKind::BF16 => 16,
-            FloatKind::F32 => 32,
-            FloatKind::F64 => 64,
-        }
-    }
-}
 
 /// The type of one element. In memory it is little-endian and takes a whole number of bytes; a `Bool` is 0 or 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

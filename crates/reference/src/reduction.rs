@@ -102,11 +102,12 @@ pub fn sort(e: &mut Evaluator, op: Op, inputs: Vec<Tensor>) -> Result<Vec<Tensor
 }
 
 /// A stable sort that, unlike the standard one, takes a comparison which is no order at all.
+/// It merges the same runs as native code does, so they agree even then.
 fn merge_sort(items: &[i64], is_before: &mut impl FnMut(i64, i64) -> Result<bool>) -> Result<Vec<i64>> {
     if items.len() < 2 {
         return Ok(items.to_vec());
     }
-    let (left, right) = items.split_at(items.len() / 2);
+    let (left, right) = items.split_at(items.len().next_power_of_two() / 2);
     let (left, right) = (merge_sort(left, is_before)?, merge_sort(right, is_before)?);
     let (mut left, mut right, mut merged) = (&left[..], &right[..], vec![]);
     while let ([a, ..], [b, ..]) = (left, right) {

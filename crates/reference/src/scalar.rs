@@ -41,6 +41,13 @@ fn arithmetic(name: &str, elem: Elem) -> Option<Function> {
             Box::new(move |[low, x, high]| minimum([maximum([x, low, 0]), high, 0]))
         }
         ("add", Elem::Bool) => arithmetic("or", elem)?,
+        // Some small floats have no -0, or no sign.
+        ("negate", Elem::Float(kind)) if kind.bits() < 16 => {
+            Box::new(move |[x, ..]| kind.encode(-kind.decode(x)))
+        }
+        ("abs", Elem::Float(kind)) if kind.bits() < 16 => {
+            Box::new(move |[x, ..]| kind.encode(kind.decode(x).abs()))
+        }
         ("negate", Elem::Float(_)) => Box::new(move |[x, ..]| x ^ sign_bit),
         ("abs", Elem::Float(_)) => Box::new(move |[x, ..]| x & !sign_bit),
         ("is_finite", _) => Box::new(move |[x, ..]| elem.decode(x).is_finite().into()),
@@ -181,6 +188,8 @@ fn comparison(elem: Elem, direction: &str, is_total: bool) -> Option<Function> {
     let key = move |bits: u64| match elem {
         // As integers, a float's bits are in order but for the negative ones, which run backwards.
         Elem::Float(kind) => {
+            let (kind, bits) =
+                if kind.bits() < 16 { (FloatKind::F64, kind.decode(bits).to_bits()) } else { (kind, bits) };
             let signed = Elem::Int(kind.bits() as u8).decode_integer(bits);
             if signed < 0 { signed ^ ((1 << (kind.bits() - 1)) - 1) } else { signed }
         }

@@ -2,9 +2,7 @@
 
 use crate::datum::Kind::{self, *};
 use crate::{Datum, Host};
-use cwise_ir::{
-    Attr, Dense, Elem, Error, FloatKind, Layout, MAX_RANK, OPEN, Quant, Result, TensorType, bail, ensure,
-};
+use cwise_ir::{Attr, Dense, Elem, Error, Layout, MAX_RANK, OPEN, Quant, Result, TensorType, bail, ensure};
 use std::cmp::Ordering;
 use std::sync::Arc;
 
@@ -235,10 +233,7 @@ fn wrap(elem: Elem, value: i128) -> i128 {
 
 fn encode(elem: Elem, datum: &Datum) -> Result<u64> {
     Ok(match (elem, datum) {
-        (Elem::Float(FloatKind::F16), _) => half::f16::from_f64(datum.float()?).to_bits().into(),
-        (Elem::Float(FloatKind::BF16), _) => half::bf16::from_f64(datum.float()?).to_bits().into(),
-        (Elem::Float(FloatKind::F32), _) => (datum.float()? as f32).to_bits().into(),
-        (Elem::Float(FloatKind::F64), _) => datum.float()?.to_bits(),
+        (Elem::Float(kind), _) => kind.encode(datum.float()?),
         (Elem::Complex(_), _) => bail!("rules have no complex numbers"),
         (_, Datum::Bool(value)) => u64::from(*value),
         _ => wrap(elem, datum.int()?) as u64,
@@ -247,10 +242,7 @@ fn encode(elem: Elem, datum: &Datum) -> Result<u64> {
 
 fn decode(elem: Elem, bits: u64) -> Result<Datum> {
     Ok(match elem {
-        Elem::Float(FloatKind::F16) => half::f16::from_bits(bits as u16).to_f64().into(),
-        Elem::Float(FloatKind::BF16) => half::bf16::from_bits(bits as u16).to_f64().into(),
-        Elem::Float(FloatKind::F32) => f64::from(f32::from_bits(bits as u32)).into(),
-        Elem::Float(FloatKind::F64) => f64::from_bits(bits).into(),
+        Elem::Float(kind) => kind.decode(bits).into(),
         Elem::Complex(_) => bail!("rules have no complex numbers"),
         Elem::Bool => (bits != 0).into(),
         _ => wrap(elem, bits.into()).into(),

@@ -1,9 +1,10 @@
 //! What each element-wise op does to one lane.
-//!
-//! Integers narrower than 32 bits are held extended, and f16 and bf16 are held as the f32 of the same value.
 
-use cwise_ir::{Elem, FloatKind};
-use cwise_kernel::{Builder, Scalar, Stored, Ty, V, math};
+pub use crate::storage::{
+    constant, from_stored, held_as, is_narrow_float, stored_as, stored_bits, to_stored,
+};
+use cwise_ir::{Elem, Specials};
+use cwise_kernel::{Scalar, V, math};
 
 pub struct Function {
     /// The op's name without its dialect. `compare` has a row for each direction.
@@ -118,7 +119,7 @@ impl Function {
         let result = (self.body)(Args { x: operand(0), y: operand(1), z: operand(2), from, to });
         match to {
             _ if matches!(self.name, "select" | "bitcast_convert") => result,
-            Elem::F16 | Elem::BF16 => from_stored(to, to_stored(to, result)),
+            _ if is_narrow_float(to) => from_stored(to, to_stored(to, result)),
             Elem::Int(_) | Elem::UInt(_) => wrap_bits(to, result),
             _ => result,
         }
@@ -128,23 +129,21 @@ impl Function {
     pub fn identity(&self, elem: Elem, strict: bool) -> Option<u64> {
         let top = 1u64 << (elem.bits() - 1);
         let (ones, is_signed) = (top | (top - 1), matches!(elem, Elem::Int(_) | Elem::Index));
-        let infinity = match elem {
-            Elem::F16 => Some(0x7c00),
-            Elem::BF16 => Some(0x7f80),
-            Elem::F32 => Some(f32::INFINITY.to_bits().into()),
-            Elem::F64 => Some(f64::INFINITY.to_bits()),
-            _ => None,
-        };
-        match (self.name, infinity) {
-            ("add", Some(_)) if !strict => Some(top),
-            ("maximum", Some(infinity)) => Some(top | infinity),
-            ("minimum", Some(infinity)) => Some(infinity),
-            (_, Some(_)) => None,
-            ("add" | "or" | "xor", _) => Some(0),
-            ("multiply", _) => Some(1),
-            ("maximum", _) => Some(if is_signed { top } else { 0 }),
-            ("minimum", _) if is_signed => Some(top - 1),
-            ("minimum" | "and", _) => Some(ones),
+        if let Elem::Float(kind) = elem {
+            let has_infinity = kind.format().specials == Specials::Ieee;
+            return match self.name {
+                "add" if !strict && kind.bits() >= 16 => Some(top),
+                "maximum" if has_infinity => Some(kind.encode(f64::NEG_INFINITY)),
+                "minimum" if has_infinity => Some(kind.encode(f64::INFINITY)),
+                _ => None,
+            };
+        }
+        match self.name {
+            "add" | "or" | "xor" => Some(0),
+            "multiply" => Some(1),
+            "maximum" => Some(if is_signed { top } else { 0 }),
+            "minimum" if is_signed => Some(top - 1),
+            "minimum" | "and" => Some(ones),
             _ => None,
         }
     }
@@ -153,8 +152,8 @@ impl Function {
 fn kind(elem: Elem) -> u8 {
     match elem {
         Elem::Bool => BOOL,
-        Elem::Int(8 | 16 | 32 | 64) | Elem::UInt(8 | 16 | 32 | 64) | Elem::Index => INT,
-        Elem::Float(FloatKind::F16 | FloatKind::BF16) => HALF,
+        Elem::Int(_) | Elem::UInt(_) | Elem::Index => INT,
+        _ if is_narrow_float(elem) => HALF,
         Elem::F32 => F32,
         Elem::F64 => F64,
         _ => 0,
@@ -165,85 +164,11 @@ pub fn is_supported(elem: Elem) -> bool {
     kind(elem) != 0
 }
 
-/// The scalar that holds an element in a register.
-pub fn held_as(elem: Elem) -> Scalar {
-    match (elem, elem.bits()) {
-        (Elem::Bool, _) => Scalar::Bool,
-        (Elem::Float(_), 64) => Scalar::F64,
-        (Elem::Float(_), _) => Scalar::F32,
-        (_, 64) => Scalar::I64,
-        _ => Scalar::I32,
-    }
-}
-
-/// The scalar that an element is loaded as, and its form in memory.
-pub fn stored_as(elem: Elem) -> (Scalar, Stored) {
-    match (elem, elem.bytes()) {
-        (Elem::Int(_), 1) => (Scalar::I32, Stored::I8),
-        (Elem::Int(_), 2) => (Scalar::I32, Stored::I16),
-        (_, 1) => (Scalar::I32, Stored::U8),
-        (_, 2) => (Scalar::I32, Stored::U16),
-        _ => (held_as(elem), Stored::Whole),
-    }
-}
-
-/// The element that was loaded as `bits`.
-pub fn from_stored(elem: Elem, bits: V) -> V {
-    match elem {
-        Elem::Bool => bits.ne(0),
-        Elem::BF16 => (bits << 16).bitcast(Scalar::F32),
-        Elem::F16 => {
-            let (magnitude, sign) = (bits & 0x7fff, (bits & 0x8000) << 16);
-            let rebiased =
-                (magnitude << 13) + magnitude.lt(0x7c00).select(bits.constant(112 << 23), 224 << 23);
-            let subnormal = magnitude.convert(Scalar::F32) * 2f64.powi(-24);
-            (magnitude.lt(0x400).select(as_integer(subnormal), rebiased) | sign).bitcast(Scalar::F32)
-        }
-        _ => bits.bitcast(held_as(elem)),
-    }
-}
-
-/// What to store for an element. An f32 is rounded to f16 or bf16.
-pub fn to_stored(elem: Elem, value: V) -> V {
-    match elem {
-        Elem::Bool => value.select(value.builder.bits(Ty::I32, 1), 0),
-        Elem::BF16 => {
-            let (bits, high) = (as_integer(value), as_integer(value).ushr(16));
-            let nan = (high & 0x7f).eq(0).select(high | 0x40, high);
-            value.eq(value).select((bits + 0x7fff + (high & 1)).ushr(16), nan)
-        }
-        Elem::F16 => {
-            let (magnitude, bits) = (value.abs(), as_integer(value.abs()));
-            // Adding 0.5 leaves a subnormal's digits, rounded, at the end of the sum's.
-            let subnormal = as_integer(magnitude + 0.5) - i64::from(0.5f32.to_bits());
-            let normal = (bits + (0xfff - (112 << 23)) + (bits.ushr(13) & 1)).ushr(13).min(0x7c00);
-            let payload = bits.ushr(13) & 0x3ff;
-            let nan = payload.eq(0).select(bits.constant(0x200), payload) | 0x7c00;
-            let finite = magnitude.lt(2f64.powi(-14)).select(subnormal, normal);
-            value.eq(value).select(finite, nan) | (as_integer(value).ushr(16) & 0x8000)
-        }
-        _ => value,
-    }
-}
-
-/// The lane that stands for the element with these bits, as [`from_stored`] expects it.
-pub fn stored_bits(elem: Elem, bits: u64) -> i64 {
-    let unused = 64 - elem.bits();
-    if matches!(elem, Elem::Int(_)) { (bits << unused) as i64 >> unused } else { bits as i64 }
-}
-
-pub fn constant(builder: &Builder, elem: Elem, bits: u64) -> V<'_> {
-    match elem {
-        Elem::Bool => builder.bits(Ty::BOOL, i64::from(bits != 0)),
-        _ => from_stored(elem, builder.bits(Ty::new(stored_as(elem).0, 1), stored_bits(elem, bits))),
-    }
-}
-
 fn is_unsigned(elem: Elem) -> bool {
     matches!(elem, Elem::UInt(_))
 }
 
-fn as_integer(value: V) -> V {
+pub fn as_integer(value: V) -> V {
     value.bitcast(if value.ty().scalar.bits() == 64 { Scalar::I64 } else { Scalar::I32 })
 }
 
@@ -260,7 +185,7 @@ fn extend(value: V, bits: u32, is_signed: bool) -> V {
     }
 }
 
-fn wrap_bits(elem: Elem, value: V) -> V {
+pub fn wrap_bits(elem: Elem, value: V) -> V {
     extend(value, elem.bits(), matches!(elem, Elem::Int(_)))
 }
 
@@ -374,7 +299,7 @@ fn convert(Args { x, from, to, .. }: Args) -> V {
         (Elem::Float(_), Elem::Bool) => x.ne(0.0),
         (_, Elem::Bool) => x.ne(0),
         (Elem::Bool, _) => to_stored(from, x).convert(scalar),
-        (Elem::F64, Elem::F16 | Elem::BF16) => round_to_odd(x),
+        (Elem::F64, _) if is_narrow_float(to) => round_to_odd(x),
         (Elem::Float(_), Elem::Float(_)) => x.convert(scalar),
         (Elem::Float(_), _) => saturate(x, to),
         (Elem::UInt(32), _) if scalar.bits() == 64 => (x.convert(Scalar::I64) & 0xffff_ffff).convert(scalar),

@@ -314,7 +314,7 @@ impl Flow {
                 self.constant(&widened)
             }
             // Through f32 it would be rounded twice.
-            _ if from.is_integer() && from.bits() > 16 && matches!(elem, Elem::F16 | Elem::BF16) => {
+            _ if from.is_integer() && from.bits() > 16 && element::is_narrow_float(elem) => {
                 let exact = self.convert(id, Elem::F64);
                 self.convert(exact, elem)
             }

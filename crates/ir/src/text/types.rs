@@ -5,16 +5,6 @@ use super::scan::{integer, is_word_byte};
 use crate::{Elem, FloatKind, OPEN, Quant, Result, TensorType, Type, check_type};
 use std::sync::Arc;
 
-fn float_kind(word: &str) -> Option<FloatKind> {
-    Some(match word {
-        "f16" => FloatKind::F16,
-        "bf16" => FloatKind::BF16,
-        "f32" => FloatKind::F32,
-        "f64" => FloatKind::F64,
-        _ => return None,
-    })
-}
-
 fn scalar(word: &str) -> Option<Elem> {
     let (sign, width) = word.split_at(word.find(|c: char| c.is_ascii_digit()).unwrap_or(word.len()));
     match (sign, width.parse::<u8>()) {
@@ -22,7 +12,7 @@ fn scalar(word: &str) -> Option<Elem> {
         ("i" | "si", Ok(bits @ (2 | 4 | 8 | 16 | 32 | 64))) => Some(Elem::Int(bits)),
         ("u" | "ui", Ok(bits @ (2 | 4 | 8 | 16 | 32 | 64))) => Some(Elem::UInt(bits)),
         ("index", _) => Some(Elem::Index),
-        _ => float_kind(word).map(Elem::Float),
+        _ => FloatKind::named(word).map(Elem::Float),
     }
 }
 
@@ -110,7 +100,9 @@ impl Parser<'_> {
         let is_complex = self.eat("complex<");
         let word = self.take(self.span(0, is_word_byte));
         let elem = match is_complex {
-            true => float_kind(word).filter(|_| self.eat(">")).map(Elem::Complex),
+            true => {
+                FloatKind::named(word).filter(|kind| kind.bits() >= 16 && self.eat(">")).map(Elem::Complex)
+            }
             false => scalar(word),
         };
         Ok(elem.map(|elem| (elem, None)))
@@ -125,7 +117,7 @@ impl Parser<'_> {
             self.expect(">")?;
         }
         self.expect(":")?;
-        let Some(expressed) = float_kind(self.word()?) else { return Ok(None) };
+        let Some(expressed) = FloatKind::named(self.word()?) else { return Ok(None) };
         let has_axis = self.eat(":");
         if has_axis && self.peek() == b'{' {
             return Ok(None);

@@ -323,7 +323,10 @@ fn clamp(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
 fn compare(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
     let (mut operands, elem) = (op.ids.clone(), l.flow[op.ids[0]].elem);
     if elem.is_float() && op.attrs.str("compare_type") == Some("TOTALORDER") {
+        // The bits of some small floats are not in order.
+        let elem = if elem.bits() < 16 { Elem::F32 } else { elem };
         operands.iter_mut().for_each(|id| {
+            *id = l.flow.convert(*id, elem);
             *id = l.flow.apply(element::named("total_order"), Elem::Int(elem.bits() as u8), &[*id])
         });
     }

@@ -47,10 +47,10 @@ impl<'a> Lowerer<'a> {
     /// Adds up each of `kept` runs of elements, a long run of floats in blocks.
     fn sum(&mut self, input: Id, init: Id, kept: i64) -> Id {
         let (elem, terms) = (self.flow[input].elem, self.flow[input].count / kept);
-        if !elem.is_float() || terms <= self.longest_sum() {
+        let (Elem::Float(kind), true) = (elem, terms > self.longest_sum()) else {
             return self.fold_by_adding(input, init, kept);
-        }
-        let negative_zero = self.flow.scalar(elem, 1 << (elem.bits() - 1));
+        };
+        let negative_zero = self.flow.scalar(elem, kind.encode(-0.0));
         let (blocks, rest) = (terms / SUM_BLOCK, terms % SUM_BLOCK);
         let mut partial_sums = vec![];
         for (count, size, offset) in [(blocks, SUM_BLOCK, 0), (rest.min(1), rest, terms - rest)] {
@@ -91,8 +91,8 @@ impl<'a> Lowerer<'a> {
     /// Adds a contraction that gives `elem`: in tiles where they pay, and otherwise as a sum of products.
     fn contract(&mut self, mut contract: Contract, elem: Elem) -> Option<Id> {
         let wide = match elem {
-            Elem::F16 | Elem::BF16 => Elem::F32,
-            Elem::Int(8 | 16 | 32) | Elem::UInt(8 | 16 | 32) => Elem::I32,
+            _ if crate::element::is_narrow_float(elem) => Elem::F32,
+            Elem::Int(..=32) | Elem::UInt(..=32) => Elem::I32,
             _ => elem,
         };
         contract.out.retain(|dim| dim.size != 1);
