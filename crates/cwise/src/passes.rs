@@ -35,6 +35,7 @@ pub const PASSES: &[Pass] = &[
     // Products are fused here, where their uses are those of the user's graph.
     Pass { name: "relax", need: Need::Relaxing, run: rules::relax },
     Pass { name: "expand", need: Need::Required, run: rules::expand },
+    Pass { name: "complex", need: Need::Required, run: cwise_optimize::split_complex },
     Pass { name: "fold", need: Need::Optional, run: fold },
 ];
 

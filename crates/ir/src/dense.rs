@@ -128,6 +128,14 @@ impl Dense {
         is_lazy.then(|| Dense(Arc::new(View { elem, ..View::clone(&self.0) })))
     }
 
+    /// A complex tensor as a real one with a last dimension of 2. Any other tensor stays as it is.
+    pub fn as_pairs(&self) -> Dense {
+        let Elem::Complex(kind) = self.elem() else { return self.clone() };
+        let dims = self.0.layout.dims().map(|(size, stride)| (size, 2 * stride)).chain([(2, 1)]);
+        let (layout, elem) = (Layout::from_dims(dims, 2 * self.0.layout.offset), Elem::Float(kind));
+        Dense(Arc::new(View { layout, elem, stored: elem, ..View::clone(&self.0) }))
+    }
+
     /// The row-major bytes, borrowed if they are stored that way.
     pub fn bytes(&self) -> Cow<'_, [u8]> {
         let View { source, is_hex, stored, elem, layout } = &*self.0;

@@ -43,6 +43,11 @@ impl Elem {
         self.bits().div_ceil(8).next_power_of_two() as usize
     }
 
+    /// The type of either part of a complex number.
+    pub fn part(self) -> Option<Elem> {
+        if let Elem::Complex(kind) = self { Some(Elem::Float(kind)) } else { None }
+    }
+
     pub fn is_float(self) -> bool {
         matches!(self, Elem::Float(_))
     }

@@ -1,5 +1,6 @@
 //! Internal to cwise: passes over graphs.
 
+mod complex;
 mod cse;
 mod entry;
 mod fold;
@@ -7,6 +8,7 @@ mod inline;
 pub mod rules;
 mod specialize;
 
+pub use complex::split_complex;
 pub use cse::{cse, remove_dead_code};
 pub use entry::{entries, entry, select_entry};
 pub use fold::fold;

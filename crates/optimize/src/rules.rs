@@ -20,6 +20,7 @@ macro_rules! forms {
 
 static CANONICAL: Forms = forms!("identities" "movement" "softmax");
 static IMPLICIT_BROADCASTS: Forms = forms!("implicit_broadcasts");
+static COMPLEX: Forms = forms!("complex");
 static RELAXED: Forms = forms!("relaxed");
 
 /// Lowers every op that has a meaning to core ops and composites. An input that still has open sizes takes the
@@ -72,6 +73,11 @@ pub fn relax(graph: &mut Graph, table: &Table) -> Result<()> {
 /// Replaces each composite by its decomposition.
 pub fn expand(graph: &mut Graph, table: &Table) -> Result<()> {
     rewrite_graph(&Rules::lowering(table, |row| row.has_trait("composite"))?, graph, &known)
+}
+
+/// Replaces arithmetic on complex numbers by arithmetic on their parts.
+pub(crate) fn complex(graph: &mut Graph, table: &Table) -> Result<()> {
+    rewrite_graph(&Rules::new(table, &*COMPLEX)?, graph, &known)
 }
 
 /// Applies the rules of a file until none applies, after checking them all.

@@ -23,13 +23,25 @@ pub fn run(graph: &Graph, func: Op, inputs: &[Dense]) -> Result<Vec<Dense>> {
         let fits = ty.elem() == Some(input.elem()) && ty.dims() == Some(input.shape());
         ensure!(fits, "input {i} must be {ty}, but is {} of shape {:?}", input.elem(), input.shape());
     }
-    let inputs = inputs.iter().map(Tensor::from_dense).collect::<Result<_>>()?;
-    Ok(Evaluator::new(graph).call(func, inputs)?.iter().map(Tensor::to_dense).collect())
+    // A complex input or output is held as the pairs that a `bitcast_convert` beside it makes or takes.
+    let inputs = inputs.iter().map(|input| Tensor::from_dense(&input.as_pairs())).collect::<Result<_>>()?;
+    let outputs = Evaluator::new(graph).call(func, inputs)?;
+    let returned = graph.terminator(graph.regions(func)[0][0]).map_or(&[][..], |last| graph.operands(last));
+    let output = |(tensor, &value): (&Tensor, &Value)| match graph.ty(value).elem() {
+        Some(elem @ Elem::Complex(_)) => {
+            let bytes = cwise_ir::Bytes::new(tensor.to_dense().bytes().into_owned());
+            Dense::new(elem, &tensor.dims[..tensor.dims.len() - 1], bytes)
+        }
+        _ => Ok(tensor.to_dense()),
+    };
+    outputs.iter().zip(returned).map(output).collect()
 }
 
 /// Evaluates one op on these operands. Its regions may use constants from outside, but no other values.
 /// The operands of an element-wise op may have any one shape.
 pub fn evaluate(graph: &Graph, op: Op, operands: &[Dense]) -> Result<Vec<Dense>> {
+    let is_complex = |&value: &Value| matches!(graph.ty(value).elem(), Some(Elem::Complex(_)));
+    ensure!(!graph.results(op).iter().any(is_complex), "complex numbers are not supported");
     let operands = operands.iter().map(Tensor::from_dense).collect::<Result<_>>()?;
     Ok(Evaluator::new(graph).op(op, operands)?.iter().map(Tensor::to_dense).collect())
 }

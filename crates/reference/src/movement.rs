@@ -21,6 +21,9 @@ pub fn view(e: &mut Evaluator, op: Op, x: Vec<Tensor>) -> Result<Vec<Tensor>> {
 
 /// Wide elements split into narrow ones from their low bits up.
 pub fn bitcast(e: &mut Evaluator, op: Op, x: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    if e.graph.ty(e.graph.results(op)[0]).elem().is_some_and(|to| to.part() == Some(x[0].elem)) {
+        return Ok(x);
+    }
     let ((elem, dims), x) = (e.result(op)?, &x[0]);
     let (from, to) = (x.elem.bits(), elem.bits());
     let low_bits = |bits: u64| bits & (u64::MAX >> (64 - from));

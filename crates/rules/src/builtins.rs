@@ -102,6 +102,7 @@ builtins! { host a:
     "elem" (Typed) -> Type = cwise_ir::Type::Scalar(elem(host, &a[0])?);
     "bits" (Typed) -> Int = elem(host, &a[0])?.bits() as usize;
     "is-float" (Typed) -> Bool = elem(host, &a[0])?.is_float();
+    "is-complex" (Typed) -> Bool = matches!(elem(host, &a[0])?, Elem::Complex(_));
     "is-integer" (Typed) -> Bool = elem(host, &a[0])?.is_integer();
     "is-unsigned" (Typed) -> Bool = matches!(elem(host, &a[0])?, Elem::UInt(_));
     "is-absent" (Typed) -> Bool = matches!(type_of(host, &a[0])?, Datum::Type(cwise_ir::Type::None));
@@ -273,6 +274,11 @@ fn dense(ty: &cwise_ir::Type, items: &[Datum]) -> Result<Datum> {
     };
     let count = Layout::dense(dims).count();
     ensure!(items.len() == 1 || items.len() as i64 == count, "{} items do not fill {dims:?}", items.len());
+    if let Elem::Complex(kind) = elem {
+        let real = |item: &Datum| Ok(u128::from(kind.encode(item.float()?)).to_le_bytes()[..elem.bytes()].to_vec());
+        let bytes = items.iter().map(real).collect::<Result<Vec<_>>>()?.concat();
+        return Ok(Datum::Attr(Attr::Dense(Dense::new(elem, dims, cwise_ir::Bytes::new(bytes))?)));
+    }
     let bits = items.iter().map(|item| encode(elem, item)).collect::<Result<Vec<u64>>>()?;
     Ok(Datum::Attr(Attr::Dense(Dense::from_bits(elem, dims, bits))))
 }

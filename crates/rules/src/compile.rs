@@ -295,7 +295,9 @@ impl<'r, 'a> Compiler<'r, 'a> {
             Ok(compiled)
         } else if let Some(&def) = rules.def_ids.get(name) {
             let count = rules.defs[def].parameters.len();
-            if args.len() != count {
+            if args.iter().any(|arg| is_word(arg, "...")) {
+                return Ok((Expr::Def(def, self.spliced(args, Kind::Any)?), Kind::Any));
+            } else if args.len() != count {
                 return Err(item.error(format!("`{name}` takes {count} arguments, not {}", args.len())));
             }
             let args = args.iter().map(|arg| self.expect(arg, Kind::Any)).collect::<Result<_>>()?;

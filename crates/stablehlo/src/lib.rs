@@ -44,6 +44,7 @@ pub fn table() -> &'static Table {
         let load = |text| Table::load(text, type_rule).expect("the rows are tested");
         let table =
             load(OPS).merge(&load(include_str!("notation.ops"))).merge(&load(include_str!("composites.ops")));
+        let table = table.merge(&load(include_str!("complex.ops")));
         table.with_text(forms::HOOKS, forms::NORMALIZERS)
     });
     &TABLE

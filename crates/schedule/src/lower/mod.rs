@@ -128,7 +128,7 @@ pub fn lower(graph: &Graph, function: Op, options: &Options) -> Result<Flow> {
     let block = graph.regions(function)[0][0];
     let mut inputs = vec![];
     for (i, &argument) in graph.arguments(block).iter().enumerate() {
-        let (elem, count) = lowerer.tensor(argument).ok_or_else(|| {
+        let (elem, count) = lowerer.tensor(argument).or(lowerer.pairs(argument)).ok_or_else(|| {
             Error::new(format!("input {i} has the type {}, which cannot be compiled", graph.ty(argument)))
                 .at(graph.location(function))
         })?;
@@ -147,6 +147,12 @@ impl Lowerer<'_> {
     fn tensor(&self, value: Value) -> Option<(Elem, i64)> {
         let ty = self.graph.ty(value);
         Some((ty.elem().filter(|&elem| element::is_supported(elem))?, product(ty.fixed_dims()?)))
+    }
+
+    /// A complex input or output, as the real tensor that has the same bytes.
+    fn pairs(&self, value: Value) -> Option<(Elem, i64)> {
+        let ty = self.graph.ty(value);
+        Some((ty.elem()?.part()?, product(ty.fixed_dims()?).saturating_mul(2)))
     }
 
     fn ids(&self, values: &[Value]) -> Vec<Id> {
@@ -177,6 +183,11 @@ impl Lowerer<'_> {
 
     fn op(&mut self, op: Op) -> Option<Vec<Id>> {
         let (graph, name) = (self.graph, &**self.graph.name(op));
+        if let ("stablehlo.bitcast_convert", &[x], &[y]) = (name, graph.operands(op), graph.results(op))
+            && [(x, y), (y, x)].iter().any(|&(z, real)| self.pairs(z).is_some() && self.pairs(z) == self.tensor(real))
+        {
+            return Some(self.ids(&[x]));
+        }
         let is_plain = |&value: &Value| {
             name == "quant.scast"
                 || name == "stablehlo.constant"

@@ -17,6 +17,18 @@ pub fn abs(op: &Signature) -> Result<Vec<Type>> {
     }
 }
 
+pub fn complex(op: &Signature) -> Result<Vec<Type>> {
+    let x = alike(&operands::<2>(op)?)?;
+    let (Elem::Float(kind), 32 | 64) = (x.elem, x.elem.bits()) else { bail!("is not defined on {}", x.elem) };
+    Ok(vec![Type::tensor(x.dims, Elem::Complex(kind))])
+}
+
+pub fn part(op: &Signature) -> Result<Vec<Type>> {
+    let [x] = operands(op)?;
+    ensure!(matches!(x.elem, Elem::Float(_) | Elem::Complex(_)), "is not defined on {}", x.elem);
+    abs(op)
+}
+
 pub fn is_finite(op: &Signature) -> Result<Vec<Type>> {
     let [x] = operands(op)?;
     ensure!(x.elem.is_float(), "is not defined on {}", x.elem);

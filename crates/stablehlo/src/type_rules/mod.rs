@@ -33,6 +33,8 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
         "float" => |op| arithmetic(op, Elem::is_float),
         "inexact" => |op| arithmetic(op, |elem| matches!(elem, Elem::Float(_) | Elem::Complex(_))),
         "abs" => elementwise::abs,
+        "complex" => elementwise::complex,
+        "part" => elementwise::part,
         "is-finite" => elementwise::is_finite,
         "convert" => elementwise::convert,
         "bitcast-convert" => elementwise::bitcast_convert,
