@@ -16,7 +16,8 @@ pub fn split_complex(graph: &mut Graph, table: &Table) -> Result<()> {
     }
     for op in graph.walk(graph.top()) {
         let is_complex = |value: &Value| part_type(graph.ty(*value)).is_some();
-        if graph.block_of(op).is_some() && graph.operands(op).iter().chain(graph.results(op)).any(is_complex) {
+        if graph.block_of(op).is_some() && graph.operands(op).iter().chain(graph.results(op)).any(is_complex)
+        {
             Splitter { graph, op }.split();
         }
     }
@@ -47,7 +48,9 @@ impl Splitter<'_> {
         match name.strip_prefix("stablehlo.").unwrap_or(&name) {
             "func.return" => self.interleave_outputs(),
             "reduce" | "reduce_window" | "scatter" if self.has_linear_body() => self.duplicate(),
-            "reduce" | "reduce_window" | "scatter" | "sort" | "while" | "case" | "if" | "return" => self.widen(),
+            "reduce" | "reduce_window" | "scatter" | "sort" | "while" | "case" | "if" | "return" => {
+                self.widen()
+            }
             _ if treats_parts_alike(&name) => self.duplicate(),
             _ => {}
         }
@@ -82,7 +85,8 @@ impl Splitter<'_> {
         let is_linear = |op: Op| match &**graph.name(op) {
             "stablehlo.add" => graph.operands(op).iter().all(is_argument),
             "stablehlo.return" => graph.operands(op).iter().all(|value| {
-                is_argument(value) || graph.producer(*value).is_some_and(|op| graph.block_of(op) == Some(body))
+                is_argument(value)
+                    || graph.producer(*value).is_some_and(|op| graph.block_of(op) == Some(body))
             }),
             _ => false,
         };
@@ -91,13 +95,19 @@ impl Splitter<'_> {
 
     fn real_copy(&mut self, body: Block) -> Block {
         let copy = self.graph.add_block(self.part_types(self.graph.arguments(body)));
-        let mut copies: FxHashMap<Value, Value> =
-            self.graph.arguments(body).iter().copied().zip(self.graph.arguments(copy).iter().copied()).collect();
+        let mut copies: FxHashMap<Value, Value> = self
+            .graph
+            .arguments(body)
+            .iter()
+            .copied()
+            .zip(self.graph.arguments(copy).iter().copied())
+            .collect();
         for op in self.graph.walk(body) {
             let operands = self.graph.operands(op).iter().map(|value| copies[value]).collect();
             let new = self.like(op, operands, self.part_types(self.graph.results(op)), vec![]);
             let new = self.graph.insert(Place::End(copy), new);
-            copies.extend(self.graph.results(op).iter().copied().zip(self.graph.results(new).iter().copied()));
+            copies
+                .extend(self.graph.results(op).iter().copied().zip(self.graph.results(new).iter().copied()));
         }
         copy
     }
@@ -107,7 +117,8 @@ impl Splitter<'_> {
         let op = self.op;
         let parts = [0, 1].map(|part| {
             let operands = self.graph.operands(op).to_vec().iter().map(|&x| self.part(x, part)).collect();
-            let regions = self.graph.regions(op).to_vec().iter().map(|body| vec![self.real_copy(body[0])]).collect();
+            let regions =
+                self.graph.regions(op).to_vec().iter().map(|body| vec![self.real_copy(body[0])]).collect();
             let mut new = self.like(op, operands, self.part_types(self.graph.results(op)), regions);
             if let Some(pairs) = new.attrs.dense("value").map(cwise_ir::Dense::as_pairs) {
                 let mut view = Layout { offset: part as i64, ..Layout::dense(pairs.shape()) };
@@ -128,7 +139,8 @@ impl Splitter<'_> {
         for old in old {
             let ty = self.graph.ty(old).clone();
             let parts: Vec<Value> = new.by_ref().take(1 + usize::from(part_type(&ty).is_some())).collect();
-            let whole = if parts.len() == 2 { self.insert(place, "stablehlo.complex", &parts, ty) } else { parts[0] };
+            let whole =
+                if parts.len() == 2 { self.insert(place, "stablehlo.complex", &parts, ty) } else { parts[0] };
             self.graph.replace_uses(old, whole);
         }
     }
@@ -166,7 +178,8 @@ impl Splitter<'_> {
         for value in self.graph.operands(op).to_vec() {
             operands.extend((0..self.widened_types(&[value]).len()).map(|part| self.part(value, part)));
         }
-        let regions = self.graph.regions(op).to_vec().iter().map(|body| vec![self.widened_block(body[0])]).collect();
+        let regions =
+            self.graph.regions(op).to_vec().iter().map(|body| vec![self.widened_block(body[0])]).collect();
         let new = self.like(op, operands, self.widened_types(self.graph.results(op)), regions);
         let new = self.graph.insert(Place::Before(op), new);
         self.rejoin(Place::Before(op), self.graph.results(op).to_vec(), self.graph.results(new).to_vec());
@@ -178,7 +191,8 @@ impl Splitter<'_> {
         for (index, value) in self.graph.operands(self.op).to_vec().into_iter().enumerate() {
             let ty = self.graph.ty(value).clone();
             let (Some(Elem::Complex(kind)), Some(dims)) = (ty.elem(), ty.dims()) else { continue };
-            let pairs = self.insert(place, cast, &[value], Type::tensor([dims, &[2]].concat(), Elem::Float(kind)));
+            let pairs =
+                self.insert(place, cast, &[value], Type::tensor([dims, &[2]].concat(), Elem::Float(kind)));
             let whole = self.insert(place, cast, &[pairs], ty);
             self.graph.set_operand(self.op, index, whole);
         }

@@ -275,7 +275,8 @@ fn dense(ty: &cwise_ir::Type, items: &[Datum]) -> Result<Datum> {
     let count = Layout::dense(dims).count();
     ensure!(items.len() == 1 || items.len() as i64 == count, "{} items do not fill {dims:?}", items.len());
     if let Elem::Complex(kind) = elem {
-        let real = |item: &Datum| Ok(u128::from(kind.encode(item.float()?)).to_le_bytes()[..elem.bytes()].to_vec());
+        let real =
+            |item: &Datum| Ok(u128::from(kind.encode(item.float()?)).to_le_bytes()[..elem.bytes()].to_vec());
         let bytes = items.iter().map(real).collect::<Result<Vec<_>>>()?.concat();
         return Ok(Datum::Attr(Attr::Dense(Dense::new(elem, dims, cwise_ir::Bytes::new(bytes))?)));
     }

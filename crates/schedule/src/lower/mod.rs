@@ -184,7 +184,9 @@ impl Lowerer<'_> {
     fn op(&mut self, op: Op) -> Option<Vec<Id>> {
         let (graph, name) = (self.graph, &**self.graph.name(op));
         if let ("stablehlo.bitcast_convert", &[x], &[y]) = (name, graph.operands(op), graph.results(op))
-            && [(x, y), (y, x)].iter().any(|&(z, real)| self.pairs(z).is_some() && self.pairs(z) == self.tensor(real))
+            && [(x, y), (y, x)]
+                .iter()
+                .any(|&(z, real)| self.pairs(z).is_some() && self.pairs(z) == self.tensor(real))
         {
             return Some(self.ids(&[x]));
         }
