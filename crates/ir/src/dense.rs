@@ -121,10 +121,18 @@ impl Dense {
         })
     }
 
-    /// The same values in a wider type, for the conversions that weights go through.
+    /// The type that the values are stored in, which holds them all.
+    pub fn stored_elem(&self) -> Elem {
+        self.0.stored
+    }
+
+    /// The same values in a type wider than the stored one, for the conversions that weights go through.
     pub fn widen(&self, elem: Elem) -> Option<Dense> {
-        let is_lazy = self.0.stored == self.elem()
-            && matches!((self.elem(), elem), (Elem::F16, Elem::F32) | (Elem::I8, Elem::I32));
+        let is_lazy = match self.0.stored {
+            Elem::F16 => elem == Elem::F32,
+            Elem::I8 => matches!(elem, Elem::Int(16 | 32) | Elem::F32),
+            _ => false,
+        };
         is_lazy.then(|| Dense(Arc::new(View { elem, ..View::clone(&self.0) })))
     }
 
@@ -186,6 +194,10 @@ impl Dense {
             (4, 4) => copy.run::<4, 4>(&source, out, |x| x),
             (8, 8) => copy.run::<8, 8>(&source, out, |x| x),
             (2, 4) => copy.run(&source, out, |x| half::f16::from_le_bytes(x).to_f32_const().to_le_bytes()),
+            (1, 2) => copy.run(&source, out, |x| i16::from(i8::from_le_bytes(x)).to_le_bytes()),
+            (1, 4) if *elem == Elem::F32 => {
+                copy.run(&source, out, |x| f32::from(i8::from_le_bytes(x)).to_le_bytes())
+            }
             (1, 4) => copy.run(&source, out, |x| i32::from(i8::from_le_bytes(x)).to_le_bytes()),
             _ => copy.run::<16, 16>(&source, out, |x| x),
         }

@@ -36,7 +36,7 @@ impl Scalar {
     }
 }
 
-/// A scalar (1 lane), or a vector of `Bool`, `I32` or `F32` whose lanes are a power of two from 4 to the target's.
+/// A scalar (1 lane), or a vector that fits in a register, of 4 or more lanes that are not `Ptr`. Lanes are a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ty {
     pub scalar: Scalar,
@@ -144,6 +144,8 @@ ops! {
     Mul "mul" 2 Pure;
     Neg "neg" 1 Pure;
     Abs "abs" 1 Pure;
+    /// Takes each `I32` lane of two vectors as two signed halves, and adds the products of like halves.
+    DotPairs "dot-pairs" 2 Pure;
 
     Div "div" 2 Pure;
     Sqrt "sqrt" 1 Pure;

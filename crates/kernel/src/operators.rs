@@ -42,7 +42,7 @@ macro_rules! methods {
 impl<'b> V<'b> {
     methods! {
         unary: abs Abs sqrt Sqrt floor Floor ceil Ceil trunc Trunc round Round;
-        binary: min Min max Max sdiv SDiv srem SRem udiv UDiv urem URem ushr UShr eq Eq ne Ne lt Lt le Le ult ULt;
+        binary: dot_pairs DotPairs min Min max Max sdiv SDiv srem SRem udiv UDiv urem URem ushr UShr eq Eq ne Ne lt Lt le Le ult ULt;
     }
 
     pub fn ty(self) -> Ty {

@@ -22,6 +22,8 @@ pub struct Target {
     pub fma_ports: u8,
     /// Cycles until a multiply-add's result is ready.
     pub fma_latency: u8,
+    /// The instructions that add two products of 16-bit integers to each lane, if that beats two multiply-adds.
+    pub pair_instructions: Option<u8>,
     /// Loads that can start in one cycle.
     pub load_ports: u8,
     /// Bytes of data cache that one core has to itself.

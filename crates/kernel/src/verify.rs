@@ -46,7 +46,7 @@ impl Verifier<'_> {
             let before = std::mem::replace(&mut self.values[value.0 as usize], Visibility::Visible);
             require(before == Visibility::NotYet, || format!("{value} is defined twice"))?;
             let Ty { scalar, lanes } = self.function[value].ty;
-            let is_vector = lanes >= 4 && lanes.is_power_of_two() && scalar.bits() <= 32;
+            let is_vector = lanes >= 4 && lanes.is_power_of_two() && scalar != Scalar::Ptr;
             require(lanes == 1 || is_vector, || format!("{value} has a type that does not exist"))?;
             self.visible.push(value);
         }
@@ -155,6 +155,7 @@ impl Verifier<'_> {
             SDiv | SRem | UDiv | URem | SMulHigh | UMulHigh | Shl | SShr | UShr => {
                 is_uniform && is_integer(ty)
             }
+            DotPairs => is_uniform && ty.scalar == Scalar::I32 && ty.is_vector(),
             And | Or | Xor => is_uniform && ty != Ty::PTR,
             Eq | Ne => compares,
             Lt | Le => compares && a.scalar != Scalar::Bool,

@@ -76,6 +76,7 @@ impl Cpu {
             broadcast,
             fma_ports: 2,
             fma_latency: 4,
+            pair_instructions: Some(2),
             load_ports: 2,
             l1_bytes,
             l2_bytes,

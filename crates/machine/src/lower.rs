@@ -69,7 +69,7 @@ pub fn lower(function: &Function, isa: &dyn Isa, constants: &mut Constants) -> S
 
 /// The width of a register that holds `ty`.
 pub fn bytes(ty: Ty) -> u8 {
-    if ty.scalar.bits() == 64 { 8 } else { 4 * ty.lanes }
+    ty.lanes * if ty.scalar.bits() == 64 { 8 } else { 4 }
 }
 
 impl Lowering<'_> {
@@ -440,7 +440,9 @@ impl Lowering<'_> {
             match (shape.class, ty.scalar) {
                 (Class::Mask, _) => words[0] |= i32::from(lane(i) != 0) << i,
                 (Class::Vector, Scalar::Bool) => words[i] = -i32::from(lane(i) != 0),
-                _ if shape.bytes == 8 => (words[0], words[1]) = (lane(0) as i32, (lane(0) >> 32) as i32),
+                _ if ty.scalar.bits() == 64 => {
+                    (words[2 * i], words[2 * i + 1]) = (lane(i) as i32, (lane(i) >> 32) as i32)
+                }
                 _ => words[i] = lane(i) as i32,
             }
         }

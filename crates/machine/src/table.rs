@@ -33,9 +33,11 @@ pub enum Kind {
     Bools,
     I32s,
     F32s,
+    I64s,
+    F64s,
 }
 
-const KINDS: usize = 8;
+const KINDS: usize = 10;
 
 impl Kind {
     #[inline]
@@ -47,7 +49,9 @@ impl Kind {
             (Scalar::I32, true) => Kind::I32s,
             (Scalar::F32, false) => Kind::F32,
             (Scalar::F32, true) => Kind::F32s,
-            (Scalar::F64, _) => Kind::F64,
+            (Scalar::F64, false) => Kind::F64,
+            (Scalar::F64, true) => Kind::F64s,
+            (Scalar::I64, true) => Kind::I64s,
             (Scalar::I64 | Scalar::Ptr, _) => Kind::I64,
         }
     }
@@ -64,7 +68,9 @@ impl Kind {
             "boolx" => &[Bools],
             "i32x" => &[I32s],
             "f32x" => &[F32s],
-            "any" => &[Bool, I32, I64, F32, F64, Bools, I32s, F32s],
+            "i64x" => &[I64s],
+            "f64x" => &[F64s],
+            "any" => &[Bool, I32, I64, F32, F64, Bools, I32s, F32s, I64s, F64s],
             _ => panic!("`{name}` is no kind"),
         }
     }

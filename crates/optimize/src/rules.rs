@@ -18,7 +18,7 @@ macro_rules! forms {
     };
 }
 
-static CANONICAL: Forms = forms!("identities" "movement" "softmax");
+static CANONICAL: Forms = forms!("identities" "movement" "quantized" "softmax");
 static IMPLICIT_BROADCASTS: Forms = forms!("implicit_broadcasts");
 static COMPLEX: Forms = forms!("complex");
 static RELAXED: Forms = forms!("relaxed");

@@ -56,6 +56,8 @@ functions! {
     "rectify" FLOAT, 1, |a| a.x.constant(0.0).max(a.x);
     "select" ANY, 1, |a| a.x.select(a.y, a.z);
     "convert" ANY, 2, convert;
+    // `convert`, of whole numbers that the result can hold in 32 bits.
+    "exact" INT | F32, 1, |a| a.x.convert(held_as(a.to));
     "bitcast_convert" INT | FLOAT, 1, |a| from_stored(a.to, wrap_bits(a.to, as_integer(to_stored(a.from, a.x))));
 
     "and" BOOL | INT, 1, |a| a.x & a.y;
@@ -118,8 +120,9 @@ impl Function {
         let operand = |i: usize| operands[i.min(operands.len() - 1)].splat(lanes);
         let result = (self.body)(Args { x: operand(0), y: operand(1), z: operand(2), from, to });
         match to {
-            _ if matches!(self.name, "select" | "bitcast_convert") => result,
+            _ if matches!(self.name, "select" | "bitcast_convert" | "exact") => result,
             _ if is_narrow_float(to) => from_stored(to, to_stored(to, result)),
+            _ if matches!(self.name, "maximum" | "minimum") => result,
             Elem::Int(_) | Elem::UInt(_) => wrap_bits(to, result),
             _ => result,
         }

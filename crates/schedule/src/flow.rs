@@ -67,6 +67,7 @@ pub struct View {
 }
 
 /// `source` at the elements that `inside` names, and the scalar `fill` at those of `borders`.
+#[derive(Clone)]
 pub struct Pad {
     pub source: Id,
     pub fill: Id,
@@ -317,6 +318,19 @@ impl Flow {
             _ if from.is_integer() && from.bits() > 16 && element::is_narrow_float(elem) => {
                 let exact = self.convert(id, Elem::F64);
                 self.convert(exact, elem)
+            }
+            // Unlike any other float, a sum is never the -0 that an integer would have lost.
+            _ if self
+                .exact_source(id)
+                .is_some_and(|sum| self[sum].elem == elem && matches!(self[sum].kind, Kind::Contract(_))) =>
+            {
+                self.exact_source(id).expect("just checked")
+            }
+            _ if elem.is_integer()
+                && elem != Elem::UInt(32)
+                && self.range(id).is_some_and(|range| range.fits(elem)) =>
+            {
+                self.exact(id, elem)
             }
             _ => self.apply(element::named("convert"), elem, &[id]),
         }

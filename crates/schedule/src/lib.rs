@@ -9,6 +9,7 @@ mod emit;
 mod flow;
 mod lower;
 mod plan;
+mod range;
 mod storage;
 
 pub use data::Data;

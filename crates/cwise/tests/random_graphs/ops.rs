@@ -525,7 +525,19 @@ fn biased(g: &mut Generator, x: Value) -> Value {
     if g.rng.bool() { binary(g, sum) } else { sum }
 }
 
+/// Now and then, the operand as a quantized layer reads it: bytes, less a zero point.
+fn centred(g: &mut Generator, x: Value) -> Value {
+    if !g.chance(4) {
+        return x;
+    }
+    let bytes = g.convert(&x, Elem::I8);
+    let zero = g.choose(&[0.0, -128.0, 7.0]);
+    let (wide, zero) = (g.convert(&bytes, Elem::I32), g.splat(&x.dims, Elem::I32, zero));
+    g.map("subtract", &[&wide, &zero])
+}
+
 fn dot(g: &mut Generator, x: Value) -> Value {
+    let x = centred(g, x);
     let (x, mut order) = (g.tame(&x), g.shuffled(x.dims.len()));
     if g.rng.bool() {
         order.sort_unstable();
@@ -566,6 +578,7 @@ fn convolution(g: &mut Generator, x: Value) -> Value {
         let dims = [g.choose(&[1, 1, 2]), height, g.size(g.limit / channels / height), channels];
         g.fitted(&x, &dims)
     };
+    let x = centred(g, x);
     let (x, rank) = (g.tame(&x), x.dims.len());
     let (batch, channels) = (x.dims[0], x.dims[rank - 1]);
     let Window { sizes, strides, dilations, padding, results } = sliding(g, &x.dims[1..rank - 1]);

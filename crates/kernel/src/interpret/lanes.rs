@@ -67,6 +67,7 @@ pub fn apply(op: Op, from: Scalar, to: Scalar, operands: [i64; 3]) -> Option<i64
         Op::Add => a.wrapping_add(b),
         Op::Sub => a.wrapping_sub(b),
         Op::Mul => a.wrapping_mul(b),
+        Op::DotPairs => i64::from(a as i16) * i64::from(b as i16) + (a >> 16) * (b >> 16),
         Op::Neg => a.wrapping_neg(),
         Op::Abs => a.wrapping_abs(),
         Op::Min => a.min(b),

@@ -108,6 +108,8 @@ fn check(row: &Row, encoding: &Encoding, operands: &Operands, found: &Instructio
     }
     assert_eq!(found.op_count(), next);
     assert_eq!(found.zeroing_masking(), row.encoding.contains("zeroing"));
+    // A narrowing conversion from memory is as wide as what it reads.
+    let widest = if widest == 0 { 0 } else { widest.max(found.memory_size().size()) };
     assert!(widest == 0 || widest == operands.width.max(if encoding.is_sized { 0 } else { 16 }).into());
 }
 

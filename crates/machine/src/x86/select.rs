@@ -1,6 +1,7 @@
 //! The ops whose instructions depend on more than their types: on an access, a pattern of lanes, or fixed registers.
 
-use cwise_kernel::{Function, Inst, Op, Scalar, Stored, Ty, Value};
+use cwise_kernel::{Function, Inst, MAX_LANES, Op, Scalar, Stored, Ty, Value};
+use smallvec::SmallVec;
 
 use super::{RAX, RCX, RDX, X86};
 use crate::lower::{Lowering, bytes, find};
@@ -11,6 +12,17 @@ use crate::table::Kind;
 fn is_plain(inst: &Inst) -> bool {
     let lanes = inst.access.lanes;
     !inst.ty.is_vector() || lanes.is_power_of_two() && (lanes >= 4 || inst.access.stored == Stored::Whole)
+}
+
+/// Whether a conversion keeps the low half of each lane.
+fn truncates(function: &Function, inst: &Inst) -> bool {
+    [function[inst.args[0]].ty, inst.ty].map(Kind::of) == [Kind::I64s, Kind::I32s]
+}
+
+/// The 32-bit words of these lanes of a type. Shuffles and masked moves go by words.
+fn words(ty: Ty, lanes: &[i32]) -> SmallVec<[i32; MAX_LANES]> {
+    let each = ty.scalar.bits() as i32 / 32;
+    lanes.iter().flat_map(|lane| lane * each..(lane + 1) * each).collect()
 }
 
 impl X86 {
@@ -24,9 +36,16 @@ impl X86 {
             }
             Op::Load => is_plain(inst) || self.has_avx512 || inst.access.stored == Stored::Whole,
             Op::Store => is_plain(inst) || self.has_avx512,
-            Op::Gather => inst.ty.is_vector(),
+            Op::Gather => inst.ty.is_vector() && inst.ty.scalar.bits() == 32,
             Op::Const | Op::Table | Op::FunctionAddress | Op::Prefetch | Op::Claim | Op::Ticks => true,
-            Op::Shuffle | Op::Convert | Op::Bitcast => true,
+            Op::Shuffle | Op::Bitcast => true,
+            Op::Convert
+                if !inst.ty.is_vector()
+                    || function[inst.args[0]].ty == inst.ty
+                    || truncates(function, inst) =>
+            {
+                true
+            }
             Op::Splat | Op::Extract => !is_bool,
             Op::SDiv | Op::SRem | Op::UDiv | Op::URem | Op::SMulHigh | Op::UMulHigh => !inst.ty.is_vector(),
             Op::Select if !inst.ty.is_vector() => !inst.ty.scalar.is_float(),
@@ -88,19 +107,31 @@ impl X86 {
                 let holds = to.condition(a);
                 to.run_on_values(self.table.named("move-if", kind), width, result, &[c, b], holds.into());
             }
+            Op::Convert if truncates(to.function, inst) => {
+                self.shuffle(
+                    to,
+                    a,
+                    &(0..inst.ty.lanes.into()).map(|lane| 2 * lane).collect::<Vec<_>>(),
+                    result,
+                );
+            }
             Op::Select if !self.has_avx512 && to.function[a].op == Op::Table => {
                 let lanes = &to.function.tables[to.function[a].imm as usize];
                 let mask = lanes.iter().zip(0..).map(|(&lane, i)| i64::from(lane != 0) << i).sum();
                 to.run_on_values(self.table.named("blend", Kind::F32s), width, result, &[c, b], mask);
             }
-            Op::Shuffle => self.shuffle(to, a, &to.function.tables[inst.imm as usize], result),
-            Op::Extract if inst.ty == Ty::F32 => self.shuffle(to, a, &[inst.imm as i32], result),
+            Op::Shuffle => {
+                self.shuffle(to, a, &words(inst.ty, &to.function.tables[inst.imm as usize]), result)
+            }
+            Op::Extract if inst.ty.scalar.is_float() => {
+                self.shuffle(to, a, &words(inst.ty, &[inst.imm as i32]), result)
+            }
             Op::Extract => {
-                let lane = if inst.imm == 0 { to.register(a) } else { to.temporary(Ty::F32) };
+                let lane = if inst.imm == 0 { to.register(a) } else { to.temporary(float_like(inst.ty)) };
                 if inst.imm != 0 {
-                    self.shuffle(to, a, &[inst.imm as i32], lane);
+                    self.shuffle(to, a, &words(inst.ty, &[inst.imm as i32]), lane);
                 }
-                self.reinterpret(to, Kind::F32, Kind::I32, result, lane);
+                self.reinterpret(to, Kind::of(float_like(inst.ty)), kind, result, lane);
             }
             _ if inst.ty == Ty::BOOL => {
                 let Some(holds) = to.test(inst) else { return false };
@@ -115,7 +146,7 @@ impl X86 {
 
     fn reinterpret(&self, to: &mut Lowering, from: Kind, into: Kind, result: Virtual, value: Virtual) {
         let choice = self.table.find(Op::Bitcast.into(), from, into, false).expect("a row for it");
-        to.emit(choice, 4, result, &[value], None, 0);
+        to.emit(choice, if matches!(from, Kind::I64 | Kind::F64) { 8 } else { 4 }, result, &[value], None, 0);
     }
 
     fn shift(&self, to: &mut Lowering, op: Op, ty: Ty, value: Virtual, amount: i64) -> Virtual {
@@ -145,7 +176,7 @@ impl X86 {
     }
 
     fn splat(&self, to: &mut Lowering, value: Value, ty: Ty, result: Virtual) {
-        let broadcast = self.table.get(Op::Splat.into(), Kind::F32);
+        let (float, broadcast) = (float_like(ty), self.table.get(Op::Splat.into(), Kind::of(float_like(ty))));
         if let Some(load) = to.movable_load(value) {
             let address = to.address(&load);
             return to.emit(broadcast, bytes(ty), result, &[Virtual::MEMORY], Some(address), 0);
@@ -153,14 +184,17 @@ impl X86 {
         let (mut lane, kind) = (to.register(value), Kind::of(Ty::new(ty.scalar, 1)));
         let direct = self.table.find(Op::Splat.into(), kind, kind, false);
         if direct.is_none() {
-            let general = std::mem::replace(&mut lane, to.temporary(Ty::F32));
-            self.reinterpret(to, Kind::I32, Kind::F32, lane, general);
+            let general = std::mem::replace(&mut lane, to.temporary(float));
+            self.reinterpret(to, kind, Kind::of(float), lane, general);
         }
         to.emit(direct.unwrap_or(broadcast), bytes(ty), result, &[lane], None, 0);
     }
 
     fn mask(&self, to: &mut Lowering, inst: &Inst) -> Virtual {
-        to.constant(inst.ty.of(Scalar::Bool), |lane| i64::from(lane < inst.access.lanes.into()))
+        let words = bytes(inst.ty) / 4;
+        to.constant(Ty::new(Scalar::Bool, words), |word| {
+            i64::from(word < (words / inst.ty.lanes * inst.access.lanes).into())
+        })
     }
 
     fn load(&self, to: &mut Lowering, inst: &Inst, result: Virtual) {
@@ -256,6 +290,11 @@ impl X86 {
     }
 }
 
+/// The scalar float that is as wide as a lane of `ty`.
+fn float_like(ty: Ty) -> Ty {
+    if ty.scalar.bits() == 64 { Ty::F64 } else { Ty::F32 }
+}
+
 fn vector_kind(width: u8) -> Kind {
     match width {
         4 => Kind::F32,
@@ -266,6 +305,6 @@ fn vector_kind(width: u8) -> Kind {
 
 /// The kind and width of the register part that a plain access moves. A load clears the rest.
 fn moved(inst: &Inst) -> (Kind, u8) {
-    let width = 4 * inst.access.lanes;
+    let width = bytes(inst.ty) / inst.ty.lanes * inst.access.lanes;
     if inst.ty.is_vector() { (vector_kind(width), width) } else { (Kind::of(inst.ty), bytes(inst.ty)) }
 }

@@ -28,6 +28,8 @@ struct Generator<'b> {
     values: Vec<V<'b>>,
     callees: u32,
     recorded: i64,
+    /// The lanes of 32 bits in a register.
+    lanes: u8,
 }
 
 /// A function of a pointer and an `I64`, which may call those numbered below `callees`.
@@ -38,12 +40,15 @@ pub fn function(rng: &mut Rng, lanes: u8, callees: u32, size: usize) -> Function
     for lanes in [4, 8, 16].into_iter().filter(|&n| n <= lanes) {
         types.extend([Scalar::Bool, Scalar::I32, Scalar::F32].map(|scalar| Ty::new(scalar, lanes)));
     }
+    for lanes in [4, 8].into_iter().filter(|&n| 2 * n <= lanes) {
+        types.extend([Scalar::I64, Scalar::F64].map(|scalar| Ty::new(scalar, lanes)));
+    }
     // Few types put a high pressure on their registers.
     rng.shuffle(&mut types);
     types.truncate(rng.usize(1..=types.len()));
     let values = vec![number];
     let mut generator =
-        Generator { b: &b, rng: rng.fork(), types, memory, values, callees, recorded: SCRATCH };
+        Generator { b: &b, rng: rng.fork(), types, memory, values, callees, recorded: SCRATCH, lanes };
     generator.block(size, 0);
     b.finish(Some(generator.value(Ty::I32)))
 }
@@ -58,7 +63,7 @@ impl<'b> Generator<'b> {
     }
 
     fn constant(&mut self, ty: Ty) -> V<'b> {
-        if ty.is_vector() && self.rng.bool() {
+        if ty.is_vector() && ty.scalar.bits() < 64 && self.rng.bool() {
             let lanes: Vec<i32> =
                 (0..ty.lanes).map(|_| awkward_bits(&mut self.rng, ty.scalar) as i32).collect();
             return self.b.table(ty.scalar, &lanes);
@@ -103,7 +108,7 @@ impl<'b> Generator<'b> {
 
     fn compare(&mut self, ty: Ty) -> V<'b> {
         let scalars = [Scalar::I32, Scalar::F32, Scalar::I64, Scalar::F64];
-        let of = ty.of(self.pick(&scalars[..if ty.is_vector() { 2 } else { 4 }]));
+        let of = ty.of(self.pick(&scalars[..if 2 * ty.lanes > self.lanes { 2 } else { 4 }]));
         let op =
             self.pick(&[Op::Eq, Op::Ne, Op::Lt, Op::Le, Op::ULt][..if of.scalar.is_float() { 4 } else { 5 }]);
         self.value(of).binary(op, self.value(of))
@@ -120,7 +125,7 @@ impl<'b> Generator<'b> {
 
     fn convert(&mut self, ty: Ty) -> V<'b> {
         let scalars = [Scalar::I32, Scalar::F32, Scalar::I64, Scalar::F64];
-        let from = self.pick(&scalars[..if ty.is_vector() { 2 } else { 4 }]);
+        let from = self.pick(&scalars[..if 2 * ty.lanes > self.lanes { 2 } else { 4 }]);
         let value = self.value(ty.of(from));
         if from.bits() == ty.scalar.bits() && self.rng.bool() {
             self.observable(value).bitcast(ty.scalar)
@@ -133,11 +138,11 @@ impl<'b> Generator<'b> {
     }
 
     fn across_lanes(&mut self, ty: Ty) -> V<'b> {
-        let other = Ty::new(ty.scalar, self.ty().lanes.max(4));
+        let most = if ty.scalar.bits() == 64 { self.lanes / 2 } else { self.lanes };
+        let other = Ty::new(ty.scalar, self.ty().lanes.clamp(4, most));
         match self.rng.u32(..4) {
-            _ if ty.scalar.bits() == 64 => self.value(ty),
             0 if ty == Ty::BOOL => self.value(other).any(),
-            0 if ty.scalar != Scalar::Bool => {
+            0 if ty.scalar.bits() == 32 => {
                 let (index, (pointer, offset)) = (self.value(ty.of(Scalar::I32)) & 31, self.address());
                 self.b.op(Op::Gather, ty, &[pointer, index], offset)
             }
@@ -170,6 +175,9 @@ impl<'b> Generator<'b> {
             ],
         };
         match self.pick(ops) {
+            Add if ty.scalar == Scalar::I32 && ty.is_vector() && self.rng.bool() => {
+                self.value(ty).dot_pairs(self.value(ty))
+            }
             Lt => self.compare(ty),
             Load => self.load(ty),
             Convert => self.convert(ty),

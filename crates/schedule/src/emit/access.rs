@@ -107,7 +107,7 @@ impl<'a, 'b> Site<'a, 'b> {
             }
         }
         let builder = self.pointer.builder;
-        if self.stored == Stored::Whole {
+        if self.bytes == 4 {
             return builder.op(
                 Op::Gather,
                 Ty::new(self.scalar, width),

@@ -131,7 +131,8 @@ impl<'b> Reader<'_, 'b> {
         };
         let mut state: Vec<V> = results.iter().map(init).collect();
         let start = |side: usize| {
-            let (pointer, offset) = address(self.pointers[&tiling.operands[side]], &corner[side], 4);
+            let (pointer, offset) =
+                address(self.pointers[&tiling.operands[side]], &corner[side], 4 / tiling.group);
             pointer.offset(offset)
         };
         if tiling.prefetches {
@@ -169,27 +170,35 @@ impl<'b> Tile<'_, 'b> {
                 } else {
                     self.sum(inner, pointers, state.to_vec())
                 };
-                next.extend([0, 1].map(|side| pointers[side].offset(4 * step * dim.strides[side])));
+                next.extend([0, 1].map(|side| pointers[side].offset(self.bytes(step * dim.strides[side]))));
                 next
             });
         results.truncate(state.len());
         results
     }
 
+    fn bytes(&self, elements: i64) -> i64 {
+        4 / self.tiling.group * elements
+    }
+
     fn load(&self, pointer: V<'b>, element: i64, active: i64) -> V<'b> {
-        pointer.load_as(4 * element, self.ty, Access { stored: Stored::Whole, lanes: active as u8 })
+        pointer.load_as(self.bytes(element), self.ty, Access { stored: Stored::Whole, lanes: active as u8 })
     }
 
     /// The unrolled terms of one round of the innermost loop.
     fn round(&self, [a_step, b_step]: [i64; 2], [a, b]: [V<'b>; 2], mut state: Vec<V<'b>>) -> Vec<V<'b>> {
         let (terms, across) = (self.tiling.unroll, self.vectors.len());
         let add = |sum: &mut V<'b>, x: V<'b>, y: V<'b>| {
-            *sum = if self.fuses { x.fma(y, *sum) } else { *sum + x * y }
+            *sum = match self.tiling.group {
+                2 => *sum + x.dot_pairs(y),
+                _ if self.fuses => x.fma(y, *sum),
+                _ => *sum + x * y,
+            }
         };
         let weights = |term: i64, (first, active): (i64, i64)| {
             self.load(
                 b,
-                term * b_step + first,
+                term * b_step + first * self.tiling.group,
                 if self.tiling.is_padded { self.tiling.lanes } else { active },
             )
         };
@@ -214,7 +223,7 @@ impl<'b> Tile<'_, 'b> {
         }
         for term in 0..terms {
             let input = |row: usize| {
-                a.load(4 * (self.rows[row].0 + term * a_step), Ty::new(self.ty.scalar, 1))
+                a.load(self.bytes(self.rows[row].0 + term * a_step), Ty::new(self.ty.scalar, 1))
                     .splat(self.ty.lanes)
             };
             if self.rows.len() == 1 {

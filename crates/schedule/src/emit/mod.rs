@@ -146,7 +146,7 @@ impl<'b> Caller<'_, 'b> {
     }
 
     /// The tensors that straight-line code takes from memory. A register will do unless its index depends on values.
-    fn in_memory<'r>(&self, reads: &'r Reads) -> impl Iterator<Item = Id> {
+    fn in_memory(&self, reads: &Reads) -> impl Iterator<Item = Id> {
         let plan = self.plan;
         let is_shifted =
             move |hop: &Id| matches!(&plan.flow[*hop].kind, Kind::View(view) if view.shift.is_some());

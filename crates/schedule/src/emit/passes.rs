@@ -5,7 +5,7 @@ use super::index::Index;
 use super::nest::{Nest, Tasks};
 use super::reader::{Known, Reader};
 use crate::element;
-use crate::flow::{Id, Kind, Reduce, Scatter};
+use crate::flow::{Body, Id, Kind, Reduce, Scatter};
 use crate::plan::{Reads, Work, cuts_of};
 use cwise_kernel::V;
 
@@ -30,7 +30,7 @@ impl<'b> Reader<'_, 'b> {
         match work {
             Work::Compute(id) => {
                 let (first, count) = slice.of(plan.flow[*id].count);
-                let lanes = if plan.is_wide(*id) { 1 } else { plan.lanes() };
+                let lanes = plan.lanes_to_compute(*id);
                 let nest = Nest::new(
                     count,
                     plan.cuts(&reads).into_iter().chain(plan.place_cuts(*id)),
@@ -80,9 +80,14 @@ impl<'b> Reader<'_, 'b> {
             _ if lanes == 1 => 1,
             _ if self.plan.reads_concat(reads) => 4,
             ..=4 => 2,
-            ..=100 => in_flight,
+            5..=100 => in_flight,
             _ => 1,
         }
+    }
+
+    fn lanes_for(&self, body: &Body, tensors: &[Id]) -> i64 {
+        let most = if body.is_wide { self.plan.wide_lanes() } else { self.plan.lanes() };
+        tensors.iter().map(|&id| self.plan.lanes_to_read(id)).fold(most, i64::min)
     }
 
     /// The cuts among a reduction's results.
@@ -105,7 +110,7 @@ impl<'b> Reader<'_, 'b> {
         let terms = Nest::new(
             reduce.terms,
             cuts.iter().copied(),
-            plan.lanes(),
+            plan.lanes_to_read(reduce.inputs[0]),
             if reads.cost <= 100 { 4 } else { 1 },
         );
         let (width, neutral) =
@@ -148,7 +153,7 @@ impl<'b> Reader<'_, 'b> {
     /// A result in each lane, with its terms in order.
     fn reduce_in_order(&self, reduce: &Reduce, reads: &Reads, tasks: &Tasks<'b>) {
         let (plan, arity, cuts) = (self.plan, reduce.inputs.len(), self.plan.cuts(reads));
-        let lanes = if reduce.body.is_wide { 1 } else { plan.lanes_to_read(reduce.inputs[0]) };
+        let lanes = self.lanes_for(&reduce.body, &reduce.inputs);
         let chains = if arity == 1 && reads.cost <= 16 { 4 } else { 1 };
         let results =
             Nest::new(plan.flow[reduce.results[0]].count, self.result_cuts(reduce, &cuts), lanes, chains);
@@ -185,12 +190,7 @@ impl<'b> Reader<'_, 'b> {
     fn scatter(&self, scatter: &Scatter, reads: &Reads) {
         let (plan, builder, alone) = (self.plan, self.builder, Tasks::alone(self.builder));
         let cuts: Vec<i64> = plan.cuts(reads).into_iter().chain(cuts_of(&scatter.layout)).collect();
-        let tensors = || scatter.results.iter().chain(&scatter.updates);
-        let lanes = if scatter.body.is_wide {
-            1
-        } else {
-            tensors().map(|&id| plan.lanes_to_read(id)).min().unwrap_or(1)
-        };
+        let lanes = self.lanes_for(&scatter.body, &[scatter.results[0], scatter.updates[0]]);
         let outer_cuts = cuts.iter().filter(|&cut| cut % scatter.window == 0).map(|cut| cut / scatter.window);
         let windows = Nest::new(scatter.layout.count() / scatter.window, outer_cuts, 1, 1);
         let elements = Nest::new(scatter.window, cuts.iter().copied(), lanes, 1);
@@ -202,8 +202,9 @@ impl<'b> Reader<'_, 'b> {
                 let target = index
                     .through(&scatter.layout, builder)
                     .plus_shift(shift, plan.flow[scatter.results[0]].count);
-                let old =
-                    |&id: &Id| access::load(self.pointers[&id], plan.flow[id].elem, &target, plan.lanes());
+                let old = |&id: &Id| {
+                    access::load(self.pointers[&id], plan.flow[id].elem, &target, plan.lanes_to_read(id))
+                };
                 let arguments: Vec<V> = scatter
                     .results
                     .iter()

@@ -118,7 +118,10 @@ impl<'b> Reader<'_, 'b> {
                 element::constant(self.builder, node.elem, values.bits()[0])
             }
             (Kind::Constant(values), _)
-                if is_fixed && self.registers.is_some() && node.count <= self.plan.lanes() =>
+                if is_fixed
+                    && self.registers.is_some()
+                    && node.count <= self.plan.lanes()
+                    && node.elem.bits() < 64 =>
             {
                 self.literal(values, index)
             }
@@ -128,7 +131,12 @@ impl<'b> Reader<'_, 'b> {
                 Lanes::Step(1) if index.constant == 0 && value.ty().lanes == index.width => value,
                 _ => permute(value, index.width, |lane| index.constant + index.lane(lane)),
             },
-            _ => access::load(self.pointers[&id], node.elem, &self.in_place(id, index), self.plan.lanes()),
+            _ => access::load(
+                self.pointers[&id],
+                node.elem,
+                &self.in_place(id, index),
+                self.plan.lanes_to_read(id),
+            ),
         }
     }
 

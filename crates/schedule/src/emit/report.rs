@@ -22,6 +22,7 @@ pub const FUSIONS: &[(&str, Occurs)] = &[
         "bias",
         |plan, _, work| matches!(work, Work::Contract { contract, .. } if matches!(&plan.flow[*contract].kind, Kind::Contract(c) if c.init.is_some())),
     ),
+    ("16-bit pairs", |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.group == 2)),
     ("epilogue", |_, _, work| matches!(work, Work::Contract { root, contract, .. } if root != contract)),
     ("into slice", |plan, _, work| plan.written(work).iter().any(|&id| plan.strided(id).is_some())),
     // A buffer that is taken over is older than its heir, and a host is younger than its pieces.
@@ -47,7 +48,7 @@ pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
             Work::Reduce(id) => ("reduce".into(), *id),
             Work::Scatter(id) => ("scatter".into(), *id),
             Work::Contract { root, contract, tiling } => {
-                multiply_adds += plan.flow[*root].count * tiling.terms();
+                multiply_adds += plan.flow[*root].count * tiling.terms() * tiling.group;
                 nodes.push(*contract);
                 let generator = if tiling.is_lanewise() {
                     "depthwise"

@@ -2,6 +2,7 @@
 
 mod control;
 mod indexing;
+mod integers;
 mod movement;
 mod sums;
 
@@ -50,7 +51,7 @@ const MAX_BODY_NODES: usize = 512;
 pub fn compiled_ops() -> Vec<String> {
     let public = element::FUNCTIONS
         .iter()
-        .filter(|row| !row.name.contains('.') && !matches!(row.name, "rectify" | "total_order"));
+        .filter(|row| !row.name.contains('.') && !matches!(row.name, "exact" | "rectify" | "total_order"));
     let functions =
         public.map(|row| format!("{}.{}", if row.name == "erf" { "chlo" } else { "stablehlo" }, row.name));
     let mut names: Vec<String> = OPS.iter().map(|(name, _)| name.to_string()).chain(functions).collect();
@@ -317,6 +318,11 @@ impl Lowerer<'_> {
         }
     }
 
+    /// Whether no element of `x` can be as large as any of `y`.
+    fn is_below(&self, x: Id, y: Id) -> bool {
+        self.flow.range(x).is_some_and(|x| self.flow.range(y).is_some_and(|y| x.high < y.low))
+    }
+
     fn maximum(&mut self, x: Id, y: Id) -> Id {
         let rectifies = |&(value, bound): &(Id, Id)| {
             self.flow.splat_bits(bound) == Some(0) && self.is_never_negative_zero(value, 2)
@@ -329,8 +335,13 @@ impl Lowerer<'_> {
 }
 
 fn clamp(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
-    let raised = l.maximum(op.ids[1], op.ids[0]);
-    Some(vec![l.flow.map("minimum", &[raised, op.ids[2]])])
+    let [low, x, high] = op.ids[..] else { return None };
+    let raised = if l.flow[low].count == 1 && l.is_below(low, x) { x } else { l.maximum(x, low) };
+    Some(vec![if l.flow[high].count == 1 && l.is_below(raised, high) {
+        raised
+    } else {
+        l.flow.map("minimum", &[raised, high])
+    }])
 }
 
 fn compare(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {

@@ -1,8 +1,9 @@
 //! Reductions, windows, dot products and convolutions.
 
+use super::integers::{I16, is_exact_in_f32};
 use super::movement::{Edges, concat, padded};
 use super::{Lowerer, Site, other_dims, product};
-use crate::flow::{Body, Contract, Dim, Id, Kind, Reduce};
+use crate::flow::{Body, Contract, Dim, Id, Kind, Reduce, View};
 use cwise_ir::{Block, Elem, Layout, SUM_BLOCK};
 
 /// Without `--strict`, a sum is only split into blocks beyond this many terms, to bound its error.
@@ -109,6 +110,7 @@ impl<'a> Lowerer<'a> {
             contract.set_layout(side, &layout);
         }
         let result = match self.tiled(&contract, wide).filter(|_| work > 0) {
+            Some(tiled) if wide == Elem::I32 => self.integer_contract(tiled, count),
             Some(tiled) => self.flow.add(Kind::Contract(Box::new(tiled)), wide, count),
             None => {
                 let factors =
@@ -118,6 +120,55 @@ impl<'a> Lowerer<'a> {
             }
         };
         Some(self.flow.convert(result, elem))
+    }
+
+    fn integer_contract(&mut self, mut contract: Contract, count: i64) -> Id {
+        let is_shared = contract.out.last().is_some_and(|dim| dim.strides[0] == 0);
+        let has_pairs =
+            is_shared && contract.sum.last().is_some_and(|dim| dim.size % 2 == 0 && dim.strides[0] == 1);
+        let factors = self.factor_type(contract.operands, contract.terms(), has_pairs);
+        contract.operands = contract.operands.map(|operand| self.flow.as_factor(operand, factors));
+        let sums = self.flow.add(
+            Kind::Contract(Box::new(contract)),
+            if factors == I16 { Elem::I32 } else { factors },
+            count,
+        );
+        if factors == Elem::F32 { self.flow.exact(sums, Elem::I32) } else { sums }
+    }
+
+    /// The contraction `sums`, started from the constant `bias`.
+    fn biased(&mut self, sums: Id, bias: Id) -> Option<Id> {
+        let inner = self.flow.exact_source(sums).unwrap_or(sums);
+        let source = if let Kind::View(View { source, shift: None, .. }) = self.flow[bias].kind {
+            source
+        } else {
+            bias
+        };
+        let (Kind::Contract(contract), Kind::Constant(values)) =
+            (&self.flow[inner].kind, &self.flow[source].kind)
+        else {
+            return None;
+        };
+        let is_allowed = match (self.flow[sums].elem, self.flow[inner].elem) {
+            // A sum that starts from -0 could end as -0, which the graph's never does.
+            (Elem::F32, _) => !self.options.strict && !values.bits().contains(&(1 << 31)),
+            (Elem::I32, Elem::F32) => is_exact_in_f32(
+                self.sum_bound(contract.operands, contract.terms())? + self.flow.range(bias)?.magnitude(),
+            ),
+            (elem, _) => elem == Elem::I32,
+        };
+        let (contract, elem) = (
+            Contract::clone(Some(contract).filter(|contract| is_allowed && contract.init.is_none())?),
+            self.flow[inner].elem,
+        );
+        let init = Some(self.flow.as_factor(bias, elem));
+        self.flow.origin = self.flow[sums].origin;
+        let biased = self.flow.add(
+            Kind::Contract(Box::new(Contract { init, ..contract })),
+            elem,
+            self.flow[bias].count,
+        );
+        Some(if inner == sums { biased } else { self.flow.exact(biased, Elem::I32) })
     }
 
     /// The contraction with its operands in the order that tiles need, if tiles suit it.
@@ -155,24 +206,10 @@ impl<'a> Lowerer<'a> {
 /// A constant that is added to a contraction becomes the value that its sums start from.
 pub fn add(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
     for (sum, bias) in [(0, op.ids[1]), (1, op.ids[0])] {
-        let source = if let Kind::View(view) = &l.flow[bias].kind
-            && view.shift.is_none()
-        {
-            view.source
-        } else {
-            bias
-        };
-        if let Kind::Contract(contract) = &l.flow[op.ids[sum]].kind
-            && contract.init.is_none()
-            && let Kind::Constant(values) = &l.flow[source].kind
-            // A sum that starts from -0 could end as -0, which the graph's never does.
-            && !(op.elem().is_float() && (l.options.strict || values.bits().contains(&(1 << 31))))
-            && l.sole_producer(op, sum)
-                .is_some_and(|producer| Some(producer.op) == l.flow[op.ids[sum]].origin)
-        {
-            let biased = Kind::Contract(Box::new(Contract { init: Some(bias), ..Contract::clone(contract) }));
-            l.flow.origin = l.flow[op.ids[sum]].origin;
-            return Some(vec![l.flow.add(biased, op.elem(), l.flow[bias].count)]);
+        let is_only_use =
+            l.sole_producer(op, sum).is_some_and(|producer| Some(producer.op) == l.flow[op.ids[sum]].origin);
+        if is_only_use && let Some(biased) = l.biased(op.ids[sum], bias) {
+            return Some(vec![biased]);
         }
     }
     l.elementwise("add", op)

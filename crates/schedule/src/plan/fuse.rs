@@ -39,26 +39,42 @@ impl View {
 }
 
 impl Plan {
-    /// Whether a tensor's elements or indices need 64 bits. Vector lanes have 32.
+    /// Whether a tensor's elements or indices need 64 bits, so that a register holds fewer of them.
     fn has_wide_values(&self, id: Id) -> bool {
         self.flow[id].elem.bits() == 64 || self.flow[id].count > i32::MAX.into()
     }
 
-    /// Whether a node's own expression must be computed one element at a time.
-    pub fn is_wide(&self, id: Id) -> bool {
-        self.has_wide_values(id)
-            || match &self.flow[id].kind {
-                Kind::Map(_, operands) => operands.iter().any(|&operand| self.has_wide_values(operand)),
-                Kind::View(view) => {
-                    view.shift.into_iter().chain([view.source]).any(|id| self.has_wide_values(id))
-                }
-                _ => false,
-            }
+    /// The node and the operands that share its lanes.
+    fn in_same_lanes(&self, id: Id) -> impl Iterator<Item = Id> {
+        let (operands, indexed): (&[Id], _) = match &self.flow[id].kind {
+            Kind::Map(_, operands) => (operands, None),
+            Kind::View(view) => (view.shift.as_slice(), Some(view.source)),
+            _ => (&[], None),
+        };
+        operands.iter().copied().chain(indexed).chain([id])
     }
 
-    /// The lanes in which a node's elements can be read.
+    /// Whether a node's own expression has values of 64 bits.
+    pub fn is_wide(&self, id: Id) -> bool {
+        self.in_same_lanes(id).any(|id| self.has_wide_values(id))
+    }
+
+    /// The lanes of 64 bits in a vector. Fewer than four are not worth having.
+    pub fn wide_lanes(&self) -> i64 {
+        if self.lanes() >= 8 { self.lanes() / 2 } else { 1 }
+    }
+
+    /// The lanes in which a node's elements can be read. An index in a lane has 32 bits.
     pub fn lanes_to_read(&self, id: Id) -> i64 {
-        if self.has_wide_values(id) { 1 } else { self.lanes() }
+        match &self.flow[id] {
+            node if node.count > i32::MAX.into() => 1,
+            node if node.elem.bits() == 64 => self.wide_lanes(),
+            _ => self.lanes(),
+        }
+    }
+
+    pub fn lanes_to_compute(&self, id: Id) -> i64 {
+        self.in_same_lanes(id).map(|id| self.lanes_to_read(id)).min().unwrap_or(1)
     }
 
     fn is_small(&self, id: Id) -> bool {
@@ -121,8 +137,8 @@ impl Plan {
     }
 
     fn choose_role(&self, id: Id, demand: Demand) -> Role {
-        // A node that narrows 64-bit values ends the scalar loop that they need.
-        let may_inline = demand != Demand::Stored && (self.has_wide_values(id) || !self.is_wide(id));
+        // A node that needs fewer lanes than its readers would use has a loop of its own.
+        let may_inline = demand != Demand::Stored && self.lanes_to_compute(id) == self.lanes_to_read(id);
         let is_once = matches!(demand, Demand::Once { .. }) && !self.is_small(id);
         match &self.flow[id].kind {
             Kind::View(_) | Kind::Iota if may_inline => Role::Inline,

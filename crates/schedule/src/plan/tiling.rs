@@ -26,7 +26,12 @@ pub struct Tiling {
     pub band: Axis,
     pub row: Axis,
     pub columns: Axis,
+    /// A term of its last dimension is a whole group.
     pub sum: Vec<Dim>,
+    /// The products that a lane adds at once, from neighbouring elements that fill its 32 bits.
+    pub group: i64,
+    /// The instructions that this takes.
+    instructions: i64,
     /// The lanes of the tile's vectors.
     pub lanes: i64,
     /// Terms per round of the innermost loop.
@@ -101,22 +106,30 @@ impl Tiling {
         let (loads, folded) = match target.broadcast {
             _ if self.is_lanewise() => (v * (1.0 + (r + taps - 1.0) / taps), 0.0),
             _ if rows == 1 => (1.0 + v, v),
-            Broadcast::Memory if vectors == 1 => (r + v, r),
+            Broadcast::Memory if vectors == 1 && self.group == 1 => (r + v, r),
             _ => (r + v, 0.0),
         };
-        let issue = (r * v + loads - folded + 2.0) / 3.6;
+        let arithmetic = r * v * self.instructions as f64;
+        let issue = (arithmetic + loads - folded + 2.0) / 3.6;
         let busiest =
-            (r * v / f64::from(target.fma_ports)).max(loads / f64::from(target.load_ports)).max(issue);
+            (arithmetic / f64::from(target.fma_ports)).max(loads / f64::from(target.load_ports)).max(issue);
         let lines = v * self.lanes as f64 / 16.0;
         let streaming = match self.panel_bytes() {
+            // A lanewise tile reads each input once, so it does best on long runs of neighbouring lines.
+            _ if self.is_lanewise() => {
+                if self.columns.parts() > 1 {
+                    0.4 * r
+                } else {
+                    0.0
+                }
+            }
             bytes if bytes <= target.l1_bytes / 2 => 0.0,
-            bytes if bytes <= target.l2_bytes / 3 => 0.3 * lines,
-            bytes => lines * (4.0 * bytes as f64 / target.l2_bytes as f64).min(4.0),
+            bytes => lines * (0.3 + 0.5 * bytes as f64 / target.l2_bytes as f64).min(2.0),
         };
         // Rows a multiple of 4 KiB apart compete for one set of the first-level cache.
         let stride = if self.row.size > 1 { self.row.strides[0] } else { self.band.strides[0] };
-        let sets = 1024 / super::common_divisor([stride, 1024]);
-        let conflicts = if rows > 7 * sets { 0.25 * busiest } else { 0.0 };
+        let sets = 1024 / super::common_divisor([stride / self.group, 1024]);
+        let conflicts = if rows > 7 * sets { (rows as f64 / (28 * sets) as f64) * busiest } else { 0.0 };
         busiest.max(target.fma_latency.into()) + 0.08 * loads + streaming + conflicts
     }
 
@@ -156,7 +169,8 @@ impl Tiling {
     }
 
     fn choose_loops(&mut self, target: &Target) {
-        let sums = self.band.part() * self.row.part() * parts(self.columns.part(), self.lanes);
+        let sums =
+            self.instructions * self.band.part() * self.row.part() * parts(self.columns.part(), self.lanes);
         let inner = self.sum.last().map_or(1, |dim| dim.size);
         let most = if inner * sums <= 96 { inner } else { (56 / sums).clamp(1, 8) };
         self.unroll = if self.is_lanewise() {
@@ -166,7 +180,9 @@ impl Tiling {
         };
 
         let results = self.band.part() * self.row.size;
-        let read = 4 * (results * self.terms()).min(self.band.part() * self.band.strides[0].abs().max(1));
+        let read = 4
+            * (results * self.terms())
+                .min(self.band.part() * (self.band.strides[0].abs() / self.group).max(1));
         let (written, weights) = (4 * results * self.columns.size, self.panel_bytes() * self.columns.parts());
         let block = match weights {
             _ if self.is_lanewise() => target.l2_bytes / 4 / (read + written),
@@ -224,7 +240,16 @@ impl Plan {
             (only, _) => (only.unwrap_or(Axis::SINGLE), Axis::SINGLE),
         };
         let lanes = (columns.size as u64).next_power_of_two().clamp(4, self.lanes() as u64) as i64;
-        let Contract { operands, offsets, sum, .. } = contract;
+        let Contract { operands, offsets, mut sum, .. } = contract;
+        let group = 4 / self.flow[operands[0]].elem.bytes() as i64;
+        if let Some(dim) = sum.last_mut() {
+            *dim = Dim { size: dim.size / group, strides: dim.strides.map(|stride| stride * group) };
+        }
+        let instructions = match self.flow[id].elem {
+            Elem::F32 => 1 + i64::from(self.options.strict),
+            _ if group == 2 => self.options.target.pair_instructions.map_or(2, i64::from),
+            _ => 3,
+        };
         let mut tiling = Tiling {
             operands,
             offsets,
@@ -233,6 +258,8 @@ impl Plan {
             row,
             columns,
             sum,
+            group,
+            instructions,
             lanes,
             unroll: 1,
             block: 1,
@@ -242,11 +269,11 @@ impl Plan {
 
         let target = self.options.target.clone();
         tiling.is_padded = matches!(self.flow[operands[1]].kind, Kind::Constant(_));
-        let needs_product = self.options.strict || self.flow[id].elem != Elem::F32;
+
         let needs_mask = columns.size % lanes != 0 && (tiling.is_lanewise() || !tiling.is_padded);
         tiling.choose_tile(
             &target,
-            i64::from(target.vector_registers) - i64::from(needs_product) - i64::from(needs_mask),
+            i64::from(target.vector_registers) - i64::from(instructions > 1) - i64::from(needs_mask),
         );
 
         let reach: i64 = tiling.sum.iter().map(|dim| 4 * dim.size * dim.strides[1].abs()).max().unwrap_or(0);
@@ -259,9 +286,10 @@ impl Plan {
         (tiling, packing)
     }
 
-    /// Replaces the second operand by one laid out as `[batches][panel][terms][width]`.
+    /// Replaces the second operand by one laid out as `[batches][panel][terms][width][group]`.
     fn pack(&mut self, tiling: &mut Tiling) -> Vec<Work> {
         let (source, columns, terms) = (tiling.operands[1], tiling.columns, tiling.terms());
+        let within_group = (tiling.group, tiling.sum.last().map_or(0, |dim| dim.strides[1] / tiling.group));
         let (width, padded) = (columns.part(), tiling.panel_bytes() / 4 / terms);
         let batches = tiling
             .outer
@@ -275,18 +303,20 @@ impl Plan {
         dims.extend([(columns.parts(), &mut panel_stride)].into_iter().chain(sums));
 
         let from = Layout::from_dims(
-            dims.iter().map(|(size, stride)| (*size, **stride)).chain([(padded, columns.strides[1])]),
+            dims.iter()
+                .map(|(size, stride)| (*size, **stride))
+                .chain([(padded, columns.strides[1]), within_group]),
             tiling.offsets[1],
         );
         let to = Layout::dense(&from.shape);
         dims.into_iter().zip(&to.strides).for_each(|((_, stride), &packed)| *stride = packed);
         // A panel's first column is a whole number of widths in, or is column 0.
-        (tiling.columns.strides[1], tiling.offsets[1]) = (terms, 0);
+        (tiling.columns.strides[1], tiling.offsets[1]) = (terms * tiling.group, 0);
         let run = |(first_panel, (panels, width)): (i64, (i64, i64))| {
             [&from, &to].map(|whole| {
                 let mut part =
                     Layout { offset: whole.offset + first_panel * whole.strides[panel_dim], ..whole.clone() };
-                (part.shape[panel_dim], part.shape[whole.shape.len() - 1]) = (panels, width);
+                (part.shape[panel_dim], part.shape[whole.shape.len() - 2]) = (panels, width);
                 part
             })
         };

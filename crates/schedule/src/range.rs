@@ -1,0 +1,121 @@
+//! Bounds on a tensor's values, which let conversions skip their checks and integer sums use narrower arithmetic.
+
+use crate::flow::{Flow, Id, Kind};
+use cwise_ir::{Dense, Elem};
+
+/// The most nodes that one question looks at.
+const FUEL: u32 = 48;
+/// Below this, f64 arithmetic on bounds is exact.
+const EXACT: f64 = (1u64 << 53) as f64;
+
+/// Every element is a number from `low` to `high`.
+#[derive(Clone, Copy, Debug)]
+pub struct Range {
+    pub low: f64,
+    pub high: f64,
+    pub is_whole: bool,
+}
+
+impl Range {
+    /// The whole numbers that a type holds without a gap.
+    fn of_type(elem: Elem) -> Option<Range> {
+        let (low, high) = match elem {
+            Elem::F32 => (-1 << 24, 1 << 24),
+            _ if elem.is_integer() && elem.bits() <= 32 => elem.integer_range(),
+            _ => return None,
+        };
+        Some(Range { low: low as f64, high: high as f64, is_whole: true })
+    }
+
+    fn of_values(values: &Dense) -> Option<Range> {
+        let elem = values.elem();
+        if values.stored_elem().bits() == 8 && values.count() > 1 {
+            return Range::of_type(values.stored_elem());
+        }
+        let point = |bits: u64| {
+            Some(elem.decode(bits)).filter(|value| value.abs() < EXACT).map(|value| Range {
+                low: value,
+                high: value,
+                is_whole: value.fract() == 0.0,
+            })
+        };
+        (elem.is_integer() || elem == Elem::F32)
+            .then(|| values.bits().into_iter().map(point).reduce(|a, b| Some(a?.join(b?))))??
+    }
+
+    fn join(self, other: Range) -> Range {
+        Range {
+            low: self.low.min(other.low),
+            high: self.high.max(other.high),
+            is_whole: self.is_whole && other.is_whole,
+        }
+    }
+
+    /// The results of a function that is monotonic in each operand.
+    fn through(self, other: Range, function: fn(f64, f64) -> f64) -> Range {
+        let corners = [self.low, self.high].map(|a| [other.low, other.high].map(|b| function(a, b)));
+        let bound =
+            |pick: fn(f64, f64) -> f64| corners.as_flattened().iter().copied().fold(corners[0][0], pick);
+        Range { low: bound(f64::min), high: bound(f64::max), is_whole: self.is_whole && other.is_whole }
+    }
+
+    pub fn magnitude(self) -> f64 {
+        self.high.max(-self.low)
+    }
+
+    /// Whether a type holds each value exactly.
+    pub fn fits(self, elem: Elem) -> bool {
+        Range::of_type(elem)
+            .is_some_and(|room| self.is_whole && room.low <= self.low && self.high <= room.high)
+    }
+}
+
+impl Flow {
+    pub fn range(&self, id: Id) -> Option<Range> {
+        self.range_with(id, &mut { FUEL })
+    }
+
+    fn range_with(&self, id: Id, fuel: &mut u32) -> Option<Range> {
+        let elem = self[id].elem;
+        match self.derived_range(id, fuel).filter(|range| range.magnitude() < EXACT) {
+            // Rounding is monotonic, and leaves a whole number whole.
+            Some(range) if elem == Elem::F32 => {
+                Some(Range { low: (range.low as f32).into(), high: (range.high as f32).into(), ..range })
+            }
+            Some(range) if range.fits(elem) => Some(range),
+            _ => Range::of_type(elem).filter(|_| elem.is_integer()),
+        }
+    }
+
+    /// The range before it is rounded or wrapped to the node's type.
+    fn derived_range(&self, id: Id, fuel: &mut u32) -> Option<Range> {
+        *fuel = fuel.checked_sub(1)?;
+        let mut range = |id: Id| self.range_with(id, fuel);
+        match &self[id].kind {
+            Kind::Constant(values) => Range::of_values(values),
+            Kind::View(view) => range(view.source),
+            Kind::Pad(pad) => Some(range(pad.source)?.join(range(pad.fill)?)),
+            Kind::Map(function, operands) => {
+                let binary = match function.name {
+                    "convert" | "exact" => return range(operands[0]),
+                    "round_nearest_even" => {
+                        let Range { low, high, .. } = range(operands[0])?;
+                        return Some(Range {
+                            low: low.round_ties_even(),
+                            high: high.round_ties_even(),
+                            is_whole: true,
+                        });
+                    }
+                    "add" => |a, b| a + b,
+                    "subtract" => |a, b| a - b,
+                    "multiply" => |a, b| a * b,
+                    "maximum" => f64::max,
+                    "minimum" => f64::min,
+                    _ => return None,
+                };
+                Some(range(operands[0])?.through(range(operands[1])?, binary))
+            }
+            _ => None,
+        }
+    }
+}
