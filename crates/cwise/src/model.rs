@@ -128,8 +128,11 @@ impl Model {
 /// Runs the passes that follow the shaping ones.
 fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Result<()> {
     let relaxes = options.engine == Engine::Native && !options.strict;
-    let mut passes =
-        PASSES.iter().filter(|pass| pass.need != Need::Shaping && (pass.need != Need::Relaxing || relaxes));
+    let mut passes = PASSES.iter().filter(|pass| {
+        pass.need != Need::Shaping
+            && (pass.need != Need::Relaxing || relaxes)
+            && (pass.need != Need::Native || options.engine == Engine::Native)
+    });
     Ok(passes.try_for_each(|pass| pass.apply(graph, table))?)
 }
 

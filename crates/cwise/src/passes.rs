@@ -14,6 +14,8 @@ pub enum Need {
     Required,
     /// It changes speed, and no value.
     Optional,
+    /// Native code needs it. The reference engine has its own way, and so can judge this one.
+    Native,
     /// It may change rounding, so `--strict` and the reference engine leave it out.
     Relaxing,
 }
@@ -27,15 +29,21 @@ pub struct Pass {
 pub const PASSES: &[Pass] = &[
     // After this there are only core ops and composites.
     Pass { name: "legalize", need: Need::Shaping, run: rules::legalize },
+    Pass { name: "top-k", need: Need::Shaping, run: cwise_routines::recognize_top_k },
     Pass { name: "inline", need: Need::Shaping, run: inline },
     Pass { name: "specialize", need: Need::Shaping, run: cwise_optimize::specialize },
+    // Before any rule can take stored integers for the numbers that they stand for.
+    Pass { name: "dequantize", need: Need::Required, run: cwise_routines::dequantize },
     // Rules match repeated values by identity, and ask whether a value has one use.
     Pass { name: "cse", need: Need::Optional, run: cse },
     Pass { name: "canonicalize", need: Need::Optional, run: rules::canonicalize },
     // Products are fused here, where their uses are those of the user's graph.
     Pass { name: "relax", need: Need::Relaxing, run: rules::relax },
+    Pass { name: "scans", need: Need::Relaxing, run: cwise_routines::shorten_scans },
+    Pass { name: "routines", need: Need::Required, run: cwise_routines::expand },
     Pass { name: "expand", need: Need::Required, run: rules::expand },
     Pass { name: "complex", need: Need::Required, run: cwise_optimize::split_complex },
+    Pass { name: "native-routines", need: Need::Native, run: cwise_routines::expand_for_native },
     Pass { name: "fold", need: Need::Optional, run: fold },
 ];
 

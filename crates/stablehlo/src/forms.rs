@@ -9,6 +9,7 @@ pub const HOOKS: &[(&str, Hook)] = &[
     ("function", Hook { parse: parse_function, print: print_function }),
     ("constant", Hook { parse: parse_constant, print: print_constant }),
     ("composite-name", Hook { parse: parse_composite_name, print: print_composite_name }),
+    ("einsum", Hook { parse: parse_einsum, print: print_einsum }),
     ("while", Hook { parse: parse_while, print: print_while }),
     ("reduce", Hook { parse: parse_reduce, print: print_reduce }),
     ("ranges", Hook { parse: parse_ranges, print: print_ranges }),
@@ -20,6 +21,7 @@ pub const HOOKS: &[(&str, Hook)] = &[
 pub const NORMALIZERS: &[(&str, Normalizer)] = &[
     ("stablehlo.convolution", Normalizer { read: read_layouts, write: |_| () }),
     ("stablehlo.reduce_window", Normalizer { read: |_, _| Ok(()), write: write_padding }),
+    ("stablehlo.select_and_scatter", Normalizer { read: |_, _| Ok(()), write: write_padding }),
     ("stablehlo.sort", Normalizer { read: read_sort_dimension, write: |_| () }),
 ];
 
@@ -160,6 +162,15 @@ fn parse_composite_name(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
 fn print_composite_name(printer: &mut Printer, _: Op, attrs: &mut Attrs) {
     printer.write(quoted(attrs.str("name").unwrap_or_default()));
     attrs.remove("name");
+}
+
+fn parse_einsum(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
+    parser.string().map(|name| new.attrs.set("einsum_config", Attr::Str(name)))
+}
+
+fn print_einsum(printer: &mut Printer, _: Op, attrs: &mut Attrs) {
+    printer.write(quoted(attrs.str("einsum_config").unwrap_or_default()));
+    attrs.remove("einsum_config");
 }
 
 fn parse_while(parser: &mut Parser, new: &mut NewOp) -> Result<()> {

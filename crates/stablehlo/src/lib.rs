@@ -1,5 +1,6 @@
 //! Internal to cwise: the core's op table.
 
+mod einsum;
 mod forms;
 mod type_rules;
 mod window;
@@ -8,6 +9,7 @@ use cwise_ir::table::Table;
 use cwise_ir::{Graph, Layout, Op};
 use std::sync::LazyLock;
 
+pub use einsum::Einsum;
 pub use type_rules::type_rule;
 pub use window::Window;
 
@@ -44,7 +46,8 @@ pub fn table() -> &'static Table {
         let load = |text| Table::load(text, type_rule).expect("the rows are tested");
         let table =
             load(OPS).merge(&load(include_str!("notation.ops"))).merge(&load(include_str!("composites.ops")));
-        let table = table.merge(&load(include_str!("complex.ops")));
+        let table =
+            table.merge(&load(include_str!("complex.ops"))).merge(&load(include_str!("routines.ops")));
         table.with_text(forms::HOOKS, forms::NORMALIZERS)
     });
     &TABLE

@@ -5,7 +5,19 @@ use cwise_ir::table::Signature;
 use cwise_ir::{Elem, Result, Type, bail, ensure};
 
 pub fn arithmetic(op: &Signature, accepts: fn(Elem) -> bool) -> Result<Vec<Type>> {
-    let x = alike(&tensors(op, op.operands)?)?.unquantized()?;
+    let all = tensors(op, op.operands)?;
+    if let Some(&first) = all.first().filter(|x| x.is_quantized()) {
+        // Each operand, and the result, may have its own scale.
+        let result = if op.results.is_some() { stated(op)? } else { first };
+        for x in all.iter().chain([&result]) {
+            let is_alike = x.is_quantized() && (x.elem, x.real_elem()) == (first.elem, first.real_elem());
+            ensure!(is_alike, "{} and {} must be quantized from and to the same types", x.ty, first.ty);
+            x.same_shape(first)?;
+        }
+        ensure!(accepts(first.real_elem()), "is not defined on {}", first.ty);
+        return Ok(vec![result.ty.clone()]);
+    }
+    let x = alike(&all)?;
     ensure!(accepts(x.elem), "is not defined on {}", x.elem);
     Ok(vec![x.ty.clone()])
 }
@@ -18,7 +30,12 @@ pub fn abs(op: &Signature) -> Result<Vec<Type>> {
 }
 
 pub fn complex(op: &Signature) -> Result<Vec<Type>> {
-    let x = alike(&operands::<2>(op)?)?;
+    let [x, y] = operands(op)?;
+    let x = if x.is_quantized() && y.is_quantized() && x.real_elem() == y.real_elem() {
+        x.same_shape(y).map(|()| x)?
+    } else {
+        alike(&[x, y])?
+    };
     let (Elem::Float(kind), 32 | 64) = (x.elem, x.elem.bits()) else { bail!("is not defined on {}", x.elem) };
     Ok(vec![Type::tensor(x.dims, Elem::Complex(kind))])
 }
@@ -31,7 +48,7 @@ pub fn part(op: &Signature) -> Result<Vec<Type>> {
 
 pub fn is_finite(op: &Signature) -> Result<Vec<Type>> {
     let [x] = operands(op)?;
-    ensure!(x.elem.is_float(), "is not defined on {}", x.elem);
+    ensure!(x.real_elem().is_float(), "is not defined on {}", x.elem);
     Ok(vec![Type::tensor(x.dims, Elem::Bool)])
 }
 
@@ -76,7 +93,11 @@ pub fn compare(op: &Signature) -> Result<Vec<Type>> {
         Elem::Float(_) => kind == "FLOAT" || kind == "TOTALORDER",
         Elem::Complex(_) => kind == "FLOAT",
     };
-    ensure!(fits || kind == "NOTYPE", "cannot compare {} as {kind:?}", x.elem);
+    ensure!(
+        fits || kind == "NOTYPE" || x.is_quantized() && kind == "FLOAT",
+        "cannot compare {} as {kind:?}",
+        x.elem
+    );
     Ok(vec![Type::tensor(x.dims, Elem::Bool)])
 }
 

@@ -1,6 +1,6 @@
 //! Ops that read or write at positions which the program computes.
 
-use super::{Tensor, alike, body, distinct_dims, ints, operands, per_dim, tensors};
+use super::{Tensor, alike, distinct_dims, ints, operands, per_dim, tensors};
 use crate::{other_dims, pick};
 use cwise_ir::table::Signature;
 use cwise_ir::{OPEN, Result, Type, bail, ensure, meet_dims};
@@ -141,7 +141,5 @@ pub fn scatter(op: &Signature) -> Result<Vec<Type>> {
         indices.ty
     );
     check_inside(&pick(update.dims, windows.window_dims), &pick(x.dims, &windows.operand_dims))?;
-    let scalars: Vec<Type> = inputs.iter().map(|input| input.with_dims([])).collect();
-    body(op, &[&scalars[..], &scalars].concat(), &scalars)?;
-    Ok(inputs.iter().map(|input| input.ty.clone()).collect())
+    Ok(super::reduction::promoted(op, 0, inputs)?.iter().map(|input| input.with_dims(input.dims)).collect())
 }

@@ -6,6 +6,7 @@ mod elementwise;
 mod indexing;
 mod movement;
 mod reduction;
+mod routines;
 
 use cwise_ir::display::commas;
 use cwise_ir::table::{Signature, TypeRule};
@@ -24,7 +25,7 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
         "while" => control::while_loop,
         "case" => |op| control::branch(op, Elem::I32),
         "if" => |op| control::branch(op, Elem::Bool),
-        "same" => |op| Ok(vec![alike(&tensors(op, op.operands)?)?.ty.clone()]),
+        "same" => |op| arithmetic(op, |_| true),
         "arithmetic" => |op| arithmetic(op, |_| true),
         "number" => |op| arithmetic(op, |elem| elem != Elem::Bool),
         "signed" => |op| arithmetic(op, |elem| !matches!(elem, Elem::Bool | Elem::UInt(_))),
@@ -61,7 +62,7 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
         "convolution" => reduction::convolution,
         "reduce" => reduction::reduce,
         "reduce-window" => reduction::reduce_window,
-        _ => return None,
+        _ => return routines::type_rule(name),
     })
 }
 
@@ -104,6 +105,15 @@ impl<'a> Tensor<'a> {
         let is_same = meet_dims(self.dims, other.dims).is_some();
         ensure!(is_same, "{} and {} must have the same shape", self.ty, other.ty);
         Ok(())
+    }
+
+    fn is_quantized(self) -> bool {
+        self.tensor.quant.is_some()
+    }
+
+    /// The type of the numbers that its elements stand for.
+    fn real_elem(self) -> Elem {
+        self.tensor.quant.as_ref().map_or(self.elem, |quant| Elem::Float(quant.expressed))
     }
 
     fn unquantized(self) -> Result<Self> {

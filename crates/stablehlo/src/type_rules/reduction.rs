@@ -1,6 +1,6 @@
 //! Ops that combine many elements: reductions, products of matrices, convolutions and sorting.
 
-use super::{Tensor, body, distinct_dims, int, ints, operands, per_dim, stated, tensors};
+use super::{Tensor, agree, body, distinct_dims, int, ints, operands, per_dim, region, stated, tensors};
 use crate::{Window, other_dims, pick};
 use cwise_ir::table::Signature;
 use cwise_ir::{Elem, MAX_ELEMENTS, OPEN, Result, Type, bail, ensure, meet_dims};
@@ -13,7 +13,7 @@ pub fn addressable(sizes: impl IntoIterator<Item = i64>) -> Result<()> {
 }
 
 /// How many times each window fits along its dimension.
-fn window_counts(windows: &[Window], sizes: &[i64]) -> Result<Vec<i64>> {
+pub fn window_counts(windows: &[Window], sizes: &[i64]) -> Result<Vec<i64>> {
     let reach = |(window, &size): (&Window, &i64)| {
         let padded =
             size.saturating_mul(window.base_dilation).saturating_add(window.low.abs() + window.high.abs());
@@ -21,6 +21,32 @@ fn window_counts(windows: &[Window], sizes: &[i64]) -> Result<Vec<i64>> {
     };
     addressable(windows.iter().zip(sizes).map(reach))?;
     windows.iter().zip(sizes).map(|(window, &size)| window.count(size)).collect()
+}
+
+/// Checks a region that combines two elements of each input, and gives the inputs in its types, which may be wider.
+pub fn promoted<'a>(op: &Signature<'a>, index: usize, inputs: &[Tensor<'a>]) -> Result<Vec<Tensor<'a>>> {
+    ensure!(op.regions.len() == index + 1 && op.regions[index].len() == 1, "needs a region of one block");
+    let arguments = tensors(op, op.graph.arguments(op.regions[index][0]))?;
+    let family = |x: &Tensor| match x.elem {
+        _ if x.is_quantized() => (0, Some(x.real_elem())),
+        Elem::Bool => (1, None),
+        Elem::Float(_) => (2, None),
+        Elem::Complex(_) => (3, None),
+        _ => (4, None),
+    };
+    let widened = |(i, input): (usize, &Tensor<'a>)| {
+        let wider =
+            arguments.get(i).filter(|to| family(to) == family(input) && to.elem.bits() >= input.elem.bits());
+        Tensor { dims: input.dims, ..*wider.unwrap_or(input) }
+    };
+    let inputs: Vec<Tensor> = inputs.iter().enumerate().map(widened).collect();
+    let scalars: Vec<Type> = inputs.iter().map(|input| input.with_dims([])).collect();
+    agree(
+        "the results of its region are",
+        &region(op, index, &[&scalars[..], &scalars].concat())?,
+        &scalars,
+    )?;
+    Ok(inputs)
 }
 
 /// Checks the initial values and the body, and gives the inputs.
@@ -32,9 +58,7 @@ fn reduced_inputs<'a>(op: &Signature<'a>) -> Result<Vec<Tensor<'a>>> {
         ensure!(init.rank() == 0, "an initial value must have no dimensions, but is {}", init.ty);
         input.same_elem(init).and(input.same_shape(inputs[0]))?;
     }
-    let scalars: Vec<Type> = inits.iter().map(|init| init.ty.clone()).collect();
-    body(op, &[&scalars[..], &scalars].concat(), &scalars)?;
-    Ok(inputs)
+    promoted(op, 0, &inputs)
 }
 
 pub fn reduce(op: &Signature) -> Result<Vec<Type>> {
@@ -63,9 +87,15 @@ pub fn sort(op: &Signature) -> Result<Vec<Type>> {
 }
 
 /// The type of a sum of products, whose elements may be wider than the factors.
-fn product_type(op: &Signature, lhs: Tensor, rhs: Tensor, dims: Vec<i64>) -> Result<Vec<Type>> {
-    lhs.unquantized().and(rhs.unquantized())?;
-    let like = if op.results.is_some() { stated(op)?.unquantized()? } else { lhs };
+pub fn product_type(op: &Signature, lhs: Tensor, rhs: Tensor, dims: Vec<i64>) -> Result<Vec<Type>> {
+    let like = if op.results.is_some() { stated(op)? } else { lhs };
+    if [lhs, rhs, like].iter().any(|x| x.is_quantized()) {
+        // Either all are quantized, or the weights alone.
+        let fits = rhs.is_quantized()
+            && lhs.is_quantized() == like.is_quantized()
+            && [lhs, like].iter().all(|x| x.real_elem() == rhs.real_elem());
+        ensure!(fits, "a product of {} and {} cannot be {}", lhs.ty, rhs.ty, like.ty);
+    }
     Ok(vec![like.with_dims(dims)])
 }
 

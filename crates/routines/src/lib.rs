@@ -1,0 +1,174 @@
+//! Internal to cwise: sorting, FFT, linear algebra and other large ops, written in core ops.
+//!
+//! A routine is a function from an op's operands to its results. docs/routines.md has their methods and costs.
+
+mod bodies;
+mod builder;
+mod fft;
+mod linear;
+mod quantized;
+mod random;
+mod shorthands;
+mod sort;
+mod tensor;
+mod windows;
+
+pub use quantized::dequantize;
+pub use sort::recognize_top_k;
+
+use builder::Builder;
+use cwise_ir::table::Table;
+use cwise_ir::{Attrs, Block, Elem, Error, Graph, Op, Place, Result, Type, Value, ensure};
+use tensor::T;
+
+/// The op that a routine replaces.
+struct Site<'b> {
+    builder: &'b Builder,
+    op: Op,
+    operands: Vec<T<'b>>,
+    attrs: Attrs,
+    blocks: Vec<Block>,
+    results: Vec<Type>,
+}
+
+impl Site<'_> {
+    fn int(&self, name: &str) -> i64 {
+        self.attrs.int(name).unwrap_or(0)
+    }
+
+    fn ints(&self, name: &str) -> &[i64] {
+        self.attrs.ints(name).unwrap_or_default()
+    }
+
+    fn flag(&self, name: &str) -> bool {
+        self.attrs.bool(name).unwrap_or(false)
+    }
+
+    fn str(&self, name: &str) -> &str {
+        self.attrs.str(name).unwrap_or_default()
+    }
+
+    fn result(&self, index: usize) -> (Elem, &[i64]) {
+        self.results[index].elem().zip(self.results[index].dims()).expect("a checked type")
+    }
+}
+
+/// Its results may have any shapes with the right numbers of elements, and be wider floats than the op's.
+type Routine = for<'b> fn(&Site<'b>) -> Result<Vec<T<'b>>>;
+
+/// The ops that no engine knows.
+static ROUTINES: &[(&str, Routine)] = &[
+    ("chlo.top_k", sort::top_k),
+    ("stablehlo.fft", fft::fft),
+    ("stablehlo.cholesky", linear::cholesky),
+    ("stablehlo.triangular_solve", linear::triangular_solve),
+    ("stablehlo.rng", random::rng),
+    ("stablehlo.rng_bit_generator", random::rng_bit_generator),
+    ("stablehlo.select_and_scatter", windows::select_and_scatter),
+    ("stablehlo.map", |op| Ok(op.builder.apply(op.blocks[0], &op.operands))),
+    ("stablehlo.batch_norm_inference", shorthands::batch_norm_inference),
+    ("stablehlo.batch_norm_training", shorthands::batch_norm_training),
+    ("stablehlo.batch_norm_grad", shorthands::batch_norm_grad),
+    ("stablehlo.broadcast", |op| Ok(vec![op.operands[0].broadcast(op.result(0).1)])),
+    ("stablehlo.dot", shorthands::dot),
+    ("stablehlo.einsum", shorthands::einsum),
+    ("stablehlo.unary_einsum", shorthands::einsum),
+    ("stablehlo.torch_index_select", shorthands::torch_index_select),
+    ("stablehlo.uniform_quantize", quantized::uniform_quantize),
+    ("stablehlo.uniform_dequantize", quantized::uniform_dequantize),
+];
+
+/// The names of the ops that are routines.
+pub fn ops() -> impl Iterator<Item = &'static str> {
+    ROUTINES.iter().map(|&(name, _)| name).chain(["stablehlo.sort"])
+}
+
+/// Replaces the ops and custom calls that no engine knows by their routines.
+pub fn expand(graph: &mut Graph, _: &Table) -> Result<()> {
+    replace(graph, |graph, op| match &**graph.name(op) {
+        "stablehlo.custom_call" => match graph.attrs(op).str("call_target_name")? {
+            "mhlo.topk" | "TopK" => Some(sort::top_k as Routine),
+            "ApproxTopK" => Some(sort::approx_top_k as Routine),
+            target => linear::call(target),
+        },
+        "stablehlo.reduce" | "stablehlo.reduce_window" | "stablehlo.scatter" => {
+            bodies::promotes(graph, op).then_some(bodies::promote as Routine)
+        }
+        name => ROUTINES.iter().find(|row| row.0 == name).map(|row| row.1),
+    })
+}
+
+/// Replaces the ops that the evaluator knows, and the scheduler does not. So the evaluator can judge these routines.
+pub fn expand_for_native(graph: &mut Graph, _: &Table) -> Result<()> {
+    replace(graph, |graph, op| -> Option<Routine> {
+        let is_general = || !bodies::is_elementwise(graph, graph.regions(op)[0][0]);
+        let bits = |values: &[Value]| graph.ty(values[0]).elem().map(Elem::bits);
+        match graph.name(op).strip_prefix("stablehlo.")? {
+            "sort" => Some(sort::sort),
+            "reduce" if is_general() => Some(bodies::reduce),
+            "scatter" if is_general() => Some(bodies::scatter),
+            "reduce_window" if is_general() => Some(windows::reduce_window),
+            "bitcast_convert" if bits(graph.operands(op)) != bits(graph.results(op)) => {
+                Some(shorthands::regroup_bits)
+            }
+            _ => None,
+        }
+    })
+}
+
+/// Makes long cumulative sums, products and extremes take linear time. It reorders their terms.
+pub fn shorten_scans(graph: &mut Graph, _: &Table) -> Result<()> {
+    replace(graph, |graph, op| windows::is_long_scan(graph, op).then_some(windows::scan as Routine))
+}
+
+fn replace(graph: &mut Graph, find: impl Fn(&Graph, Op) -> Option<Routine>) -> Result<()> {
+    // Inner ops go first, because a routine may copy its op's regions.
+    for op in graph.walk(graph.top()).into_iter().rev() {
+        let Some(routine) = find(graph, op) else { continue };
+        let name = graph.attrs(op).str("call_target_name").unwrap_or(graph.name(op)).to_string();
+        let placed = rewrite(graph, op, |site| run(site, routine));
+        placed.map_err(|error| {
+            Error { message: format!("{name}: {}", error.message), ..error }.at(graph.location(op))
+        })?;
+    }
+    Ok(())
+}
+
+fn rewrite(
+    graph: &mut Graph,
+    op: Op,
+    build: impl for<'b> FnOnce(&Site<'b>) -> Result<Vec<T<'b>>>,
+) -> Result<()> {
+    let (operands, old) = (graph.operands(op).to_vec(), graph.results(op).to_vec());
+    let (attrs, blocks, location) =
+        (graph.attrs(op).clone(), graph.regions(op).concat(), graph.location(op).clone());
+    let results = old.iter().map(|&value| graph.ty(value).clone()).collect();
+    let builder = Builder { graph: std::mem::take(graph).into(), place: Place::Before(op).into(), location };
+    let site = Site { builder: &builder, op, operands: builder.tensors(&operands), attrs, blocks, results };
+    let new = build(&site).map(|new| new.iter().map(|x| x.value).collect::<Vec<_>>());
+    *graph = builder.graph.take();
+    old.into_iter().zip(new?).for_each(|(old, new)| graph.replace_uses(old, new));
+    graph.erase(op);
+    Ok(())
+}
+
+fn run<'b>(op: &Site<'b>, routine: Routine) -> Result<Vec<T<'b>>> {
+    for ty in op.operands.iter().map(|x| x.ty()).chain(op.results.iter().cloned()) {
+        let Some(dims) = ty.fixed_dims() else { return Err(Error::new(format!("{ty} has no fixed shape"))) };
+        ensure!(dims.iter().product::<i64>() <= i32::MAX.into(), "{ty} has 2^31 elements or more");
+    }
+    let stated = (0..op.results.len()).map(|index| op.result(index));
+    if stated.clone().all(|(_, dims)| dims.contains(&0)) {
+        let empty = |((elem, dims), ty)| quantized::cast(op.builder.zeros(elem, dims), ty);
+        return Ok(stated.zip(&op.results).map(empty).collect());
+    }
+    let results = routine(op)?;
+    ensure!(results.len() == stated.len(), "gives {} results, not {}", results.len(), stated.len());
+    let fit = |(x, (elem, dims)): (T<'b>, (Elem, &[i64]))| {
+        let fits = x.count() == dims.iter().product()
+            && (x.elem() == elem || x.elem().is_float() && elem.is_float());
+        ensure!(fits, "gives {}, but the model says {}", x.ty(), Type::tensor(dims, elem));
+        Ok(x.to(elem).reshape(dims))
+    };
+    results.into_iter().zip(stated).map(fit).collect()
+}

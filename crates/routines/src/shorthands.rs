@@ -1,0 +1,142 @@
+//! Ops that are a few core ops.
+
+use crate::Site;
+use crate::builder::lists;
+use crate::tensor::T;
+use cwise_ir::{Attr, Elem, Result};
+use cwise_stablehlo::Einsum;
+
+/// An operand of a batch normalization, with its features in the middle of three dimensions.
+fn by_feature<'b>(op: &Site<'b>, operand: usize) -> T<'b> {
+    let (x, d, dims) = (op.operands[operand], op.int("feature_index") as usize, op.operands[0].dims());
+    let around = if x.rank() == dims.len() { [&dims[..d], &dims[d + 1..]] } else { [&[][..]; 2] };
+    x.reshape(&[around[0].iter().product(), dims[d], around[1].iter().product()])
+}
+
+fn feature_sum(x: T) -> T {
+    x.sum(2).sum(0)
+}
+
+fn feature_mean(x: T) -> T {
+    feature_sum(x) / (x.size(0) * x.size(2))
+}
+
+fn deviation<'b>(op: &Site<'b>, variance: T<'b>) -> T<'b> {
+    (variance + op.attrs.float("epsilon").unwrap_or(0.0)).sqrt()
+}
+
+pub fn batch_norm_inference<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let [x, scale, offset, mean, variance] = std::array::from_fn(|i| by_feature(op, i));
+    Ok(vec![scale * ((x - mean) / deviation(op, variance)) + offset])
+}
+
+pub fn batch_norm_training<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let [x, scale, offset] = std::array::from_fn(|i| by_feature(op, i));
+    let mean = feature_mean(x);
+    let variance = feature_mean((x - mean).abs_squared());
+    Ok(vec![scale * ((x - mean) / deviation(op, variance)) + offset, mean, variance])
+}
+
+pub fn batch_norm_grad<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let [x, scale, mean, variance, slope] = std::array::from_fn(|i| by_feature(op, i));
+    let (deviation, count) = (deviation(op, variance), x.size(0) * x.size(2));
+    let normalized = (x - mean) / deviation;
+    let (of_scale, of_offset) = (feature_sum(slope * normalized), feature_sum(slope));
+    Ok(vec![scale / deviation * (slope - (of_offset + normalized * of_scale) / count), of_scale, of_offset])
+}
+
+pub fn dot<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let ((elem, dims), last) = (op.result(0), op.operands[0].rank() as i64 - 1);
+    let attrs = lists(&[("lhs_contracting_dimensions", &[last]), ("rhs_contracting_dimensions", &[0])]);
+    Ok(vec![op.builder.op("dot_general", &op.operands, attrs, dims, elem)])
+}
+
+/// Keeps the dimensions with the `wanted` labels, in their order. A label that is repeated takes the diagonal.
+fn only<'b>(mut x: T<'b>, labels: &[char], wanted: &[char]) -> T<'b> {
+    let first = |label: &char| labels.iter().position(|other| other == label).expect("a checked label");
+    let mut order: Vec<i64> = wanted.iter().map(|label| first(label) as i64).collect();
+    let dims = cwise_stablehlo::pick(&x.dims(), &order);
+    for (d, label) in labels.iter().enumerate().filter(|&(d, label)| first(label) != d) {
+        x = x.take(d, x.indices(first(label)));
+    }
+    for d in cwise_stablehlo::other_dims(labels.len(), &[&order]) {
+        x = if x.size(d as usize) == 1 { x } else { x.sum(d as usize) };
+        order.push(d);
+    }
+    x.transpose(&order).reshape(&dims)
+}
+
+pub fn einsum<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let ranks: Vec<usize> = op.operands.iter().map(|x| x.rank()).collect();
+    let (Einsum { inputs, output }, (elem, dims)) =
+        (Einsum::parse(op.str("einsum_config"), &ranks)?, op.result(0));
+    if op.operands.iter().any(|x| x.count() == 0) {
+        return Ok(vec![op.builder.zeros(elem, dims)]);
+    }
+    let operand = |i: usize, wanted: &[&[char]]| only(op.operands[i].to(elem), &inputs[i], &wanted.concat());
+    let [left, right] = &inputs[..] else { return Ok(vec![operand(0, &[&output])]) };
+    let all: std::collections::BTreeSet<char> = inputs.concat().into_iter().collect();
+    let those = |is_in: [bool; 3]| -> Vec<char> {
+        all.iter()
+            .copied()
+            .filter(|label| [left, right, &output].map(|list| list.contains(label)) == is_in)
+            .collect()
+    };
+    let [batch, rows, columns, summed] =
+        [[true; 3], [true, false, true], [false, true, true], [true, true, false]].map(those);
+    let (a, b) = (operand(0, &[&batch, &rows, &summed]), operand(1, &[&batch, &summed, &columns]));
+    let matrices = |x: T<'b>, middle: &[char]| {
+        let (dims, split) = (x.dims(), batch.len() + middle.len());
+        x.reshape(
+            &[&dims[..batch.len()], &dims[batch.len()..split], &dims[split..]]
+                .map(|part| part.iter().product()),
+        )
+    };
+    let sizes = [&a.dims()[..batch.len() + rows.len()], &b.dims()[batch.len() + summed.len()..]].concat();
+    let product = matrices(a, &rows).dot(matrices(b, &summed)).reshape(&sizes);
+    Ok(vec![only(product, &[&batch[..], &rows, &columns].concat(), &output)])
+}
+
+pub fn torch_index_select<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let (x, indices, (elem, dims)) = (op.operands[0], op.operands[1], op.result(0));
+    cwise_ir::ensure!(x.count() > 0, "cannot select from {}", x.ty());
+    let (rank, index_rank) = (x.rank() as i64, indices.rank() as i64);
+    let (d, batch) = (
+        op.int("dim").rem_euclid(rank),
+        op.int("batch_dims").rem_euclid(index_rank + i64::from(op.int("batch_dims") >= 0)),
+    );
+    let shared: Vec<i64> = (0..batch).collect();
+    let offsets: Vec<i64> = (batch..d).chain(d + index_rank - batch..dims.len() as i64).collect();
+    let sizes: Vec<i64> =
+        (0..).zip(x.dims()).map(|(at, size)| if at < batch || at == d { 1 } else { size }).collect();
+    let attrs = lists(&[
+        ("offset_dims", &offsets),
+        ("collapsed_slice_dims", &[d]),
+        ("start_index_map", &[d]),
+        ("operand_batching_dims", &shared),
+        ("start_indices_batching_dims", &shared),
+        ("slice_sizes", &sizes),
+    ]);
+    Ok(vec![op.builder.op(
+        "gather",
+        &op.operands,
+        attrs.with("index_vector_dim", Attr::int(index_rank)),
+        dims,
+        elem,
+    )])
+}
+
+/// `bitcast_convert` between widths. The low bits come first.
+pub fn regroup_bits<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let (x, elem) = (op.operands[0], op.result(0).0);
+    let unsigned = |elem: Elem| if elem == Elem::Bool { elem } else { Elem::UInt(elem.bits() as u8) };
+    let (from, to) = (unsigned(x.elem()), unsigned(elem));
+    let (wide, part) = if from.bits() > to.bits() { (from, to.bits()) } else { (to, from.bits()) };
+    let parts = i64::from(wide.bits() / part);
+    let (bits, shifts) = (x.bitcast(from), op.builder.iota(wide, &[1, parts], 1) * i64::from(part));
+    let regrouped = match wide == from {
+        true => (bits.reshape(&[x.count(), 1]) >> shifts & ((1i64 << part) - 1)).to(to),
+        false => (bits.reshape(&[x.count() / parts, parts]).to(to) << shifts).reduce("or", 0, 1),
+    };
+    Ok(vec![regrouped.bitcast(elem)])
+}

@@ -1,0 +1,132 @@
+//! Ops that slide a window.
+
+use crate::Site;
+use crate::builder::lists;
+use crate::tensor::{Operand, T};
+use cwise_ir::{Attr, Elem, Graph, Op, Result, Type};
+use cwise_stablehlo::{Window, applied_op};
+
+fn padded<'b>(x: T<'b>, filler: impl Operand<'b>, windows: &[Window]) -> T<'b> {
+    let each = |f: fn(&Window) -> i64| windows.iter().map(f).collect::<Vec<_>>();
+    x.pad_all(filler, &each(|w| w.low), &each(|w| w.high), &each(|w| w.base_dilation - 1))
+}
+
+/// Cell `k`, in row-major order, of each window over a padded tensor. There are `counts` windows.
+fn cell<'b>(x: T<'b>, windows: &[Window], counts: &[i64], k: T<'b>) -> T<'b> {
+    let start = |d: usize| k / cell_count(&windows[d + 1..]) % windows[d].size * windows[d].dilation;
+    let starts: Vec<T> = (0..windows.len()).map(start).collect();
+    let strides: Vec<i64> = windows.iter().map(|window| window.stride).collect();
+    let spans: Vec<i64> =
+        counts.iter().zip(&strides).map(|(count, stride)| (count - 1) * stride + 1).collect();
+    x.window(&starts, &spans).strided(&vec![0; spans.len()], &spans, &strides)
+}
+
+fn cell_count(windows: &[Window]) -> i64 {
+    windows.iter().map(|window| window.size).product()
+}
+
+/// A windowed reduction with any body, one cell at a time.
+pub fn reduce_window<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let ((inputs, initial), counts) = (op.operands.split_at(op.results.len()), op.result(0).1);
+    let windows = Window::of_reduction(&op.attrs)?;
+    let inputs: Vec<T> =
+        inputs.iter().zip(initial).map(|(&x, &filler)| padded(x, filler, &windows)).collect();
+    let totals: Vec<T> = initial.iter().map(|x| x.broadcast(counts)).collect();
+    Ok(op.builder.repeat_all(cell_count(&windows), &totals, |k, totals| {
+        let terms = inputs.iter().map(|&x| cell(x, &windows, counts, k)).collect();
+        op.builder.apply(op.blocks[0], &[totals.to_vec(), terms].concat())
+    }))
+}
+
+pub fn select_and_scatter<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let (builder, x, elem) = (op.builder, op.operands[0], op.result(0).0);
+    let (source, blank) = (op.operands[1].to(elem), op.operands[2].to(elem).broadcast(&[x.count()]));
+    if source.count() == 0 {
+        return Ok(vec![blank]);
+    }
+    let (windows, counts) = (Window::of_reduction(&op.attrs)?, source.dims());
+    let places = builder.iota(Elem::I32, &[x.count()], 0).reshape(&x.dims());
+    let (values, places) = (padded(x, 0, &windows), padded(places, -1, &windows));
+    let candidate = |k| [values, places].map(|all| cell(all, &windows, &counts, k));
+    let [_, chosen] =
+        builder.repeat(cell_count(&windows) - 1, candidate(builder.index(0)), |k, [best, chosen]| {
+            let [value, place] = candidate(k + 1);
+            let stays = place.lt(0) | (chosen.ge(0) & builder.apply(op.blocks[0], &[best, value])[0]);
+            [stays.select(best, value), stays.select(chosen, place)]
+        });
+    let attrs = lists(&[("inserted_window_dims", &[0]), ("scatter_dims_to_operand_dims", &[0])]);
+    let (operands, body) = ([blank, chosen.flat(), source.flat()], builder.clone_region(op.blocks[1]));
+    Ok(builder.op_with(
+        "scatter",
+        &operands,
+        attrs.with("index_vector_dim", Attr::int(1)),
+        &[body],
+        vec![blank.ty()],
+    ))
+}
+
+/// Scans this long take the quadratic way, which has fewer steps.
+const SHORT_SCAN: i64 = 32;
+const SCAN_BLOCK: i64 = 8;
+
+/// If each window reaches from one end of a single dimension to its own element: that dimension, and whether
+/// the end is the last.
+fn scanned_dimension(windows: &[Window], dims: &[i64]) -> Option<(usize, bool)> {
+    let d = windows.iter().position(|window| window.size > 1)?;
+    let fits = |(at, w): (usize, &Window)| {
+        let size = if at == d { dims[d] } else { 1 };
+        (w.size, w.stride, w.dilation, w.base_dilation) == (size, 1, 1, 1)
+            && (w.low.min(w.high), w.low.max(w.high)) == (0, size - 1)
+    };
+    windows.iter().enumerate().all(fits).then_some((d, windows[d].high > 0))
+}
+
+pub fn is_long_scan(graph: &Graph, op: Op) -> bool {
+    let check = || {
+        let &[x, initial] = graph.operands(op) else { return None };
+        let dims = graph.ty(x).fixed_dims()?;
+        let (d, _) = scanned_dimension(&Window::of_reduction(graph.attrs(op)).ok()?, dims)?;
+        // Blocks repeat the initial value another number of times, which must not matter.
+        let constant = graph.producer(initial).and_then(|op| graph.attrs(op).dense("value"));
+        let number = constant
+            .filter(|dense| !matches!(dense.elem(), Elem::Complex(_)))
+            .map(|dense| dense.elem().decode(dense.bits()[0]));
+        let is_neutral = match graph.name(applied_op(graph, op)?).strip_prefix("stablehlo.")? {
+            "add" | "xor" => number == Some(0.0),
+            "multiply" => number == Some(1.0),
+            name => matches!(name, "maximum" | "minimum" | "and" | "or"),
+        };
+        Some(is_neutral && dims[d] > SHORT_SCAN)
+    };
+    &**graph.name(op) == "stablehlo.reduce_window" && check() == Some(true)
+}
+
+pub fn scan<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
+    let x = op.operands[0];
+    let (d, is_reversed) = scanned_dimension(&Window::of_reduction(&op.attrs)?, &x.dims()).expect("a scan");
+    let turned = |x: T<'b>| if is_reversed { x.reverse(&[1]) } else { x };
+    let outer = x.dims()[..d].iter().product();
+    Ok(vec![turned(scan_in_blocks(
+        op,
+        turned(x.reshape(&[outer, x.size(d), x.count() / outer / x.size(d)])),
+    ))])
+}
+
+/// Along the middle of three dimensions: scans each block, then the blocks' totals, and combines the two.
+fn scan_in_blocks<'b>(op: &Site<'b>, x: T<'b>) -> T<'b> {
+    let (builder, initial, [outer, length, inner]) =
+        (op.builder, op.operands[1], [0, 1, 2].map(|d| x.size(d)));
+    if length <= SCAN_BLOCK {
+        let attrs =
+            lists(&[("window_dimensions", &[1, length, 1]), ("padding", &[0, 0, length - 1, 0, 0, 0])]);
+        let (body, result) = (builder.clone_region(op.blocks[0]), Type::tensor(x.dims(), x.elem()));
+        return builder.op_with("reduce_window", &[x, initial], attrs, &[body], vec![result])[0];
+    }
+    let blocks = (length + SCAN_BLOCK - 1) / SCAN_BLOCK;
+    let whole = x.pad(initial, 1, 0, blocks * SCAN_BLOCK - length);
+    let within = scan_in_blocks(op, whole.reshape(&[outer * blocks, SCAN_BLOCK, inner]));
+    let totals =
+        scan_in_blocks(op, within.slice(1, SCAN_BLOCK - 1..SCAN_BLOCK).reshape(&[outer, blocks, inner]));
+    let before = totals.pad(initial, 1, 1, -1).reshape(&[outer * blocks, 1, inner]).broadcast(&within.dims());
+    builder.apply(op.blocks[0], &[before, within])[0].reshape(&whole.dims()).slice(1, 0..length)
+}
