@@ -45,6 +45,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "complex", need: Need::Required, run: cwise_optimize::split_complex },
     Pass { name: "native-routines", need: Need::Native, run: cwise_routines::expand_for_native },
     Pass { name: "fold", need: Need::Optional, run: fold },
+    Pass { name: "loops", need: Need::Optional, run: cwise_optimize::simplify_loops },
 ];
 
 /// Runs one stage of compilation, and logs its time.

@@ -23,7 +23,7 @@ pub fn remove_dead_code(graph: &mut Graph, table: &Table) -> Result<()> {
     Ok(())
 }
 
-fn is_pure(graph: &Graph, table: &Table, op: Op) -> bool {
+pub(crate) fn is_pure(graph: &Graph, table: &Table, op: Op) -> bool {
     let has_trait = |op: Op, name: &str| table.get(graph.name(op)).is_some_and(|row| row.has_trait(name));
     let mut nested = graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block));
     has_trait(op, "pure") && nested.all(|op| has_trait(op, "pure") || has_trait(op, "terminator"))

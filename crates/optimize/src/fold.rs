@@ -44,7 +44,7 @@ fn constant(graph: &Graph, value: Value) -> Option<Dense> {
 }
 
 /// How many elements a constant has, leaving out those that only repeat others.
-fn stored(dense: &Dense) -> i64 {
+pub(crate) fn stored(dense: &Dense) -> i64 {
     dense.layout().dims().map(|(size, stride)| if stride == 0 { size.min(1) } else { size }).product()
 }
 

@@ -5,6 +5,7 @@ mod cse;
 mod entry;
 mod fold;
 mod inline;
+mod loops;
 pub mod rules;
 mod specialize;
 
@@ -13,4 +14,5 @@ pub use cse::{cse, remove_dead_code};
 pub use entry::{entries, entry, select_entry};
 pub use fold::fold;
 pub use inline::inline;
+pub use loops::simplify_loops;
 pub use specialize::specialize;

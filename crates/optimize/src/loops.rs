@@ -1,0 +1,189 @@
+//! Takes out of each loop the values that nothing needs, and the work that is the same in every round.
+
+use crate::cse::{is_pure, remove_dead_code};
+use cwise_ir::table::Table;
+use cwise_ir::{Block, Def, Graph, NewOp, Op, Place, Result, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A value of this many bytes may leave a loop even if its operands are smaller.
+const SMALL: i64 = 256;
+
+pub fn simplify_loops(graph: &mut Graph, table: &Table) -> Result<()> {
+    let mut loops = graph.walk(graph.top());
+    loops.retain(|&op| &**graph.name(op) == "stablehlo.while");
+    // Inner loops go first, so that what leaves one can leave the next.
+    for &op in loops.iter().rev() {
+        let blocks = [0, 1].map(|region| graph.regions(op)[region][0]);
+        bypass_unchanged(graph, op, blocks);
+        let blocks = drop_dead_values(graph, table, op, blocks);
+        blocks.into_iter().for_each(|block| hoist(graph, table, block));
+    }
+    if loops.is_empty() { Ok(()) } else { remove_dead_code(graph, table) }
+}
+
+fn returned(graph: &Graph, block: Block) -> Vec<Value> {
+    graph.terminator(block).map_or(vec![], |last| graph.operands(last).to_vec())
+}
+
+/// The op, then all the ops in its regions.
+fn with_nested(graph: &Graph, op: Op) -> Vec<Op> {
+    [op].into_iter().chain(graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block))).collect()
+}
+
+/// A value that the body hands on as it came is read from outside.
+fn bypass_unchanged(graph: &mut Graph, op: Op, [condition, body]: [Block; 2]) {
+    for (i, next) in returned(graph, body).into_iter().enumerate() {
+        let first = graph.operands(op)[i];
+        if next == graph.arguments(body)[i] || next == first {
+            for old in [graph.arguments(condition)[i], graph.arguments(body)[i], graph.results(op)[i]] {
+                graph.replace_uses(old, first);
+            }
+        }
+    }
+}
+
+/// Which carried values, and which ops of the two blocks, a result, the condition or an effect depends on.
+fn needed(graph: &Graph, table: &Table, op: Op, blocks: [Block; 2]) -> (Vec<usize>, FxHashSet<Op>) {
+    let nexts = returned(graph, blocks[1]);
+    let mut is_carried: Vec<bool> = graph.results(op).iter().map(|&x| !graph.uses(x).is_empty()).collect();
+    let mut values = returned(graph, blocks[0]);
+    values
+        .extend(nexts.iter().zip(&is_carried).filter_map(|(&next, &is_carried)| is_carried.then_some(next)));
+    let has_effect = |&op: &Op| !is_pure(graph, table, op) && &**graph.name(op) != "stablehlo.return";
+    let mut pending: Vec<Op> = blocks.iter().flat_map(|&block| graph.ops(block)).filter(has_effect).collect();
+    let mut ops = FxHashSet::default();
+    while !values.is_empty() || !pending.is_empty() {
+        match values.pop().map(|value| graph.def(value)) {
+            Some(Def::Argument(block, i)) if blocks.contains(&block) && !is_carried[i as usize] => {
+                is_carried[i as usize] = true;
+                values.push(nexts[i as usize]);
+            }
+            Some(Def::Result(op, _)) if graph.block_of(op).is_some_and(|block| blocks.contains(&block)) => {
+                pending.push(op)
+            }
+            _ => {}
+        }
+        if let Some(op) = pending.pop().filter(|&op| ops.insert(op)) {
+            values.extend(with_nested(graph, op).into_iter().flat_map(|op| graph.operands(op)));
+        }
+    }
+    ((0..nexts.len()).filter(|&i| is_carried[i]).collect(), ops)
+}
+
+/// Gives the blocks of the loop that takes this one's place.
+fn drop_dead_values(graph: &mut Graph, table: &Table, op: Op, blocks: [Block; 2]) -> [Block; 2] {
+    let (kept, ops) = needed(graph, table, op, blocks);
+    if kept.len() == graph.operands(op).len() {
+        return blocks;
+    }
+    let pick = |values: &[Value]| kept.iter().map(|&i| values[i]).collect::<Vec<_>>();
+    let types =
+        |graph: &Graph, values: &[Value]| values.iter().map(|&x| graph.ty(x).clone()).collect::<Vec<_>>();
+    let location = graph.location(op).clone();
+    let new_blocks = blocks.map(|old| {
+        let arguments = pick(graph.arguments(old));
+        let new = graph.add_block(types(graph, &arguments));
+        arguments
+            .iter()
+            .enumerate()
+            .for_each(|(i, &argument)| graph.replace_uses(argument, graph.arguments(new)[i]));
+        let operands = if old == blocks[0] { returned(graph, old) } else { pick(&returned(graph, old)) };
+        let moved: Vec<Op> = graph.ops(old).filter(|op| ops.contains(op)).collect();
+        moved.into_iter().for_each(|op| graph.move_op(op, Place::End(new)));
+        graph.insert(
+            Place::End(new),
+            NewOp {
+                name: "stablehlo.return".into(),
+                operands,
+                location: location.clone(),
+                ..NewOp::default()
+            },
+        );
+        new
+    });
+    let (operands, old) = (pick(graph.operands(op)), pick(graph.results(op)));
+    let (name, attrs, regions) =
+        (graph.name(op).clone(), graph.attrs(op).clone(), new_blocks.map(|block| vec![block]).into());
+    let new = graph.insert(
+        Place::Before(op),
+        NewOp { name, operands, attrs, results: types(graph, &old), regions, location },
+    );
+    old.into_iter().enumerate().for_each(|(i, old)| graph.replace_uses(old, graph.results(new)[i]));
+    graph.erase(op);
+    new_blocks
+}
+
+fn bytes(graph: &Graph, value: Value) -> i64 {
+    let ty = graph.ty(value);
+    let width = ty.elem().map_or(0, |elem| elem.bytes() as i64);
+    ty.fixed_dims()
+        .map_or(i64::MAX, |dims| dims.iter().fold(width, |bytes, &size| bytes.saturating_mul(size)))
+}
+
+/// Moves out the invariant ops that do real work. Views and ops that only spread their operands over a larger
+/// tensor cost nothing where they are fused, so they leave only with an op that needs them.
+fn hoist(graph: &mut Graph, table: &Table, block: Block) {
+    let Some(parent) = graph.parent(block) else { return };
+    // For each invariant value, the size of the largest stored tensor behind it.
+    let mut sources: FxHashMap<Value, i64> = FxHashMap::default();
+    let (mut invariant, mut leaving) = (vec![], FxHashSet::default());
+    for op in graph.ops(block) {
+        let source = |value: &Value| {
+            let home = match graph.def(*value) {
+                Def::Result(op, _) => graph.block_of(op),
+                Def::Argument(block, _) => Some(block),
+            };
+            if home == Some(block) { sources.get(value).copied() } else { Some(stored_bytes(graph, *value)) }
+        };
+        let (name, all) = (graph.name(op).trim_start_matches("stablehlo."), with_nested(graph, op));
+        // A loop might not end, so it must not run when this one has no rounds.
+        let may_move =
+            is_pure(graph, table, op) && all.iter().all(|&op| &**graph.name(op) != "stablehlo.while");
+        let mut operands = all.iter().flat_map(|&op| graph.operands(op));
+        let Some(largest) = operands.try_fold(0, |most, x| Some(source(x)?.max(most))).filter(|_| may_move)
+        else {
+            continue;
+        };
+        let size = graph.results(op).iter().map(|&x| bytes(graph, x)).max().unwrap_or(0);
+        let is_free = matches!(name, "constant" | "iota") || cwise_stablehlo::view(graph, op).is_some();
+        let is_worth_it =
+            matches!(name, "dot_general" | "convolution") || !is_free && size <= largest.max(SMALL);
+        let stored = |&x: &Value| {
+            if is_worth_it {
+                size
+            } else if name == "constant" {
+                stored_bytes(graph, x)
+            } else {
+                size.min(largest)
+            }
+        };
+        sources.extend(graph.results(op).iter().map(|x| (*x, stored(x))));
+        leaving.extend(is_worth_it.then_some(op));
+        invariant.push(op);
+    }
+    for &op in invariant.iter().rev() {
+        if leaving.contains(&op) {
+            leaving.extend(
+                with_nested(graph, op)
+                    .iter()
+                    .flat_map(|&op| graph.operands(op))
+                    .filter_map(|&x| graph.producer(x)),
+            );
+        }
+    }
+    invariant
+        .into_iter()
+        .filter(|op| leaving.contains(op))
+        .for_each(|op| graph.move_op(op, Place::Before(parent)));
+}
+
+/// What a value takes in memory, leaving out elements that only repeat others.
+fn stored_bytes(graph: &Graph, value: Value) -> i64 {
+    let Some(op) = graph.producer(value) else { return bytes(graph, value) };
+    match (&**graph.name(op), graph.attrs(op).dense("value")) {
+        ("stablehlo.constant", Some(dense)) => crate::fold::stored(dense) * dense.elem().bytes() as i64,
+        ("stablehlo.broadcast_in_dim", _) => bytes(graph, graph.operands(op)[0]),
+        ("stablehlo.iota", _) => 0,
+        _ => bytes(graph, value),
+    }
+}
