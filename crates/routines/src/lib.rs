@@ -18,7 +18,7 @@ pub use sort::recognize_top_k;
 
 use builder::Builder;
 use cwise_ir::table::Table;
-use cwise_ir::{Attrs, Block, Elem, Error, Graph, Op, Place, Result, Type, Value, ensure};
+use cwise_ir::{Attrs, Block, Elem, Error, Graph, Op, Place, Result, Type, ensure};
 use tensor::T;
 
 /// The op that a routine replaces.
@@ -102,15 +102,12 @@ pub fn expand(graph: &mut Graph, _: &Table) -> Result<()> {
 pub fn expand_for_native(graph: &mut Graph, _: &Table) -> Result<()> {
     replace(graph, |graph, op| -> Option<Routine> {
         let is_general = || !bodies::is_elementwise(graph, graph.regions(op)[0][0]);
-        let bits = |values: &[Value]| graph.ty(values[0]).elem().map(Elem::bits);
         match graph.name(op).strip_prefix("stablehlo.")? {
             "sort" => Some(sort::sort),
             "reduce" if is_general() => Some(bodies::reduce),
             "scatter" if is_general() => Some(bodies::scatter),
             "reduce_window" if is_general() => Some(windows::reduce_window),
-            "bitcast_convert" if bits(graph.operands(op)) != bits(graph.results(op)) => {
-                Some(shorthands::regroup_bits)
-            }
+            "bitcast_convert" if shorthands::regroups_bits(graph, op) => Some(shorthands::regroup_bits),
             _ => None,
         }
     })

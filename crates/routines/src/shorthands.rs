@@ -3,7 +3,7 @@
 use crate::Site;
 use crate::builder::lists;
 use crate::tensor::T;
-use cwise_ir::{Attr, Elem, Result};
+use cwise_ir::{Attr, Elem, Graph, Op, Result};
 use cwise_stablehlo::Einsum;
 
 /// An operand of a batch normalization, with its features in the middle of three dimensions.
@@ -124,6 +124,13 @@ pub fn torch_index_select<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
         dims,
         elem,
     )])
+}
+
+/// Whether a `bitcast_convert` is between real types of different widths.
+pub fn regroups_bits(graph: &Graph, op: Op) -> bool {
+    let elems = [graph.operands(op), graph.results(op)].map(|values| graph.ty(values[0]).elem());
+    elems[0].map(Elem::bits) != elems[1].map(Elem::bits)
+        && !elems.iter().any(|elem| matches!(elem, Some(Elem::Complex(_))))
 }
 
 /// `bitcast_convert` between widths. The low bits come first.
