@@ -6,8 +6,9 @@ use crate::program::{Body, Program};
 use crate::{Error, Result, TensorInfo};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Graph, Op, TensorType, Type, Value};
-use cwise_optimize::{entry, select_entry};
+use cwise_optimize::{entry, leaves, select_entry};
 use cwise_runtime::MappedFile;
+use cwise_stablehlo::portable;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -48,7 +49,8 @@ pub struct Model {
     pub(crate) table: &'static Table,
 }
 
-/// Reads a `.tflite` file, or StableHLO or `tfl` text. The weights stay in the file, which must not change until
+/// Reads a `.tflite` file, StableHLO text or bytecode, a JAX export, or `tfl` text.
+/// The weights stay in the file, which must not change until
 /// the model, and any program of the reference engine, is dropped.
 pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     let path = path.as_ref();
@@ -74,8 +76,10 @@ impl Model {
     pub(crate) fn read(bytes: Bytes, is_tflite: bool) -> Result<Model> {
         let table = timed("tables", all_ops);
         let is_tflite = is_tflite || cwise_tflite::is_tflite(&bytes);
-        let graph = timed("read", || {
-            if is_tflite { cwise_tflite::read(bytes) } else { cwise_ir::text::parse(bytes, table) }
+        let graph = timed("read", || match bytes {
+            _ if is_tflite => cwise_tflite::read(bytes),
+            _ if portable::is_portable(&bytes) => portable::read(bytes, table),
+            _ => cwise_ir::text::parse(bytes, table),
         })?;
         timed("verify", || cwise_ir::verify(&graph, table))?;
         Ok(Model { graph, table })
@@ -98,6 +102,7 @@ impl Model {
         fix_shapes(&mut graph, function, &options.input_shapes)?;
         let mut passes = PASSES.iter().filter(|pass| pass.need == Need::Shaping);
         passes.try_for_each(|pass| pass.apply(&mut graph, self.table))?;
+        let function = entry(&graph, None)?;
         Ok((graph, function))
     }
 
@@ -197,7 +202,10 @@ fn check_reference(graph: &Graph, options: &Options) -> Result<()> {
 }
 
 fn fix_shapes(graph: &mut Graph, function: Op, shapes: &[Option<Vec<usize>>]) -> Result<()> {
-    let (infos, arguments) = (inputs(graph, function)?, arguments(graph, function).to_vec());
+    let infos = inputs(graph, function)?;
+    // A tuple counts as its items, whose sizes cannot be set.
+    let counted = |&argument: &Value| vec![argument; leaves(graph.ty(argument)).len()];
+    let arguments: Vec<Value> = arguments(graph, function).iter().flat_map(counted).collect();
     if shapes.len() > infos.len() {
         return Err(Error::new(format!("the model takes {} inputs, not {}", infos.len(), shapes.len())));
     }
@@ -234,8 +242,9 @@ fn describe(graph: &Graph, values: &[Value], attrs: Option<&Attr>) -> Result<Vec
         let Attr::Dict(attrs) = each.get(i)? else { return None };
         attrs.str("cwise.name").map(String::from)
     };
-    let info = |(i, &value): (usize, &Value)| {
-        TensorInfo::new(name(i).unwrap_or(format!("arr_{i}")), graph.ty(value))
-    };
-    values.iter().enumerate().map(info).collect()
+    let each = values.iter().enumerate().flat_map(|(i, &value)| {
+        let ty = graph.ty(value);
+        leaves(ty).into_iter().map(move |leaf| (name(i).filter(|_| leaf == *ty), leaf))
+    });
+    each.enumerate().map(|(i, (name, ty))| TensorInfo::new(name.unwrap_or(format!("arr_{i}")), &ty)).collect()
 }

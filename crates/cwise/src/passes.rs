@@ -27,11 +27,13 @@ pub struct Pass {
 }
 
 pub const PASSES: &[Pass] = &[
+    Pass { name: "flatten", need: Need::Shaping, run: cwise_optimize::flatten },
     // After this there are only core ops and composites.
     Pass { name: "legalize", need: Need::Shaping, run: rules::legalize },
     Pass { name: "top-k", need: Need::Shaping, run: cwise_routines::recognize_top_k },
     Pass { name: "inline", need: Need::Shaping, run: inline },
     Pass { name: "specialize", need: Need::Shaping, run: cwise_optimize::specialize },
+    Pass { name: "unshard", need: Need::Shaping, run: cwise_optimize::unshard },
     // Before any rule can take stored integers for the numbers that they stand for.
     Pass { name: "dequantize", need: Need::Required, run: cwise_routines::dequantize },
     // Rules match repeated values by identity, and ask whether a value has one use.

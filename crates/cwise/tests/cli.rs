@@ -227,3 +227,14 @@ fn test_fails_when_one_expected_value_changes() {
     assert!(out.contains("far.mlir:4:7: [1] is 5e0, not 5.1") && out.contains("ulp.mlir:12:7"), "{out}");
     assert!(out.ends_with("1 passed, 2 failed\n"), "{out}");
 }
+
+#[test]
+fn the_self_checking_programs_pass_on_both_engines() {
+    for engine in ["native", "reference"] {
+        let programs = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+        let done =
+            Command::new(env!("CARGO_BIN_EXE_cwise")).args(["test", programs, "--engine", engine]).output();
+        let out = String::from_utf8(done.unwrap().stdout).unwrap();
+        assert!(out.ends_with(" passed, 0 failed\n") && !out.starts_with('0'), "{out}");
+    }
+}

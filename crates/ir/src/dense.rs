@@ -64,6 +64,16 @@ impl Dense {
         Dense::encoded(elem, shape, digits, true)
     }
 
+    /// Booleans as MLIR stores them. Older writers pack eight in a byte, and newer ones give each its own.
+    pub(crate) fn from_booleans(shape: &[i64], bytes: &[u8]) -> Result<Dense> {
+        let count = Layout::dense(shape).count() as usize;
+        if bytes.len() == count || matches!(bytes, [0 | 0xff]) || (bytes.len() == 1 && count > 8) {
+            return Ok(Dense::from_bits(Elem::Bool, shape, bytes.iter().map(|&byte| u64::from(byte != 0))));
+        }
+        ensure!(bytes.len() == count.div_ceil(8), "{count} booleans cannot take {} bytes", bytes.len());
+        Ok(Dense::from_bits(Elem::Bool, shape, (0..count).map(|i| u64::from(bytes[i / 8] >> (i % 8) & 1))))
+    }
+
     fn encoded(elem: Elem, shape: &[i64], source: Bytes, is_hex: bool) -> Result<Dense> {
         ensure!(shape.iter().all(|&size| size >= 0), "a constant needs a fixed shape");
         let (mut layout, found) = (Layout::dense(shape), source.len() >> u8::from(is_hex));
@@ -161,6 +171,11 @@ impl Dense {
         let word =
             |bytes: &[u8]| bytes.iter().take(8).rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
         self.bytes().chunks_exact(self.elem().bytes()).map(word).collect()
+    }
+
+    /// The elements of an integer tensor.
+    pub fn integers(&self) -> Vec<i64> {
+        self.bits().into_iter().map(|bits| self.elem().decode_integer(bits) as i64).collect()
     }
 
     /// Writes the row-major bytes to the start of `out`.

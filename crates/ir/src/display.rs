@@ -17,9 +17,13 @@ pub fn commas<T: Display>(items: impl IntoIterator<Item = T, IntoIter: Clone>) -
 
 /// A string literal. It holds printable ASCII only, whatever the text.
 pub fn quoted(text: &str) -> impl Display {
+    quoted_bytes(text.as_bytes())
+}
+
+pub(crate) fn quoted_bytes(text: &[u8]) -> impl Display {
     from_fn(move |f| {
         f.write_str("\"")?;
-        text.bytes().try_for_each(|byte| match byte {
+        text.iter().try_for_each(|&byte| match byte {
             b' '..=b'~' if !b"\"\\".contains(&byte) => write!(f, "{}", char::from(byte)),
             _ => write!(f, "\\{byte:02X}"),
         })?;

@@ -1,9 +1,11 @@
-//! Internal to cwise: the graph IR, op tables and MLIR text. It knows no dialect's ops.
+//! Internal to cwise: the graph IR, op tables, and MLIR text and bytecode. It knows no dialect's ops.
 
 mod attr;
+pub mod bytecode;
 mod dense;
 pub mod display;
 mod error;
+pub mod flatbuffer;
 mod float;
 mod graph;
 mod layout;
@@ -21,7 +23,7 @@ pub use float::{FloatFormat, FloatKind, Specials};
 pub use graph::{Block, Def, Graph, NewOp, Op, Place, Value};
 pub use layout::Layout;
 pub use types::{Elem, OPEN, Quant, TensorType, Type};
-pub use verify::{MAX_ELEMENTS, check_type, meet_dims, meet_size, refined_results, verify};
+pub use verify::{MAX_ELEMENTS, check_call, check_type, meet_dims, meet_size, refined_results, verify};
 
 /// The name of an op, attribute or layer. Cloning it is cheap.
 pub type Name = std::sync::Arc<str>;

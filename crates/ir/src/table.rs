@@ -145,6 +145,7 @@ pub struct Table {
     rows: FxHashMap<Name, Arc<OpDef>>,
     hooks: FxHashMap<&'static str, Hook>,
     normalizers: FxHashMap<&'static str, Normalizer>,
+    spellings: Vec<(&'static str, &'static str)>,
     /// For each text, its forms that are not rows.
     texts: Vec<Arc<[Sexpr]>>,
 }
@@ -175,6 +176,7 @@ impl Table {
         self.texts.retain(|text| !other.texts.iter().any(|again| Arc::ptr_eq(text, again)));
         self.texts.extend_from_slice(&other.texts);
         self.hooks.extend(&other.hooks);
+        self.spellings.extend(&other.spellings);
         self.normalizers.extend(&other.normalizers);
         self
     }
@@ -188,6 +190,19 @@ impl Table {
         self.hooks.extend(hooks.iter().copied());
         self.normalizers.extend(normalizers.iter().copied());
         self
+    }
+
+    /// Adds other ways to start an op's name, each with the start that its row has.
+    pub fn with_spellings(mut self, spellings: &[(&'static str, &'static str)]) -> Table {
+        self.spellings.extend(spellings);
+        self
+    }
+
+    /// The row for a name as a file has it.
+    pub fn spelled(&self, name: &str) -> Option<&OpDef> {
+        let respelled =
+            |(start, own): &(&str, &str)| self.get(&format!("{own}{}", name.strip_prefix(start)?));
+        self.get(name).or_else(|| self.spellings.iter().find_map(respelled))
     }
 
     pub(crate) fn hook(&self, name: &str) -> Option<Hook> {

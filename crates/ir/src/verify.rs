@@ -87,15 +87,25 @@ impl Verifier<'_> {
     fn call(&self, row: &OpDef, op: Op) -> Result<()> {
         let graph = self.graph;
         let Some(callee) = row.callee(graph.attrs(op)) else { return Ok(()) };
-        let found = self.symbols.get(callee).and_then(|&func| graph.attrs(func).get("function_type"));
-        let Some(Attr::Type(declared @ Type::Function(..))) = found else {
-            bail!("{} calls {callee:?}, but there is no such function", row.name)
-        };
-        let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
-        let used = Type::Function(types(graph.operands(op)), types(graph.results(op)));
-        ensure!(used.meet(declared).is_some(), "{callee:?} has the type {declared}, but is called as {used}");
-        Ok(())
+        agrees_with(graph, op, callee, self.symbols.get(callee).copied())
     }
+}
+
+/// Checks a `func.call` that a pass has made.
+pub fn check_call(graph: &Graph, op: Op) -> Result<()> {
+    let callee = graph.attrs(op).str("callee").unwrap_or_default();
+    agrees_with(graph, op, callee, graph.symbol(callee))
+}
+
+fn agrees_with(graph: &Graph, op: Op, callee: &str, function: Option<Op>) -> Result<()> {
+    let found = function.and_then(|func| graph.attrs(func).get("function_type"));
+    let Some(Attr::Type(declared @ Type::Function(..))) = found else {
+        bail!("{} calls {callee:?}, but there is no such function", graph.name(op))
+    };
+    let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
+    let used = Type::Function(types(graph.operands(op)), types(graph.results(op)));
+    ensure!(used.meet(declared).is_some(), "{callee:?} has the type {declared}, but is called as {used}");
+    Ok(())
 }
 
 /// Checks an op against its row, and gives all that its stated types and its type rule say of its results.

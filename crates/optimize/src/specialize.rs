@@ -1,46 +1,313 @@
-//! Fixes the entry's open dimensions, and carries what follows from them through its body.
+//! Carries what follows from the shapes of the entry's inputs through its body, in one walk: each op's result types
+//! are worked out from its operands', small values are computed as far as they are known, and an op that takes
+//! sizes as operands becomes its fixed form. Nothing else is folded.
 
-use crate::entry;
+use crate::build::{Builder, ints, replace, types};
+use crate::{entry, inline, remove_dead_code};
+use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Block, Graph, Result, Type, Value, refined_results};
+use cwise_ir::{
+    Attr, Attrs, Block, Dense, Elem, Error, Graph, Layout, NewOp, Op, Place, Result, TensorType, Type, Value,
+    bail, check_type, refined_results,
+};
+use rustc_hash::FxHashMap;
+
+/// A padding, the longest list of sizes, has this many numbers.
+const MAX_KNOWN: i64 = 2 * cwise_ir::MAX_RANK as i64;
+
+/// The calls that JAX emits for ops that StableHLO has in no dynamic form, described as by a row's `:fixed`.
+const DYNAMIC_CALLS: [(&str, &str); 3] = [
+    (
+        "stablehlo.dynamic_reduce_window",
+        "stablehlo.reduce_window window_dimensions window_strides base_dilations window_dilations padding",
+    ),
+    ("stablehlo.dynamic_rng_bit_generator", "stablehlo.rng_bit_generator shape"),
+    ("stablehlo.dynamic_top_k", "chlo.top_k k"),
+];
 
 /// Calls are not entered, so inline them first.
 pub fn specialize(graph: &mut Graph, table: &Table) -> Result<()> {
     let func = entry(graph, None)?;
     let body = graph.regions(func)[0][0];
-    let arguments = graph.arguments(body).to_vec();
     let is_open =
-        |value: &Value| graph.ty(*value).as_tensor().is_some() && graph.ty(*value).fixed_dims().is_none();
-    if graph.walk(body).iter().flat_map(|&op| graph.results(op)).any(is_open) {
-        refine(graph, table, body)?;
+        |&value: &Value| graph.ty(value).as_tensor().is_some() && graph.ty(value).fixed_dims().is_none();
+    let has_work = |&op: &Op| {
+        graph.results(op).iter().any(is_open)
+            || fixed_form(graph, table, op).is_some()
+            || &**graph.name(op) == "stablehlo.get_dimension_size"
+            || graph.attrs(op).str("call_target_name") == Some("shape_assertion")
+            || graph.attrs(op).get("jax.global_constant").is_some()
+    };
+    let is_needed = graph.walk(body).iter().any(has_work);
+    if is_needed {
+        Specializer { graph, table, known: FxHashMap::default() }.block(body)?;
     }
-    let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
     let results = graph.terminator(body).map_or(&[][..], |last| graph.operands(last));
-    let signature = Type::Function(types(&arguments), types(results));
+    let signature = Type::Function(types(graph, graph.arguments(body)).into(), types(graph, results).into());
     graph.attrs_mut(func).set("function_type", Attr::Type(signature));
-    Ok(())
+    if is_needed { inline(graph, table).and_then(|()| remove_dead_code(graph, table)) } else { Ok(()) }
 }
 
-fn refine(graph: &mut Graph, table: &Table, block: Block) -> Result<()> {
-    for op in graph.ops(block).collect::<Vec<_>>() {
-        for inner in graph.regions(op).concat() {
-            // A loop keeps the shapes that it starts with, or its type rule refuses it below.
-            if &**graph.name(op) == "stablehlo.while" {
-                for (argument, initial) in
-                    graph.arguments(inner).to_vec().into_iter().zip(graph.operands(op).to_vec())
-                {
-                    if let Some(both) = graph.ty(argument).meet(graph.ty(initial)) {
-                        graph.set_type(argument, both);
-                    }
+/// The name of the op's fixed form, and then the attributes that its last operands become.
+fn fixed_form<'a>(graph: &Graph, table: &'a Table, op: Op) -> Option<Vec<&'a str>> {
+    if let Some(target) = graph.attrs(op).str("call_target_name") {
+        return Some(DYNAMIC_CALLS.iter().find(|(name, _)| *name == target)?.1.split(' ').collect());
+    }
+    Some(
+        table
+            .get(graph.name(op))?
+            .property(":fixed")?
+            .iter()
+            .filter_map(Sexpr::word)
+            .map(|word| &**word)
+            .collect(),
+    )
+}
+
+fn with_shape(ty: &Type, shape: &[i64]) -> Result<Type> {
+    let shaped = |tensor: &TensorType| {
+        Type::Tensor(TensorType { dims: Some(shape.to_vec()), ..tensor.clone() }.into())
+    };
+    match ty.as_tensor().and_then(|tensor| ty.meet(&shaped(tensor))) {
+        Some(both) if shape.iter().all(|&size| size >= 0) => check_type(&both).map(|()| both),
+        _ => bail!("with these inputs, a {ty} would have the shape {shape:?}"),
+    }
+}
+
+struct Specializer<'a> {
+    graph: &'a mut Graph,
+    table: &'a Table,
+    known: FxHashMap<Value, Dense>,
+}
+
+impl Specializer<'_> {
+    fn sizes(&self, value: Value) -> Option<Vec<i64>> {
+        self.known.get(&value).filter(|dense| !dense.elem().is_float()).map(Dense::integers)
+    }
+
+    fn block(&mut self, block: Block) -> Result<()> {
+        self.graph.ops(block).collect::<Vec<_>>().into_iter().try_for_each(|op| {
+            let location = self.graph.location(op).clone();
+            self.op(op).map_err(|error| error.at(&location))
+        })
+    }
+
+    fn op(&mut self, op: Op) -> Result<()> {
+        let name = self.graph.name(op).clone();
+        let first = self.graph.operands(op).first().and_then(|&value| self.sizes(value)?.first().copied());
+        match (self.graph.attrs(op).str("call_target_name").unwrap_or(&name), first) {
+            ("shape_assertion", Some(0)) => return Err(self.failed_assertion(op)),
+            ("shape_assertion", Some(_)) => return self.replace(op, &[]),
+            // The branches for other platforms may hold calls that only those can run.
+            ("stablehlo.case", Some(index)) => return self.take_branch(op, index),
+            ("stablehlo.while", _) => self.enter_loop(op),
+            ("stablehlo.get_dimension_size", _) => {
+                let (x, d) = (self.graph.operands(op)[0], self.graph.attrs(op).int("dimension").unwrap_or(0));
+                let size = self.graph.ty(x).dims().and_then(|dims| u64::try_from(dims[d as usize]).ok());
+                if let Some(size) = size {
+                    let ty = Type::tensor([], Elem::I32);
+                    let constant = Builder::before(self.graph, self.table, op).splat(&ty, size)?;
+                    self.known.insert(constant, Dense::from_bits(Elem::I32, &[], [size]));
+                    return self.replace(op, &[constant]);
                 }
             }
-            refine(graph, table, inner)?;
+            _ => {}
         }
-        if let Some(row) = table.get(graph.name(op)) {
-            for (result, ty) in graph.results(op).to_vec().into_iter().zip(refined_results(graph, row, op)?) {
-                graph.set_type(result, ty);
+        self.graph.regions(op).concat().into_iter().try_for_each(|block| self.block(block))?;
+        let op = match self.fixed(op)? {
+            Some(new) => {
+                let fixed = Builder::before(self.graph, self.table, op).insert(new);
+                self.replace(op, &self.graph.results(fixed).to_vec()).map(|()| fixed)?
+            }
+            None => op,
+        };
+        if let Some(row) = self.table.get(self.graph.name(op)) {
+            let refined = refined_results(self.graph, row, op)?;
+            self.graph
+                .results(op)
+                .to_vec()
+                .into_iter()
+                .zip(refined)
+                .for_each(|(x, ty)| self.graph.set_type(x, ty));
+        }
+        let values = self.evaluate(op).unwrap_or_default();
+        self.known.extend(self.graph.results(op).iter().copied().zip(values));
+        Ok(())
+    }
+
+    fn replace(&mut self, op: Op, values: &[Value]) -> Result<()> {
+        cwise_ir::ensure!(
+            self.graph.results(op).len() == values.len(),
+            "it must have {} results",
+            values.len()
+        );
+        replace(self.graph, op, values);
+        Ok(())
+    }
+
+    fn evaluate(&self, op: Op) -> Option<Vec<Dense>> {
+        let (graph, name) = (&*self.graph, &**self.graph.name(op));
+        let is_small = |&value: &Value| {
+            graph.ty(value).fixed_dims().is_some_and(|dims| Layout::dense(dims).count() <= MAX_KNOWN)
+        };
+        let is_plain = graph.regions(op).is_empty() && self.table.get(name)?.has_trait("pure")
+            || name == "stablehlo.reduce" && cwise_stablehlo::applied_op(graph, op).is_some();
+        if !(is_plain && graph.results(op).iter().all(is_small) && cwise_reference::supports(name)) {
+            return None;
+        }
+        let operands: Option<Vec<Dense>> =
+            graph.operands(op).iter().map(|x| self.known.get(x).cloned()).collect();
+        cwise_reference::evaluate(graph, op, &operands?).ok()
+    }
+
+    /// JAX's message, with the sizes filled in.
+    fn failed_assertion(&self, op: Op) -> Error {
+        let message =
+            self.graph.attrs(op).str("error_message").unwrap_or("the inputs' shapes are not allowed");
+        let mut message = message.split(" Please see http").next().unwrap_or_default().replace(", .", ".");
+        for (i, &operand) in self.graph.operands(op)[1..].iter().enumerate() {
+            if let Some([size]) = self.sizes(operand).as_deref() {
+                message = message.replace(&format!("{{{i}}}"), &size.to_string());
+            }
+        }
+        Error::new(message).help("give inputs of the shapes that the model was exported for")
+    }
+
+    fn take_branch(&mut self, op: Op, index: i64) -> Result<()> {
+        let branches = self.graph.regions(op).concat();
+        let block = branches[(index as usize).min(branches.len() - 1)];
+        self.block(block)?;
+        let mut ops: Vec<Op> = self.graph.ops(block).collect();
+        let results = ops.pop().map_or(vec![], |last| self.graph.operands(last).to_vec());
+        ops.into_iter().for_each(|inner| self.graph.move_op(inner, Place::Before(op)));
+        self.replace(op, &results)
+    }
+
+    /// A loop keeps the shapes that it starts with, or its type rule refuses it. It also keeps what it only passes on.
+    fn enter_loop(&mut self, op: Op) {
+        let (blocks, graph) = (self.graph.regions(op).concat(), &mut *self.graph);
+        let next = graph.terminator(blocks[1]).map_or(vec![], |last| graph.operands(last).to_vec());
+        for (i, initial) in graph.operands(op).to_vec().into_iter().enumerate() {
+            let carried =
+                [graph.arguments(blocks[0])[i], graph.arguments(blocks[1])[i], graph.results(op)[i]];
+            for value in carried {
+                if let Some(both) = graph.ty(value).meet(graph.ty(initial)) {
+                    graph.set_type(value, both);
+                }
+                if let Some(known) = self.known.get(&initial).filter(|_| next[i] == carried[1]) {
+                    self.known.insert(value, known.clone());
+                }
             }
         }
     }
-    Ok(())
+
+    /// What the op is, now that the operands that hold its sizes are known.
+    fn fixed(&mut self, op: Op) -> Result<Option<NewOp>> {
+        let graph = &*self.graph;
+        let (mut operands, mut attrs) = (graph.operands(op).to_vec(), graph.attrs(op).clone());
+        let mut results = types(graph, graph.results(op));
+        let shape_operands = attrs.remove("indices_of_shape_operands");
+        if let Some(Attr::Dense(places)) = &shape_operands
+            && places.count() == results.len() as i64
+        {
+            for (ty, place) in results.iter_mut().zip(places.integers()) {
+                let Some(shape) = operands.get(place as usize).and_then(|&x| self.sizes(x)) else {
+                    return Ok(None);
+                };
+                *ty = with_shape(ty, &shape)?;
+            }
+            operands.truncate(operands.len().saturating_sub(results.len()));
+        }
+        let Some(form) = fixed_form(graph, self.table, op) else {
+            let new = NewOp { name: graph.name(op).clone(), operands, attrs, results, ..NewOp::default() };
+            return Ok(shape_operands.filter(|_| graph.regions(op).is_empty()).map(|_| new));
+        };
+        let Some(first) = operands.len().checked_sub(form.len() - 1) else {
+            bail!("it has too few operands")
+        };
+        for (&name, value) in form[1..].iter().zip(operands.split_off(first)) {
+            match (name, self.sizes(value), results.last_mut()) {
+                ("shape", Some(shape), Some(ty)) => *ty = with_shape(ty, &shape)?,
+                ("shape", None, Some(ty)) if ty.fixed_dims().is_some() => {}
+                ("k", Some(k), _) if k.len() == 1 => attrs.set(name, Attr::int(k[0])),
+                (_, Some(list), _) => attrs.set(name, ints(list)),
+                _ => return self.moving_slice(op),
+            }
+        }
+        let mut new = NewOp { name: form[0].into(), operands, attrs, results, ..NewOp::default() };
+        self.complete(op, &mut new).map(|is_complete| is_complete.then_some(new))
+    }
+
+    /// Adds what the fixed form needs beyond its sizes, and drops what only the other form had.
+    fn complete(&mut self, op: Op, new: &mut NewOp) -> Result<bool> {
+        if &**self.graph.name(op) == "stablehlo.set_dimension_size" {
+            let Some(dims) = self.graph.ty(new.operands[0]).fixed_dims() else { return Ok(false) };
+            let mut limits = dims.to_vec();
+            limits[new.attrs.int("dimension").unwrap_or(0) as usize] =
+                new.attrs.ints("limit_indices").unwrap_or(&[0])[0];
+            let [starts, strides] = [0, 1].map(|n| ints(dims.iter().map(|_| n)));
+            new.attrs = Attrs::from_iter([
+                ("start_indices", starts),
+                ("limit_indices", ints(limits)),
+                ("strides", strides),
+            ]);
+        }
+        if let Some(Attr::List(called)) = new.attrs.remove("called_computations")
+            && let [reducer] = &called[..]
+        {
+            let scalars = types(self.graph, &new.operands[new.operands.len() / 2..]);
+            let block = self.graph.add_block([scalars.clone(), scalars.clone()].concat());
+            let (operands, attrs) =
+                (self.graph.arguments(block).to_vec(), Attrs::default().with("callee", reducer.clone()));
+            let call =
+                NewOp { name: "func.call".into(), operands, attrs, results: scalars, ..NewOp::default() };
+            let call = self.graph.insert(Place::End(block), call);
+            let operands = self.graph.results(call).to_vec();
+            self.graph.insert(
+                Place::End(block),
+                NewOp { name: "stablehlo.return".into(), operands, ..NewOp::default() },
+            );
+            new.regions.push(vec![block]);
+            cwise_ir::check_call(self.graph, call)?;
+        }
+        if let Some(row) = self.table.get(&new.name) {
+            new.attrs.remove("call_target_name");
+            cwise_ir::text::conform(row, &mut new.attrs)?;
+        }
+        Ok(true)
+    }
+
+    /// A `real_dynamic_slice` whose size is known, though its start is not, is a `dynamic_slice`.
+    fn moving_slice(&mut self, op: Op) -> Result<Option<NewOp>> {
+        let graph = &*self.graph;
+        let ("stablehlo.real_dynamic_slice", &[x, start, limit, strides]) =
+            (&**graph.name(op), graph.operands(op))
+        else {
+            return Ok(None);
+        };
+        let results = types(graph, graph.results(op));
+        let sum = graph.producer(limit).filter(|&sum| &**graph.name(sum) == "stablehlo.add");
+        let added = sum.and_then(|sum| match *graph.operands(sum) {
+            [a, b] | [b, a] if a == start => self.sizes(b),
+            _ => None,
+        });
+        let is_dense = self.sizes(strides).is_some_and(|strides| strides.iter().all(|&stride| stride == 1));
+        let Some(sizes) = added.or(results[0].fixed_dims().map(<[i64]>::to_vec)).filter(|_| is_dense) else {
+            return Ok(None);
+        };
+        let scalar = graph.ty(start).elem().map(|elem| Type::tensor([], elem));
+        let (mut builder, mut operands) = (Builder::before(self.graph, self.table, op), vec![x]);
+        for d in 0..sizes.len() {
+            let one = builder.part(start, 0, d, sizes.len())?;
+            operands.push(builder.op("stablehlo.reshape", &[one], Attrs::default(), scalar.clone())?);
+        }
+        let attrs = Attrs::default().with("slice_sizes", ints(sizes));
+        Ok(Some(NewOp {
+            name: "stablehlo.dynamic_slice".into(),
+            operands,
+            attrs,
+            results,
+            ..NewOp::default()
+        }))
+    }
 }

@@ -226,6 +226,7 @@ fn parse_reduce(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
     }
     new.operands.extend(&inits);
     let applied = parser.eat("applies").then(|| parser.word()).transpose()?;
+    let applied = applied.map(|name| parser.table.spelled(name).map_or(name, |row| &row.name));
     ["across", "dimensions", "="].into_iter().try_for_each(|token| parser.expect(token))?;
     new.attrs.set("dimensions", Attr::Ints(parser.ints()?.into()));
     parser.optional_attrs(&mut new.attrs)?;
@@ -374,10 +375,12 @@ fn print_layouts(printer: &mut Printer, _: Op, attrs: &mut Attrs) {
     }
 }
 
-fn read_layouts(_: &Graph, new: &mut NewOp) -> Result<()> {
+pub fn read_layouts(_: &Graph, new: &mut NewOp) -> Result<()> {
     let Some(Attr::Opaque(text)) = new.attrs.remove("dimension_numbers") else { return Ok(()) };
     Parser::over(&text, |parser| {
-        parser.expect("#stablehlo.conv<")?;
+        if !parser.eat("#mhlo.conv<") {
+            parser.expect("#stablehlo.conv<")?;
+        }
         if !parser.eat("raw") {
             return parse_layouts(parser, &mut new.attrs);
         }

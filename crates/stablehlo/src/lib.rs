@@ -2,6 +2,9 @@
 
 mod einsum;
 mod forms;
+mod plumbing;
+pub mod portable;
+pub mod sharding;
 mod type_rules;
 mod window;
 
@@ -48,9 +51,14 @@ pub fn table() -> &'static Table {
             load(OPS).merge(&load(include_str!("notation.ops"))).merge(&load(include_str!("composites.ops")));
         let table =
             table.merge(&load(include_str!("complex.ops"))).merge(&load(include_str!("routines.ops")));
-        table.with_text(forms::HOOKS, forms::NORMALIZERS)
+        let table = table.merge(&load(include_str!("plumbing.ops"))).with_spellings(plumbing::SPELLINGS);
+        table.with_text(plumbing::HOOKS, plumbing::NORMALIZERS).with_text(forms::HOOKS, forms::NORMALIZERS)
     });
     &TABLE
+}
+
+pub fn is_token(ty: &cwise_ir::Type) -> bool {
+    matches!(ty, cwise_ir::Type::Opaque(text) if matches!(&**text, "!stablehlo.token" | "!mhlo.token"))
 }
 
 /// The op that a region applies, if the region is just that op on its two arguments, in order.

@@ -3,7 +3,6 @@
 //! Each op is a row in `ops/`. Its `:code` is the schema's name for it, `:options` says where its attributes are
 //! stored, and `:means` lowers it to the core. The lowering decides result shapes, as LiteRT's kernels do.
 
-mod flatbuffer;
 mod options;
 mod read;
 mod sparse;

@@ -5,7 +5,7 @@
 //! `:struct (name:encoding ...)` lists the 32-bit fields of a custom
 //! operator's options. An absent field has its attribute's default, or else is zero.
 
-use crate::flatbuffer::{Table, damaged};
+use cwise_ir::flatbuffer::{Table, damaged};
 use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::OpDef;
 use cwise_ir::{Attr, Attrs, Elem, Error, Name, Result};

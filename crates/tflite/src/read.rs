@@ -1,8 +1,8 @@
 //! Turns a `.tflite` file into a graph of `tfl` ops, with one function for each subgraph.
 
-use crate::flatbuffer::{Buffer, Table, damaged};
 use crate::options;
 use crate::tensor::Tensor;
+use cwise_ir::flatbuffer::{Buffer, Table, damaged};
 use cwise_ir::table::{Arity, OpDef};
 use cwise_ir::{
     Attr, Attrs, Block, Bytes, Error, Graph, Location, Name, NewOp, Place, Result, Type, Value, bail, ensure,

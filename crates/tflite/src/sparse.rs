@@ -1,7 +1,7 @@
 //! Expands sparse constants. They are stored as a tree with one level for each dimension, and one more for each
 //! dimension of their blocks. A level has either all its children, or those that two index vectors list.
 
-use crate::flatbuffer::{Table, damaged};
+use cwise_ir::flatbuffer::{Table, damaged};
 use cwise_ir::{Layout, Result};
 
 mod field {

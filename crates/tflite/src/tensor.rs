@@ -1,7 +1,7 @@
 //! The types and contents of a subgraph's tensors.
 
-use crate::flatbuffer::{Table, damaged};
 use crate::sparse;
+use cwise_ir::flatbuffer::{Table, damaged};
 use cwise_ir::{
     Bytes, Dense, Elem, Error, FloatKind, Layout, MAX_RANK, Name, OPEN, Quant, Result, TensorType, bail,
     ensure,

@@ -195,7 +195,7 @@ fn a_wrong_option_names_its_layer() {
 fn a_truncated_file_is_refused() {
     let bytes = dense_layer().bytes();
     for length in 8..bytes.len() {
-        assert_eq!(read(&bytes[..length]).err().unwrap().message, "the TFLite file is cut short or damaged");
+        assert_eq!(read(&bytes[..length]).err().unwrap().message, "the file is cut short or damaged");
     }
 }
 

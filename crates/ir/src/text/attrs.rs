@@ -104,11 +104,12 @@ impl Parser<'_> {
 }
 
 /// Flattens groups, converts lists and enumerations to the declared kinds, and fills in defaults.
-pub(super) fn conform(row: &OpDef, attrs: &mut Attrs) -> Result<()> {
-    if let Some([name, kind, ..]) = group(row).as_deref()
+pub fn conform(row: &OpDef, attrs: &mut Attrs) -> Result<()> {
+    if let Some([name, ..]) = group(row).as_deref()
         && let Some(Attr::Opaque(text)) = attrs.get(name)
     {
-        let fields = Parser::over(text, |parser| parser.entries(&format!("#{kind}<"), ">"))?;
+        let fields = text.split_once('<').unwrap_or_default().1;
+        let fields = Parser::over(fields, |parser| parser.entries("", ">"))?;
         attrs.remove(name);
         fields.iter().for_each(|(name, attr)| attrs.set(name.clone(), attr.clone()));
     }

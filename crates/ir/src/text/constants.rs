@@ -2,7 +2,7 @@
 
 use super::Parser;
 use super::scan::{Cursor, integer};
-use crate::{Attr, Bytes, Dense, Elem, Error, FloatKind, Layout, Result, Type, ensure};
+use crate::{Attr, Bytes, Dense, Elem, Error, FloatKind, Result, Type, ensure};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -56,14 +56,7 @@ impl Parser<'_> {
         if elem != Elem::Bool {
             return Dense::from_hex(elem, shape, digits);
         }
-        // Older writers pack eight booleans in a byte, and newer ones give each its own.
-        let bytes = Dense::from_hex(Elem::I8, &[digits.len() as i64 / 2], digits)?.bits();
-        let count = Layout::dense(shape).count() as usize;
-        if bytes.len() == count || matches!(bytes[..], [0 | 0xff]) || (bytes.len() == 1 && count > 8) {
-            return Ok(Dense::from_bits(elem, shape, bytes.iter().map(|&byte| u64::from(byte != 0))));
-        }
-        ensure!(bytes.len() == count.div_ceil(8), "{count} booleans cannot take {} bytes", bytes.len());
-        Ok(Dense::from_bits(elem, shape, (0..count).map(|i| bytes[i / 8] >> (i % 8) & 1)))
+        Dense::from_booleans(shape, &Dense::from_hex(Elem::I8, &[digits.len() as i64 / 2], digits)?.bytes())
     }
 
     fn literal(&mut self, elem: Elem, shape: &[i64]) -> Result<Dense> {

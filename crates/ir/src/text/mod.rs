@@ -32,6 +32,8 @@ mod types;
 use crate::table::Table;
 use crate::{Attrs, Bytes, Error, Graph, NewOp, Op, Result};
 
+pub use attrs::conform;
+pub(crate) use ops::{normalize, unwrap_module};
 pub use printer::Printer;
 pub use scan::Parser;
 
@@ -55,13 +57,9 @@ const OPERAND_MARK: char = '\0';
 
 /// Reads a module, without verifying it. Large constants stay views of `source`.
 pub fn parse(source: Bytes, table: &Table) -> Result<Graph> {
-    if source.starts_with(b"ML\xefR") {
-        let error = Error::new("the file is MLIR bytecode, which cannot be read");
-        return Err(error.help("save it as text: in JAX, `exported.mlir_module()` or `lowered.as_text()`"));
-    }
     if source.iter().take(256).any(|&byte| byte == 0) {
         let error = Error::new("the file is neither a known kind of model nor UTF-8 text");
-        return Err(error.help("a model is a .tflite file or MLIR text"));
+        return Err(error.help("a model is a .tflite file, MLIR text or bytecode, or a JAX export"));
     }
     Parser::new(&source, table).module()
 }

@@ -3,9 +3,35 @@
 use super::scan::Cursor;
 use super::{OPERAND_MARK, Parser, VERBATIM, attrs};
 use crate::display::commas;
+use crate::table::Table;
 use crate::{Attr, Block, Error, Graph, NewOp, Place, Result, Type, Value, ensure};
 
 const MODULE: &str = "builtin.module";
+
+/// Makes the ops of a lone `builtin.module` the graph's own.
+pub(crate) fn unwrap_module(mut graph: Graph) -> Graph {
+    let top = graph.top();
+    if let [module] = graph.ops(top).collect::<Vec<_>>()[..]
+        && &**graph.name(module) == MODULE
+        && graph.regions(module).iter().flatten().all(|&block| graph.arguments(block).is_empty())
+    {
+        let ops: Vec<_> =
+            graph.regions(module).iter().flatten().flat_map(|&block| graph.ops(block)).collect();
+        ops.into_iter().for_each(|op| graph.move_op(op, Place::End(top)));
+        graph.attrs = graph.attrs(module).clone();
+        graph.erase(module);
+    }
+    graph
+}
+
+/// Brings an op that was just read into the form that its row declares.
+pub(crate) fn normalize(table: &Table, graph: &Graph, new: &mut NewOp) -> Result<()> {
+    if let Some(row) = table.spelled(&new.name) {
+        new.name = row.name.clone();
+        attrs::conform(row, &mut new.attrs)?;
+    }
+    table.normalizer(&new.name).map_or(Ok(()), |normalizer| (normalizer.read)(graph, new))
+}
 
 impl<'a> Parser<'a> {
     pub(super) fn module(mut self) -> Result<Graph> {
@@ -20,18 +46,7 @@ impl<'a> Parser<'a> {
         for (op, place) in std::mem::take(&mut self.locations) {
             self.graph.location_mut(op).layer = self.visit(place, Self::location)?;
         }
-        let mut graph = self.graph;
-        if let [module] = graph.ops(top).collect::<Vec<_>>()[..]
-            && &**graph.name(module) == MODULE
-            && graph.regions(module).iter().flatten().all(|&block| graph.arguments(block).is_empty())
-        {
-            let ops: Vec<_> =
-                graph.regions(module).iter().flatten().flat_map(|&block| graph.ops(block)).collect();
-            ops.into_iter().for_each(|op| graph.move_op(op, Place::End(top)));
-            graph.attrs = graph.attrs(module).clone();
-            graph.erase(module);
-        }
-        Ok(graph)
+        Ok(unwrap_module(self.graph))
     }
 
     fn alias(&mut self) -> Result<()> {
@@ -90,7 +105,7 @@ impl<'a> Parser<'a> {
         let start = self.cursor;
         let name = self.name()?;
         // Inside a function, the ops of its dialect may go without the prefix.
-        let row = self.table.get(&name).or_else(|| self.table.get(&format!("func.{name}")));
+        let row = self.table.spelled(&name).or_else(|| self.table.get(&format!("func.{name}")));
         new.name = row.map_or(name, |row| row.name.clone());
         match row {
             _ if is_generic => self.generic(new)?,
@@ -99,10 +114,7 @@ impl<'a> Parser<'a> {
             None if new.name.contains('.') => self.verbatim(new)?,
             None => return self.visit(start, |parser| Err(parser.expected("an op"))),
         }
-        if let Some(row) = row {
-            attrs::conform(row, &mut new.attrs)?;
-        }
-        self.table.normalizer(&new.name).map_or(Ok(()), |normalizer| (normalizer.read)(&self.graph, new))
+        normalize(self.table, &self.graph, new)
     }
 
     fn generic(&mut self, new: &mut NewOp) -> Result<()> {

@@ -19,7 +19,7 @@ pub(super) type Binding = (SmallVec<[Value; 2]>, usize);
 
 pub struct Parser<'a> {
     pub graph: Graph,
-    pub(super) table: &'a Table,
+    pub table: &'a Table,
     pub(super) source: &'a Bytes,
     pub(super) text: &'a [u8],
     /// Always at the start of a token, or at the end.
@@ -228,6 +228,12 @@ impl<'a> Parser<'a> {
     /// A bare word or a string.
     pub(super) fn name(&mut self) -> Result<Name> {
         if self.peek() == b'"' { self.string() } else { self.word().map(Name::from) }
+    }
+
+    /// The text from an opening bracket to its closing one.
+    pub fn bracketed(&mut self) -> Result<Name> {
+        let start = self.cursor;
+        self.skip_brackets().map(|()| self.since(start))
     }
 
     pub fn symbol(&mut self) -> Result<Name> {

@@ -16,6 +16,13 @@ fn scalar(word: &str) -> Option<Elem> {
     }
 }
 
+impl Type {
+    /// The type that MLIR writes so.
+    pub fn named(text: &str) -> Result<Type> {
+        Parser::over(text, |parser| parser.ty())
+    }
+}
+
 impl Parser<'_> {
     pub fn ty(&mut self) -> Result<Type> {
         if let Some(ty) = self.through_alias(Self::ty)? {
@@ -70,7 +77,7 @@ impl Parser<'_> {
         Ok(types)
     }
 
-    /// What follows `tensor<`. It is `None` if the elements are of an unknown type, or there is an encoding.
+    /// What follows `tensor<`. It is `None` if the elements are of an unknown type.
     fn tensor(&mut self) -> Result<Option<Type>> {
         let is_ranked = !self.eat("*");
         let mut dims = vec![];
@@ -86,7 +93,12 @@ impl Parser<'_> {
             }
             self.advance(1);
         }
-        let Some((elem, quant)) = self.element()?.filter(|_| self.eat(">")) else { return Ok(None) };
+        let Some((elem, quant)) = self.element()? else { return Ok(None) };
+        // An encoding bounds the sizes or says how to store the values, and changes neither.
+        if self.eat(",") {
+            self.nested(Self::attr)?;
+        }
+        self.expect(">")?;
         Ok(Some(Type::Tensor(Arc::new(TensorType { dims: is_ranked.then_some(dims), elem, quant }))))
     }
 

@@ -1,7 +1,9 @@
 //! Type rules. Each checks the constraints that the specification puts on an op, so that the evaluator and
 //! the scheduler can trust its attributes, and gives the result types. Sizes may be open.
 
+mod collective;
 mod control;
+mod dynamic;
 mod elementwise;
 mod indexing;
 mod movement;
@@ -62,7 +64,9 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
         "convolution" => reduction::convolution,
         "reduce" => reduction::reduce,
         "reduce-window" => reduction::reduce_window,
-        _ => return routines::type_rule(name),
+        _ => {
+            return [routines::type_rule, dynamic::rule, collective::rule].iter().find_map(|find| find(name));
+        }
     })
 }
 
@@ -98,6 +102,20 @@ impl<'a> Tensor<'a> {
     fn same_elem(self, other: Tensor) -> Result<()> {
         let is_same = (self.elem, &self.tensor.quant) == (other.elem, &other.tensor.quant);
         ensure!(is_same, "{} and {} must have the same element type", self.ty, other.ty);
+        Ok(())
+    }
+
+    /// Checks that a reduction of these elements may be computed in those of `wide`.
+    fn widens_to(self, wide: Tensor) -> Result<()> {
+        let kind = |x: Tensor| {
+            (
+                x.elem.is_float(),
+                matches!(x.elem, Elem::Complex(_)),
+                x.tensor.quant.as_ref().map(|quant| quant.expressed),
+            )
+        };
+        let fits = kind(self) == kind(wide) && self.elem.bits() <= wide.elem.bits();
+        ensure!(fits, "{} cannot be combined as {}", self.ty, wide.ty);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
 pub struct Job {
-    /// A .tflite file, or MLIR text
+    /// A .tflite file, StableHLO text or bytecode, or a JAX export
     pub model: PathBuf,
     #[command(flatten)]
     inputs: Inputs,

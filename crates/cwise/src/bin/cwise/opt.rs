@@ -11,7 +11,7 @@ const SEPARATOR: &str = "// -----";
 
 #[derive(clap::Args)]
 pub struct Opt {
-    /// MLIR text, or a .tflite file
+    /// MLIR text or bytecode, a JAX export, or a .tflite file
     pub file: PathBuf,
     /// A pass to run; several run in the order given
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(PASSES.iter().map(|pass| pass.name)))]

@@ -1,6 +1,6 @@
 //! Reads flatbuffer tables. Every offset is checked, so any bytes give a value or an error.
 
-use cwise_ir::{Error, Result};
+use crate::{Error, Result};
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -35,7 +35,7 @@ macro_rules! scalars {
 scalars!(u8 u16 i32 u32 i64 u64 f32);
 
 pub fn damaged() -> Error {
-    Error::new("the TFLite file is cut short or damaged").help("copy or download it again")
+    Error::new("the file is cut short or damaged").help("copy or download it again")
 }
 
 impl<'a> Buffer<'a> {
@@ -53,6 +53,14 @@ impl<'a> Buffer<'a> {
 
     fn follow(&self, at: usize) -> Result<usize> {
         at.checked_add(self.scalar::<u32>(at)? as usize).ok_or_else(damaged)
+    }
+
+    /// Where the items lie of the vector that the offset at `at` leads to.
+    fn items(&self, at: usize, item_bytes: usize) -> Result<Range<usize>> {
+        let start = self.follow(at)?;
+        let length = (self.scalar::<u32>(start)? as usize).saturating_mul(item_bytes);
+        let span = start + 4..length.saturating_add(start + 4);
+        if span.end <= self.bytes.len() { Ok(span) } else { Err(damaged()) }
     }
 
     fn table(&'a self, start: usize) -> Result<Table<'a>> {
@@ -84,11 +92,7 @@ impl<'a> Table<'a> {
 
     /// Where the items of a vector lie in the file. An absent vector is empty.
     pub fn span(&self, slot: usize, item_bytes: usize) -> Result<Range<usize>> {
-        let Some(at) = self.field(slot) else { return Ok(0..0) };
-        let start = self.buffer.follow(at)?;
-        let length = (self.buffer.scalar::<u32>(start)? as usize).saturating_mul(item_bytes);
-        let span = start + 4..length.saturating_add(start + 4);
-        if span.end <= self.buffer.bytes.len() { Ok(span) } else { Err(damaged()) }
+        self.field(slot).map_or(Ok(0..0), |at| self.buffer.items(at, item_bytes))
     }
 
     /// Counts work on so many items against what a file of this size may ask for.
@@ -113,6 +117,14 @@ impl<'a> Table<'a> {
 
     pub fn tables(&self, slot: usize) -> Result<Vec<Table<'a>>> {
         self.budgeted(slot, 4)?.step_by(4).map(|at| self.buffer.table(self.buffer.follow(at)?)).collect()
+    }
+
+    pub fn strings(&self, slot: usize) -> Result<Vec<String>> {
+        let string = |at: usize| {
+            let span = self.buffer.items(at, 1)?;
+            self.spend(span.len()).map(|()| String::from_utf8_lossy(&self.buffer.bytes[span]).into_owned())
+        };
+        self.budgeted(slot, 4)?.step_by(4).map(string).collect()
     }
 
     pub fn string(&self, slot: usize) -> Result<std::borrow::Cow<'a, str>> {

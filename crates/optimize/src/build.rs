@@ -1,0 +1,103 @@
+//! Making core ops, for the passes that are plain Rust.
+
+use cwise_ir::table::{Signature, Table};
+use cwise_ir::{
+    Attr, Attrs, Dense, Error, Graph, Location, NewOp, Op, Place, Result, Type, Value, bail, check_type,
+};
+
+pub struct Builder<'a> {
+    pub graph: &'a mut Graph,
+    pub table: &'a Table,
+    pub place: Place,
+    pub location: Location,
+}
+
+pub fn ints(items: impl IntoIterator<Item = i64>) -> Attr {
+    Attr::Ints(items.into_iter().collect())
+}
+
+pub fn types(graph: &Graph, values: &[Value]) -> Vec<Type> {
+    values.iter().map(|&value| graph.ty(value).clone()).collect()
+}
+
+/// Erases an op, whose users get `values` in place of its results.
+pub fn replace(graph: &mut Graph, op: Op, values: &[Value]) {
+    graph.results(op).to_vec().into_iter().zip(values).for_each(|(old, &new)| graph.replace_uses(old, new));
+    graph.erase(op);
+}
+
+impl<'a> Builder<'a> {
+    pub fn before(graph: &'a mut Graph, table: &'a Table, op: Op) -> Builder<'a> {
+        Builder { location: graph.location(op).clone(), graph, table, place: Place::Before(op) }
+    }
+
+    pub fn insert(&mut self, new: NewOp) -> Op {
+        self.graph.insert(self.place, NewOp { location: self.location.clone(), ..new })
+    }
+
+    /// An op with one result, whose type its rule gives. `stated` is for the rules that need to be told.
+    pub fn op(
+        &mut self,
+        name: &str,
+        operands: &[Value],
+        attrs: Attrs,
+        stated: Option<Type>,
+    ) -> Result<Value> {
+        let Some(infer) = self.table.get(name).and_then(|row| row.infer) else { bail!("{name} has no row") };
+        let results = stated.as_ref().map(std::slice::from_ref);
+        let results = infer(&Signature { graph: self.graph, operands, attrs: &attrs, regions: &[], results })
+            .map_err(|error| Error { message: format!("{name}: {}", error.message), ..error })?;
+        results.iter().try_for_each(check_type)?;
+        let op = self.insert(NewOp {
+            name: name.into(),
+            operands: operands.into(),
+            attrs,
+            results,
+            ..NewOp::default()
+        });
+        Ok(self.graph.results(op)[0])
+    }
+
+    pub fn plain(&mut self, name: &str, operands: &[Value]) -> Result<Value> {
+        self.op(name, operands, Attrs::default(), None)
+    }
+
+    /// A tensor of this type with the same bits in every element.
+    pub fn splat(&mut self, ty: &Type, bits: u64) -> Result<Value> {
+        let (Some(elem), Some(dims)) = (ty.elem(), ty.fixed_dims()) else { bail!("{ty} has no fixed shape") };
+        let bytes: Vec<u8> = bits.to_le_bytes().into_iter().chain([0; 8]).take(elem.bytes()).collect();
+        let value = Attr::Dense(Dense::new(elem, dims, cwise_ir::Bytes::new(bytes))?);
+        self.op("stablehlo.constant", &[], Attrs::default().with("value", value), Some(ty.clone()))
+    }
+
+    pub fn dims(&self, x: Value) -> Result<Vec<i64>> {
+        let ty = self.graph.ty(x);
+        ty.fixed_dims().map(<[i64]>::to_vec).ok_or_else(|| Error::new(format!("{ty} has no fixed shape")))
+    }
+
+    /// One of `parts` equal parts of `x` along a dimension.
+    pub fn part(&mut self, x: Value, dimension: usize, part: usize, parts: usize) -> Result<Value> {
+        let mut limits = self.dims(x)?;
+        let Some(size) =
+            limits.get(dimension).filter(|&size| size % parts as i64 == 0).map(|size| size / parts as i64)
+        else {
+            bail!("dimension {dimension} of {} does not split into {parts} parts", self.graph.ty(x))
+        };
+        if parts == 1 {
+            return Ok(x);
+        }
+        let mut starts = vec![0; limits.len()];
+        (starts[dimension], limits[dimension]) = (size * part as i64, size * (part as i64 + 1));
+        let strides = ints(limits.iter().map(|_| 1));
+        let attrs = [("start_indices", ints(starts)), ("limit_indices", ints(limits)), ("strides", strides)];
+        self.op("stablehlo.slice", &[x], attrs.into_iter().collect(), None)
+    }
+
+    pub fn join(&mut self, parts: &[Value], dimension: usize) -> Result<Value> {
+        if let [only] = parts {
+            return Ok(*only);
+        }
+        let attrs = Attrs::default().with("dimension", Attr::int(dimension as i64));
+        self.op("stablehlo.concatenate", parts, attrs, None)
+    }
+}

@@ -1,0 +1,150 @@
+//! The text of the ops in `plumbing.ops`, and the other names under which core ops are read.
+
+use cwise_ir::display::identifier;
+use cwise_ir::text::{Hook, Normalizer, Parser, Printer};
+use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, Op, Result, Type};
+
+/// The start of a name that has no row, and what it stands for. The first that leads to a row counts.
+pub const SPELLINGS: &[(&str, &str)] = &[
+    ("mhlo.", "stablehlo."),
+    ("mhlo.", "chlo."),
+    ("sdy.constant", "stablehlo.constant"),
+    ("arith.constant", "stablehlo.constant"),
+    ("arith.select", "stablehlo.select"),
+    ("arith.addf", "stablehlo.add"),
+    ("arith.subf", "stablehlo.subtract"),
+    ("arith.mulf", "stablehlo.multiply"),
+    ("arith.muli", "stablehlo.multiply"),
+    ("arith.divf", "stablehlo.divide"),
+    ("arith.divsi", "stablehlo.divide"),
+    ("arith.remf", "stablehlo.remainder"),
+    ("arith.remsi", "stablehlo.remainder"),
+    ("arith.negf", "stablehlo.negate"),
+    ("arith.maximumf", "stablehlo.maximum"),
+    ("arith.minimumf", "stablehlo.minimum"),
+    ("arith.andi", "stablehlo.and"),
+    ("arith.ori", "stablehlo.or"),
+    ("arith.xori", "stablehlo.xor"),
+    ("arith.shli", "stablehlo.shift_left"),
+    ("arith.shrsi", "stablehlo.shift_right_arithmetic"),
+    ("arith.shrui", "stablehlo.shift_right_logical"),
+    ("arith.extf", "stablehlo.convert"),
+    ("arith.truncf", "stablehlo.convert"),
+    ("arith.fptosi", "stablehlo.convert"),
+    ("arith.index_cast", "stablehlo.convert"),
+    ("arith.bitcast", "stablehlo.bitcast_convert"),
+];
+
+pub const HOOKS: &[(&str, Hook)] = &[
+    ("mesh", Hook { parse: parse_mesh, print: print_mesh }),
+    ("manual-computation", Hook { parse: parse_manual, print: print_manual }),
+];
+
+pub const NORMALIZERS: &[(&str, Normalizer)] = &[
+    ("stablehlo.dynamic_conv", Normalizer { read: crate::forms::read_layouts, write: |_| () }),
+    ("stablehlo.get_tuple_element", Normalizer { read: read_index, write: |_| () }),
+    ("arith.cmpi", Normalizer { read: read_comparison, write: |_| () }),
+    ("arith.cmpf", Normalizer { read: read_comparison, write: |_| () }),
+];
+
+/// The predicates of `arith.cmpi` and `arith.cmpf`, in the order that the generic form numbers them.
+pub fn predicates(is_float: bool) -> impl Iterator<Item = &'static str> {
+    let names = match is_float {
+        true => "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true",
+        false => "eq ne slt sle sgt sge ult ule ugt uge",
+    };
+    names.split(' ')
+}
+
+/// The custom form states the type of the operands alone.
+fn read_comparison(_: &Graph, new: &mut NewOp) -> Result<()> {
+    let number = new.attrs.int("predicate");
+    if let Some(name) = number.and_then(|n| predicates(new.name.ends_with('f')).nth(n as usize)) {
+        new.attrs.set("predicate", Attr::Str(name.into()));
+    }
+    for ty in &mut new.results {
+        *ty = ty.dims().map_or(ty.clone(), |dims| Type::tensor(dims, Elem::Bool));
+    }
+    Ok(())
+}
+
+fn read_index(_: &Graph, new: &mut NewOp) -> Result<()> {
+    if let Some(index) = new.attrs.int("index") {
+        new.attrs.set("index", Attr::int(index));
+    }
+    Ok(())
+}
+
+/// An attribute that the custom form writes without the start and the end of its text.
+struct Bare {
+    name: &'static str,
+    start: &'static str,
+    end: &'static str,
+}
+
+const MESH: Bare = Bare { name: "mesh", start: "#sdy.mesh", end: "" };
+const MANUAL: [Bare; 3] = [
+    Bare { name: "in_shardings", start: "#sdy.sharding_per_value<", end: ">" },
+    Bare { name: "out_shardings", start: "#sdy.sharding_per_value<", end: ">" },
+    Bare { name: "manual_axes", start: "#sdy<manual_axes", end: ">" },
+];
+
+impl Bare {
+    fn parse(&self, parser: &mut Parser, attrs: &mut Attrs) -> Result<()> {
+        parser.expect("=")?;
+        let text = format!("{}{}{}", self.start, parser.bracketed()?, self.end);
+        attrs.set(self.name, Attr::Opaque(text.into()));
+        Ok(())
+    }
+
+    fn print(&self, printer: &mut Printer, attrs: &mut Attrs) {
+        let text = attrs.remove(self.name).map(|attr| attr.to_string()).unwrap_or_default();
+        printer.write(
+            text.strip_prefix(self.start).and_then(|text| text.strip_suffix(self.end)).unwrap_or("<>"),
+        );
+    }
+}
+
+fn parse_mesh(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
+    new.attrs.set("sym_name", Attr::Str(parser.symbol()?));
+    MESH.parse(parser, &mut new.attrs)?;
+    parser.optional_attrs(&mut new.attrs)
+}
+
+fn print_mesh(printer: &mut Printer, _: Op, attrs: &mut Attrs) {
+    printer.write(format_args!("@{} = ", identifier(attrs.str("sym_name").unwrap_or_default())));
+    attrs.remove("sym_name");
+    MESH.print(printer, attrs);
+    printer.attrs("", attrs);
+}
+
+fn parse_manual(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
+    new.operands = parser.list("(", ")", Parser::value)?;
+    for attr in MANUAL {
+        parser.expect(attr.name)?;
+        attr.parse(parser, &mut new.attrs)?;
+    }
+    let arguments = parser.list("(", ")", Parser::argument)?;
+    new.regions.push(parser.region(arguments)?);
+    parser.optional_attrs(&mut new.attrs)?;
+    parser.expect(":")?;
+    parser.signature(new)
+}
+
+fn print_manual(printer: &mut Printer, op: Op, attrs: &mut Attrs) {
+    let graph = printer.graph;
+    printer.literal("(");
+    printer.values(graph.operands(op));
+    printer.write(")");
+    for attr in MANUAL {
+        printer.write(format_args!(" {}=", attr.name));
+        attr.print(printer, attrs);
+    }
+    let blocks = graph.regions(op).first().map_or(&[][..], Vec::as_slice);
+    printer.write(" (");
+    printer.each(blocks.iter().take(1).flat_map(|&block| graph.arguments(block)).copied(), Printer::argument);
+    printer.write(")");
+    printer.region(blocks, false);
+    printer.attrs("", attrs);
+    printer.signature(op);
+}
