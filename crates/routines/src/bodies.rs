@@ -77,7 +77,8 @@ impl Builder {
 
     /// A copy of a region, for a new op.
     pub fn clone_region(&self, block: Block) -> Block {
-        let types = self.tensors(self.graph.borrow().arguments(block)).iter().map(|x| x.ty()).collect();
+        let arguments = self.tensors(self.graph.borrow().arguments(block));
+        let types = arguments.iter().map(|x| x.ty()).collect();
         self.region(types, |arguments| self.copy(block, arguments, &[], &mut FxHashMap::default()))
     }
 }

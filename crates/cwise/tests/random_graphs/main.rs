@@ -4,6 +4,7 @@
 
 mod generate;
 mod ops;
+mod routines;
 
 use cwise::{Engine, Model, Options, Tensor, internal};
 use cwise_ir::{Bytes, Dense, Elem};

@@ -30,6 +30,9 @@ const STEPS: &[(u32, Step)] = &[
     (6, convolution),
     (2, while_loop),
     (1, branch),
+    (1, crate::routines::sort),
+    (3, crate::routines::narrow),
+    (1, crate::routines::regroup),
     (2, math),
 ];
 

@@ -86,15 +86,31 @@ fn run_file(path: &Path, options: &Options) -> Vec<Error> {
 
 fn run_piece(source: Bytes, options: &Options) -> Result<()> {
     let table = check::table();
-    let mut graph = text::parse(source, table)?;
+    let graph = text::parse(source, table)?;
     cwise_ir::verify(&graph, table)?;
     let names: Vec<String> =
         graph.ops(graph.top()).filter_map(|op| graph.attrs(op).str("sym_name").map(String::from)).collect();
-    match &names[..] {
-        [] => return Ok(()),
-        [only] => select_entry(&mut graph, options.entry.as_deref().or(Some(only)))?,
-        _ => select_entry(&mut graph, options.entry.as_deref())?,
+    // Without `main`, each function that is not private is a test of its own.
+    match (options.entry.as_deref(), &names[..]) {
+        (_, []) => Ok(()),
+        (None, [only]) => run_entry(graph, only, options),
+        (None, _) if !names.iter().any(|name| name == "main") => {
+            let is_public = |name: &&String| {
+                graph.symbol(name).is_some_and(|op| graph.attrs(op).str("sym_visibility") != Some("private"))
+            };
+            let public: Vec<&String> = names.iter().filter(is_public).collect();
+            if public.is_empty() {
+                return Err(Error::new("all of its functions are private"));
+            }
+            public.into_iter().try_for_each(|name| run_entry(graph.clone(), name, options))
+        }
+        (entry, _) => run_entry(graph, entry.unwrap_or("main"), options),
     }
+}
+
+fn run_entry(mut graph: cwise_ir::Graph, name: &str, options: &Options) -> Result<()> {
+    let table = check::table();
+    select_entry(&mut graph, Some(name))?;
     PASSES
         .iter()
         .filter(|pass| pass.need == Need::Shaping)
