@@ -105,7 +105,8 @@ pub fn promote<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
             operands[at] = operands[at].to(op.result(i).0);
         }
     }
-    let (name, body) = (op.builder.graph.borrow().name(op.op).clone(), op.builder.clone_region(op.blocks[0]));
+    let name = op.builder.graph.borrow().name(op.op).clone();
+    let body = op.builder.clone_region(op.blocks[0]);
     Ok(op.builder.op_with(
         name.trim_start_matches("stablehlo."),
         &operands,
