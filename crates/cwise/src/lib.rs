@@ -20,6 +20,7 @@ mod model;
 mod native;
 mod passes;
 mod program;
+mod staged;
 mod tensor;
 
 pub use error::Error;

@@ -3,7 +3,8 @@
 use crate::native::Native;
 use crate::passes::{Need, PASSES, timed};
 use crate::program::{Body, Program};
-use crate::{Error, Result, TensorInfo};
+use crate::staged::Staged;
+use crate::{Error, Result, Tensor, TensorInfo};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Graph, Op, TensorType, Type, Value};
 use cwise_optimize::{entry, leaves, select_entry};
@@ -94,40 +95,53 @@ impl Model {
         outputs(&self.graph, entry(&self.graph, entry_name)?)
     }
 
-    /// The entry alone, with the given input shapes and all that follows from them.
-    fn shaped(&self, options: &Options) -> Result<(Graph, Op)> {
+    /// The entry alone, with the given input shapes.
+    fn selected(&self, options: &Options) -> Result<Graph> {
         let mut graph = self.graph.clone();
         select_entry(&mut graph, options.entry.as_deref())?;
         let function = entry(&graph, None)?;
-        fix_shapes(&mut graph, function, &options.input_shapes)?;
-        let mut passes = PASSES.iter().filter(|pass| pass.need == Need::Shaping);
-        passes.try_for_each(|pass| pass.apply(&mut graph, self.table))?;
-        let function = entry(&graph, None)?;
-        Ok((graph, function))
+        fix_shapes(&mut graph, function, &options.input_shapes).map(|()| graph)
     }
 
     /// The entry alone, in core ops with fixed shapes.
     pub(crate) fn lowered(&self, options: &Options) -> Result<(Graph, Op)> {
-        let (mut graph, function) = self.shaped(options)?;
+        let mut graph = self.selected(options)?;
+        let function = shape(&mut graph, self.table)?;
         lower(&mut graph, self.table, options).map(|()| (graph, function))
     }
 
     pub fn compile(&self, options: &Options) -> Result<Program> {
-        let (graph, function) = self.shaped(options)?;
-        let (inputs, outputs) = (inputs(&graph, function)?, outputs(&graph, function)?);
+        let mut graph = self.selected(options)?;
+        let (function, staged) = match shape(&mut graph, self.table) { Ok(function) => (function, None),
+            Err(error) => (entry(&graph, None)?, Some(Staged::new(self.selected(options)?, self.table, options).ok_or(error)?)), };
+        let (inputs, mut outputs) = (inputs(&graph, function)?, outputs(&graph, function)?);
         if let Some(open) = inputs.iter().find(|input| input.fixed_shape().is_none()) {
             let error = cwise_ir::Error::new(format!("the input {:?} has an open size", open.name));
             return Err(error.help("give an array or a shape for it").into());
         }
-        let body = compile(graph, function, self.table, options)?;
-        match outputs.iter().find(|output| output.fixed_shape().is_none()) {
-            Some(open) => Err(Error::new(format!(
-                "the shape of the output {:?} cannot be known before the model runs",
-                open.name
-            ))),
-            None => Ok(Program::new(inputs, outputs, body)),
+        let first = |attr: &Attr| match attr {
+            Attr::Dense(values) => Tensor::from_dense(values),
+            _ => Err(Error::new("`cwise.state` must list tensors")),
+        };
+        let state = state(&graph, function).iter().map(first).collect::<Result<Vec<_>>>()?;
+        let kept = |values: &[Value]| values.iter().rev().take(state.len()).rev().map(|&value| bytes_of(graph.ty(value), 0)).collect::<Vec<_>>();
+        let sizes: Vec<usize> = state.iter().map(|tensor| tensor.bytes().len()).collect();
+        if kept(arguments(&graph, function)) != sizes || (staged.is_none() && kept(returned(&graph, function)) != sizes) {
+            return Err(Error::new("the model's state must keep its shape from call to call"));
+        }
+        match staged {
+            Some(staged) => {
+                outputs.iter_mut().for_each(|output| output.shape.fill(None));
+                Ok(Program::staged(inputs, outputs, state, staged))
+            }
+            None => Program::new(inputs, outputs, state, compile(graph, function, self.table, options)?),
         }
     }
+}
+
+/// Runs the passes that work out every shape from the inputs', and gives the entry.
+pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> { PASSES.iter().filter(|pass| pass.need == Need::Shaping).try_for_each(|pass| pass.apply(graph, table))?;
+Ok(entry(graph, None)?)
 }
 
 /// Runs the passes that follow the shaping ones.
@@ -228,21 +242,27 @@ pub(crate) fn returned(graph: &Graph, function: Op) -> &[Value] {
     graph.terminator(graph.regions(function)[0][0]).map_or(&[], |last| graph.operands(last))
 }
 
-fn inputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
-    describe(graph, arguments(graph, function), graph.attrs(function).get("arg_attrs"))
+/// The first values of what a function keeps between calls, in its last arguments and results.
+fn state(graph: &Graph, function: Op) -> &[Attr] {
+    if let Some(Attr::List(firsts)) = graph.attrs(function).get("cwise.state") { firsts } else { &[] }
 }
 
-fn outputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
-    describe(graph, returned(graph, function), graph.attrs(function).get("res_attrs"))
+pub(crate) fn inputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
+    describe(graph, function, arguments(graph, function), "arg_attrs")
 }
 
-fn describe(graph: &Graph, values: &[Value], attrs: Option<&Attr>) -> Result<Vec<TensorInfo>> {
+pub(crate) fn outputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
+    describe(graph, function, returned(graph, function), "res_attrs")
+}
+
+fn describe(graph: &Graph, function: Op, values: &[Value], names: &str) -> Result<Vec<TensorInfo>> {
+let (attrs, visible) = (graph.attrs(function).get(names), values.len().saturating_sub(state(graph, function).len()));
     let name = |i: usize| {
         let Attr::List(each) = attrs? else { return None };
         let Attr::Dict(attrs) = each.get(i)? else { return None };
         attrs.str("cwise.name").map(String::from)
     };
-    let each = values.iter().enumerate().flat_map(|(i, &value)| {
+    let each = values[..visible].iter().enumerate().flat_map(|(i, &value)| {
         let ty = graph.ty(value);
         leaves(ty).into_iter().map(move |leaf| (name(i).filter(|_| leaf == *ty), leaf))
     });

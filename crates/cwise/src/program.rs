@@ -2,6 +2,7 @@
 
 use crate::model::arguments;
 use crate::native::{Native, State};
+use crate::staged::{Staged, Stages};
 use crate::{Error, Result, Tensor, TensorInfo};
 use cwise_ir::{Bytes, Dense, Graph, Op, Value};
 use std::sync::Arc;
@@ -13,7 +14,14 @@ pub struct Program(Arc<Compiled>);
 struct Compiled {
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
-    body: Body,
+    /// The first values of what the model keeps between calls.
+    kept: Vec<Tensor>,
+    code: Code,
+}
+
+enum Code {
+    Whole(Body),
+    Staged(Box<Staged>),
 }
 
 pub(crate) enum Body {
@@ -21,21 +29,38 @@ pub(crate) enum Body {
     Reference(Box<Graph>, Op),
 }
 
-/// The memory and threads with which one caller runs a [`Program`].
+/// The memory and threads with which one caller runs a [`Program`], and what the model keeps between calls.
 pub struct Session {
     pub(crate) program: Program,
     pub(crate) state: Option<State>,
+    stages: Stages,
+    /// For a model that keeps something: copies of the inputs, then what is kept; and likewise for the outputs.
+    arguments: Vec<Tensor>,
+    results: Vec<Tensor>,
+}
+
+/// Tensors of zeros. An open size counts as 0.
+fn blanks(infos: &[TensorInfo]) -> Result<Vec<Tensor>> {
+    let blank = |info: &TensorInfo| Tensor::zeros(info.dtype, &info.shape.iter().map(|size| size.unwrap_or(0)).collect::<Vec<_>>());
+    infos.iter().map(blank).collect()
 }
 
 impl Program {
-    pub(crate) fn new(inputs: Vec<TensorInfo>, outputs: Vec<TensorInfo>, body: Body) -> Program {
-        Program(Arc::new(Compiled { inputs, outputs, body }))
+    pub(crate) fn new(inputs: Vec<TensorInfo>, outputs: Vec<TensorInfo>, kept: Vec<Tensor>, body: Body) -> Result<Program> {
+        if let Some(open) = outputs.iter().find(|output| output.fixed_shape().is_none()) {
+            return Err(Error::new(format!("the shape of the output {:?} cannot be known before the model runs", open.name)));
+        }
+        Ok(Program(Arc::new(Compiled { inputs, outputs, kept, code: Code::Whole(body) })))
+    }
+
+    pub(crate) fn staged(inputs: Vec<TensorInfo>, outputs: Vec<TensorInfo>, kept: Vec<Tensor>, staged: Staged) -> Program {
+        Program(Arc::new(Compiled { inputs, outputs, kept, code: Code::Staged(Box::new(staged)) }))
     }
 
     pub(crate) fn native(&self) -> Option<&Native> {
-        match &self.0.body {
-            Body::Native(native) => Some(native),
-            Body::Reference(..) => None,
+        match &self.0.code {
+            Code::Whole(Body::Native(native)) => Some(native),
+            _ => None,
         }
     }
 
@@ -43,6 +68,7 @@ impl Program {
         &self.0.inputs
     }
 
+    /// If any shape in the model depends on the values of its inputs, all sizes here are open.
     pub fn outputs(&self) -> &[TensorInfo] {
         &self.0.outputs
     }
@@ -52,32 +78,53 @@ impl Program {
         self.native().map_or(0, |native| native.arena_bytes)
     }
 
+    /// A session in which the model's state is fresh.
     pub fn session(&self) -> Result<Session> {
-        Ok(Session { program: self.clone(), state: self.0.body.state()? })
+        let Compiled { inputs, outputs, kept, code } = &*self.0;
+        let with_kept = |infos| Ok::<_, Error>(if kept.is_empty() { vec![] } else { [blanks(infos)?, kept.clone()].concat() });
+        let state = if let Code::Whole(body) = code { body.state()? } else { None };
+        Ok(Session { program: self.clone(), state, stages: Stages::new(), arguments: with_kept(inputs)?, results: with_kept(outputs)? })
     }
 }
 
-fn check(role: &str, infos: &[TensorInfo], tensors: &[Tensor]) -> Result<()> {
+fn check_count(role: &str, infos: &[TensorInfo], tensors: &[Tensor]) -> Result<()> {
     if infos.len() != tensors.len() {
         return Err(Error::new(format!("the model has {} {role}s, not {}", infos.len(), tensors.len())));
     }
+    Ok(())
+}
+
+fn check(role: &str, infos: &[TensorInfo], tensors: &[Tensor]) -> Result<()> {
+    check_count(role, infos, tensors)?;
     infos.iter().zip(tensors).try_for_each(|(info, tensor)| info.check(role, tensor.dtype(), tensor.shape()))
 }
 
 impl Session {
     /// Runs the model on inputs in its own order.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let blank =
-            |info: &TensorInfo| Tensor::zeros(info.dtype, &info.fixed_shape().expect("fixed when compiled"));
-        let mut outputs = self.program.outputs().iter().map(blank).collect::<Result<Vec<_>>>()?;
+        let mut outputs = blanks(self.program.outputs())?;
         self.run_into(inputs, &mut outputs).map(|()| outputs)
     }
 
-    /// Like [`Session::run`], into tensors of the outputs' types and shapes. Native code allocates nothing.
+    /// Like [`Session::run`], into tensors of the outputs' types and shapes. Native code allocates nothing,
+    /// unless the outputs' sizes are open: then the tensors are replaced.
     pub fn run_into(&mut self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        check("input", self.program.inputs(), inputs)?;
-        check("output", self.program.outputs(), outputs)?;
-        self.program.0.body.run(self.state.as_mut(), inputs, outputs)
+        let Session { program, state, stages, arguments, results } = self;
+        check("input", program.inputs(), inputs)?;
+        let mut run = |inputs: &[Tensor], outputs: &mut [Tensor]| match &program.0.code {
+            Code::Whole(body) => body.run(state.as_mut(), inputs, outputs),
+            Code::Staged(staged) => staged.run(stages, inputs).map(|mut results| outputs.swap_with_slice(&mut results)),
+        };
+        let check_outputs = if matches!(program.0.code, Code::Whole(_)) { check } else { check_count };
+        check_outputs("output", program.outputs(), outputs)?;
+        if arguments.is_empty() {
+            return run(inputs, outputs);
+        }
+        arguments.iter_mut().zip(inputs).for_each(|(copy, input)| copy.bytes_mut().copy_from_slice(input.bytes()));
+        results[..outputs.len()].swap_with_slice(outputs);
+        let outcome = run(arguments, results);
+        results[..outputs.len()].swap_with_slice(outputs);
+        outcome.map(|()| arguments[inputs.len()..].swap_with_slice(&mut results[outputs.len()..]))
     }
 }
 

@@ -86,7 +86,7 @@ impl TensorInfo {
         Ok(TensorInfo { name, dtype, shape, quantization })
     }
 
-    /// The shape, unless a size is open. A [`Program`](crate::Program)'s are all fixed.
+    /// The shape, unless a size is open.
     pub fn fixed_shape(&self) -> Option<Vec<usize>> {
         self.shape.iter().copied().collect()
     }

@@ -3,7 +3,9 @@
 use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Block, Dense, Graph, Layout, Op, Result, TensorType, Type, Value};
-use cwise_rules::{Rules, rewrite_graph};
+use cwise_ir::{NewOp, Place};
+use cwise_rules::{Folder, Rules, rewrite_graph, rewrite_graph_asking};
+use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -26,10 +28,45 @@ static RELAXED: Forms = forms!("relaxed");
 /// Lowers every op that has a meaning to core ops and composites. An input that still has open sizes takes the
 /// `cwise.default_shape` of its `arg_attrs`, so shapes that the user gave must be put in before this pass.
 pub fn legalize(graph: &mut Graph, table: &Table) -> Result<()> {
+    legalize_asking(graph, table, &|_, _| None)
+}
+
+/// Like [`legalize`], where `answers` are the values that shapes depend on, in the order that they are needed.
+/// If it needs one more, it gives a graph whose entry computes just that, from the same arguments.
+pub fn legalize_given(graph: &mut Graph, table: &Table, answers: &[Dense]) -> Result<Option<Graph>> {
+    let (function, asked, question) = (crate::entry(graph, None)?, RefCell::new(vec![]), RefCell::new(None));
+    let oracle = |graph: &Graph, value: Value| {
+        let mut asked = asked.borrow_mut();
+        let number = asked.iter().position(|&earlier| earlier == value).unwrap_or(asked.len());
+        if number == asked.len() {
+            let body = graph.regions(function)[0][0];
+            let is_in_body = graph.producer(value).map_or(graph.arguments(body).contains(&value), |op| graph.block_of(op) == Some(body));
+            is_in_body.then(|| asked.push(value))?;
+            if number == answers.len() {
+                question.replace(Some(computing(graph, function, value)));
+            }
+        }
+        answers.get(number).cloned()
+    };
+    let outcome = legalize_asking(graph, table, &oracle);
+    question.into_inner().map_or(outcome.map(|()| None), |question| Ok(Some(question)))
+}
+
+/// A copy of the graph in which `function` ends by returning one of its own values.
+fn computing(graph: &Graph, function: Op, value: Value) -> Graph {
+    let (mut copy, body) = (graph.clone(), graph.regions(function)[0][0]);
+    let ops: Vec<Op> = graph.ops(body).collect();
+    ops.into_iter().rev().take_while(|&op| Some(op) != graph.producer(value)).for_each(|op| copy.erase(op));
+    copy.insert(Place::End(body), NewOp { name: "func.return".into(), operands: vec![value], ..NewOp::default() });
+    copy.attrs_mut(function).remove("res_attrs");
+    copy
+}
+
+fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<()> {
     let functions: Vec<(Op, Block)> =
         graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
     functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));
-    rewrite_graph(&Rules::lowering(table, |row| !row.has_trait("composite"))?, graph, &computed)?;
+    rewrite_graph_asking(&Rules::lowering(table, |row| !row.has_trait("composite"))?, graph, &computed, oracle)?;
     // Lowering works out shapes anew, and those that a file states may be stale.
     for &(function, body) in &functions {
         let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();

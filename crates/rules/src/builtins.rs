@@ -122,7 +122,7 @@ builtins! { host a:
     "use-count" (Value) -> Int = host.use_count(a[0].value()?);
     "single-use" (Value) -> Bool = host.use_count(a[0].value()?) == 1;
     "is-constant" (Value) -> Bool = host.constant(a[0].value()?).is_some();
-    "elements" (Any) -> List = elements(&constant(host, &a[0]).ok_or_else(not_constant)?)?;
+    "elements" (Any) -> List = elements(&constant(host, &a[0]).or_else(|| host.needed(a[0].value().ok()?)).ok_or_else(not_constant)?)?;
     "splat-of" (Any) -> Any = match constant(host, &a[0]).filter(Dense::is_splat) {
         Some(dense) => decode(dense.elem(), dense.view(&Layout::dense(&[])).bits()[0])?,
         None => Datum::None,

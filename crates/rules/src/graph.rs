@@ -13,11 +13,16 @@ const MAX_SWEEPS: usize = 8;
 
 /// Rewrites every op to which a rule applies, new ones included, and erases pure ops that have no use.
 pub fn rewrite_graph(rules: &Rules, graph: &mut Graph, folder: Folder) -> Result<()> {
+    rewrite_graph_asking(rules, graph, folder, &|_, _| None)
+}
+
+/// Like [`rewrite_graph`]. A rule that needs the elements of a value that `folder` does not know asks `oracle`.
+pub fn rewrite_graph_asking(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder) -> Result<()> {
     let mut ops = graph.walk(graph.top());
     let Some(&root) = ops.first() else { return Ok(()) };
     let mut rows = vec![None; graph.op_capacity()];
     ops.iter().for_each(|&op| rows[op.index()] = rules.op_id(graph.name(op)));
-    let mut host = GraphHost { rules, graph, folder, rows, root, open: vec![], built: vec![] };
+    let mut host = GraphHost { rules, graph, folder, oracle, rows, root, open: vec![], built: vec![] };
     let mut budget = 10_000 + 100 * ops.len();
     ops.iter().rev().for_each(|&op| host.erase_if_dead(op));
     for _ in 0..MAX_SWEEPS {
@@ -49,6 +54,7 @@ struct GraphHost<'h> {
     rules: &'h Rules<'h>,
     graph: &'h mut Graph,
     folder: Folder<'h>,
+oracle: Folder<'h>,
     /// The row of each op.
     rows: Vec<Option<OpId>>,
     root: Op,
@@ -235,8 +241,11 @@ impl Host for GraphHost<'_> {
     }
 
     fn constant(&self, id: ValueId) -> Option<Dense> {
-        (self.folder)(self.graph, value(id))
-    }
+        (self.folder)(self.graph, value(id)) }
+
+fn needed(&self, id: ValueId) -> Option<Dense> {
+(self.oracle)(self.graph, value(id))
+}
 
     fn region(&self, node: NodeId, index: usize) -> Option<(Values, Values)> {
         let &[block] = &self.graph.regions(op(node)).get(index)?[..] else { return None };

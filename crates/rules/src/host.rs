@@ -53,6 +53,11 @@ pub trait Host {
         None
     }
 
+    /// The last resort for a value that is no constant, and without which the rule fails.
+    fn needed(&self, _value: ValueId) -> Option<Dense> {
+        None
+    }
+
     /// The arguments and returned values of a region that is one block without effects.
     fn region(&self, _node: NodeId, _index: usize) -> Option<(Values, Values)> {
         None

@@ -15,6 +15,6 @@ mod pattern;
 mod tree;
 
 pub use datum::Datum;
-pub use graph::{Folder, rewrite_graph};
+pub use graph::{Folder, rewrite_graph, rewrite_graph_asking};
 pub use host::{Build, Host, NodeId, OpId, RegionId, ValueId, Values};
 pub use index::{Rewrite, Rules, check_folders};

@@ -3,6 +3,7 @@
 //! Each op is a row in `ops/`. Its `:code` is the schema's name for it, `:options` says where its attributes are
 //! stored, and `:means` lowers it to the core. The lowering decides result shapes, as LiteRT's kernels do.
 
+mod flexbuffer;
 mod options;
 mod read;
 mod sparse;
@@ -14,7 +15,7 @@ use std::sync::LazyLock;
 
 pub use read::{is_tflite, read};
 
-const OPS: [&str; 7] = [
+const OPS: &[&str] = &[
     include_str!("ops/quantization.ops"),
     include_str!("ops/elementwise.ops"),
     include_str!("ops/layers.ops"),
@@ -22,6 +23,8 @@ const OPS: [&str; 7] = [
     include_str!("ops/movement.ops"),
     include_str!("ops/indexing.ops"),
     include_str!("ops/control.ops"),
+    include_str!("ops/recurrent.ops"),
+    include_str!("ops/selection.ops"),
 ];
 
 /// The `tfl` rows. Their meanings need the core's table merged in.

@@ -3,8 +3,10 @@
 //! `:options TAG (name:encoding ...)` lists the fields of the options table with that union tag, in slot order,
 //! with `_` for a field that does not matter. `:options2` does so for the schema's second union.
 //! `:struct (name:encoding ...)` lists the 32-bit fields of a custom
-//! operator's options. An absent field has its attribute's default, or else is zero.
+//! operator's options. `:flexbuffer ()` says that they are a map with the attributes' names as keys.
+//! An absent field has its attribute's default, or else is zero.
 
+use crate::flexbuffer;
 use cwise_ir::flatbuffer::{Table, damaged};
 use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::OpDef;
@@ -79,6 +81,18 @@ pub fn read(row: &OpDef, operator: Table, functions: &[Name]) -> Result<Attrs> {
             attrs.set(name, decode(name, encoding, i32::from_le_bytes(*word))?);
         }
     }
+    if row.property(":flexbuffer").is_some() {
+        let bytes: Vec<u8> = operator.vector(field::CUSTOM_OPTIONS)?.collect();
+        for declared in &row.attrs {
+            let stored = flexbuffer::number(&bytes, &declared.name).map(|number| match &*declared.kind {
+                "bool" => Attr::Bool(number != 0.0),
+                "float" => Attr::float((number as f32).into(), Elem::F32),
+                _ => Attr::Int((number as i32).into(), Elem::I32),
+            });
+            let missing = || Error::new(format!("{} lacks its option `{}`", row.name, declared.name));
+            attrs.set(declared.name.clone(), stored.or(declared.default.clone()).ok_or_else(missing)?);
+        }
+    }
     Ok(attrs)
 }
 
@@ -89,7 +103,7 @@ fn options_name_declared_attributes_and_known_encodings() {
             [":options", ":options2", ":struct"].into_iter().filter_map(|key| row.property(key)?.last());
         for (_, name, encoding) in lists.flat_map(fields) {
             assert!(row.attrs.iter().any(|attr| &*attr.name == name), "{}: {name}", row.name);
-            let is_plain = ["i32", "f32", "bool", "ints", "floats", "subgraph"].contains(&encoding);
+            let is_plain = ["byte", "i32", "f32", "bool", "ints", "floats", "subgraph"].contains(&encoding);
             assert!(
                 is_plain || ENUMERATIONS.iter().any(|known| known.0 == encoding),
                 "{}: {encoding}",

@@ -38,7 +38,11 @@ impl Tensor<'_> {
         Ok(self.0.string(field::NAME)?.into())
     }
 
-    /// A constant of 4-bit integers is widened to 8 bits when it is read.
+    pub fn is_variable(self) -> Result<bool> {
+Ok(self.0.scalar::<u8>(field::IS_VARIABLE)? != 0)
+}
+
+/// A constant of 4-bit integers is widened to 8 bits when it is read.
     pub fn ty(self, is_constant: bool) -> Result<TensorType> {
         let dims = self.0.ints(field::SHAPE)?;
         let count =
@@ -83,7 +87,7 @@ impl Tensor<'_> {
 
     /// The elements of a tensor that no operator writes. Unless sparse or 4 bits wide, they are a view of the file.
     pub fn contents(self, ty: &TensorType, buffers: &[Table], file: &Bytes) -> Result<Dense> {
-        ensure!(self.0.scalar::<u8>(field::IS_VARIABLE)? == 0, "variable tensors are not supported");
+        
         let buffer = buffers.get(self.0.scalar::<u32>(field::BUFFER)? as usize).ok_or_else(damaged)?;
         let span = match buffer.scalar::<u64>(field::OFFSET)? as usize {
             0 | 1 => buffer.span(field::DATA, 1)?,
