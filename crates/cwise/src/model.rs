@@ -124,9 +124,19 @@ impl Model {
             _ => Err(Error::new("`cwise.state` must list tensors")),
         };
         let state = state(&graph, function).iter().map(first).collect::<Result<Vec<_>>>()?;
-        let kept = |values: &[Value]| values.iter().rev().take(state.len()).rev().map(|&value| bytes_of(graph.ty(value), 0)).collect::<Vec<_>>();
+        let kept = |values: &[Value]| {
+            values
+                .iter()
+                .rev()
+                .take(state.len())
+                .rev()
+                .map(|&value| bytes_of(graph.ty(value), 0))
+                .collect::<Vec<_>>()
+        };
         let sizes: Vec<usize> = state.iter().map(|tensor| tensor.bytes().len()).collect();
-        if kept(arguments(&graph, function)) != sizes || (staged.is_none() && kept(returned(&graph, function)) != sizes) {
+        if kept(arguments(&graph, function)) != sizes
+            || (staged.is_none() && kept(returned(&graph, function)) != sizes)
+        {
             return Err(Error::new("the model's state must keep its shape from call to call"));
         }
         match staged {
@@ -256,7 +266,8 @@ pub(crate) fn outputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
 }
 
 fn describe(graph: &Graph, function: Op, values: &[Value], names: &str) -> Result<Vec<TensorInfo>> {
-let (attrs, visible) = (graph.attrs(function).get(names), values.len().saturating_sub(state(graph, function).len()));
+    let (attrs, visible) =
+        (graph.attrs(function).get(names), values.len().saturating_sub(state(graph, function).len()));
     let name = |i: usize| {
         let Attr::List(each) = attrs? else { return None };
         let Attr::Dict(attrs) = each.get(i)? else { return None };

@@ -41,19 +41,34 @@ pub struct Session {
 
 /// Tensors of zeros. An open size counts as 0.
 fn blanks(infos: &[TensorInfo]) -> Result<Vec<Tensor>> {
-    let blank = |info: &TensorInfo| Tensor::zeros(info.dtype, &info.shape.iter().map(|size| size.unwrap_or(0)).collect::<Vec<_>>());
+    let blank = |info: &TensorInfo| {
+        Tensor::zeros(info.dtype, &info.shape.iter().map(|size| size.unwrap_or(0)).collect::<Vec<_>>())
+    };
     infos.iter().map(blank).collect()
 }
 
 impl Program {
-    pub(crate) fn new(inputs: Vec<TensorInfo>, outputs: Vec<TensorInfo>, kept: Vec<Tensor>, body: Body) -> Result<Program> {
+    pub(crate) fn new(
+        inputs: Vec<TensorInfo>,
+        outputs: Vec<TensorInfo>,
+        kept: Vec<Tensor>,
+        body: Body,
+    ) -> Result<Program> {
         if let Some(open) = outputs.iter().find(|output| output.fixed_shape().is_none()) {
-            return Err(Error::new(format!("the shape of the output {:?} cannot be known before the model runs", open.name)));
+            return Err(Error::new(format!(
+                "the shape of the output {:?} cannot be known before the model runs",
+                open.name
+            )));
         }
         Ok(Program(Arc::new(Compiled { inputs, outputs, kept, code: Code::Whole(body) })))
     }
 
-    pub(crate) fn staged(inputs: Vec<TensorInfo>, outputs: Vec<TensorInfo>, kept: Vec<Tensor>, staged: Staged) -> Program {
+    pub(crate) fn staged(
+        inputs: Vec<TensorInfo>,
+        outputs: Vec<TensorInfo>,
+        kept: Vec<Tensor>,
+        staged: Staged,
+    ) -> Program {
         Program(Arc::new(Compiled { inputs, outputs, kept, code: Code::Staged(Box::new(staged)) }))
     }
 
@@ -81,9 +96,17 @@ impl Program {
     /// A session in which the model's state is fresh.
     pub fn session(&self) -> Result<Session> {
         let Compiled { inputs, outputs, kept, code } = &*self.0;
-        let with_kept = |infos| Ok::<_, Error>(if kept.is_empty() { vec![] } else { [blanks(infos)?, kept.clone()].concat() });
+        let with_kept = |infos| {
+            Ok::<_, Error>(if kept.is_empty() { vec![] } else { [blanks(infos)?, kept.clone()].concat() })
+        };
         let state = if let Code::Whole(body) = code { body.state()? } else { None };
-        Ok(Session { program: self.clone(), state, stages: Stages::new(), arguments: with_kept(inputs)?, results: with_kept(outputs)? })
+        Ok(Session {
+            program: self.clone(),
+            state,
+            stages: Stages::new(),
+            arguments: with_kept(inputs)?,
+            results: with_kept(outputs)?,
+        })
     }
 }
 
@@ -113,14 +136,19 @@ impl Session {
         check("input", program.inputs(), inputs)?;
         let mut run = |inputs: &[Tensor], outputs: &mut [Tensor]| match &program.0.code {
             Code::Whole(body) => body.run(state.as_mut(), inputs, outputs),
-            Code::Staged(staged) => staged.run(stages, inputs).map(|mut results| outputs.swap_with_slice(&mut results)),
+            Code::Staged(staged) => {
+                staged.run(stages, inputs).map(|mut results| outputs.swap_with_slice(&mut results))
+            }
         };
         let check_outputs = if matches!(program.0.code, Code::Whole(_)) { check } else { check_count };
         check_outputs("output", program.outputs(), outputs)?;
         if arguments.is_empty() {
             return run(inputs, outputs);
         }
-        arguments.iter_mut().zip(inputs).for_each(|(copy, input)| copy.bytes_mut().copy_from_slice(input.bytes()));
+        arguments
+            .iter_mut()
+            .zip(inputs)
+            .for_each(|(copy, input)| copy.bytes_mut().copy_from_slice(input.bytes()));
         results[..outputs.len()].swap_with_slice(outputs);
         let outcome = run(arguments, results);
         results[..outputs.len()].swap_with_slice(outputs);

@@ -37,7 +37,8 @@ impl Staged {
     }
 
     fn stage(&self, answers: &[Tensor]) -> Result<Stage> {
-        let (mut graph, answers) = (self.graph.clone(), answers.iter().map(Tensor::to_dense).collect::<Vec<Dense>>());
+        let (mut graph, answers) =
+            (self.graph.clone(), answers.iter().map(Tensor::to_dense).collect::<Vec<Dense>>());
         let question = rules::legalize_given(&mut graph, self.table, &answers)?;
         let is_last = question.is_none();
         let mut graph = question.unwrap_or(graph);
@@ -45,7 +46,8 @@ impl Staged {
         // The session that runs the stages keeps the state, and passes it in and out.
         graph.attrs_mut(function).remove("cwise.state");
         let (inputs, outputs) = (crate::model::inputs(&graph, function)?, outputs(&graph, function)?);
-        let program = Program::new(inputs, outputs, vec![], compile(graph, function, self.table, &self.options)?)?;
+        let program =
+            Program::new(inputs, outputs, vec![], compile(graph, function, self.table, &self.options)?)?;
         Ok(Stage { session: program.session()?, is_last })
     }
 

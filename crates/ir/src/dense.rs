@@ -1,5 +1,6 @@
 //! Constants, as lazy views of the bytes that the model file holds.
 
+use crate::transfer::Transfer;
 use crate::{Elem, Layout, Result, ensure};
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
@@ -168,14 +169,21 @@ impl Dense {
 
     /// Each element's bits, zero-extended. For a complex type, those of its first 8 bytes.
     pub fn bits(&self) -> Vec<u64> {
-        let word =
-            |bytes: &[u8]| bytes.iter().take(8).rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
         self.bytes().chunks_exact(self.elem().bytes()).map(word).collect()
     }
 
     /// The elements of an integer tensor.
     pub fn integers(&self) -> Vec<i64> {
         self.bits().into_iter().map(|bits| self.elem().decode_integer(bits) as i64).collect()
+    }
+
+    /// The first of [`Dense::bits`], without making the rest.
+    pub fn first_bits(&self) -> u64 {
+        let View { source, is_hex, stored, elem, layout } = &*self.0;
+        if *is_hex || stored != elem {
+            return self.view(&Layout::dense(&[])).bits()[0];
+        }
+        word(&source[layout.offset as usize * elem.bytes()..][..elem.bytes()])
     }
 
     /// Writes the row-major bytes to the start of `out`.
@@ -209,7 +217,11 @@ impl Dense {
             (4, 4) => copy.run::<4, 4>(&source, out, |x| x),
             (8, 8) => copy.run::<8, 8>(&source, out, |x| x),
             (2, 4) => copy.run(&source, out, |x| half::f16::from_le_bytes(x).to_f32_const().to_le_bytes()),
-            (1, 2) => copy.run(&source, out, |x| i16::from(i8::from_le_bytes(x)).to_le_bytes()),
+            (1, 2) => match copy.in_pairs() {
+                Some(pairs) => pairs
+                    .run(&source, out, |[x, y]: [u8; 2]| [x, (x as i8 >> 7) as u8, y, (y as i8 >> 7) as u8]),
+                None => copy.run(&source, out, |x| i16::from(i8::from_le_bytes(x)).to_le_bytes()),
+            },
             (1, 4) if *elem == Elem::F32 => {
                 copy.run(&source, out, |x| f32::from(i8::from_le_bytes(x)).to_le_bytes())
             }
@@ -219,59 +231,9 @@ impl Dense {
     }
 }
 
-/// A strided copy, as outer loops around a plane that is walked in cache-sized pieces.
-struct Transfer {
-    from: Layout,
-    to: Layout,
-    /// The size and the two strides of the dimension in which the source is densest, then the destination.
-    plane: [(i64, i64, i64); 2],
-}
-
-impl Transfer {
-    fn new(from: &Layout, offset: i64, to: &[i64]) -> Transfer {
-        let mut dims: Vec<(i64, i64, i64)> = vec![];
-        for ((size, from), &to) in from.dims().zip(to).filter(|((size, _), _)| *size > 1) {
-            match dims.last_mut() {
-                Some(outer) if (outer.1, outer.2) == (size * from, size * to) => {
-                    *outer = (outer.0 * size, from, to)
-                }
-                _ => dims.push((size, from, to)),
-            }
-        }
-        let inner = dims.pop().unwrap_or((1, 0, 0));
-        let densest = (0..dims.len()).min_by_key(|&d| dims[d].1.abs());
-        let outer = densest.map_or((1, 0, 0), |d| dims.remove(d));
-        Transfer {
-            from: Layout::from_dims(dims.iter().map(|dim| (dim.0, dim.1)), offset),
-            to: Layout::from_dims(dims.iter().map(|dim| (dim.0, dim.2)), 0),
-            plane: [outer, inner],
-        }
-    }
-
-    fn run<const A: usize, const B: usize>(
-        &self,
-        source: &[u8],
-        out: &mut [u8],
-        convert: impl Fn([u8; A]) -> [u8; B],
-    ) {
-        let (source, out) = (source.as_chunks::<A>().0, out.as_chunks_mut::<B>().0);
-        let [(rows, from_row, to_row), (columns, from_column, to_column)] = self.plane;
-        for (from, to) in self.from.indices().zip(self.to.indices()) {
-            // Rows of a power-of-two stride share a cache set, which holds only a few of them.
-            let piece = if from_column == 1 { columns } else { 8 };
-            for first_row in (0..rows).step_by(64) {
-                for first in (0..columns).step_by(piece as usize) {
-                    for row in first_row..rows.min(first_row + 64) {
-                        let (from, to) = (from + row * from_row, to + row * to_row);
-                        for column in first..columns.min(first + piece) {
-                            out[(to + column * to_column) as usize] =
-                                convert(source[(from + column * from_column) as usize]);
-                        }
-                    }
-                }
-            }
-        }
-    }
+/// The little-endian number in the first 8 bytes.
+fn word(bytes: &[u8]) -> u64 {
+    bytes.iter().take(8).rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
 /// Constants of up to this many elements compare by value, larger ones by where they are stored.

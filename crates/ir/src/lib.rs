@@ -13,6 +13,7 @@ mod number;
 pub mod sexpr;
 pub mod table;
 pub mod text;
+mod transfer;
 mod types;
 mod verify;
 

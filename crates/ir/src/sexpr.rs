@@ -57,75 +57,98 @@ pub fn parse_unread(text: &str, position: Position) -> Result<Sexpr> {
     read(text, position, false)?.pop().ok_or_else(|| Error::new("expected a list").at(&position.into()))
 }
 
+/// For each byte, whether it ends a word.
+const ENDS_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 256 {
+        table[byte] = matches!(
+            byte as u8,
+            b'\t'..=b'\r' | b' ' | b'(' | b')' | b'[' | b']' | b'{' | b'}' | b';' | b'"'
+        );
+        byte += 1;
+    }
+    table
+};
+
+/// Every start of cwise reads all the built-in tables with this, so it goes by bytes and not by characters.
 fn read(text: &str, mut position: Position, is_lazy: bool) -> Result<Vec<Sexpr>> {
-    let mut rest = text.trim_start_matches('\u{feff}');
+    let text = text.trim_start_matches('\u{feff}');
+    let (bytes, is_ascii, mut at) = (text.as_bytes(), text.is_ascii(), 0);
     // The items of all open lists, and for each list its bracket, position and first item.
-    let (mut items, mut open) = (Vec::<Sexpr>::new(), Vec::<(char, Position, usize)>::new());
-    let mut words = FxHashMap::<&str, Name>::default();
+    let (mut items, mut open) = (Vec::<Sexpr>::new(), Vec::<(u8, Position, usize)>::new());
+    let mut words = FxHashMap::<&str, Name>::with_capacity_and_hasher(text.len() / 32, Default::default());
     let fail = |message: String, position: Position| Err(Error::new(message).at(&position.into()));
-    while let Some(first) = rest.chars().next() {
-        let mut length = first.len_utf8();
+    while let Some(&first) = bytes.get(at) {
+        let (rest, mut end, mut line_start) = (&bytes[at..], at + 1, at);
+        let up_to = |found: Option<usize>| at + found.unwrap_or(rest.len());
         match first {
-            ' ' | '\n' => length = rest.bytes().take_while(|byte| matches!(byte, b' ' | b'\n')).count(),
-            ';' => length = rest.find('\n').unwrap_or(rest.len()),
-            '(' | '[' | '{' if open.len() == MAX_NESTING => {
+            b'\n' => position = Position { line: position.line + 1, column: 0 },
+            b' ' => end = up_to(rest.iter().position(|&byte| byte != b' ')),
+            b'\t'..=b'\r' => {}
+            b';' => end = up_to(memchr::memchr(b'\n', rest)),
+            b'(' | b'[' | b'{' if open.len() == MAX_NESTING => {
                 return fail(format!("lists nest deeper than {MAX_NESTING}"), position);
             }
-            '(' | '[' | '{' => match (is_lazy && open.len() == 1 && precedes_body(&items[open[0].2..]))
-                .then(|| list_length(rest))
-            {
-                Some(Some(end)) => {
-                    items.push(Sexpr { kind: Kind::Unread(rest[..end].into()), position });
-                    length = end;
+            b'(' if is_lazy && open.len() == 1 && precedes_body(&items[open[0].2..]) => {
+                let Some(length) = list_length(rest) else {
+                    return fail("this `(` is never closed".into(), position);
+                };
+                end = at + length;
+                items.push(Sexpr { kind: Kind::Unread(text[at..end].into()), position });
+                for newline in memchr::memchr_iter(b'\n', &rest[..length]) {
+                    (position, line_start) =
+                        (Position { line: position.line + 1, column: 1 }, at + newline + 1);
                 }
-                _ => open.push((first, position, items.len())),
-            },
-            ')' | ']' | '}' => {
+            }
+            b'(' | b'[' | b'{' => open.push((first, position, items.len())),
+            b')' | b']' | b'}' => {
                 let Some((opener, start, outer)) = open.pop() else {
-                    return fail(format!("`{first}` closes nothing"), position);
+                    return fail(format!("`{}` closes nothing", first as char), position);
                 };
                 let inner = items.drain(outer..).collect();
-                let kind = match (opener, first) {
+                let kind = match (opener as char, first as char) {
                     ('(', ')') => Kind::Parens(inner),
                     ('[', ']') => Kind::Brackets(inner),
                     ('{', '}') => Kind::Braces(inner),
-                    _ => {
+                    (opener, closer) => {
                         return fail(
-                            format!("`{first}` cannot close the `{opener}` of line {}", start.line),
+                            format!("`{closer}` cannot close the `{opener}` of line {}", start.line),
                             position,
                         );
                     }
                 };
                 items.push(Sexpr { kind, position: start });
             }
-            '"' => {
-                let Some(end) = rest[1..].find(['"', '\n']).filter(|&end| rest[1 + end..].starts_with('"'))
+            b'"' => {
+                let Some(length) =
+                    memchr::memchr2(b'"', b'\n', &rest[1..]).filter(|&length| rest[1 + length] == b'"')
                 else {
                     return fail("this string does not end on its line".into(), position);
                 };
-                items.push(Sexpr { kind: Kind::Str(rest[1..=end].into()), position });
-                length = end + 2;
+                end = at + length + 2;
+                items.push(Sexpr { kind: Kind::Str(text[at + 1..end - 1].into()), position });
             }
-            _ if first.is_whitespace() => {}
             _ => {
-                let ends_word =
-                    |c: char| c.is_whitespace() || matches!(c, '(' | ')' | '[' | ']' | '{' | '}' | ';' | '"');
-                length = rest.find(ends_word).unwrap_or(rest.len());
-                let word = words.entry(&rest[..length]).or_insert_with(|| rest[..length].into());
-                items.push(Sexpr { kind: Kind::Word(word.clone()), position });
+                end = up_to(rest.iter().position(|&byte| ENDS_WORD[usize::from(byte)]));
+                // Editors and web pages leave no-break spaces and their like.
+                if !is_ascii
+                    && let Some((length, space)) =
+                        text[at..end].char_indices().find(|(_, c)| c.is_whitespace())
+                {
+                    end = at + if length == 0 { space.len_utf8() } else { length };
+                }
+                if is_ascii || !text[at..].starts_with(char::is_whitespace) {
+                    let word = words.entry(&text[at..end]).or_insert_with(|| text[at..end].into());
+                    items.push(Sexpr { kind: Kind::Word(word.clone()), position });
+                }
             }
         }
-        for &byte in &rest.as_bytes()[..length] {
-            match byte {
-                b'\n' => position = Position { line: position.line + 1, column: 1 },
-                // The later bytes of a character take no column.
-                _ => position.column += u32::from(byte & 0xc0 != 0x80),
-            }
-        }
-        rest = &rest[length..];
+        position.column +=
+            if is_ascii { end - line_start } else { text[line_start..end].chars().count() } as u32;
+        at = end;
     }
     match open.pop() {
-        Some((opener, start, _)) => fail(format!("this `{opener}` is never closed"), start),
+        Some((opener, start, _)) => fail(format!("this `{}` is never closed", opener as char), start),
         None => Ok(items),
     }
 }
@@ -136,17 +159,16 @@ fn precedes_body(form: &[Sexpr]) -> bool {
 }
 
 /// The length of the list in parentheses that starts the text, if it ends.
-fn list_length(text: &str) -> Option<usize> {
+fn list_length(bytes: &[u8]) -> Option<usize> {
     let (mut depth, mut at) = (0, 0);
-    text.strip_prefix('(')?;
     loop {
-        match text.as_bytes().get(at)? {
+        at += bytes[at..].iter().position(|&byte| byte & !1 == b'(' || byte == b'"' || byte == b';')?;
+        match bytes[at] {
             b'(' => depth += 1,
             b')' if depth == 1 => return Some(at + 1),
             b')' => depth -= 1,
-            b'"' => at += 1 + text[at + 1..].find('"')?,
-            b';' => at += text[at..].find('\n')?,
-            _ => {}
+            b'"' => at += 1 + memchr::memchr(b'"', &bytes[at + 1..])?,
+            _ => at += memchr::memchr(b'\n', &bytes[at..])?,
         }
         at += 1;
     }

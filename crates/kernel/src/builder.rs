@@ -5,7 +5,7 @@
 
 use crate::{Access, Block, Call, Callee, Function, If, Inst, Loop, Op, Scalar, Stmt, Ty, Value};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+
 use std::cell::RefCell;
 
 pub struct Builder {
@@ -98,7 +98,20 @@ fn ids(values: &[V]) -> Vec<Value> {
 
 impl Default for Builder {
     fn default() -> Builder {
-        Builder { state: RefCell::new(State { scopes: vec![Scope::default()], ..State::default() }) }
+        // Room for a usual kernel, so that the tables rarely grow.
+        const ROOM: usize = 448;
+        let (known, function) = (
+            FxHashMap::with_capacity_and_hasher(ROOM, Default::default()),
+            Function { insts: Vec::with_capacity(2 * ROOM), ..Function::default() },
+        );
+        Builder {
+            state: RefCell::new(State {
+                scopes: vec![Scope::default()],
+                known,
+                function,
+                ..State::default()
+            }),
+        }
     }
 }
 
@@ -129,8 +142,8 @@ impl Builder {
     }
 
     pub fn op(&self, op: Op, ty: Ty, operands: &[V], imm: i64) -> V<'_> {
-        let operands: SmallVec<[Value; 3]> = operands.iter().map(|value| value.id).collect();
-        self.inst(Inst::new(op, ty, &operands, imm))
+        let args = std::array::from_fn(|i| operands.get(i).map_or(Value::default(), |value| value.id));
+        self.inst(Inst { op, ty, args, imm, access: Access::default() })
     }
 
     /// A constant with these bits in every lane.

@@ -10,7 +10,7 @@ pub struct Value(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FunctionId(pub u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inst {
     pub op: Op,
     pub ty: Ty,
@@ -18,6 +18,16 @@ pub struct Inst {
     pub args: [Value; 3],
     pub imm: i64,
     pub access: Access,
+}
+
+/// Every instruction is hashed twice, so this packs the fields into three words.
+impl std::hash::Hash for Inst {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let [a, b, c] = self.args.map(|arg| u64::from(arg.0));
+        let kind =
+            u32::from_le_bytes([self.op as u8, self.ty.scalar as u8, self.ty.lanes, self.access.lanes]);
+        (a << 32 | b, c << 32 | u64::from(kind), self.imm).hash(state);
+    }
 }
 
 impl Inst {

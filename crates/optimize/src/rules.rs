@@ -5,8 +5,8 @@ use cwise_ir::table::Table;
 use cwise_ir::{Attr, Block, Dense, Graph, Layout, Op, Result, TensorType, Type, Value};
 use cwise_ir::{NewOp, Place};
 use cwise_rules::{Folder, Rules, rewrite_graph, rewrite_graph_asking};
-use std::cell::RefCell;
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 use std::sync::LazyLock;
 
 type Forms = LazyLock<Vec<Sexpr>>;
@@ -40,7 +40,9 @@ pub fn legalize_given(graph: &mut Graph, table: &Table, answers: &[Dense]) -> Re
         let number = asked.iter().position(|&earlier| earlier == value).unwrap_or(asked.len());
         if number == asked.len() {
             let body = graph.regions(function)[0][0];
-            let is_in_body = graph.producer(value).map_or(graph.arguments(body).contains(&value), |op| graph.block_of(op) == Some(body));
+            let is_in_body = graph
+                .producer(value)
+                .map_or(graph.arguments(body).contains(&value), |op| graph.block_of(op) == Some(body));
             is_in_body.then(|| asked.push(value))?;
             if number == answers.len() {
                 question.replace(Some(computing(graph, function, value)));
@@ -57,7 +59,10 @@ fn computing(graph: &Graph, function: Op, value: Value) -> Graph {
     let (mut copy, body) = (graph.clone(), graph.regions(function)[0][0]);
     let ops: Vec<Op> = graph.ops(body).collect();
     ops.into_iter().rev().take_while(|&op| Some(op) != graph.producer(value)).for_each(|op| copy.erase(op));
-    copy.insert(Place::End(body), NewOp { name: "func.return".into(), operands: vec![value], ..NewOp::default() });
+    copy.insert(
+        Place::End(body),
+        NewOp { name: "func.return".into(), operands: vec![value], ..NewOp::default() },
+    );
     copy.attrs_mut(function).remove("res_attrs");
     copy
 }
@@ -66,7 +71,12 @@ fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<(
     let functions: Vec<(Op, Block)> =
         graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
     functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));
-    rewrite_graph_asking(&Rules::lowering(table, |row| !row.has_trait("composite"))?, graph, &computed, oracle)?;
+    rewrite_graph_asking(
+        &Rules::lowering(table, |row| !row.has_trait("composite"))?,
+        graph,
+        &computed,
+        oracle,
+    )?;
     // Lowering works out shapes anew, and those that a file states may be stale.
     for &(function, body) in &functions {
         let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();

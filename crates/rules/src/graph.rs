@@ -54,7 +54,7 @@ struct GraphHost<'h> {
     rules: &'h Rules<'h>,
     graph: &'h mut Graph,
     folder: Folder<'h>,
-oracle: Folder<'h>,
+    oracle: Folder<'h>,
     /// The row of each op.
     rows: Vec<Option<OpId>>,
     root: Op,
@@ -241,11 +241,12 @@ impl Host for GraphHost<'_> {
     }
 
     fn constant(&self, id: ValueId) -> Option<Dense> {
-        (self.folder)(self.graph, value(id)) }
+        (self.folder)(self.graph, value(id))
+    }
 
-fn needed(&self, id: ValueId) -> Option<Dense> {
-(self.oracle)(self.graph, value(id))
-}
+    fn needed(&self, id: ValueId) -> Option<Dense> {
+        (self.oracle)(self.graph, value(id))
+    }
 
     fn region(&self, node: NodeId, index: usize) -> Option<(Values, Values)> {
         let &[block] = &self.graph.regions(op(node)).get(index)?[..] else { return None };

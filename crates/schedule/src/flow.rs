@@ -243,7 +243,7 @@ impl Flow {
     /// The bits that every element of a constant has.
     pub fn splat_bits(&self, id: Id) -> Option<u64> {
         match &self[id].kind {
-            Kind::Constant(values) if values.count() == 1 => Some(values.bits()[0]),
+            Kind::Constant(values) if values.count() == 1 => Some(values.first_bits()),
             Kind::View(view) if matches!(self[view.source].kind, Kind::Constant(_)) => {
                 self.splat_bits(view.source)
             }

@@ -16,13 +16,17 @@ pub fn number(bytes: &[u8], key: &str) -> Option<f64> {
     const MAP: u8 = 9;
     let &[.., packed_type, root_width] = bytes else { return None };
     let (width, root_width) = (1 << (packed_type & 3), usize::from(root_width));
-    let values = follow(bytes, bytes.len().checked_sub(2 + root_width)?, root_width).filter(|_| packed_type >> 2 == MAP)?;
+    let values = follow(bytes, bytes.len().checked_sub(2 + root_width)?, root_width)
+        .filter(|_| packed_type >> 2 == MAP)?;
     // Before the values stand the offset of the keys, the keys' width, and the count.
     let header = values.checked_sub(3 * width)?;
-    let (keys, key_width) = (follow(bytes, header, width)?, unsigned(bytes, header + width, width)?.min(9) as usize);
-    let count = unsigned(bytes, header + 2 * width, width).filter(|&count| count <= bytes.len() as u64)? as usize;
+    let (keys, key_width) =
+        (follow(bytes, header, width)?, unsigned(bytes, header + width, width)?.min(9) as usize);
+    let count =
+        unsigned(bytes, header + 2 * width, width).filter(|&count| count <= bytes.len() as u64)? as usize;
     let is_wanted = |&i: &usize| {
-        let rest = follow(bytes, keys + i * key_width, key_width).and_then(|at| bytes[at..].strip_prefix(key.as_bytes()));
+        let rest = follow(bytes, keys + i * key_width, key_width)
+            .and_then(|at| bytes[at..].strip_prefix(key.as_bytes()));
         rest.is_some_and(|rest| rest.first() == Some(&0))
     };
     let at = (0..count).find(is_wanted)?;

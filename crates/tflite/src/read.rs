@@ -70,16 +70,27 @@ pub fn read(file: Bytes) -> Result<Graph> {
     let functions = function_names(&signatures)?;
     let (buffers, mut graph) = (model.tables(field::BUFFERS)?, Graph::default());
     let initializers = initializers(&subgraphs, &rows)?;
-    for (number, ((&subgraph, signature), name)) in subgraphs.iter().zip(signatures).zip(&functions).enumerate() {
+    for (number, ((&subgraph, signature), name)) in
+        subgraphs.iter().zip(signatures).zip(&functions).enumerate()
+    {
         if number > 0 && initializers.contains(&number) {
             continue;
         }
         let tensors = subgraph.tables(field::TENSORS)?;
         let (values, block) = (vec![None; tensors.len()], graph.top());
         let is_entry = signature.is_some() || &**name == "main";
-        let mut reader =
-            Reader { file: &file, buffers: &buffers, subgraphs: &subgraphs, graph: &mut graph, block, is_entry, tensors, values, state: State::default() };
-reader.find_state(subgraph, &rows, false)?;
+        let mut reader = Reader {
+            file: &file,
+            buffers: &buffers,
+            subgraphs: &subgraphs,
+            graph: &mut graph,
+            block,
+            is_entry,
+            tensors,
+            values,
+            state: State::default(),
+        };
+        reader.find_state(subgraph, &rows, false)?;
         reader.function(subgraph, signature, name, &rows, &functions)?;
     }
     Ok(graph)
@@ -127,7 +138,9 @@ fn initializers(subgraphs: &[Table], rows: &[Option<&OpDef>]) -> Result<FxHashSe
     let mut found = FxHashSet::default();
     for subgraph in subgraphs {
         for operator in subgraph.tables(field::OPERATORS)? {
-            if rows[operator.scalar::<u32>(field::CODE_INDEX)? as usize].is_some_and(|row| &*row.name == "tfl.call_once") {
+            if rows[operator.scalar::<u32>(field::CODE_INDEX)? as usize]
+                .is_some_and(|row| &*row.name == "tfl.call_once")
+            {
                 found.insert(state::initializer(operator)?);
             }
         }
@@ -151,14 +164,14 @@ struct Reader<'r, 'a> {
     file: &'r Bytes,
     buffers: &'r [Table<'a>],
     subgraphs: &'r [Table<'a>],
-graph: &'r mut Graph,
+    graph: &'r mut Graph,
     block: Block,
     /// Whether users call this function, and so choose its open sizes.
     is_entry: bool,
     tensors: Vec<Table<'a>>,
     /// The value of each tensor that has one so far.
     values: Vec<Option<Value>>,
-state: State,
+    state: State,
 }
 
 impl<'a> Reader<'_, 'a> {
@@ -174,7 +187,7 @@ impl<'a> Reader<'_, 'a> {
         let input_types = [self.types(&inputs)?, self.state.types.clone()].concat();
         self.block = self.graph.add_block(input_types.iter().cloned());
         self.state.values = self.graph.arguments(self.block)[inputs.len()..].to_vec();
-for (&tensor, &value) in inputs.iter().zip(self.graph.arguments(self.block)) {
+        for (&tensor, &value) in inputs.iter().zip(self.graph.arguments(self.block)) {
             self.values[tensor as usize] = Some(value);
         }
         for operator in subgraph.tables(field::OPERATORS)? {
@@ -183,7 +196,7 @@ for (&tensor, &value) in inputs.iter().zip(self.graph.arguments(self.block)) {
             self.operator(operator, row, functions)?;
         }
         let mut operands = outputs.iter().map(|&tensor| self.value(tensor)).collect::<Result<Vec<_>>>()?;
-operands.extend(&self.state.values);
+        operands.extend(&self.state.values);
         let output_types = operands.iter().map(|&value| self.graph.ty(value).clone()).collect();
         self.insert(NewOp { name: "func.return".into(), operands, ..NewOp::default() });
         let mut attrs = Attrs::default()
@@ -192,9 +205,11 @@ operands.extend(&self.state.values);
             .with("arg_attrs", self.names(&inputs, signature, field::SIGNATURE_INPUTS)?)
             .with("res_attrs", self.names(&outputs, signature, field::SIGNATURE_OUTPUTS)?);
         if !self.state.firsts.is_empty() {
-attrs.set("cwise.state", Attr::List(self.state.firsts.iter().cloned().map(Attr::Dense).collect()));
-}
-if let Some(signature) = signature { let key = Attr::Str(signature.string(field::SIGNATURE_KEY)?.into());
+            attrs
+                .set("cwise.state", Attr::List(self.state.firsts.iter().cloned().map(Attr::Dense).collect()));
+        }
+        if let Some(signature) = signature {
+            let key = Attr::Str(signature.string(field::SIGNATURE_KEY)?.into());
             attrs.set("tf_saved_model.exported_names", Attr::List([key].into()));
         } else if !self.is_entry {
             attrs.set("sym_visibility", Attr::Str("private".into()));
@@ -224,24 +239,27 @@ if let Some(signature) = signature { let key = Attr::Str(signature.string(field:
             Ok(Attr::Dict(attrs))
         };
         let unnamed = self.state.types.iter().map(|_| Ok(Attr::Dict(Attrs::default())));
-Ok(Attr::List(tensors.iter().map(named).chain(unnamed).collect::<Result<_>>()?))
+        Ok(Attr::List(tensors.iter().map(named).chain(unnamed).collect::<Result<_>>()?))
     }
 
     fn operator(&mut self, operator: Table, row: &OpDef, functions: &[Name]) -> Result<()> {
         let (mut inputs, outputs) = (operator.ints(field::INPUTS)?, operator.ints(field::OUTPUTS)?);
         if row.has_trait("variable") {
-return self.access_variable(row, &inputs, &outputs);
-}
-let updates = row.property(":updates").and_then(|list| list.first()?.items()).unwrap_or_default();
-let Some(&first) = outputs.first() else { bail!("a {} has no output", row.name) };
+            return self.access_variable(row, &inputs, &outputs);
+        }
+        let updates = row.property(":updates").and_then(|list| list.first()?.items()).unwrap_or_default();
+        let Some(&first) = outputs.first() else { bail!("a {} has no output", row.name) };
         let location = self.location(first)?;
         let arity = |at: usize| row.operands.get(at).map(|operand| operand.arity);
-// The long operand lists of recurrent ops have gaps.
-let may_lack = |at: usize| arity(at) == Some(Arity::Optional) || (!updates.is_empty() && arity(0) == Some(Arity::Many));
+        // The long operand lists of recurrent ops have gaps.
+        let may_lack = |at: usize| {
+            arity(at) == Some(Arity::Optional) || (!updates.is_empty() && arity(0) == Some(Arity::Many))
+        };
         while arity(inputs.len()) == Some(Arity::Optional) {
             inputs.push(-1);
         }
-        let operand = |(at, &tensor): (usize, &i64)| match (tensor, may_lack(at)) { (-1, true) => {
+        let operand = |(at, &tensor): (usize, &i64)| match (tensor, may_lack(at)) {
+            (-1, true) => {
                 let absent =
                     NewOp { name: "tfl.no_value".into(), results: vec![Type::None], ..NewOp::default() };
                 Ok(self.insert(absent)[0])
@@ -252,14 +270,19 @@ let may_lack = |at: usize| arity(at) == Some(Arity::Optional) || (!updates.is_em
         let operands = inputs.iter().enumerate().map(operand).collect::<Result<_>>()?;
         let attrs = options::read(row, operator, functions).map_err(|error| error.at(&location))?;
         let updated = |at: &Sexpr| self.state.of_tensor(*inputs.get(at.word()?.parse::<usize>().ok()?)?);
-let updated = updates.iter().map(updated).collect::<Option<Vec<usize>>>();
-let updated = updated.ok_or_else(|| Error::new(format!("the state of {} is not a variable tensor", row.name)).at(&location))?;
-let (name, mut results) = (row.name.clone(), self.types(&outputs)?);
-results.extend(updated.iter().map(|&number| self.state.types[number].clone()));
+        let updated = updates.iter().map(updated).collect::<Option<Vec<usize>>>();
+        let updated = updated.ok_or_else(|| {
+            Error::new(format!("the state of {} is not a variable tensor", row.name)).at(&location)
+        })?;
+        let (name, mut results) = (row.name.clone(), self.types(&outputs)?);
+        results.extend(updated.iter().map(|&number| self.state.types[number].clone()));
         let results =
             self.insert(NewOp { name, operands, attrs, results, regions: vec![], location }).to_vec();
-        updated.iter().zip(&results[outputs.len()..]).for_each(|(&number, &next)| self.state.values[number] = next);
-for (tensor, value) in outputs.into_iter().zip(results) {
+        updated
+            .iter()
+            .zip(&results[outputs.len()..])
+            .for_each(|(&number, &next)| self.state.values[number] = next);
+        for (tensor, value) in outputs.into_iter().zip(results) {
             self.values[tensor as usize] = Some(value);
         }
         Ok(())
@@ -291,7 +314,9 @@ for (tensor, value) in outputs.into_iter().zip(results) {
     /// The value of a tensor. One that has none yet is a constant.
     fn value(&mut self, number: i64) -> Result<Value> {
         let tensor = self.tensor(number)?;
-        if let Some(value) = self.values[number as usize].or(self.state.of_tensor(number).map(|at| self.state.values[at])) {
+        if let Some(value) =
+            self.values[number as usize].or(self.state.of_tensor(number).map(|at| self.state.values[at]))
+        {
             return Ok(value);
         }
         let ty = self.placed(number, tensor.ty(true))?;

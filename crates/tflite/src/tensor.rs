@@ -39,10 +39,10 @@ impl Tensor<'_> {
     }
 
     pub fn is_variable(self) -> Result<bool> {
-Ok(self.0.scalar::<u8>(field::IS_VARIABLE)? != 0)
-}
+        Ok(self.0.scalar::<u8>(field::IS_VARIABLE)? != 0)
+    }
 
-/// A constant of 4-bit integers is widened to 8 bits when it is read.
+    /// A constant of 4-bit integers is widened to 8 bits when it is read.
     pub fn ty(self, is_constant: bool) -> Result<TensorType> {
         let dims = self.0.ints(field::SHAPE)?;
         let count =
@@ -87,7 +87,6 @@ Ok(self.0.scalar::<u8>(field::IS_VARIABLE)? != 0)
 
     /// The elements of a tensor that no operator writes. Unless sparse or 4 bits wide, they are a view of the file.
     pub fn contents(self, ty: &TensorType, buffers: &[Table], file: &Bytes) -> Result<Dense> {
-        
         let buffer = buffers.get(self.0.scalar::<u32>(field::BUFFER)? as usize).ok_or_else(damaged)?;
         let span = match buffer.scalar::<u64>(field::OFFSET)? as usize {
             0 | 1 => buffer.span(field::DATA, 1)?,

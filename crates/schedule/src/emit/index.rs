@@ -22,13 +22,18 @@ pub enum Lanes {
 
 /// The index `constant + Σ terms + lanes[i]` for each of `active` lanes. The other lanes, up to `width`, repeat
 /// the last active one, so they never reach further than it.
-#[derive(Clone)]
 pub struct Index<'b> {
     pub terms: SmallVec<[Term<'b>; 4]>,
     pub constant: i64,
     pub lanes: Lanes,
     pub active: usize,
     pub width: u8,
+}
+
+impl Clone for Index<'_> {
+    fn clone(&self) -> Self {
+        Index { terms: SmallVec::from_slice(&self.terms), ..*self }
+    }
 }
 
 /// The lanes of the narrowest vector that has `active` of them.

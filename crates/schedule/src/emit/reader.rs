@@ -115,7 +115,7 @@ impl<'b> Reader<'_, 'b> {
         let register = self.registers.and_then(|registers| registers.get(&id));
         match (&node.kind, register) {
             (Kind::Constant(values), _) if node.count == 1 => {
-                element::constant(self.builder, node.elem, values.bits()[0])
+                element::constant(self.builder, node.elem, values.first_bits())
             }
             (Kind::Constant(values), _)
                 if is_fixed

@@ -40,7 +40,8 @@ impl State {
     fn add(&mut self, key: Key, ty: TensorType, first: Option<Dense>) {
         if let Entry::Vacant(entry) = self.numbers.entry(key) {
             // LiteRT starts an int8 tensor at its zero point, and any other at 0.
-            let zero = ty.quant.as_ref().filter(|_| ty.elem == Elem::I8).map_or(0, |quant| quant.zero_points[0]);
+            let zero =
+                ty.quant.as_ref().filter(|_| ty.elem == Elem::I8).map_or(0, |quant| quant.zero_points[0]);
             let zeros = || Dense::from_bits(ty.elem, ty.dims.as_deref().unwrap_or_default(), [zero as u64]);
             entry.insert(self.types.len());
             self.firsts.push(first.unwrap_or_else(zeros));
@@ -61,25 +62,39 @@ impl State {
 
 impl<'a> Reader<'_, 'a> {
     /// Finds the state of a subgraph. In one that only initialises variables, what is assigned is a first value.
-    pub(super) fn find_state(&mut self, subgraph: Table<'a>, rows: &[Option<&OpDef>], is_initializer: bool) -> Result<()> {
+    pub(super) fn find_state(
+        &mut self,
+        subgraph: Table<'a>,
+        rows: &[Option<&OpDef>],
+        is_initializer: bool,
+    ) -> Result<()> {
         for operator in subgraph.tables(field::OPERATORS)? {
-            let row = rows[operator.scalar::<u32>(field::CODE_INDEX)? as usize].expect("`rows` refuses the rest");
+            let row =
+                rows[operator.scalar::<u32>(field::CODE_INDEX)? as usize].expect("`rows` refuses the rest");
             let (inputs, outputs) = (operator.ints(field::INPUTS)?, operator.ints(field::OUTPUTS)?);
             match (&*row.name, &inputs[..], &outputs[..]) {
                 ("tfl.var_handle", _, &[handle]) => {
                     let options = operator.table(OPTIONS)?;
-                    let [container, name] = [0, 1].map(|slot| options.map_or(Ok(String::new()), |options| Ok(options.string(slot)?.to_string())));
+                    let [container, name] = [0, 1].map(|slot| {
+                        options.map_or(Ok(String::new()), |options| Ok(options.string(slot)?.to_string()))
+                    });
                     self.state.handles.insert(handle, Key::Resource(container?, name?));
                 }
                 ("tfl.assign_variable", &[_, value], _) | ("tfl.read_variable", _, &[value]) => {
                     let (tensor, ty) = (self.tensor(value)?, self.tensor(value)?.ty(is_initializer)?);
-                    let first = is_initializer.then(|| tensor.contents(&ty, self.buffers, self.file)).transpose()?;
+                    let first =
+                        is_initializer.then(|| tensor.contents(&ty, self.buffers, self.file)).transpose()?;
                     self.state.add(self.state.named_by(&inputs)?, ty, first);
                 }
-                _ if is_initializer => bail!("{} is not supported where variables get their first values", row.name),
+                _ if is_initializer => {
+                    bail!("{} is not supported where variables get their first values", row.name)
+                }
                 ("tfl.call_once", ..) => {
                     let once = *self.subgraphs.get(initializer(operator)?).ok_or_else(damaged)?;
-                    let own = (std::mem::replace(&mut self.tensors, once.tables(field::TENSORS)?), std::mem::take(&mut self.state.handles));
+                    let own = (
+                        std::mem::replace(&mut self.tensors, once.tables(field::TENSORS)?),
+                        std::mem::take(&mut self.state.handles),
+                    );
                     self.find_state(once, rows, true)?;
                     (self.tensors, self.state.handles) = own;
                 }
@@ -92,7 +107,10 @@ impl<'a> Reader<'_, 'a> {
                 }
             }
         }
-        ensure!(self.is_entry || self.state.types.is_empty(), "state inside a loop or branch is not supported");
+        ensure!(
+            self.is_entry || self.state.types.is_empty(),
+            "state inside a loop or branch is not supported"
+        );
         Ok(())
     }
 
@@ -100,7 +118,9 @@ impl<'a> Reader<'_, 'a> {
     pub(super) fn access_variable(&mut self, row: &OpDef, inputs: &[i64], outputs: &[i64]) -> Result<()> {
         let number = |state: &State| state.numbers.get(&state.named_by(inputs)?).copied().ok_or_else(damaged);
         match (&*row.name, inputs, outputs) {
-            ("tfl.read_variable", _, &[value]) => self.values[value as usize] = Some(self.state.values[number(&self.state)?]),
+            ("tfl.read_variable", _, &[value]) => {
+                self.values[value as usize] = Some(self.state.values[number(&self.state)?])
+            }
             ("tfl.assign_variable", &[_, value], _) => {
                 let number = number(&self.state)?;
                 self.state.values[number] = self.value(value)?;

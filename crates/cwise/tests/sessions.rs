@@ -1,0 +1,79 @@
+//! What a session does beyond one run of fixed code: it keeps state, and compiles the stages that values call for.
+
+use cwise::{DType, Engine, Options, Session, Tensor, internal};
+use cwise_ir::Bytes;
+
+fn sessions(text: &'static str) -> [Session; 2] {
+    [Engine::Native, Engine::Reference].map(|engine| {
+        let mut options = Options::default();
+        options.engine = engine;
+        internal::read(Bytes::new(text)).unwrap().compile(&options).unwrap().session().unwrap()
+    })
+}
+
+fn run(session: &mut Session, values: &[f32]) -> Vec<Vec<f32>> {
+    let outputs = session.run(&[Tensor::from_f32(&[values.len()], values).unwrap()]).unwrap();
+    outputs.iter().map(|output| output.to_f32().unwrap()).collect()
+}
+
+#[test]
+fn state_lasts_from_call_to_call() {
+    let running_total = "func.func @main(%x: tensor<2xf32>, %total: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>)
+        attributes {cwise.state = [dense<[10.0, 20.0]> : tensor<2xf32>]} {
+      %0 = stablehlo.add %x, %total : tensor<2xf32>
+      return %total, %0 : tensor<2xf32>, tensor<2xf32>
+    }";
+    for mut session in sessions(running_total) {
+        let totals = [[1.0, 2.0], [3.0, 4.0], [0.0, 0.0]].map(|x| run(&mut session, &x));
+        assert_eq!(totals, [[[10.0, 20.0]], [[11.0, 22.0]], [[14.0, 26.0]]]);
+    }
+}
+
+#[test]
+fn shapes_follow_the_values_of_each_call() {
+    let unique_twice = r#"func.func @main(%x: tensor<6xf32>) -> (tensor<?xf32>, tensor<6xf32>, tensor<?xf32>) {
+      %0:2 = "tfl.unique"(%x) : (tensor<6xf32>) -> (tensor<?xf32>, tensor<6xi32>)
+      %1 = "tfl.cast"(%0#1) : (tensor<6xi32>) -> tensor<6xf32>
+      %2 = "tfl.abs"(%0#0) : (tensor<?xf32>) -> tensor<?xf32>
+      %3:2 = "tfl.unique"(%2) : (tensor<?xf32>) -> (tensor<?xf32>, tensor<?xi32>)
+      return %0#0, %1, %3#0 : tensor<?xf32>, tensor<6xf32>, tensor<?xf32>
+    }"#;
+    for mut session in sessions(unique_twice) {
+        for _ in 0..2 {
+            let found = run(&mut session, &[3.0, -1.0, 3.0, 1.0, -1.0, 7.0]);
+            assert_eq!(found, [&[3.0, -1.0, 1.0, 7.0][..], &[0.0, 1.0, 0.0, 2.0, 1.0, 3.0], &[3.0, 1.0, 7.0]]);
+            assert_eq!(run(&mut session, &[-5.0; 6]), [&[-5.0][..], &[0.0; 6], &[5.0]]);
+        }
+    }
+}
+
+#[test]
+fn tflite_takes_complex_numbers_apart() {
+    let parts = r#"func.func @main(%z: tensor<1xcomplex<f32>>) -> (tensor<1xf32>, tensor<1xf32>, tensor<1xf32>) {
+      %0 = "tfl.real"(%z) : (tensor<1xcomplex<f32>>) -> tensor<1xf32>
+      %1 = "tfl.imag"(%z) : (tensor<1xcomplex<f32>>) -> tensor<1xf32>
+      %2 = "tfl.complex_abs"(%z) : (tensor<1xcomplex<f32>>) -> tensor<1xf32>
+      return %0, %1, %2 : tensor<1xf32>, tensor<1xf32>, tensor<1xf32>
+    }"#;
+    let z = [Tensor::from_bytes(DType::Complex64, &[1], &[3f32.to_le_bytes(), (-4f32).to_le_bytes()].concat()).unwrap()];
+    for mut session in sessions(parts) {
+        let found: Vec<f32> = session.run(&z).unwrap().iter().flat_map(|output| output.to_f32().unwrap()).collect();
+        assert_eq!(found, [3.0, -4.0, 5.0]);
+    }
+}
+
+#[test]
+fn tflite_pads_before_its_fourier_transform() {
+    let spectrum = r#"func.func @main(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
+      %0 = stablehlo.reshape %x : (tensor<3xf32>) -> tensor<1x3xf32>
+      %lengths = stablehlo.constant dense<[1, 4]> : tensor<2xi32>
+      %1 = "tfl.rfft2d"(%0, %lengths) : (tensor<1x3xf32>, tensor<2xi32>) -> tensor<1x3xcomplex<f32>>
+      %2 = stablehlo.reshape %1 : (tensor<1x3xcomplex<f32>>) -> tensor<3xcomplex<f32>>
+      %3 = "tfl.real"(%2) : (tensor<3xcomplex<f32>>) -> tensor<3xf32>
+      %4 = "tfl.imag"(%2) : (tensor<3xcomplex<f32>>) -> tensor<3xf32>
+      return %3, %4 : tensor<3xf32>, tensor<3xf32>
+    }"#;
+    for mut session in sessions(spectrum) {
+        assert_eq!(run(&mut session, &[1.0, 2.0, 3.0]), [[6.0, -2.0, 2.0], [0.0, -2.0, 0.0]]);
+    }
+}

@@ -1,0 +1,90 @@
+//! A strided copy. Packing weights is one, and takes most of the time that a large model needs to compile.
+
+use crate::Layout;
+
+/// The side of the squares in which a plane is transposed.
+const SIDE: usize = 8;
+
+/// A dimension's size, and its strides in the source and the destination.
+type Dim = (i64, i64, i64);
+
+pub struct Transfer {
+    /// The destination's densest dimension is the last.
+    dims: Vec<Dim>,
+    offset: i64,
+}
+
+impl Transfer {
+    pub fn new(from: &Layout, offset: i64, to: &[i64]) -> Transfer {
+        let mut dims: Vec<Dim> = vec![];
+        for ((size, from), &to) in from.dims().zip(to).filter(|((size, _), _)| *size > 1) {
+            match dims.last_mut() {
+                Some(outer) if (outer.1, outer.2) == (size * from, size * to) => {
+                    *outer = (outer.0 * size, from, to)
+                }
+                _ => dims.push((size, from, to)),
+            }
+        }
+        Transfer { dims, offset }
+    }
+
+    /// The same copy in elements twice as wide, if neighbours always move together.
+    pub fn in_pairs(&self) -> Option<Transfer> {
+        let outer = self.dims.strip_suffix(&[(2, 1, 1)]).filter(|_| self.offset % 2 == 0)?;
+        let halved =
+            |&(size, from, to): &Dim| (from % 2 == 0 && to % 2 == 0).then_some((size, from / 2, to / 2));
+        Some(Transfer { dims: outer.iter().map(halved).collect::<Option<_>>()?, offset: self.offset / 2 })
+    }
+
+    pub fn run<const A: usize, const B: usize>(
+        mut self,
+        source: &[u8],
+        out: &mut [u8],
+        convert: impl Fn([u8; A]) -> [u8; B],
+    ) {
+        let (source, out) = (source.as_chunks::<A>().0, out.as_chunks_mut::<B>().0);
+        let (columns, from_column, to_column) = self.dims.pop().unwrap_or((1, 0, 0));
+        let densest = (0..self.dims.len()).min_by_key(|&d| self.dims[d].1.abs());
+        let (rows, from_row, to_row) = densest.map_or((1, 0, 0), |d| self.dims.remove(d));
+        let side = if (from_row, to_column) == (1, 1) { SIDE as i64 } else { i64::MAX };
+        let (square_rows, square_columns) = (rows / side * side, columns / side * side);
+        let planes = [
+            Layout::from_dims(self.dims.iter().map(|dim| (dim.0, dim.1)), self.offset),
+            Layout::from_dims(self.dims.iter().map(|dim| (dim.0, dim.2)), 0),
+        ];
+        for (from, to) in planes[0].indices().zip(planes[1].indices()) {
+            for row in (0..square_rows).step_by(SIDE) {
+                for column in (0..square_columns).step_by(SIDE) {
+                    let line = |i: usize| {
+                        source[(from + row + (column + i as i64) * from_column) as usize..]
+                            .first_chunk::<SIDE>()
+                    };
+                    let square: [&[[u8; A]; SIDE]; SIDE] =
+                        std::array::from_fn(|i| line(i).expect("within the plane"));
+                    for i in 0..SIDE {
+                        let line = out[(to + (row + i as i64) * to_row + column) as usize..]
+                            .first_chunk_mut::<SIDE>();
+                        *line.expect("within the plane") = std::array::from_fn(|j| convert(square[j][i]));
+                    }
+                }
+            }
+            for row in 0..rows {
+                let (from, to, first) = (
+                    from + row * from_row,
+                    to + row * to_row,
+                    if row < square_rows { square_columns } else { 0 },
+                );
+                if (from_column, to_column) == (1, 1) {
+                    let [from, to] =
+                        [from, to].map(|start| (start + first) as usize..(start + columns) as usize);
+                    out[to].iter_mut().zip(&source[from]).for_each(|(out, &element)| *out = convert(element));
+                } else {
+                    (first..columns).for_each(|i| {
+                        out[(to + i * to_column) as usize] =
+                            convert(source[(from + i * from_column) as usize])
+                    });
+                }
+            }
+        }
+    }
+}
