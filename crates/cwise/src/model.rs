@@ -112,8 +112,13 @@ impl Model {
 
     pub fn compile(&self, options: &Options) -> Result<Program> {
         let mut graph = self.selected(options)?;
-        let (function, staged) = match shape(&mut graph, self.table) { Ok(function) => (function, None),
-            Err(error) => (entry(&graph, None)?, Some(Staged::new(self.selected(options)?, self.table, options).ok_or(error)?)), };
+        let (function, staged) = match shape(&mut graph, self.table) {
+            Ok(function) => (function, None),
+            Err(error) => (
+                entry(&graph, None)?,
+                Some(Staged::new(self.selected(options)?, self.table, options).ok_or(error)?),
+            ),
+        };
         let (inputs, mut outputs) = (inputs(&graph, function)?, outputs(&graph, function)?);
         if let Some(open) = inputs.iter().find(|input| input.fixed_shape().is_none()) {
             let error = cwise_ir::Error::new(format!("the input {:?} has an open size", open.name));
@@ -150,8 +155,9 @@ impl Model {
 }
 
 /// Runs the passes that work out every shape from the inputs', and gives the entry.
-pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> { PASSES.iter().filter(|pass| pass.need == Need::Shaping).try_for_each(|pass| pass.apply(graph, table))?;
-Ok(entry(graph, None)?)
+pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> {
+    PASSES.iter().filter(|pass| pass.need == Need::Shaping).try_for_each(|pass| pass.apply(graph, table))?;
+    Ok(entry(graph, None)?)
 }
 
 /// Runs the passes that follow the shaping ones.

@@ -18,7 +18,8 @@ fn run(session: &mut Session, values: &[f32]) -> Vec<Vec<f32>> {
 
 #[test]
 fn state_lasts_from_call_to_call() {
-    let running_total = "func.func @main(%x: tensor<2xf32>, %total: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>)
+    let running_total =
+        "func.func @main(%x: tensor<2xf32>, %total: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>)
         attributes {cwise.state = [dense<[10.0, 20.0]> : tensor<2xf32>]} {
       %0 = stablehlo.add %x, %total : tensor<2xf32>
       return %total, %0 : tensor<2xf32>, tensor<2xf32>
@@ -41,7 +42,10 @@ fn shapes_follow_the_values_of_each_call() {
     for mut session in sessions(unique_twice) {
         for _ in 0..2 {
             let found = run(&mut session, &[3.0, -1.0, 3.0, 1.0, -1.0, 7.0]);
-            assert_eq!(found, [&[3.0, -1.0, 1.0, 7.0][..], &[0.0, 1.0, 0.0, 2.0, 1.0, 3.0], &[3.0, 1.0, 7.0]]);
+            assert_eq!(
+                found,
+                [&[3.0, -1.0, 1.0, 7.0][..], &[0.0, 1.0, 0.0, 2.0, 1.0, 3.0], &[3.0, 1.0, 7.0]]
+            );
             assert_eq!(run(&mut session, &[-5.0; 6]), [&[-5.0][..], &[0.0; 6], &[5.0]]);
         }
     }
@@ -55,9 +59,12 @@ fn tflite_takes_complex_numbers_apart() {
       %2 = "tfl.complex_abs"(%z) : (tensor<1xcomplex<f32>>) -> tensor<1xf32>
       return %0, %1, %2 : tensor<1xf32>, tensor<1xf32>, tensor<1xf32>
     }"#;
-    let z = [Tensor::from_bytes(DType::Complex64, &[1], &[3f32.to_le_bytes(), (-4f32).to_le_bytes()].concat()).unwrap()];
+    let z =
+        [Tensor::from_bytes(DType::Complex64, &[1], &[3f32.to_le_bytes(), (-4f32).to_le_bytes()].concat())
+            .unwrap()];
     for mut session in sessions(parts) {
-        let found: Vec<f32> = session.run(&z).unwrap().iter().flat_map(|output| output.to_f32().unwrap()).collect();
+        let found: Vec<f32> =
+            session.run(&z).unwrap().iter().flat_map(|output| output.to_f32().unwrap()).collect();
         assert_eq!(found, [3.0, -4.0, 5.0]);
     }
 }

@@ -96,9 +96,12 @@ fn ops_agree_with_litert() {
 
 #[test]
 fn every_op_has_a_case() {
-    let in_other_tests = ["if", "while", "composite", "densify", "unique", "real", "imag", "complex_abs", "rfft2d"];
+    let in_other_tests =
+        ["if", "while", "composite", "densify", "unique", "real", "imag", "complex_abs", "rfft2d"];
     let has_case = |name: &str| CASES.lines().any(|line| line.split(' ').next() == Some(name));
-    let rows = cwise_tflite::table().rows().filter(|row| row.property(":code").is_some() && !row.has_trait("variable"));
+    let rows = cwise_tflite::table()
+        .rows()
+        .filter(|row| row.property(":code").is_some() && !row.has_trait("variable"));
     let missing: Vec<_> = rows
         .map(|row| &row.name)
         .filter(|name| !has_case(name) && !in_other_tests.contains(&&name[4..]))
