@@ -1,6 +1,7 @@
 //! Replaces calls and composites by the bodies of their functions, and drops optimization barriers.
 
 use crate::entry::{functions, is_public, remove_unused_functions};
+use crate::known_composite::named_op;
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Error, Graph, MAX_NESTING, Name, NewOp, Op, Place, Result, Value, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -20,6 +21,10 @@ pub fn inline(graph: &mut Graph, table: &Table) -> Result<()> {
     let mut pending: Vec<Op> = roots.iter().flat_map(|&body| graph.walk(body)).collect();
     while let Some(op) = pending.pop() {
         let results = match module.callee(graph, op)? {
+            Some(_) if let Some(new) = named_op(graph, table, op) => {
+                let new = graph.insert(Place::Before(op), new);
+                graph.results(new).to_vec()
+            }
             Some((name, body)) => {
                 let values =
                     graph.arguments(body).iter().copied().zip(graph.operands(op).iter().copied()).collect();

@@ -7,8 +7,10 @@ mod entry;
 mod flatten;
 mod fold;
 mod inline;
+mod known_composite;
 mod loops;
 pub mod rules;
+mod scan;
 mod specialize;
 mod unshard;
 

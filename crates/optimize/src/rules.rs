@@ -119,6 +119,7 @@ pub fn relax(graph: &mut Graph, table: &Table) -> Result<()> {
 
 /// Replaces each composite by its decomposition.
 pub fn expand(graph: &mut Graph, table: &Table) -> Result<()> {
+    crate::scan::expand_scans(graph)?;
     rewrite_graph(&Rules::lowering(table, |row| row.has_trait("composite"))?, graph, &known)
 }
 

@@ -108,6 +108,7 @@ fn on_floats(name: &str) -> Option<fn(f64, f64) -> f64> {
         "cosine" => |x, _| libm::cos(x),
         "tan" => |x, _| libm::tan(x),
         "tanh" => |x, _| libm::tanh(x),
+        "chlo.erfc" => |x, _| libm::erfc(x),
         "chlo.erf" => |x, _| libm::erf(x),
         _ => return None,
     })

@@ -32,7 +32,6 @@ const F32: u8 = 8;
 const F64: u8 = 16;
 const FLOAT: u8 = HALF | F32 | F64;
 const ANY: u8 = BOOL | INT | FLOAT;
-const UP_TO_F32: u8 = HALF | F32;
 
 macro_rules! functions {
     ($($name:literal $kinds:expr, $cost:literal, $body:expr;)*) => {
@@ -45,7 +44,7 @@ functions! {
     "subtract" INT | FLOAT, 1, |a| a.x - a.y;
     "multiply" ANY, 1, |a| if a.from == Elem::Bool { a.x & a.y } else { a.x * a.y };
     "divide" INT | FLOAT, 10, |a| if a.from.is_float() { a.x / a.y } else { divide(a).0 };
-    "remainder" INT, 10, |a| divide(a).1;
+    "remainder" INT | FLOAT, 20, |a| if a.from.is_float() { math::remainder(a.x, a.y) } else { divide(a).1 };
     "fma" F32 | F64, 1, |a| a.x.fma(a.y, a.z);
     "negate" INT | FLOAT, 1, |a| -a.x;
     "abs" INT | FLOAT, 1, |a| if is_unsigned(a.from) { a.x } else { a.x.abs() };
@@ -92,12 +91,16 @@ functions! {
     "log" FLOAT, 24, |a| math::log(a.x);
     "log_plus_one" FLOAT, 28, |a| math::log1p(a.x);
     "log2" FLOAT, 24, |a| math::log2(a.x);
-    "power" UP_TO_F32, 80, |a| math::pow(a.x, a.y);
+    "power" INT | FLOAT, 80, |a| if a.from.is_float() { math::pow(a.x, a.y) } else { integer_power(a) };
+    "cbrt" FLOAT, 50, |a| math::cbrt(a.x);
     "logistic" FLOAT, 30, |a| math::logistic(a.x);
     "tanh" FLOAT, 30, |a| math::tanh(a.x);
-    "erf" UP_TO_F32, 26, |a| math::erf(a.x);
-    "sine" UP_TO_F32, 24, |a| math::sin(a.x);
-    "cosine" UP_TO_F32, 24, |a| math::cos(a.x);
+    "erf" FLOAT, 26, |a| math::erf(a.x);
+    "erfc" FLOAT, 60, |a| math::erfc(a.x);
+    "tan" FLOAT, 40, |a| math::tan(a.x);
+    "atan2" FLOAT, 45, |a| math::atan2(a.x, a.y);
+    "sine" FLOAT, 24, |a| math::sin(a.x);
+    "cosine" FLOAT, 24, |a| math::cos(a.x);
 }
 
 pub fn find(name: &str) -> Option<&'static Function> {
@@ -260,6 +263,17 @@ fn divide(Args { x, y, from, .. }: Args) -> (V, V) {
     let would_trap = if is_unsigned(from) { is_zero } else { is_zero | (y.eq(-1) & x.eq(sign_bit(x))) };
     let (quotient, remainder) = by(would_trap.select(y.constant(1), y));
     (is_zero.select(x.constant(-1), quotient), is_zero.select(x, remainder))
+}
+
+/// By repeated squaring. A negative power of anything but ±1 is 0.
+fn integer_power(Args { x, y, from, .. }: Args) -> V {
+    let powers =
+        x.builder.repeat(&[x.constant(1), x, if is_unsigned(from) { y } else { y.abs() }], |state| {
+            let (product, square, rest) = (state[0], state[1], state[2]);
+            let product = (rest & 1).eq(0).select(product, product * square);
+            (vec![product, square * square, rest.ushr(1)], rest.ushr(1).ne(0).any())
+        });
+    if is_unsigned(from) { powers[0] } else { (y.ge(0) | x.abs().eq(1)).select(powers[0], 0) }
 }
 
 fn is_shift(a: Args) -> V {

@@ -1,5 +1,6 @@
 //! Internal to cwise: the core's op table.
 
+mod chlo_forms;
 mod einsum;
 mod forms;
 mod plumbing;
@@ -47,11 +48,17 @@ pub const CONVOLUTION_DIMS: [[&str; 3]; 3] = [
 pub fn table() -> &'static Table {
     static TABLE: LazyLock<Table> = LazyLock::new(|| {
         let load = |text| Table::load(text, type_rule).expect("the rows are tested");
-        let table =
-            load(OPS).merge(&load(include_str!("notation.ops"))).merge(&load(include_str!("composites.ops")));
-        let table =
-            table.merge(&load(include_str!("complex.ops"))).merge(&load(include_str!("routines.ops")));
-        let table = table.merge(&load(include_str!("plumbing.ops"))).with_spellings(plumbing::SPELLINGS);
+        let others = [
+            include_str!("notation.ops"),
+            include_str!("composites.ops"),
+            include_str!("complex.ops"),
+            include_str!("chlo.ops"),
+            include_str!("special.ops"),
+            include_str!("routines.ops"),
+            include_str!("plumbing.ops"),
+        ];
+        let table = others.into_iter().fold(load(OPS), |table, text| table.merge(&load(text)));
+        let table = table.with_spellings(plumbing::SPELLINGS).with_text(chlo_forms::HOOKS, &[]);
         table.with_text(plumbing::HOOKS, plumbing::NORMALIZERS).with_text(forms::HOOKS, forms::NORMALIZERS)
     });
     &TABLE
@@ -70,6 +77,13 @@ pub fn applied_op(graph: &Graph, op: Op) -> Option<Op> {
         graph.operands(inner) == graph.arguments(block) && graph.operands(last) == graph.results(inner);
     let is_binary = graph.operands(inner).len() == 2 && graph.regions(inner).is_empty();
     (is_direct && is_binary && ops.next().is_none()).then_some(inner)
+}
+
+/// How many operands of a `chlo.scan` are inputs, of which its region gets slices.
+pub fn scan_inputs(graph: &Graph, op: Op) -> usize {
+    let rank = |value| graph.ty(value).dims().map(<[i64]>::len);
+    let arguments = graph.regions(op).iter().flatten().flat_map(|&block| graph.arguments(block));
+    graph.operands(op).iter().zip(arguments).take_while(|&(&x, &argument)| rank(x) != rank(argument)).count()
 }
 
 /// For an op that only picks elements of its operand, which ones.

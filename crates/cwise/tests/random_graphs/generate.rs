@@ -339,10 +339,15 @@ impl Generator {
             "cosine",
             "rsqrt",
             "power",
+            "tan",
+            "atan2",
+            "cbrt",
+            "chlo.erfc",
         ]);
         let x = self.convert(x, Elem::F32);
         let y = self.like(&x.dims, x.elem);
-        let result = if name == "power" { self.map(name, &[&x, &y]) } else { self.map(name, &[&x]) };
+        let result =
+            if matches!(name, "power" | "atan2") { self.map(name, &[&x, &y]) } else { self.map(name, &[&x]) };
         self.inexact.extend((self.depth == 0).then_some(result));
     }
 }

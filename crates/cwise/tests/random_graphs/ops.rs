@@ -95,7 +95,17 @@ fn binary(g: &mut Generator, x: Value) -> Value {
     let name = match x.elem {
         Elem::Bool => g.choose(&["and", "or", "xor", "add", "multiply", "maximum", "minimum"]),
         Elem::Float(_) => g.choose(&[
-            "add", "add", "subtract", "multiply", "divide", "maximum", "minimum", "clamp", "fma", "relu",
+            "add",
+            "add",
+            "subtract",
+            "multiply",
+            "divide",
+            "maximum",
+            "minimum",
+            "clamp",
+            "fma",
+            "relu",
+            "remainder",
         ]),
         _ => g.choose(&[
             "add",
@@ -103,6 +113,7 @@ fn binary(g: &mut Generator, x: Value) -> Value {
             "multiply",
             "divide",
             "remainder",
+            "power",
             "maximum",
             "minimum",
             "and",
@@ -179,6 +190,13 @@ fn convert(g: &mut Generator, x: Value) -> Value {
             g.op("bitcast_convert", &[&x], "", &x.dims, Elem::Int(bits))
         }
         Elem::Int(32) if g.chance(4) => g.op("bitcast_convert", &[&x], "", &x.dims, Elem::F32),
+        Elem::Int(16 | 32 | 64) if g.chance(4) => {
+            let narrow = g.choose(&[Elem::I8, Elem::UInt(8)]);
+            let bytes =
+                g.op("bitcast_convert", &[&x], "", &[&x.dims[..], &[i64::from(bits / 8)]].concat(), narrow);
+            let flipped = g.map("not", &[&bytes]);
+            g.op("bitcast_convert", &[&flipped], "", &x.dims, Elem::UInt(bits))
+        }
         Elem::Int(8) if g.depth == 0 => {
             let quantized = Value { is_quantized: true, ..g.fresh(&x.dims, x.elem) };
             g.text += &format!(

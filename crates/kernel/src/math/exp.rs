@@ -7,6 +7,9 @@ use super::{
 };
 use crate::{Op, V};
 
+/// What `LN_2` lacks of ln 2.
+pub(super) const LN_2_LOST: f64 = 2.3190468138462996e-17;
+
 /// (e^r - 1 - r) / r², for |r| up to half of ln 2.
 pub(super) fn tail(r: V) -> V {
     const SINGLE: &[f64] = &[0.49999997, 0.16666546, 0.041667435, 0.008366265, 0.0013870675];
@@ -33,7 +36,7 @@ fn exponent_bias(x: V) -> f64 {
 /// x - k ln 2.
 fn remainder<'b>(x: V<'b>, k: V<'b>) -> V<'b> {
     let high = by_precision(x, (LN_2 as f32).into(), LN_2);
-    k.fma(-by_precision(x, LN_2 - high, 2.3190468138462996e-17), k.fma(-high, x))
+    k.fma(-by_precision(x, LN_2 - high, LN_2_LOST), k.fma(-high, x))
 }
 
 /// 2^k e^r.

@@ -1,4 +1,4 @@
-//! Elementary functions of `F32` scalars and vectors, and for [`HAS_F64`] of `F64` too.
+//! Elementary functions of `F32` and `F64` scalars and vectors.
 //!
 //! They use only exactly specified ops, so every target and every number of lanes gives the same bits. All are
 //! right for NaN, the infinities, -0 and subnormals. Each states its largest error, in units in the last place
@@ -8,18 +8,17 @@ mod erf;
 mod exp;
 mod log;
 mod pow;
+mod remainder;
 mod trigonometric;
 
-pub use erf::erf;
+pub use erf::{erf, erfc};
 pub use exp::{exp, exp2, expm1, logistic, tanh};
 pub use log::{log, log1p, log2};
-pub use pow::pow;
-pub use trigonometric::{cos, sin};
+pub use pow::{cbrt, pow};
+pub use remainder::remainder;
+pub use trigonometric::{atan2, cos, sin, tan};
 
 use crate::{Scalar, V};
-
-/// The functions that also take an `F64`.
-pub const HAS_F64: &[&str] = &["exp", "exp2", "expm1", "log", "log1p", "log2", "logistic", "tanh"];
 
 /// The one of two things that suits the precision of `x`.
 fn by_precision<T>(x: V, single: T, double: T) -> T {

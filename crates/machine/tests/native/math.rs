@@ -38,6 +38,11 @@ const CASES: &[Case] = &[
     unary!(erf, libm::erf, 2.0),
     unary!(sin, libm::sin, 2.0),
     unary!(cos, libm::cos, 2.0),
+    unary!(tan, libm::tan, 2.2),
+    unary!(erfc, libm::erfc, 3.0),
+    unary!(cbrt, libm::cbrt, 1.0),
+    Case { name: "atan2", build: |y, x| math::atan2(y, x), exact: libm::atan2, ulp: 1.8 },
+    Case { name: "remainder", build: |x, y| math::remainder(x, y), exact: libm::fmod, ulp: 0.0 },
     Case { name: "pow", build: |x, y| math::pow(x, y), exact: libm::pow, ulp: 0.99 },
 ];
 
@@ -126,6 +131,8 @@ fn limits_and_whole_numbers_are_exact() {
         ("logistic", 0.0, 0.5),
         ("expm1", -50.0, -1.0),
         ("pow", 2.0, 4.0),
+        ("cbrt", -27.0, -3.0),
+        ("erfc", 0.0, 1.0),
     ];
     for (cpu, (name, x, wanted)) in cpus().flat_map(|cpu| exact.map(|row| (cpu, row))) {
         let mut results: Vec<f32> = vec![x; 2 * COUNT];
@@ -142,28 +149,34 @@ fn double_precision_is_near_libm() {
         *x = [f64::from_bits(rng.u64(..)), *x * rng.f64(), *x * 7.0, 5e-324 * f64::from(i)][i as usize % 4];
     }
     for (case, cpu) in CASES.iter().flat_map(|case| cpus().map(move |cpu| (case, cpu))) {
-        if math::HAS_F64.contains(&case.name) {
+        for lanes in [1, cpu.target().lanes / 2] {
             let mut results = arguments.clone();
-            compile(case, Ty::F64, cpu).run(&mut results, 0);
-            for (&x, &found) in arguments.iter().zip(&results[..COUNT]) {
-                let near = (case.exact)(x, 0.0);
-                let ulp = error(found, near, near, 52, f64::MIN_POSITIVE);
-                // The reference is rounded too, and itself up to 1 ULP off.
-                assert!(ulp <= (case.ulp + 1.0).floor(), "{} is {ulp} ULP off at {x:e}", case.name);
-            }
+            compile(case, Ty::new(Scalar::F64, lanes), cpu).run(&mut results, 0);
+            let errors = arguments.iter().zip(&arguments[COUNT..]).zip(&results).map(|((&x, &y), &found)| {
+                let near = (case.exact)(x, y);
+                (error(found, near, near, 52, f64::MIN_POSITIVE), x, y)
+            });
+            let (ulp, x, y) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+            println!("{} in f64, {lanes} lanes on {}: {ulp} ULP", case.name, cpu.name());
+            // An inexact reference is rounded too, and itself up to 1 ULP off.
+            let allowed = if case.ulp == 0.0 { 0.0 } else { (case.ulp + 1.0).floor() };
+            assert!(ulp <= allowed, "{} is {ulp} ULP off at {x:e}, {y:e}", case.name);
         }
     }
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn every_61st_single_precision_argument() {
     let (cpu, mut rng) = (Cpu::host().unwrap(), Rng::with_seed(3));
     for case in CASES {
         let native = compile(case, Ty::new(Scalar::F32, cpu.target().lanes), &cpu);
         let errors = (0..=u32::MAX).step_by(61 * COUNT).map(|start| {
             let xs = (0..COUNT as u32).map(|i| f32::from_bits(start.wrapping_add(61 * i)));
-            let mut power = |x: f32| if case.name == "pow" { random_power(&mut rng, x) } else { 0.0 };
+            let mut power = |x: f32| match case.name {
+                "pow" | "remainder" => random_power(&mut rng, x),
+                _ => x * (rng.f32() * 8.0 - 4.0),
+            };
             let arguments: Vec<f32> = xs.clone().chain(xs.map(&mut power)).collect();
             let mut results = arguments.clone();
             native.run(&mut results, 0);
@@ -171,6 +184,6 @@ fn every_61st_single_precision_argument() {
         });
         let (ulp, x, y) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
         println!("{}: {ulp:.2} ULP at {x:e}, {y:e}", case.name);
-        assert!(ulp <= case.ulp);
+        assert!(ulp <= case.ulp, "{}", case.name);
     }
 }

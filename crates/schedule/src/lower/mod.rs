@@ -52,8 +52,9 @@ pub fn compiled_ops() -> Vec<String> {
     let public = element::FUNCTIONS
         .iter()
         .filter(|row| !row.name.contains('.') && !matches!(row.name, "exact" | "rectify" | "total_order"));
-    let functions =
-        public.map(|row| format!("{}.{}", if row.name == "erf" { "chlo" } else { "stablehlo" }, row.name));
+    let functions = public.map(|row| {
+        format!("{}.{}", if row.name.starts_with("erf") { "chlo" } else { "stablehlo" }, row.name)
+    });
     let mut names: Vec<String> = OPS.iter().map(|(name, _)| name.to_string()).chain(functions).collect();
     names.sort();
     names.dedup();
@@ -216,7 +217,7 @@ impl Lowerer<'_> {
             Some((_, lowering)) => lowering(self, &site),
             None => self.elementwise(
                 name.strip_prefix("stablehlo.")
-                    .or(name.strip_prefix("chlo.").filter(|&name| name == "erf"))?,
+                    .or(name.strip_prefix("chlo.").filter(|&name| name.starts_with("erf")))?,
                 &site,
             ),
         }

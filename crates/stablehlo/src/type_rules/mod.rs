@@ -1,6 +1,7 @@
 //! Type rules. Each checks the constraints that the specification puts on an op, so that the evaluator and
 //! the scheduler can trust its attributes, and gives the result types. Sizes may be open.
 
+mod chlo;
 mod collective;
 mod control;
 mod dynamic;
@@ -38,6 +39,20 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
         "abs" => elementwise::abs,
         "complex" => elementwise::complex,
         "part" => elementwise::part,
+        "broadcast-binary" => |op| chlo::broadcast(op, Some),
+        "broadcast-compare" => |op| chlo::broadcast(op, |_| Some(Elem::Bool)),
+        "broadcast-complex" => |op| {
+            chlo::broadcast(
+                op,
+                |elem| if let Elem::Float(kind) = elem { Some(Elem::Complex(kind)) } else { None },
+            )
+        },
+        "broadcast-select" => chlo::broadcast_select,
+        "constant-like" => chlo::constant_like,
+        "reduce-precision" => chlo::reduce_precision,
+        "ldexp" => chlo::ldexp,
+        "scan" => chlo::scan,
+        "ragged-dot" => chlo::ragged_dot,
         "is-finite" => elementwise::is_finite,
         "convert" => elementwise::convert,
         "bitcast-convert" => elementwise::bitcast_convert,
