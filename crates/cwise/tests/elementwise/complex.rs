@@ -49,7 +49,8 @@ fn functions_have_their_known_values_on_both_sides_of_the_real_axis() {
 #[test]
 fn edges_keep_their_signs_and_do_not_overflow() {
     let (inf, pi, huge) = (f64::INFINITY, std::f64::consts::PI, 2f64.powi(1020));
-    let cases: [(&str, &[[f64; 2]], [f64; 2]); 10] = [
+    type Parts = [f64; 2];
+    let cases: [(&str, &[Parts], Parts); 10] = [
         ("stablehlo.sqrt", &[[-4.0, -0.0]], [0.0, -2.0]),
         ("stablehlo.sqrt", &[[-inf, 1.0]], [0.0, inf]),
         ("stablehlo.log", &[[-1.0, -0.0]], [0.0, -pi]),
