@@ -74,6 +74,7 @@ static ROUTINES: &[(&str, Routine)] = &[
     ("stablehlo.einsum", shorthands::einsum),
     ("stablehlo.unary_einsum", shorthands::einsum),
     ("stablehlo.torch_index_select", shorthands::torch_index_select),
+    ("stablehlo.cross-replica-sum", shorthands::cross_replica_sum),
     ("stablehlo.uniform_quantize", quantized::uniform_quantize),
     ("stablehlo.uniform_dequantize", quantized::uniform_dequantize),
 ];
@@ -161,11 +162,13 @@ fn run<'b>(op: &Site<'b>, routine: Routine) -> Result<Vec<T<'b>>> {
     }
     let results = routine(op)?;
     ensure!(results.len() == stated.len(), "gives {} results, not {}", results.len(), stated.len());
-    let fit = |(x, (elem, dims)): (T<'b>, (Elem, &[i64]))| {
-        let fits = x.count() == dims.iter().product()
+    let fit = |(x, ty): (T<'b>, &Type)| {
+        let (elem, dims) = ty.elem().zip(ty.dims()).expect("a checked type");
+        let is_near = x.count() == dims.iter().product()
             && (x.elem() == elem || x.elem().is_float() && elem.is_float());
-        ensure!(fits, "gives {}, but the model says {}", x.ty(), Type::tensor(dims, elem));
-        Ok(x.to(elem).reshape(dims))
+        let fitted = if is_near { x.to(elem).reshape(dims) } else { x };
+        ensure!(fitted.ty() == *ty, "gives {}, but the model says {ty}", x.ty());
+        Ok(fitted)
     };
-    results.into_iter().zip(stated).map(fit).collect()
+    results.into_iter().zip(&op.results).map(fit).collect()
 }

@@ -89,10 +89,13 @@ fn on_reals<'b>(op: &Site<'b>, name: &str) -> Vec<T<'b>> {
 
 fn on_stored<'b>(op: &Site<'b>, name: &str) -> Vec<T<'b>> {
     let (mut operands, arity) = (op.operands.clone(), op.results.len());
-    if matches!(name, "reduce" | "reduce_window" | "scatter") {
+    if matches!(name, "reduce" | "reduce_window" | "scatter" | "select_and_scatter") {
         // The body may combine in a wider type, which is the result's.
         for (i, ty) in op.results.iter().enumerate().filter_map(|(i, ty)| Some((i, ty.as_tensor()?))) {
-            for at in [i, operands.len() - arity + i].into_iter().filter(|_| ty.quant.is_some()) {
+            for at in [if name == "select_and_scatter" { 1 } else { i }, operands.len() - arity + i]
+                .into_iter()
+                .filter(|_| ty.quant.is_some())
+            {
                 let wider = TensorType { dims: Some(operands[at].dims()), ..ty.clone() };
                 operands[at] =
                     changed(operands[at], "stablehlo.uniform_quantize", &Type::Tensor(wider.into()));

@@ -139,6 +139,7 @@ impl Parser<'_> {
         let pairs = if has_axis { self.list("{", "}", Self::scale)? } else { vec![self.scale()?] };
         self.expect(">")?;
         let (scales, zero_points) = pairs.into_iter().unzip();
+        let range = range.filter(|&(least, most)| (least.into(), most.into()) != storage.integer_range());
         Ok(Some((storage, Some(Arc::new(Quant { expressed, axis, scales, zero_points, range })))))
     }
 

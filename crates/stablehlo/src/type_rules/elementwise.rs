@@ -1,10 +1,16 @@
 //! Ops that work element by element.
 
+use super::quantization::per_tensor;
 use super::{Tensor, alike, operands, stated, tensors};
 use cwise_ir::table::Signature;
 use cwise_ir::{Elem, Result, Type, bail, ensure};
 
 pub fn arithmetic(op: &Signature, accepts: fn(Elem) -> bool) -> Result<Vec<Type>> {
+    per_tensor(op)?;
+    any_quantization(op, accepts)
+}
+
+pub fn any_quantization(op: &Signature, accepts: fn(Elem) -> bool) -> Result<Vec<Type>> {
     let all = tensors(op, op.operands)?;
     if let Some(&first) = all.first().filter(|x| x.is_quantized()) {
         // Each operand, and the result, may have its own scale.
@@ -47,6 +53,7 @@ pub fn part(op: &Signature) -> Result<Vec<Type>> {
 }
 
 pub fn is_finite(op: &Signature) -> Result<Vec<Type>> {
+    per_tensor(op)?;
     let [x] = operands(op)?;
     ensure!(x.real_elem().is_float(), "is not defined on {}", x.elem);
     Ok(vec![Type::tensor(x.dims, Elem::Bool)])
@@ -83,6 +90,7 @@ pub fn storage_cast(op: &Signature) -> Result<Vec<Type>> {
 }
 
 pub fn compare(op: &Signature) -> Result<Vec<Type>> {
+    per_tensor(op)?;
     let x = alike(&operands::<2>(op)?)?;
     let direction = op.attrs.str("comparison_direction").unwrap_or_default();
     ensure!(["EQ", "NE", "LT", "LE", "GT", "GE"].contains(&direction), "{direction:?} is not a comparison");
@@ -94,7 +102,7 @@ pub fn compare(op: &Signature) -> Result<Vec<Type>> {
         Elem::Complex(_) => kind == "FLOAT",
     };
     ensure!(
-        fits || kind == "NOTYPE" || x.is_quantized() && kind == "FLOAT",
+        fits || kind == "NOTYPE" || x.is_quantized() && matches!(kind, "FLOAT" | "TOTALORDER"),
         "cannot compare {} as {kind:?}",
         x.elem
     );
@@ -114,6 +122,7 @@ pub fn select(op: &Signature) -> Result<Vec<Type>> {
 }
 
 pub fn clamp(op: &Signature) -> Result<Vec<Type>> {
+    per_tensor(op)?;
     let [min, x, max] = operands(op)?;
     for bound in [min, max] {
         bound.same_elem(x)?;

@@ -8,6 +8,7 @@ mod dynamic;
 mod elementwise;
 mod indexing;
 mod movement;
+mod quantization;
 mod reduction;
 mod routines;
 
@@ -29,6 +30,7 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
         "case" => |op| control::branch(op, Elem::I32),
         "if" => |op| control::branch(op, Elem::Bool),
         "same" => |op| arithmetic(op, |_| true),
+        "add" => quantization::add,
         "arithmetic" => |op| arithmetic(op, |_| true),
         "number" => |op| arithmetic(op, |elem| elem != Elem::Bool),
         "signed" => |op| arithmetic(op, |elem| !matches!(elem, Elem::Bool | Elem::UInt(_))),

@@ -39,6 +39,7 @@ pub fn broadcast_in_dim(op: &Signature) -> Result<Vec<Type>> {
     let ([x], result) = (operands(op)?, stated(op)?);
     let targets = per_dim(op, "broadcast_dimensions", x)?;
     result.has_dims("`broadcast_dimensions`", &[targets])?;
+    super::quantization::follows(op, x, |d| targets.get(d as usize).copied())?;
     let mut dims = result.dims.to_vec();
     for (&size, &d) in x.dims.iter().zip(targets).filter(|(size, _)| **size != 1) {
         let Some(size) = meet_size(size, dims[d as usize]) else {
@@ -70,6 +71,9 @@ pub fn transpose(op: &Signature) -> Result<Vec<Type>> {
     let [x] = operands(op)?;
     let permutation = per_dim(op, "permutation", x)?;
     x.has_dims("`permutation`", &[permutation])?;
+    super::quantization::follows(op, x, |d| {
+        (0..).zip(permutation).find(|pair| *pair.1 == d).map(|pair| pair.0)
+    })?;
     moved(op, x, pick(x.dims, permutation))
 }
 

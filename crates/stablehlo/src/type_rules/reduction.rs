@@ -1,6 +1,8 @@
 //! Ops that combine many elements: reductions, products of matrices, convolutions and sorting.
 
-use super::{Tensor, agree, body, distinct_dims, int, ints, operands, per_dim, region, stated, tensors};
+use super::{
+    Tensor, agree, body, distinct_dims, int, ints, operands, per_dim, quantization, region, stated, tensors,
+};
 use crate::{Window, other_dims, pick};
 use cwise_ir::table::Signature;
 use cwise_ir::{Elem, MAX_ELEMENTS, OPEN, Result, Type, bail, ensure, meet_dims};
@@ -89,13 +91,7 @@ pub fn sort(op: &Signature) -> Result<Vec<Type>> {
 /// The type of a sum of products, whose elements may be wider than the factors.
 pub fn product_type(op: &Signature, lhs: Tensor, rhs: Tensor, dims: Vec<i64>) -> Result<Vec<Type>> {
     let like = if op.results.is_some() { stated(op)? } else { lhs };
-    if [lhs, rhs, like].iter().any(|x| x.is_quantized()) {
-        // Either all are quantized, or the weights alone.
-        let fits = rhs.is_quantized()
-            && lhs.is_quantized() == like.is_quantized()
-            && [lhs, like].iter().all(|x| x.real_elem() == rhs.real_elem());
-        ensure!(fits, "a product of {} and {} cannot be {}", lhs.ty, rhs.ty, like.ty);
-    }
+    quantization::product(lhs, rhs, like)?;
     Ok(vec![like.with_dims(dims)])
 }
 
@@ -119,6 +115,7 @@ pub fn dot_general(op: &Signature) -> Result<Vec<Type>> {
         lhs.ty,
         rhs.ty
     );
+    quantization::dot_weights(rhs, ints(op, "rhs_contracting_dimensions"))?;
     product_type(op, lhs, rhs, [batch, rows, columns].concat())
 }
 
@@ -146,6 +143,8 @@ pub fn convolution(op: &Signature) -> Result<Vec<Type>> {
     );
     let spatial = window_counts(&Window::of_convolution(op.attrs, &kernel[2..])?, &input[2..])?;
     let batch = if batch == OPEN { OPEN } else { batch / batch_groups };
+    quantization::along_features(rhs, int(op, "kernel_output_feature_dimension")?)?;
+    stated(op).map_or(Ok(()), |result| quantization::along_features(result, output[1]))?;
     let mut dims = vec![0; output.len()];
     for (d, size) in output.into_iter().zip([batch, filters].into_iter().chain(spatial)) {
         dims[d as usize] = size;

@@ -10,7 +10,9 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
     Some(match name {
         "top-k" => top_k,
         "fft" => fft,
-        "cholesky" => |op| Ok(vec![square(operands::<1>(op)?[0])?.ty.clone()]),
+        "cholesky" => {
+            |op| super::quantization::per_tensor(op).and(Ok(vec![square(operands::<1>(op)?[0])?.ty.clone()]))
+        }
         "triangular-solve" => triangular_solve,
         "rng" => rng,
         "rng-bit-generator" => rng_bit_generator,
