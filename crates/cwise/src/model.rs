@@ -83,6 +83,9 @@ impl Model {
             _ => cwise_ir::text::parse(bytes, table),
         })?;
         timed("verify", || cwise_ir::verify(&graph, table))?;
+        if !is_tflite {
+            timed("constraints", || cwise_stablehlo::constraints::check(&graph))?;
+        }
         Ok(Model { graph, table })
     }
 

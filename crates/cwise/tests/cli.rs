@@ -238,3 +238,42 @@ fn the_self_checking_programs_pass_on_both_engines() {
         assert!(out.ends_with(" passed, 0 failed\n") && !out.starts_with('0'), "{out}");
     }
 }
+
+#[test]
+fn ops_lists_the_types_that_compile() {
+    let (out, _) = Folder::new().exits(0, "ops stablehlo.popcnt");
+    assert!(out.contains("popcnt") && out.contains(" i32 ") && !out.contains("f32"), "{out}");
+}
+
+const SCALED: &[u8] = include_bytes!("exports/scaled.jaxexport");
+const SHARDED: &[u8] = include_bytes!("exports/sharded.mlirbc");
+
+#[test]
+fn an_export_takes_its_original_arguments_and_checks_their_shapes() {
+    let folder = Folder::new();
+    folder.write("scaled.jaxexport", SCALED);
+    folder.write("sharded.mlirbc", SHARDED);
+    let line = "run scaled.jaxexport --input 1,2,3 --input 0,0 --input";
+    folder.prints(&format!("{line} 2,2,2"), &["[2.000, 5.000, 8.000]"]);
+    folder.refuses(&format!("{line} 2,2"), &["args[2].shape[0] (= 2)", "'n' (= 3)"]);
+    folder.prints("run sharded.mlirbc --input 1,2,10,20", &["[12.00, 24.00, 21.00, 42.00]"]);
+}
+
+#[test]
+fn damaged_bytecode_is_refused_without_a_panic() {
+    let read = |bytes: Vec<u8>| cwise::internal::read(cwise_ir::Bytes::new(bytes));
+    assert!((4..SHARDED.len()).all(|length| read(SHARDED[..length].to_vec()).is_err()));
+    let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), 0);
+    for file in [SCALED, SHARDED] {
+        for _ in 0..3000 {
+            let mut bytes = file.to_vec();
+            bytes[rng.usize(..file.len())] = rng.u8(..);
+            let mut options = cwise::Options::default();
+            options.input_shapes = vec![Some(vec![4])];
+            refused += usize::from(
+                read(bytes).and_then(|model| cwise::internal::lowered(&model, &options)).is_err(),
+            );
+        }
+    }
+    assert!(refused > 1000, "{refused}");
+}

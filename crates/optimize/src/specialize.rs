@@ -38,7 +38,11 @@ pub fn specialize(graph: &mut Graph, table: &Table) -> Result<()> {
             || graph.attrs(op).str("call_target_name") == Some("shape_assertion")
             || graph.attrs(op).get("jax.global_constant").is_some()
     };
-    let is_needed = graph.walk(body).iter().any(has_work);
+    let ops = graph.walk(body);
+    if let Some(&op) = ops.iter().find(|&&op| reduces_rows(graph, op)) {
+        return Err(Error::new("a reduction's initial values must have no dimensions").at(graph.location(op)));
+    }
+    let is_needed = ops.iter().any(has_work);
     if is_needed {
         Specializer { graph, table, known: FxHashMap::default() }.block(body)?;
     }
@@ -46,6 +50,12 @@ pub fn specialize(graph: &mut Graph, table: &Table) -> Result<()> {
     let signature = Type::Function(types(graph, graph.arguments(body)).into(), types(graph, results).into());
     graph.attrs_mut(func).set("function_type", Attr::Type(signature));
     if is_needed { inline(graph, table).and_then(|()| remove_dead_code(graph, table)) } else { Ok(()) }
+}
+
+fn reduces_rows(graph: &Graph, op: Op) -> bool {
+    let inits = &graph.operands(op)[graph.operands(op).len() / 2..];
+    matches!(&**graph.name(op), "stablehlo.reduce" | "stablehlo.reduce_window")
+        && inits.iter().any(|&init| graph.ty(init).dims() != Some(&[]))
 }
 
 /// The name of the op's fixed form, and then the attributes that its last operands become.

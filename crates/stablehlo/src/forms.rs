@@ -215,6 +215,10 @@ fn print_while(printer: &mut Printer, op: Op, attrs: &mut Attrs) {
     }
 }
 
+fn is_commutative(op: &str) -> bool {
+    crate::table().get(op).is_some_and(|row| row.has_trait("commutative"))
+}
+
 fn parse_reduce(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
     let mut inits = vec![];
     while inits.is_empty() || parser.eat(",") {
@@ -242,6 +246,7 @@ fn parse_reduce(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
         }
         return parser.region([firsts, seconds].concat()).map(|region| new.regions.push(region));
     };
+    ensure!(is_commutative(name), "`applies` needs a commutative op, not {name}");
     let graph = &mut parser.graph;
     let scalar = graph.ty(inits[0]).clone();
     let block = graph.add_block([scalar.clone(), scalar.clone()]);
@@ -275,7 +280,11 @@ fn print_reduce(printer: &mut Printer, op: Op, attrs: &mut Attrs) {
         printer.value(init);
         printer.write(")");
     });
-    let applied = crate::applied_op(graph, op).filter(|&inner| graph.attrs(inner).is_empty());
+    let applied = crate::applied_op(graph, op).filter(|&inner| {
+        let keeps_type =
+            inits.first().is_some_and(|&init| graph.ty(init) == graph.ty(graph.operands(inner)[0]));
+        graph.attrs(inner).is_empty() && keeps_type && is_commutative(graph.name(inner))
+    });
     if let Some(inner) = applied {
         printer.write(format_args!(" applies {}", identifier(graph.name(inner))));
     }
@@ -412,8 +421,13 @@ fn parse_window(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
             return Err(parser.expected("`stride`, `pad`, `lhs_dilate`, `rhs_dilate` or `reverse`"));
         };
         parser.expect("=")?;
-        let items =
-            if field == "pad" { parser.list("[", "]", Parser::ints)?.concat() } else { parser.ints()? };
+        let items = if field == "pad" {
+            let pairs = parser.list("[", "]", Parser::ints)?;
+            ensure!(pairs.iter().all(|pair| pair.len() == 2), "`pad` needs two numbers for each dimension");
+            pairs.concat()
+        } else {
+            parser.ints()?
+        };
         new.attrs.set(name, Attr::Ints(items.into()));
         Ok(())
     };

@@ -1,6 +1,7 @@
 //! Internal to cwise: the core's op table.
 
 mod chlo_forms;
+pub mod constraints;
 mod einsum;
 mod forms;
 mod plumbing;

@@ -43,9 +43,63 @@ pub const HOOKS: &[(&str, Hook)] = &[
 pub const NORMALIZERS: &[(&str, Normalizer)] = &[
     ("stablehlo.dynamic_conv", Normalizer { read: crate::forms::read_layouts, write: |_| () }),
     ("stablehlo.get_tuple_element", Normalizer { read: read_index, write: |_| () }),
+    ("stablehlo.cbrt", ACCURACY),
+    ("stablehlo.cosine", ACCURACY),
+    ("stablehlo.exp2", ACCURACY),
+    ("stablehlo.exponential", ACCURACY),
+    ("stablehlo.exponential_minus_one", ACCURACY),
+    ("stablehlo.log", ACCURACY),
+    ("stablehlo.log2", ACCURACY),
+    ("stablehlo.log_plus_one", ACCURACY),
+    ("stablehlo.logistic", ACCURACY),
+    ("stablehlo.rsqrt", ACCURACY),
+    ("stablehlo.sine", ACCURACY),
+    ("stablehlo.sqrt", ACCURACY),
+    ("stablehlo.tan", ACCURACY),
+    ("stablehlo.tanh", ACCURACY),
+    ("stablehlo.custom_call", Normalizer { read: read_call, write: |_| () }),
     ("arith.cmpi", Normalizer { read: read_comparison, write: |_| () }),
     ("arith.cmpf", Normalizer { read: read_comparison, write: |_| () }),
 ];
+
+const ACCURACY: Normalizer = Normalizer { read: read_accuracy, write: |_| () };
+
+pub fn accuracy(atol: f64, rtol: f64, ulps: i64, mode: &Attr) -> Attr {
+    let [atol, rtol] =
+        [atol, rtol].map(|value| Attr::float(value, Elem::F64).to_string().replace(" : f64", ""));
+    Attr::Opaque(
+        format!("#stablehlo.result_accuracy<atol = {atol}, rtol = {rtol}, ulps = {ulps}, mode = {mode}>")
+            .into(),
+    )
+}
+
+/// Spells an accuracy in one way, and leaves out the default one.
+fn read_accuracy(_: &Graph, new: &mut NewOp) -> Result<()> {
+    let Some(given) = new.attrs.remove("result_accuracy") else { return Ok(()) };
+    let (fields, usual) = (
+        crate::constraints::fields(&given)?,
+        Attr::Opaque("#stablehlo.result_accuracy_mode<DEFAULT>".into()),
+    );
+    let [atol, rtol] = ["atol", "rtol"].map(|name| fields.float(name).unwrap_or(0.0));
+    let spelled = accuracy(atol, rtol, fields.int("ulps").unwrap_or(0), fields.get("mode").unwrap_or(&usual));
+    if spelled != accuracy(0.0, 0.0, 0, &usual) {
+        new.attrs.set("result_accuracy", spelled);
+    }
+    Ok(())
+}
+
+/// Leaves out what a custom call has by default.
+fn read_call(_: &Graph, new: &mut NewOp) -> Result<()> {
+    let none = Attr::List([].into());
+    for (name, default) in
+        [("api_version", &Attr::Int(1, Elem::I32)), ("operand_layouts", &none), ("result_layouts", &none)]
+    {
+        if new.attrs.get(name) == Some(default) {
+            new.attrs.remove(name);
+        }
+    }
+    Ok(())
+}
 
 /// The predicates of `arith.cmpi` and `arith.cmpf`, in the order that the generic form numbers them.
 pub fn predicates(is_float: bool) -> impl Iterator<Item = &'static str> {

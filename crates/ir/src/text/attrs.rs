@@ -47,13 +47,20 @@ impl Parser<'_> {
         self.entries("{", "}")
     }
 
-    fn entries(&mut self, open: &str, close: &str) -> Result<Attrs> {
-        let entry = |parser: &mut Self| {
-            Ok((parser.name()?, if parser.eat("=") { parser.attr()? } else { Attr::Unit }))
-        };
-        let mut entries = self.list(open, close, entry)?;
+    /// `name = value` pairs between two tokens. A comma may follow the last.
+    pub fn entries(&mut self, open: &str, close: &str) -> Result<Attrs> {
+        let (mut entries, ()) = (vec![], self.expect(open)?);
+        while !self.eat(close) {
+            entries.push((self.name()?, if self.eat("=") { self.attr()? } else { Attr::Unit }));
+            if !self.sees(close) && !self.eat(",") {
+                return Err(self.expected(&format!("`,` or `{close}`")));
+            }
+        }
         // In this order each is appended, so that a huge dictionary takes no quadratic time.
         entries.sort_by(|a, b| a.0.cmp(&b.0));
+        if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return Err(self.error(format!("{:?} is given twice", pair[0].0)));
+        }
         Ok(entries.into_iter().collect())
     }
 
@@ -105,11 +112,14 @@ impl Parser<'_> {
 
 /// Flattens groups, converts lists and enumerations to the declared kinds, and fills in defaults.
 pub fn conform(row: &OpDef, attrs: &mut Attrs) -> Result<()> {
-    if let Some([name, ..]) = group(row).as_deref()
+    if let Some([name, kind, known @ ..]) = group(row).as_deref()
         && let Some(Attr::Opaque(text)) = attrs.get(name)
     {
         let fields = text.split_once('<').unwrap_or_default().1;
         let fields = Parser::over(fields, |parser| parser.entries("", ">"))?;
+        if let Some((field, _)) = fields.iter().find(|(field, _)| !known.contains(&field)) {
+            crate::bail!("#{kind} has no field {field:?}");
+        }
         attrs.remove(name);
         fields.iter().for_each(|(name, attr)| attrs.set(name.clone(), attr.clone()));
     }
@@ -146,7 +156,10 @@ fn integers(attr: &Attr) -> Option<Vec<i64>> {
         Attr::List(items) => {
             items.iter().map(|item| if let Attr::Int(n, _) = item { Some(*n) } else { None }).collect()
         }
-        Attr::Dense(dense) if dense.count() <= 2 * MAX_RANK as i64 => {
+        // A list, or a list of pairs.
+        Attr::Dense(dense)
+            if dense.count() <= 2 * MAX_RANK as i64 && matches!(dense.shape(), [] | [_] | [_, 2]) =>
+        {
             let elem = Some(dense.elem()).filter(|&elem| elem.is_integer() || elem == Elem::Bool)?;
             Some(dense.bits().into_iter().map(|bits| elem.decode_integer(bits) as i64).collect())
         }

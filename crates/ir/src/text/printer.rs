@@ -147,7 +147,13 @@ impl<'a> Printer<'a> {
         if let Some(normalizer) = self.table.normalizer(name) {
             (normalizer.write)(&mut attrs);
         }
-        let has_syntax = |row: &&OpDef| row.property(":syntax").is_some();
+        let has_syntax = |row: &&OpDef| {
+            // The custom form of an op that carries values states one type for each, in its regions and its results.
+            let types = |values: &'a [Value]| values.iter().map(|&value| graph.ty(value));
+            let is_alike = |&block: &Block| types(graph.arguments(block)).eq(types(graph.results(op)));
+            row.property(":syntax").is_some()
+                && (!row.has_trait("carries") || graph.regions(op).iter().flatten().all(is_alike))
+        };
         if let Some(text) = graph.attrs(op).str(VERBATIM) {
             self.write(name);
             for (i, part) in text.split(OPERAND_MARK).enumerate() {

@@ -56,7 +56,10 @@ impl Parser<'_> {
         if !self.peek().is_ascii_alphabetic() && !b"#!".contains(&self.peek()) {
             return Err(self.expected(what));
         }
-        self.advance(self.span(1, is_word_byte));
+        let name = self.take(self.span(1, is_word_byte));
+        if name.starts_with('!') && !name.contains('.') && self.peek() != b'<' {
+            return Err(self.error(format!("the type `{name}` is not defined")));
+        }
         if self.peek() == b'<' && self.token_end == self.cursor.at { self.skip_brackets() } else { Ok(()) }
     }
 
@@ -138,6 +141,7 @@ impl Parser<'_> {
         self.expect(",")?;
         let pairs = if has_axis { self.list("{", "}", Self::scale)? } else { vec![self.scale()?] };
         self.expect(">")?;
+        let range = range.filter(|&(least, most)| (least.into(), most.into()) != storage.integer_range());
         let (scales, zero_points) = pairs.into_iter().unzip();
         let range = range.filter(|&(least, most)| (least.into(), most.into()) != storage.integer_range());
         Ok(Some((storage, Some(Arc::new(Quant { expressed, axis, scales, zero_points, range })))))

@@ -21,15 +21,17 @@ const PLAIN_TYPES: &str = "i1 - bf16 f16 f32 f64 f8E4M3FN f8E5M2 - index i4 i8 i
     !stablehlo.token - - - !shape.witness f8E4M3FNUZ f8E5M2FNUZ f8E4M3B11FNUZ - i2 ui2 none tf32 f8E4M3 f8E3M4 \
     f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU";
 
-pub const DEFAULT_ACCURACY: &str = "#stablehlo.result_accuracy<atol = 0.000000e+00, rtol = 0.000000e+00, ulps = 0, \
-    mode = #stablehlo.result_accuracy_mode<DEFAULT>>";
-
 fn text(text: String) -> Attr {
     Attr::Opaque(text.into())
 }
 
 fn float(from: &mut Cursor) -> Result<f64> {
     from.bits(Elem::F64).map(f64::from_bits)
+}
+
+/// VHLO says first whether an attribute follows.
+fn optional(reader: &mut Reader, from: &mut Cursor) -> Result<Option<Attr>> {
+    (from.unsigned()? != 0).then(|| reader.attr(from)).transpose()
 }
 
 pub fn attr(reader: &mut Reader, dialect: &str, code: u64, from: &mut Cursor) -> Result<Attr> {
@@ -50,7 +52,6 @@ fn vhlo_attr(reader: &mut Reader, code: u64, from: &mut Cursor) -> Result<Attr> 
             format!("#stablehlo<{name} {case}>")
         }));
     }
-    let shown = |value: f64| Attr::float(value, Elem::F64).to_string().replace(" : f64", "");
     Ok(match code {
         1 => Attr::List(reader.attrs(from)?.into()),
         2 => Attr::Bool(from.unsigned()? != 0),
@@ -66,16 +67,10 @@ fn vhlo_attr(reader: &mut Reader, code: u64, from: &mut Cursor) -> Result<Attr> 
         14 => reader.string(from)?,
         15 => reader.dense(from)?,
         17 => Attr::Type(reader.ty(from)?),
-        20 => text(format!(
-            "#stablehlo.result_accuracy<atol = {}, rtol = {}, ulps = {}, mode = {}>",
-            shown(float(from)?),
-            shown(float(from)?),
-            from.signed()?,
-            reader.attr(from)?
-        )),
+        20 => crate::plumbing::accuracy(float(from)?, float(from)?, from.signed()?, &reader.attr(from)?),
         21 => text(format!("({}){}", from.signed()?, from.signed()?)),
         22 => {
-            let (name, part) = (reader.attr(from)?, reader.optional_attr(from)?);
+            let (name, part) = (reader.attr(from)?, optional(reader, from)?);
             let part = part.map_or(String::new(), |part| format!(", sub_axis_info = {part}"));
             text(format!("#stablehlo.axis_ref<name = {name}{part}>"))
         }
@@ -88,7 +83,7 @@ fn vhlo_attr(reader: &mut Reader, code: u64, from: &mut Cursor) -> Result<Attr> 
         }
         24 => text(format!("#stablehlo.mesh_axis<name = {}, size = {}>", reader.attr(from)?, from.signed()?)),
         25 => {
-            let (axes, order) = (reader.attr(from)?, reader.optional_attr(from)?);
+            let (axes, order) = (reader.attr(from)?, optional(reader, from)?);
             text(format!(
                 "#stablehlo.mesh<axes = {axes}{}>",
                 order.map_or(String::new(), |ids| format!(", device_ids = {ids}"))

@@ -1,6 +1,5 @@
 //! From a VHLO op to the StableHLO one. VHLO spells out every attribute, and has only tensors for lists.
 
-use super::encodings::DEFAULT_ACCURACY;
 use cwise_ir::{Attr, Attrs, Elem, MAX_RANK, NewOp, Result, Type};
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -55,13 +54,10 @@ fn is_default(op: &str, name: &str, attr: &Attr) -> bool {
         ("window_strides" | "lhs_dilation" | "rhs_dilation" | "base_dilations" | "window_dilations", _) => {
             all_are(1)
         }
-        ("channel_id" | "channel_type" | "version", Attr::Int(0, _)) | ("api_version", Attr::Int(1, _)) => {
-            true
-        }
+        ("channel_id" | "channel_type" | "version", Attr::Int(0, _)) => true,
         ("precision_config", Attr::List(levels)) => {
             levels.iter().all(|level| level.to_string().ends_with("DEFAULT>"))
         }
-        (_, Attr::Opaque(text)) => &**text == DEFAULT_ACCURACY,
         (_, Attr::Bool(value)) => {
             !value && op != "triangular_solve" && name != "allow_imprecise_accumulation"
         }

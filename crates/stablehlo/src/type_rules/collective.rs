@@ -43,7 +43,7 @@ fn check_groups(op: &Signature, must_be_even: bool) -> Result<Option<i64>> {
     let mut ids = groups.concat();
     ids.sort_unstable();
     ensure!(ids.iter().copied().eq(0..ids.len()), "`replica_groups` must name each device once");
-    let size = groups.first().map(|group| group.len() as i64);
+    let size = op.attrs.dense("replica_groups").map(|table| table.shape()[1]).filter(|&size| size > 0);
     ensure!(
         !must_be_even || groups.iter().all(|group| Some(group.len() as i64) == size),
         "its groups differ in size"

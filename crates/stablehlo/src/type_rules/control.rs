@@ -9,7 +9,14 @@ pub fn function(op: &Signature) -> Result<Vec<Type>> {
         bail!("needs a `function_type`")
     };
     let is_declaration = op.regions.iter().all(Vec::is_empty);
-    if !is_declaration {
+    let last = op.regions.iter().flatten().find_map(|&block| op.graph.terminator(block));
+    // StableHLO's own return is not held to a function's type. With no result declared, nothing reads its values.
+    if results.is_empty()
+        && op.regions.len() == 1
+        && last.is_some_and(|last| &**op.graph.name(last) == "stablehlo.return")
+    {
+        region(op, 0, inputs)?;
+    } else if !is_declaration {
         body(op, inputs, results)?;
     }
     Ok(vec![])

@@ -77,7 +77,8 @@ fn broadcast_in_dim(op: &Signature) -> Result<Vec<Type>> {
     result.has_dims("`broadcast_dimensions`", &[targets])?;
     let hints = [ints(op, "known_expanding_dimensions"), ints(op, "known_nonexpanding_dimensions")];
     distinct_dims(x.rank(), "a list of known dimensions", &hints)?;
-    let fits = |(&size, &d): (&i64, &i64)| size == 1 || meet_size(size, result.dims[d as usize]).is_some();
+    let shape = sizes(op, 1, &[result.rank() as i64])?.unwrap_or(result.dims.to_vec());
+    let fits = |(&size, &d): (&i64, &i64)| size == 1 || meet_size(size, shape[d as usize]).is_some();
     ensure!(x.dims.iter().zip(targets).all(fits), "cannot broadcast {} to {}", x.ty, result.ty);
     same_storage(x, result)
 }
@@ -120,6 +121,8 @@ fn pad(op: &Signature) -> Result<Vec<Type>> {
     let [x, value, ..] = operands::<5>(op)?;
     x.same_elem(value)?;
     ensure!(value.rank() == 0, "its padding value must have no dimensions, but is {}", value.ty);
+    let interior = sizes(op, 4, &[x.rank() as i64])?.unwrap_or_default();
+    ensure!(interior.iter().all(|&size| size >= 0), "its interior padding must not be negative");
     with_three_lists(op, super::movement::pad, ["edge_padding_low", "edge_padding_high", "interior_padding"])
 }
 
@@ -145,7 +148,12 @@ fn gather(op: &Signature) -> Result<Vec<Type>> {
 fn convolution(op: &Signature) -> Result<Vec<Type>> {
     let spatial = ints(op, "output_spatial_dimensions");
     let known = sizes(op, 2, &[spatial.len() as i64, 2])?;
-    let open = if known.is_some() { &[] } else { spatial };
+    let (open, mut attrs) = (if known.is_some() { &[] } else { spatial }, op.attrs.clone());
+    // Strides matter to no size until the padding is known.
+    if known.is_none() {
+        attrs.remove("window_strides");
+    }
+    let op = &Signature { attrs: &attrs, ..*op };
     opened(as_fixed(op, super::reduction::convolution, vec![("padding", known.unwrap_or_default())])?, open)
 }
 

@@ -96,10 +96,13 @@ pub fn compare(op: &Signature) -> Result<Vec<Type>> {
     ensure!(["EQ", "NE", "LT", "LE", "GT", "GE"].contains(&direction), "{direction:?} is not a comparison");
     let kind = op.attrs.str("compare_type").unwrap_or("NOTYPE");
     let fits = match x.elem {
+        // These are compared as real numbers, which have no other order that a sign could pick.
+        _ if x.elem.is_float() || x.tensor.quant.is_some() => {
+            ["FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"].contains(&kind)
+        }
         Elem::Int(_) | Elem::Index => kind == "SIGNED",
         Elem::UInt(_) | Elem::Bool => kind == "UNSIGNED",
-        Elem::Float(_) => kind == "FLOAT" || kind == "TOTALORDER",
-        Elem::Complex(_) => kind == "FLOAT",
+        _ => kind == "FLOAT",
     };
     ensure!(
         fits || kind == "NOTYPE" || x.is_quantized() && matches!(kind, "FLOAT" | "TOTALORDER"),

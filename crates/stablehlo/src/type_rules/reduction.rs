@@ -51,27 +51,35 @@ pub fn promoted<'a>(op: &Signature<'a>, index: usize, inputs: &[Tensor<'a>]) -> 
     Ok(inputs)
 }
 
-/// Checks the initial values and the body, and gives the inputs.
-fn reduced_inputs<'a>(op: &Signature<'a>) -> Result<Vec<Tensor<'a>>> {
+/// Checks the initial values and the body, and gives the inputs. The dimensions in `reduced` disappear.
+fn reduced_inputs<'a>(op: &Signature<'a>, reduced: &[i64]) -> Result<Vec<Tensor<'a>>> {
     let mut inputs = tensors(op, op.operands)?;
     ensure!(!inputs.is_empty() && inputs.len() % 2 == 0, "needs inputs, and an initial value for each");
     let inits = inputs.split_off(inputs.len() / 2);
     for (input, &init) in inputs.iter().zip(&inits) {
-        ensure!(init.rank() == 0, "an initial value must have no dimensions, but is {}", init.ty);
+        let mut kept = pick(input.dims, &other_dims(input.rank(), &[reduced])).into_iter();
+        let fits = init.dims.iter().all(|&size| kept.any(|other| cwise_ir::meet_size(size, other).is_some()));
+        ensure!(fits, "an initial value must have no dimensions, but is {}", init.ty);
         input.same_elem(init).and(input.same_shape(inputs[0]))?;
+    }
+    // StableHLO's verifier allows a body over whole rows, to which its specification gives no meaning. It is read,
+    // and `specialize` refuses to run it.
+    if inits.iter().any(|init| init.rank() > 0) {
+        let rows: Vec<Type> = inits.iter().map(|init| init.ty.clone()).collect();
+        return body(op, &[&rows[..], &rows].concat(), &rows).map(|()| inputs);
     }
     promoted(op, 0, &inputs)
 }
 
 pub fn reduce(op: &Signature) -> Result<Vec<Type>> {
-    let (inputs, reduced) = (reduced_inputs(op)?, ints(op, "dimensions"));
+    let (inputs, reduced) = (reduced_inputs(op, ints(op, "dimensions"))?, ints(op, "dimensions"));
     inputs[0].has_dims("`dimensions`", &[reduced])?;
     let kept = other_dims(inputs[0].rank(), &[reduced]);
     Ok(inputs.iter().map(|input| input.with_dims(pick(input.dims, &kept))).collect())
 }
 
 pub fn reduce_window(op: &Signature) -> Result<Vec<Type>> {
-    let inputs = reduced_inputs(op)?;
+    let inputs = reduced_inputs(op, &[])?;
     per_dim(op, "window_dimensions", inputs[0])?;
     let dims = window_counts(&Window::of_reduction(op.attrs)?, inputs[0].dims)?;
     Ok(inputs.iter().map(|input| input.with_dims(&dims[..])).collect())

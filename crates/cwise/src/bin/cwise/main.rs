@@ -6,6 +6,7 @@ mod compile;
 mod info;
 mod inputs;
 mod npy;
+mod ops;
 mod opt;
 mod picture;
 mod port;
@@ -44,6 +45,8 @@ enum Command {
     Opt(opt::Opt),
     /// Run StableHLO files that check their own results
     Test(test::Test),
+    /// List the supported ops, by dialect and type
+    Ops(ops::Ops),
 }
 
 fn main() -> ExitCode {
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Command::Bench(command) => (command.execute(), &command.job.model),
         Command::Info(command) => (command.execute(), &command.model),
         Command::Opt(command) => (command.execute(), &command.file),
+        Command::Ops(command) => (command.execute(), &PathBuf::new()),
         Command::Test(command) => match command.execute() {
             Ok(false) => return ExitCode::FAILURE,
             result => (result.map(drop), &PathBuf::new()),

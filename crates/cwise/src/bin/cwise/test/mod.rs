@@ -88,6 +88,7 @@ fn run_piece(source: Bytes, options: &Options) -> Result<()> {
     let table = check::table();
     let graph = text::parse(source, table)?;
     cwise_ir::verify(&graph, table)?;
+    cwise_stablehlo::constraints::check(&graph)?;
     let names: Vec<String> =
         graph.ops(graph.top()).filter_map(|op| graph.attrs(op).str("sym_name").map(String::from)).collect();
     // Without `main`, each function that is not private is a test of its own.

@@ -1,0 +1,109 @@
+//! Where quantized types may stand, and how scales along an axis must follow that axis.
+
+use super::Site;
+use cwise_ir::{Quant, Result, Type, ensure};
+
+/// The ops that take a tensor whose scales vary along an axis.
+const WITH_AXIS: &str = "add after_all all_gather all_reduce all_to_all async_start bitcast_convert broadcast \
+    broadcast_in_dim case composite constant convolution custom_call dot dot_general dynamic_broadcast_in_dim \
+    dynamic_conv dynamic_gather dynamic_reshape gather get_dimension_size get_tuple_element if infeed outfeed recv \
+    reshape return send sign transpose tuple uniform_dequantize uniform_quantize while";
+
+fn quant(ty: &Type) -> Option<&Quant> {
+    ty.as_tensor()?.quant.as_deref()
+}
+
+fn axis(ty: &Type) -> Option<i64> {
+    quant(ty)?.axis
+}
+
+pub(super) fn check(op: &Site) -> Result<()> {
+    let types = || op.operands.iter().chain(&op.results).copied();
+    if types().all(|ty| quant(ty).is_none()) {
+        return Ok(());
+    }
+    types().try_for_each(in_range)?;
+    let has_axis = types().any(|ty| axis(ty).is_some());
+    ensure!(
+        !has_axis || WITH_AXIS.split(' ').any(|name| name == op.name),
+        "needs one scale for a whole tensor"
+    );
+    match (op.name, &op.operands[..], &op.results[..]) {
+        ("add", [lhs, rhs], [sum]) => {
+            let fits = [lhs, rhs].iter().all(|x| axis(x).is_none() || axis(x) == axis(sum));
+            ensure!(fits, "its operands and its result must have scales along the same axis");
+            Ok(())
+        }
+        (
+            "broadcast_in_dim" | "dynamic_broadcast_in_dim" | "transpose" | "reshape" | "dynamic_reshape",
+            [x, ..],
+            [y],
+        ) => moved(op, x, y),
+        ("convolution" | "dynamic_conv" | "dot_general", [lhs, rhs, ..], [result]) => {
+            product(op, lhs, rhs, result)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn in_range(ty: &Type) -> Result<()> {
+    let (Some(quant), Some(storage)) = (quant(ty), ty.elem()) else { return Ok(()) };
+    let (least, most) = storage.integer_range();
+    ensure!(
+        quant.zero_points.iter().all(|&zero| (least..=most).contains(&zero.into())),
+        "{ty} cannot store its zero point"
+    );
+    let (kind, smallest) = (quant.expressed, quant.expressed.decode(1));
+    ensure!(
+        quant.scales.iter().all(|&scale| scale >= smallest && kind.decode(kind.encode(scale)).is_finite()),
+        "{ty} cannot express its scale"
+    );
+    Ok(())
+}
+
+fn moved(op: &Site, x: &Type, y: &Type) -> Result<()> {
+    let (Some(from), Some(to), Some(old), Some(new)) = (quant(x), quant(y), axis(x), axis(y)) else {
+        return Ok(());
+    };
+    let at = |name: &str, d: i64| op.attrs.ints(name).and_then(|list| list.get(d as usize).copied());
+    let before = |ty: &Type, d: i64| ty.fixed_dims().map(|dims| dims[..d as usize].iter().product::<i64>());
+    let follows = match op.name {
+        "transpose" => at("permutation", new) == Some(old),
+        "reshape" | "dynamic_reshape" => before(x, old).zip(before(y, new)).is_none_or(|(a, b)| a == b),
+        _ => at("broadcast_dimensions", old) == Some(new),
+    };
+    ensure!(follows, "the scales of {x} do not end up along dimension {new}");
+    let pairs = |quant: &Quant| {
+        quant.scales.iter().copied().zip(quant.zero_points.iter().copied()).collect::<Vec<_>>()
+    };
+    let (from, to) = (pairs(from), pairs(to));
+    let is_repeated =
+        op.name.contains("broadcast") && from.len() == 1 && to.iter().all(|pair| *pair == from[0]);
+    ensure!(from == to || is_repeated, "{x} and {y} must have the same scales and zero points");
+    Ok(())
+}
+
+fn product(op: &Site, lhs: &Type, rhs: &Type, result: &Type) -> Result<()> {
+    ensure!(quant(lhs).is_none() || lhs.elem() == rhs.elem(), "{lhs} and {rhs} must be stored alike");
+    ensure!(
+        axis(result).is_none() || axis(rhs).is_some(),
+        "its result has scales along an axis only if its weights do"
+    );
+    if op.name == "dot_general" {
+        ensure!(
+            quant(rhs).is_none_or(|quant| quant.zero_points.iter().all(|&zero| zero == 0)),
+            "the zero points of {rhs} must be 0"
+        );
+        let contracted = op.attrs.ints("rhs_contracting_dimensions").unwrap_or_default();
+        ensure!(
+            axis(rhs).is_none_or(|d| !contracted.contains(&d)),
+            "scales cannot vary along a contracting dimension"
+        );
+        return Ok(());
+    }
+    let is_along = |ty: &Type, name: &str| axis(ty).is_none() || axis(ty) == op.attrs.int(name);
+    let fits =
+        is_along(rhs, "kernel_output_feature_dimension") && is_along(result, "output_feature_dimension");
+    ensure!(fits, "scales can only vary along the output features");
+    Ok(())
+}
