@@ -127,7 +127,8 @@ impl Specializer<'_> {
         let op = match self.fixed(op)? {
             Some(new) => {
                 let fixed = Builder::before(self.graph, self.table, op).insert(new);
-                self.replace(op, &self.graph.results(fixed).to_vec()).map(|()| fixed)?
+                let results = self.graph.results(fixed).to_vec();
+                self.replace(op, &results).map(|()| fixed)?
             }
             None => op,
         };

@@ -76,7 +76,7 @@ impl Devices<'_> {
         let count = if is_manual { Manual::read(graph, graph.attrs(op))?.devices } else { 1 };
         self.values = vec![FxHashMap::default(); count];
         let results = if is_manual { self.manual(op, 1)? } else { self.collective(op)? };
-        self.bind(&self.builder.graph.results(op).to_vec(), &results)?;
+        self.bind(self.builder.graph.results(op).to_vec(), &results)?;
         Ok(results[0].clone())
     }
 
@@ -88,7 +88,7 @@ impl Devices<'_> {
         (0..self.values.len()).map(|device| self.of(device, self.builder.graph.operands(op))).collect()
     }
 
-    fn bind(&mut self, originals: &[Value], shares: &Shares) -> Result<()> {
+    fn bind(&mut self, originals: Vec<Value>, shares: &Shares) -> Result<()> {
         for (values, share) in self.values.iter_mut().zip(shares) {
             for (&original, &copy) in originals.iter().zip(share) {
                 let (stated, found) = (self.builder.graph.ty(original), self.builder.graph.ty(copy));
@@ -104,7 +104,7 @@ impl Devices<'_> {
 
     /// Writes out a block for all devices, and gives what it returns.
     fn block(&mut self, block: Block, arguments: &Shares) -> Result<Shares> {
-        self.bind(&self.builder.graph.arguments(block).to_vec(), arguments)?;
+        self.bind(self.builder.graph.arguments(block).to_vec(), arguments)?;
         let mut ops: Vec<Op> = self.builder.graph.ops(block).collect();
         let Some(last) = ops.pop() else { bail!("a region is empty") };
         for op in ops {
@@ -115,7 +115,7 @@ impl Devices<'_> {
             );
             self.builder.location = location.clone();
             let results =
-                self.op(op).and_then(|shares| self.bind(&self.builder.graph.results(op).to_vec(), &shares));
+                self.op(op).and_then(|shares| self.bind(self.builder.graph.results(op).to_vec(), &shares));
             results.map_err(|error| error.at(&location))?;
         }
         Ok(self.operands(last))

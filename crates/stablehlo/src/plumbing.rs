@@ -1,6 +1,6 @@
 //! The text of the ops in `plumbing.ops`, and the other names under which core ops are read.
 
-use cwise_ir::display::identifier;
+use cwise_ir::display::{commas, identifier};
 use cwise_ir::text::{Hook, Normalizer, Parser, Printer};
 use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, Op, Result, Type};
 
@@ -36,6 +36,7 @@ pub const SPELLINGS: &[(&str, &str)] = &[
 ];
 
 pub const HOOKS: &[(&str, Hook)] = &[
+    ("barrier", Hook { parse: parse_barrier, print: print_barrier }),
     ("mesh", Hook { parse: parse_mesh, print: print_mesh }),
     ("manual-computation", Hook { parse: parse_manual, print: print_manual }),
 ];
@@ -157,6 +158,25 @@ impl Bare {
             text.strip_prefix(self.start).and_then(|text| text.strip_suffix(self.end)).unwrap_or("<>"),
         );
     }
+}
+
+/// `()` keeps an op without operands from taking the next line's result for one.
+fn parse_barrier(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
+    if parser.eat("(") {
+        return parser.expect(")");
+    }
+    parser.values(&mut new.operands)?;
+    parser.expect(":").and_then(|()| parser.signature(new))
+}
+
+fn print_barrier(printer: &mut Printer, op: Op, _: &mut Attrs) {
+    let graph = printer.graph;
+    if graph.operands(op).is_empty() {
+        printer.literal("(");
+        return printer.write(")");
+    }
+    printer.values(graph.operands(op));
+    printer.write(format_args!(" : {}", commas(graph.operands(op).iter().map(|&value| graph.ty(value)))));
 }
 
 fn parse_mesh(parser: &mut Parser, new: &mut NewOp) -> Result<()> {

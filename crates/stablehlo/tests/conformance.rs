@@ -5,17 +5,12 @@ use cwise_stablehlo::{portable, table};
 use std::path::{Path, PathBuf};
 
 /// The pieces on which cwise and StableHLO's verifier disagree, by their first line. docs/stablehlo.md has the causes.
-const KNOWN_DIFFERENCES: [&str; 10] = [
-    "ops_chlo.mlir:34:",
-    "ops_chlo.mlir:58:",
+const KNOWN_DIFFERENCES: [&str; 5] = [
     "ops_chlo.mlir:407:",
-    "ops_chlo.mlir:490:",
     "ops_chlo.mlir:538:",
     "ops_stablehlo.mlir:1298:",
     "ops_stablehlo.mlir:6271:",
     "ops_stablehlo_quantized.mlir:888:",
-    "print_stablehlo.mlir:1:",
-    "verify_reduce_window.mlir:542:",
 ];
 
 fn files(suite: &str, extension: &str) -> Vec<PathBuf> {

@@ -15,7 +15,11 @@ pub fn check(graph: &Graph) -> Result<()> {
         {
             return Err(Error::new(format!("StableHLO has no type {ty}")).at(graph.location(op)));
         }
-        let Some(name) = graph.name(op).strip_prefix("stablehlo.") else { continue };
+        let Some(name) =
+            ["stablehlo.", "chlo."].iter().find_map(|dialect| graph.name(op).strip_prefix(dialect))
+        else {
+            continue;
+        };
         let types = |values: &[cwise_ir::Value]| values.iter().map(|&value| graph.ty(value)).collect();
         let (operands, results) = (types(graph.operands(op)), types(graph.results(op)));
         let site = Site { graph, op, name, attrs: graph.attrs(op), operands, results };
@@ -114,6 +118,13 @@ fn shapes(op: &Site) -> Result<()> {
         let is_wide = |ty: &Type| ty.elem().is_some_and(|elem| !elem.is_float() || elem.bits() > 8);
         let differ = [lhs, rhs].iter().all(|ty| is_plain(ty) && is_wide(ty)) && lhs.elem() != rhs.elem();
         ensure!(!differ, "{lhs} and {rhs} must have the same element type");
+    }
+    if let ("reduce_window", Some(init)) = (op.name, op.operands.last().and_then(|ty| ty.dims())) {
+        let mut window = op.attrs.ints("window_dimensions").unwrap_or_default().iter();
+        ensure!(
+            init.iter().all(|size| window.any(|other| other == size)),
+            "an initial value does not fit its window"
+        );
     }
     let has_root = op.attrs.get("has_dynamic_root").is_some();
     if let (true, [data @ .., root]) = (has_root, &op.operands[..]) {

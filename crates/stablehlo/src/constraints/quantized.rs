@@ -29,6 +29,11 @@ pub(super) fn check(op: &Site) -> Result<()> {
         "needs one scale for a whole tensor"
     );
     match (op.name, &op.operands[..], &op.results[..]) {
+        ("broadcast_maximum" | "broadcast_minimum", [lhs, rhs], _) => {
+            let [a, b] = [lhs, rhs].map(|ty| quant(ty).map(|quant| quant.expressed));
+            ensure!(a == b, "{lhs} and {rhs} must stand for floats of one type");
+            Ok(())
+        }
         ("add", [lhs, rhs], [sum]) => {
             let fits = [lhs, rhs].iter().all(|x| axis(x).is_none() || axis(x) == axis(sum));
             ensure!(fits, "its operands and its result must have scales along the same axis");

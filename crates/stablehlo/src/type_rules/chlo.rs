@@ -84,6 +84,9 @@ pub fn scan(op: &Signature) -> Result<Vec<Type>> {
     inputs.iter().try_for_each(|x| x.has_dims("`dimension`", &[&[d]]))?;
     let length = inputs[0].dims[d as usize];
     let is_aligned = inputs.iter().all(|x| meet_dims(&[x.dims[d as usize]], &[length]).is_some());
+    let is_as_stated =
+        op.attrs.int("scan_dim_size").is_none_or(|size| meet_dims(&[size], &[length]).is_some());
+    ensure!(is_as_stated, "`scan_dim_size` must be the size of its inputs along dimension {d}");
     ensure!(is_aligned, "its inputs must have one size along dimension {d}");
     let carried: Vec<Type> = carries.iter().map(|x| x.ty.clone()).collect();
     let slices = inputs.iter().map(|x| x.with_dims(pick(x.dims, &other_dims(x.rank(), &[&[d]]))));

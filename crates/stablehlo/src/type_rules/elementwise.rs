@@ -100,7 +100,7 @@ pub fn compare(op: &Signature) -> Result<Vec<Type>> {
         _ if x.elem.is_float() || x.tensor.quant.is_some() => {
             ["FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"].contains(&kind)
         }
-        Elem::Int(_) | Elem::Index => kind == "SIGNED",
+        Elem::Int(_) | Elem::Index => kind == "SIGNED" || kind == "TOTALORDER",
         Elem::UInt(_) | Elem::Bool => kind == "UNSIGNED",
         _ => kind == "FLOAT",
     };
@@ -120,7 +120,7 @@ pub fn select(op: &Signature) -> Result<Vec<Type>> {
     let [pred, on_true, on_false] = operands(op)?;
     let x = alike(&[on_true, on_false])?;
     ensure!(pred.elem == Elem::Bool, "its condition must be of i1, but is {}", pred.ty);
-    scalar_or_shaped_like(pred, x)?;
+    scalar_or_shaped_like(pred, on_true)?;
     Ok(vec![x.ty.clone()])
 }
 
