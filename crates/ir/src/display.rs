@@ -91,6 +91,12 @@ impl Display for Type {
                     Some(quant) => write_quant(f, tensor.elem, quant)?,
                     None => tensor.elem.fmt(f)?,
                 }
+                let bounds = tensor.open_bounds();
+                if bounds.iter().any(Option::is_some) {
+                    let sizes =
+                        bounds.iter().map(|bound| bound.map_or("?".into(), |bound| bound.to_string()));
+                    write!(f, ", #stablehlo.bounds<{}>", commas(sizes))?;
+                }
                 f.write_str(">")
             }
             Type::Scalar(elem) => elem.fmt(f),

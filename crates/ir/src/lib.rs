@@ -23,7 +23,7 @@ pub use error::{Error, Location, Position, Result};
 pub use float::{FloatFormat, FloatKind, Specials};
 pub use graph::{Block, Def, Graph, NewOp, Op, Place, Value};
 pub use layout::Layout;
-pub use types::{Elem, OPEN, Quant, TensorType, Type};
+pub use types::{Bounds, Elem, OPEN, Quant, TensorType, Type};
 pub use verify::{MAX_ELEMENTS, check_call, check_type, meet_dims, meet_size, refined_results, verify};
 
 /// The name of an op, attribute or layer. Cloning it is cheap.

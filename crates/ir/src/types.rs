@@ -85,6 +85,7 @@ pub struct TensorType {
     /// For a quantized tensor, the storage type.
     pub elem: Elem,
     pub quant: Option<Arc<Quant>>,
+    pub bounds: Bounds,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,7 +102,12 @@ pub enum Type {
 
 impl Type {
     pub fn tensor(dims: impl Into<Vec<i64>>, elem: Elem) -> Type {
-        Type::Tensor(Arc::new(TensorType { dims: Some(dims.into()), elem, quant: None }))
+        Type::Tensor(Arc::new(TensorType {
+            dims: Some(dims.into()),
+            elem,
+            quant: None,
+            bounds: Default::default(),
+        }))
     }
 
     pub fn as_tensor(&self) -> Option<&TensorType> {
@@ -127,5 +133,31 @@ impl Type {
             Type::Scalar(elem) => Some(*elem),
             _ => None,
         }
+    }
+}
+
+/// The most that each open size may be, or [`OPEN`], where a model says so. Sizes come from the inputs, so this is
+/// only checked and printed again, and does not tell types apart.
+#[derive(Clone, Debug, Default, Eq)]
+pub struct Bounds(pub Vec<i64>);
+
+impl PartialEq for Bounds {
+    fn eq(&self, _: &Bounds) -> bool {
+        true
+    }
+}
+
+impl Hash for Bounds {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+impl TensorType {
+    /// The bound on each size that is still open.
+    pub fn open_bounds(&self) -> Vec<Option<i64>> {
+        let dims = self.dims.as_deref().filter(|dims| dims.len() == self.bounds.0.len()).unwrap_or_default();
+        dims.iter()
+            .zip(&self.bounds.0)
+            .map(|(&size, &bound)| (size == OPEN && bound != OPEN).then_some(bound))
+            .collect()
     }
 }

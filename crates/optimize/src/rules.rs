@@ -63,6 +63,9 @@ fn computing(graph: &Graph, function: Op, value: Value) -> Graph {
         Place::End(body),
         NewOp { name: "func.return".into(), operands: vec![value], ..NewOp::default() },
     );
+    let inputs = graph.arguments(body).iter().map(|&argument| graph.ty(argument).clone()).collect();
+    copy.attrs_mut(function)
+        .set("function_type", Attr::Type(Type::Function(inputs, [graph.ty(value).clone()].into())));
     copy.attrs_mut(function).remove("res_attrs");
     copy
 }

@@ -143,7 +143,9 @@ fn sorting_keeps_ties_in_order() {
 
 #[test]
 fn every_core_op_is_supported() {
-    let names = table().rows().map(|row| &*row.name).filter(|name| !name.starts_with("cwise."));
+    // The ops of the other tables are decomposed into these.
+    let primitives = cwise_ir::table::Table::load(cwise_stablehlo::OPS, |_| None).unwrap();
+    let names = primitives.rows().filter(|row| row.property(":means").is_none()).map(|row| &*row.name);
     assert_eq!(
         names.filter(|name| !cwise_reference::supports(name)).collect::<Vec<_>>(),
         ["stablehlo.custom_call"]

@@ -41,7 +41,7 @@ fn quant(ty: &Type) -> Option<Arc<Quant>> {
 fn plain(ty: &Type, is_stored: bool) -> Type {
     let (Some(tensor), Some(quant)) = (ty.as_tensor(), quant(ty)) else { return ty.clone() };
     let elem = if is_stored { tensor.elem } else { Elem::Float(quant.expressed) };
-    Type::Tensor(TensorType { dims: tensor.dims.clone(), elem, quant: None }.into())
+    Type::Tensor(TensorType { elem, quant: None, ..tensor.clone() }.into())
 }
 
 fn changed<'b>(x: T<'b>, name: &str, ty: &Type) -> T<'b> {

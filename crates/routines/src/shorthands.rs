@@ -3,7 +3,7 @@
 use crate::Site;
 use crate::builder::lists;
 use crate::tensor::T;
-use cwise_ir::{Attr, Elem, Graph, Op, Result};
+use cwise_ir::{Elem, Graph, Op, Result};
 use cwise_stablehlo::Einsum;
 
 /// An operand of a batch normalization, with its features in the middle of three dimensions.
@@ -95,35 +95,6 @@ pub fn einsum<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
     let sizes = [&a.dims()[..batch.len() + rows.len()], &b.dims()[batch.len() + summed.len()..]].concat();
     let product = matrices(a, &rows).dot(matrices(b, &summed)).reshape(&sizes);
     Ok(vec![only(product, &[&batch[..], &rows, &columns].concat(), &output)])
-}
-
-pub fn torch_index_select<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
-    let (x, indices, (elem, dims)) = (op.operands[0], op.operands[1], op.result(0));
-    cwise_ir::ensure!(x.count() > 0, "cannot select from {}", x.ty());
-    let (rank, index_rank) = (x.rank() as i64, indices.rank() as i64);
-    let (d, batch) = (
-        op.int("dim").rem_euclid(rank),
-        op.int("batch_dims").rem_euclid(index_rank + i64::from(op.int("batch_dims") >= 0)),
-    );
-    let shared: Vec<i64> = (0..batch).collect();
-    let offsets: Vec<i64> = (batch..d).chain(d + index_rank - batch..dims.len() as i64).collect();
-    let sizes: Vec<i64> =
-        (0..).zip(x.dims()).map(|(at, size)| if at < batch || at == d { 1 } else { size }).collect();
-    let attrs = lists(&[
-        ("offset_dims", &offsets),
-        ("collapsed_slice_dims", &[d]),
-        ("start_index_map", &[d]),
-        ("operand_batching_dims", &shared),
-        ("start_indices_batching_dims", &shared),
-        ("slice_sizes", &sizes),
-    ]);
-    Ok(vec![op.builder.op(
-        "gather",
-        &op.operands,
-        attrs.with("index_vector_dim", Attr::int(index_rank)),
-        dims,
-        elem,
-    )])
 }
 
 pub fn cross_replica_sum<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {

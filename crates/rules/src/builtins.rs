@@ -220,7 +220,12 @@ fn tensor(dims: Vec<i64>, elem: Elem, quant: Option<Arc<Quant>>) -> Result<cwise
     let count =
         dims.iter().try_fold(16i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= OPEN));
     ensure!(dims.len() <= MAX_RANK && count.is_some(), "no tensor can have the shape {dims:?}");
-    Ok(cwise_ir::Type::Tensor(Arc::new(TensorType { dims: Some(dims), elem, quant })))
+    Ok(cwise_ir::Type::Tensor(Arc::new(TensorType {
+        dims: Some(dims),
+        elem,
+        quant,
+        bounds: Default::default(),
+    })))
 }
 
 /// The integer of this type that has the low bits of `value`.

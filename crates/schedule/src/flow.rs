@@ -169,6 +169,10 @@ pub struct While {
 pub struct Case {
     pub index: Id,
     pub arms: Vec<Region>,
+    /// Outer tensors that an arm updates, each with the number of the result that starts as it.
+    pub inits: Vec<(usize, Id)>,
+    /// For each arm, the tensors that stand for `inits` in it, so that it can update them in place.
+    pub params: Vec<Vec<Id>>,
     pub results: Vec<Id>,
 }
 

@@ -33,6 +33,7 @@ fn print_format(printer: &mut Printer, op: Op, attrs: &mut Attrs) {
 
 fn parse_scan(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
     new.operands = parser.list("(", ")", Parser::value)?;
+    let inputs = new.operands.len();
     parser.expect("inits")?;
     new.operands.extend(parser.list("(", ")", Parser::value)?);
     parser.expect("dimension")?;
@@ -42,6 +43,12 @@ fn parse_scan(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
         parser.optional_attrs(&mut new.attrs)?;
     }
     new.regions.push(parser.region(vec![])?);
+    // From here on, only ranks tell the carries from the inputs.
+    let rank = |&value: &cwise_ir::Value| parser.graph.ty(value).dims().map(<[i64]>::len);
+    let arguments = new.regions[0].iter().flat_map(|&block| parser.graph.arguments(block));
+    if new.operands.iter().zip(arguments).skip(inputs).any(|(init, argument)| rank(init) != rank(argument)) {
+        return Err(parser.error("each of `inits` must have the type of its argument in the region"));
+    }
     parser.expect(":")?;
     parser.signature(new)
 }

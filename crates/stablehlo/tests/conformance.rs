@@ -4,15 +4,6 @@ use cwise_ir::{Bytes, Graph, Result, text, verify};
 use cwise_stablehlo::{portable, table};
 use std::path::{Path, PathBuf};
 
-/// The pieces on which cwise and StableHLO's verifier disagree, by their first line. docs/stablehlo.md has the causes.
-const KNOWN_DIFFERENCES: [&str; 5] = [
-    "ops_chlo.mlir:407:",
-    "ops_chlo.mlir:538:",
-    "ops_stablehlo.mlir:1298:",
-    "ops_stablehlo.mlir:6271:",
-    "ops_stablehlo_quantized.mlir:888:",
-];
-
 fn files(suite: &str, extension: &str) -> Vec<PathBuf> {
     let folder =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/conformance/stablehlo").join(suite);
@@ -56,7 +47,6 @@ fn right_modules_print_and_parse_again_and_wrong_ones_are_refused() {
             line += piece.matches('\n').count() + 1;
         }
     }
-    faults.retain(|fault| !KNOWN_DIFFERENCES.iter().any(|known| fault.starts_with(known)));
     assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));
 }
 

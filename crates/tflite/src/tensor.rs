@@ -74,7 +74,7 @@ impl Tensor<'_> {
         };
         let parameters = self.0.table(field::QUANTIZATION)?.filter(|_| elem.is_integer());
         let quant = parameters.map(|parameters| quantization(parameters, &dims, elem)).transpose()?.flatten();
-        Ok(TensorType { dims: Some(dims), elem, quant: quant.map(Arc::new) })
+        Ok(TensorType { dims: Some(dims), elem, quant: quant.map(Arc::new), bounds: Default::default() })
     }
 
     /// The type with the sizes left open that the model lets its user choose.

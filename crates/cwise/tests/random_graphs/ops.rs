@@ -681,7 +681,16 @@ fn while_loop(g: &mut Generator, x: Value) -> Value {
     let condition = g.region(&state, |g, state| {
         let trips = g.choose(&[0.0, 1.0, 2.0, 3.0]);
         let trips = g.splat(&[], Elem::I32, trips);
-        vec![g.compare("LT", &state[0], &trips, "")]
+        let goes_on = g.compare("LT", &state[0], &trips, "");
+        if g.rng.bool() {
+            return vec![goes_on];
+        }
+        // A condition that computes tensors from the carried ones.
+        let base = g.choose(&state[1..]);
+        let computed = if g.rng.bool() { update(g, base) } else { binary(g, base) };
+        let total = reduced(g, &computed, &Vec::from_iter(0..computed.dims.len() as i64));
+        let holds = g.compare("GE", &total, &total, "");
+        vec![g.map("and", &[&goes_on, &holds])]
     });
     let round = g.region(&state, |g, state| {
         let one = g.splat(&[], Elem::I32, 1.0);

@@ -88,7 +88,7 @@ impl Reader<'_> {
         let size = |from: &mut Cursor| from.signed().map(|size| if size == i64::MIN { OPEN } else { size });
         let dims = is_ranked.then(|| from.list(size)).transpose()?;
         let tensor = match self.ty(from)? {
-            Type::Scalar(elem) => TensorType { dims, elem, quant: None },
+            Type::Scalar(elem) => TensorType { dims, elem, quant: None, bounds: Default::default() },
             Type::Tensor(element) => TensorType { dims, ..TensorType::clone(&element) },
             other => bail!("a tensor of {other} is not supported"),
         };

@@ -97,12 +97,18 @@ impl Parser<'_> {
             self.advance(1);
         }
         let Some((elem, quant)) = self.element()? else { return Ok(None) };
-        // An encoding bounds the sizes or says how to store the values, and changes neither.
+        // Any other encoding says how to store the values, and does not change them.
+        let mut bounds = crate::Bounds::default();
         if self.eat(",") {
-            self.nested(Self::attr)?;
+            let encoding = self.nested(Self::attr)?.to_string();
+            if let Some((_, sizes)) = encoding.split_once("bounds") {
+                let sizes =
+                    sizes.split(|c: char| c != '?' && !c.is_ascii_digit()).filter(|size| !size.is_empty());
+                bounds.0 = sizes.map(|size| size.parse().unwrap_or(OPEN)).collect();
+            }
         }
         self.expect(">")?;
-        Ok(Some(Type::Tensor(Arc::new(TensorType { dims: is_ranked.then_some(dims), elem, quant }))))
+        Ok(Some(Type::Tensor(Arc::new(TensorType { dims: is_ranked.then_some(dims), elem, quant, bounds }))))
     }
 
     fn element(&mut self) -> Result<Option<(Elem, Option<Arc<Quant>>)>> {
@@ -125,7 +131,11 @@ impl Parser<'_> {
 
     /// What follows `!quant.uniform<`, as in `i8<-127:127>:f32:0, {0.5:1, 0.25}>`.
     fn quantized(&mut self) -> Result<Option<(Elem, Option<Arc<Quant>>)>> {
-        let Some(storage) = scalar(self.word()?).filter(|elem| elem.is_integer()) else { return Ok(None) };
+        let word = self.word()?;
+        if word.starts_with("si") {
+            return Err(self.error("a quantized type is stored as `i8`, `u8` or their like, not with `si`"));
+        }
+        let Some(storage) = scalar(word).filter(|elem| elem.is_integer()) else { return Ok(None) };
         let mut range = None;
         if self.eat("<") {
             range = Some((self.int()?, self.expect(":").and_then(|()| self.int())?));
@@ -141,7 +151,6 @@ impl Parser<'_> {
         self.expect(",")?;
         let pairs = if has_axis { self.list("{", "}", Self::scale)? } else { vec![self.scale()?] };
         self.expect(">")?;
-        let range = range.filter(|&(least, most)| (least.into(), most.into()) != storage.integer_range());
         let (scales, zero_points) = pairs.into_iter().unzip();
         let range = range.filter(|&(least, most)| (least.into(), most.into()) != storage.integer_range());
         Ok(Some((storage, Some(Arc::new(Quant { expressed, axis, scales, zero_points, range })))))

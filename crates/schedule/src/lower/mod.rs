@@ -141,7 +141,7 @@ pub fn lower(graph: &Graph, function: Op, options: &Options) -> Result<Flow> {
     let list = lowerer.refused.into_keys().collect::<Vec<_>>().join(", ");
     Err(Error::new(format!("cannot compile these ops: {list}"))
         .at(graph.location(first))
-        .help("`--engine reference` may run them"))
+        .help("`cwise ops` lists what is supported"))
 }
 
 impl Lowerer<'_> {

@@ -210,6 +210,7 @@ impl Plan {
                 .iter()
                 .flat_map(|arm| all(&arm.yields, Demand::Stored))
                 .chain([(case.index, Demand::Stored)])
+                .chain(case.inits.iter().map(|&(_, init)| (init, Demand::Repeated)))
                 .collect(),
         }
     }

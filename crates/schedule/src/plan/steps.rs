@@ -27,6 +27,11 @@ pub fn order(plan: &mut Plan, top: &Region, outputs: &[Id]) -> Vec<Step> {
         for read in plan.own_reads(id).list {
             note(read.leaf, if plan.flow[read.leaf].scope == plan.flow[id].scope { id } else { NEVER });
         }
+        // The carried values are the loop's results once its condition fails, so that must leave them as they are.
+        if let Kind::While(looped) = &plan.flow[id].kind {
+            let after = looped.body.nodes.first().copied().unwrap_or(id);
+            looped.carried.iter().for_each(|&param| note(param, after));
+        }
         let regions = match &plan.flow[id].kind {
             Kind::While(looped) => vec![&looped.condition, &looped.body],
             Kind::Case(case) => case.arms.iter().collect(),
@@ -103,12 +108,7 @@ impl Sequencer<'_> {
                 self.kernel(vec![Work::Scatter(id)], 1);
             }
             Kind::While(_) => self.while_loop(id),
-            Kind::Case(case) => {
-                let (arms, results) = (case.arms.clone(), case.results.clone());
-                let arms =
-                    arms.iter().map(|arm| self.nested(|sequencer| sequencer.region(arm, &results))).collect();
-                self.steps.push(Step::Case { node: id, arms });
-            }
+            Kind::Case(_) => self.case(id),
             _ => self.work(Work::Compute(id)),
         }
     }
@@ -131,22 +131,44 @@ impl Sequencer<'_> {
         for (&param, &result) in carried.iter().zip(&results) {
             self.plan.places.insert(param, self.plan.place(result));
         }
-        let mut nexts = body.yields.clone();
+        let nexts = body.yields.clone();
         let [condition, body] =
             [condition, body].map(|region| self.nested(|sequencer| sequencer.region(&region, &[])));
-        let carry = self.nested(|sequencer| {
-            // Values may trade places, so one that is in another's buffer is moved out before any is replaced.
-            let buffers: Vec<Id> = carried.iter().map(|&param| sequencer.plan.place(param).buffer).collect();
-            for (next, (&param, &own)) in nexts.iter_mut().zip(carried.iter().zip(&buffers)) {
-                let buffer = sequencer.plan.place(*next).buffer;
-                if sequencer.plan.role(param) == Role::Stored && buffer != own && buffers.contains(&buffer) {
-                    let moved = sequencer.plan.twin(*next);
-                    sequencer.copy(std::mem::replace(next, moved), moved);
-                }
-            }
-            nexts.iter().zip(&carried).for_each(|(&next, &param)| sequencer.copy(next, param));
-        });
+        let carry = self.nested(|sequencer| sequencer.hand_over(nexts, &carried));
         self.steps.push(Step::While { node, condition, body, carry });
+    }
+
+    fn case(&mut self, node: Id) {
+        let Kind::Case(case) = &self.plan.flow[node].kind else { unreachable!("a branch") };
+        let (arms, params, results) = (case.arms.clone(), case.params.clone(), case.results.clone());
+        let (started, inits): (Vec<Id>, Vec<Id>) =
+            case.inits.iter().map(|&(number, init)| (results[number], init)).unzip();
+        self.start_from(node, &inits, &started, &[]);
+        for (&param, &result) in params.iter().flat_map(|params| params.iter().zip(&started)) {
+            self.plan.places.insert(param, self.plan.place(result));
+        }
+        let arm = |arm: Region| {
+            self.nested(|sequencer| {
+                sequencer.region(&arm, &[]);
+                sequencer.flush();
+                sequencer.hand_over(arm.yields, &results);
+            })
+        };
+        let arms = arms.into_iter().map(arm).collect();
+        self.steps.push(Step::Case { node, arms });
+    }
+
+    /// Copies values to their targets. They may trade places, so one that is in another's buffer is moved out first.
+    fn hand_over(&mut self, mut values: Vec<Id>, targets: &[Id]) {
+        let buffers: Vec<Id> = targets.iter().map(|&target| self.plan.place(target).buffer).collect();
+        for (value, (&target, &own)) in values.iter_mut().zip(targets.iter().zip(&buffers)) {
+            let buffer = self.plan.place(*value).buffer;
+            if self.plan.role(target) == Role::Stored && buffer != own && buffers.contains(&buffer) {
+                let moved = self.plan.twin(*value);
+                self.copy(std::mem::replace(value, moved), moved);
+            }
+        }
+        values.iter().zip(targets).for_each(|(&value, &target)| self.copy(value, target));
     }
 
     /// Fills the results of `stage`, which it goes on to change while it reads `others`, with `values`.

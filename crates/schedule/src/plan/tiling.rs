@@ -8,6 +8,9 @@ use crate::flow::{Contract, Dim, Id, Kind, Piece};
 use cwise_ir::{Elem, Layout};
 use cwise_kernel::{Broadcast, Target};
 
+/// The cycles that a sum of a tile must save to be worth its code, which takes a few microseconds to compile.
+const CYCLES_PER_SUM: f64 = 40.0;
+
 /// A dimension of the result, cut into parts of at most two sizes.
 #[derive(Clone, Copy, Debug)]
 pub struct Axis {
@@ -134,19 +137,21 @@ impl Tiling {
     }
 
     fn cycles(&self, target: &Target) -> f64 {
-        let (mut cycles, mut variants) = (0.0, 0.0);
+        let (mut cycles, mut sums) = (0.0, 0);
         for (bands, height) in self.band.variants() {
             for (rows, length) in self.row.variants() {
                 for (panels, width) in self.columns.variants() {
                     let (tile_rows, vectors) = (height * length, parts(width, self.lanes));
                     let tile = self.terms() as f64 * self.term_cycles(target, tile_rows, vectors)
                         + (16 + 2 * tile_rows * vectors) as f64;
-                    (cycles, variants) = (cycles + (bands * rows * panels) as f64 * tile, variants + 1.0);
+                    (cycles, sums) =
+                        (cycles + (bands * rows * panels) as f64 * tile, sums + 8 + tile_rows * vectors);
                 }
             }
         }
-        // Each variant of the tile is more code to compile and to fetch.
-        cycles * (1.0 + 0.01 * variants)
+        // Each sum of each variant of the tile is more code to compile and to fetch.
+        cycles * self.outer.iter().map(|axis| axis.size as f64).product::<f64>() * (1.0 + 3e-4 * sums as f64)
+            + CYCLES_PER_SUM * sums as f64
     }
 
     /// Sets the parts of `band`, `row` and `columns` to the cheapest that fit in `registers`.
@@ -156,7 +161,7 @@ impl Tiling {
             self.columns = self.columns.fixed(vectors * self.lanes);
             let spare = 1 + if self.is_lanewise() { self.taps() } else { vectors };
             let most = ((registers - spare) / vectors).max(1);
-            for rows in (most / 2).max(1)..=most {
+            for rows in (most / 3).max(1)..=most {
                 self.row = self.row.even(rows);
                 self.band = self.band.even(if self.row.parts() == 1 { rows / self.row.size } else { 1 });
                 let cycles = self.cycles(target);
@@ -172,7 +177,8 @@ impl Tiling {
         let sums =
             self.instructions * self.band.part() * self.row.part() * parts(self.columns.part(), self.lanes);
         let inner = self.sum.last().map_or(1, |dim| dim.size);
-        let most = if inner * sums <= 96 { inner } else { (56 / sums).clamp(1, 8) };
+        let most =
+            if inner * sums <= 48 { inner } else { (if inner >= 128 { 56 } else { 32 } / sums).clamp(1, 8) };
         self.unroll = if self.is_lanewise() {
             self.taps()
         } else {

@@ -23,7 +23,7 @@ pub fn check(graph: &Graph) -> Result<()> {
         let types = |values: &[cwise_ir::Value]| values.iter().map(|&value| graph.ty(value)).collect();
         let (operands, results) = (types(graph.operands(op)), types(graph.results(op)));
         let site = Site { graph, op, name, attrs: graph.attrs(op), operands, results };
-        [precision, shapes, calls::check, quantized::check]
+        [precision, shapes, bounds, calls::check, quantized::check]
             .iter()
             .try_for_each(|check| check(&site))
             .map_err(|error| {
@@ -53,6 +53,29 @@ impl Site<'_> {
     fn list(&self, name: &str) -> Option<&[Attr]> {
         if let Attr::List(items) = self.attrs.get(name)? { Some(items) } else { None }
     }
+}
+
+/// Sizes stay within their bounds, and a broadcast says how large its result is.
+fn bounds(op: &Site) -> Result<()> {
+    let Some(result) = op.results.first().and_then(|ty| ty.as_tensor()) else { return Ok(()) };
+    let sizes = result.dims.as_deref().unwrap_or_default();
+    if op.name == "broadcast_in_dim" {
+        let open = sizes.iter().filter(|&&size| size == cwise_ir::OPEN).count();
+        ensure!(
+            open <= result.open_bounds().iter().flatten().count().min(1),
+            "its result may have one open size, with a bound"
+        );
+    }
+    if crate::table().get(op.graph.name(op.op)).is_some_and(|row| row.has_trait("cwise")) {
+        for operand in op.operands.iter().filter_map(|ty| ty.as_tensor()) {
+            let fits = |(bound, &size): (&Option<i64>, &i64)| bound.is_none_or(|bound| size <= bound);
+            ensure!(
+                operand.open_bounds().iter().zip(sizes).all(fits),
+                "its result is larger than its operands can be"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The fields of an attribute such as `#stablehlo.channel_handle<handle = 1, type = 2>`.

@@ -67,6 +67,7 @@ fn vhlo_attr(reader: &mut Reader, code: u64, from: &mut Cursor) -> Result<Attr> 
         14 => reader.string(from)?,
         15 => reader.dense(from)?,
         17 => Attr::Type(reader.ty(from)?),
+        18 => Attr::Ints(from.list(Cursor::signed)?.into()),
         20 => crate::plumbing::accuracy(float(from)?, float(from)?, from.signed()?, &reader.attr(from)?),
         21 => text(format!("({}){}", from.signed()?, from.signed()?)),
         22 => {
@@ -136,7 +137,14 @@ pub fn ty(reader: &mut Reader, dialect: &str, code: u64, from: &mut Cursor) -> R
         1 => reader.complex_type(from)?,
         8 => reader.function_type(from)?,
         20 => reader.tensor_type(from, true)?,
-        21 => from.unsigned().and_then(|_bounds| reader.tensor_type(from, true))?,
+        21 => match (reader.attr(from)?, reader.tensor_type(from, true)?) {
+            (Attr::Ints(bounds), Type::Tensor(tensor)) => {
+                let bounds =
+                    cwise_ir::Bounds(bounds.iter().map(|&bound| bound.max(cwise_ir::OPEN)).collect());
+                Type::Tensor(TensorType { bounds, ..TensorType::clone(&tensor) }.into())
+            }
+            (_, ty) => ty,
+        },
         23 => Type::Tuple(reader.types(from)?.into()),
         24 | 30 => quantized(reader, from, code == 30)?,
         25 => reader.tensor_type(from, false)?,
@@ -171,5 +179,5 @@ fn quantized(reader: &mut Reader, from: &mut Cursor, has_axis: bool) -> Result<T
     ensure!(are_valid, "quantization needs positive, finite scales and a zero point for each");
     let range = Some(range).filter(|&(least, most)| (least.into(), most.into()) != elem.integer_range());
     let quant = Some(Quant { expressed, axis, scales, zero_points, range }.into());
-    Ok(Type::Tensor(TensorType { dims: None, elem, quant }.into()))
+    Ok(Type::Tensor(TensorType { dims: None, elem, quant, bounds: Default::default() }.into()))
 }

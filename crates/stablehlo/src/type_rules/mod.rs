@@ -113,7 +113,12 @@ impl<'a> Tensor<'a> {
     /// A tensor of the same elements and another shape.
     fn with_dims(self, dims: impl Into<Vec<i64>>) -> Type {
         let (elem, quant) = (self.elem, self.tensor.quant.clone());
-        Type::Tensor(Arc::new(TensorType { dims: Some(dims.into()), elem, quant }))
+        Type::Tensor(Arc::new(TensorType {
+            dims: Some(dims.into()),
+            elem,
+            quant,
+            bounds: Default::default(),
+        }))
     }
 
     fn same_elem(self, other: Tensor) -> Result<()> {

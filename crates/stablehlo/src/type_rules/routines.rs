@@ -20,7 +20,6 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
         "map" => map,
         "batch-norm-inference" => |op| batch_norm(op, false),
         "batch-norm-training" => |op| batch_norm(op, true),
-        "broadcast" => broadcast,
         "dot" => dot,
         "einsum" => einsum,
         "torch-index-select" => torch_index_select,
@@ -37,6 +36,11 @@ fn choice<'a>(op: &Signature<'a>, name: &str, choices: &[&str]) -> Result<&'a st
 }
 
 fn top_k(op: &Signature) -> Result<Vec<Type>> {
+    if let (&[x], Some(stated @ [_, _])) = (op.operands, op.results)
+        && op.graph.ty(x).as_tensor().is_some_and(|tensor| tensor.dims.is_none())
+    {
+        return Ok(stated.to_vec());
+    }
     let ([x], k) = (operands(op)?, int(op, "k")?);
     let Some((&length, rest)) = x.dims.split_last() else { bail!("its operand needs a dimension") };
     ensure!(k >= 0 && (length == OPEN || k <= length), "cannot take {k} of {length} elements");
@@ -170,12 +174,6 @@ fn batch_norm(op: &Signature, gives_features: bool) -> Result<Vec<Type>> {
         ensure!(fits, "{} should be {}", other.ty, x.with_dims(dims));
     }
     Ok([x, *scale, *scale][..if gives_features { 3 } else { 1 }].iter().map(|x| x.ty.clone()).collect())
-}
-
-fn broadcast(op: &Signature) -> Result<Vec<Type>> {
-    let ([x], sizes) = (operands(op)?, ints(op, "broadcast_sizes"));
-    ensure!(sizes.iter().all(|&size| size >= 0), "`broadcast_sizes` must not be negative");
-    Ok(vec![x.with_dims([sizes, x.dims].concat())])
 }
 
 fn dot(op: &Signature) -> Result<Vec<Type>> {

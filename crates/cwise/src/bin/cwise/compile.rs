@@ -25,7 +25,7 @@ pub struct Flags {
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
     /// How many threads to use [default: as many as the process has cores]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
     threads: Option<usize>,
     /// Fuse and reorder no arithmetic, for the same bits on every CPU
     #[arg(long)]

@@ -41,6 +41,7 @@ impl Test {
             let whole = std::path::absolute(file).unwrap_or(file.clone());
             !skipped.iter().any(|end| whole.ends_with(end))
         });
+        cwise_ir::ensure!(!files.is_empty(), "there is no .mlir file to test");
         let (options, mut failed) = (self.flags.options(), 0);
         for file in &files {
             let errors = run_file(file, &options);
