@@ -1,9 +1,10 @@
 //! Ops whose places depend on values. Each is a fixed layout plus a shift, which is clamped or checked here.
 
 use super::movement::index_type;
-use super::{Lowerer, Site, other_dims, product};
+use super::{Lowerer, Site, product};
 use crate::flow::{Flow, Id, Kind, Scatter};
 use cwise_ir::{Elem, Layout};
+use cwise_stablehlo::{GATHER_DIMS, SCATTER_DIMS, other_dims};
 
 /// Where a window starts in one dimension of an operand.
 struct Start {
@@ -113,14 +114,7 @@ pub fn gather(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
     if count == 0 {
         return Some(l.stand_ins(op.op));
     }
-    let names = [
-        "offset_dims",
-        "collapsed_slice_dims",
-        "operand_batching_dims",
-        "start_indices_batching_dims",
-        "start_index_map",
-    ];
-    let windows = windows(&mut l.flow, op, 1, op.result_shape(), names);
+    let windows = windows(&mut l.flow, op, 1, op.result_shape(), GATHER_DIMS);
     let shift = clamped_shift(&mut l.flow, &windows.starts, count);
     let shift = windows.per_element(&mut l.flow, shift);
     Some(vec![l.flow.shifted(op.ids[0], windows.layout, Some(shift))])
@@ -139,14 +133,7 @@ pub fn scatter(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
     if product(shape) == 0 {
         return Some(bases);
     }
-    let names = [
-        "update_window_dims",
-        "inserted_window_dims",
-        "input_batching_dims",
-        "scatter_indices_batching_dims",
-        "scatter_dims_to_operand_dims",
-    ];
-    let windows = windows(flow, op, arity, shape, names);
+    let windows = windows(flow, op, arity, shape, SCATTER_DIMS);
     let mut shift = clamped_shift(flow, &windows.starts, flow[bases[0]].count);
     let dropped = flow.scalar(flow[shift].elem, u64::MAX);
     for start in &windows.starts {

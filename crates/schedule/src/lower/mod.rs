@@ -118,11 +118,6 @@ fn product(sizes: &[i64]) -> i64 {
     sizes.iter().fold(1, |product, &size| product.saturating_mul(size))
 }
 
-/// The dimensions below `rank` that are in none of the lists.
-fn other_dims(rank: usize, lists: &[&[i64]]) -> Vec<i64> {
-    (0..rank as i64).filter(|d| !lists.iter().any(|list| list.contains(d))).collect()
-}
-
 pub fn lower(graph: &Graph, function: Op, options: &Options) -> Result<Flow> {
     let nodes = vec![None; graph.value_capacity()];
     let mut lowerer =

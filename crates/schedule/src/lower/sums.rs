@@ -2,9 +2,10 @@
 
 use super::integers::{I16, is_exact_in_f32};
 use super::movement::{Edges, concat, padded};
-use super::{Lowerer, Site, other_dims, product};
+use super::{Lowerer, Site, product};
 use crate::flow::{Body, Contract, Dim, Id, Kind, Reduce, View};
 use cwise_ir::{Block, Elem, Layout, SUM_BLOCK};
+use cwise_stablehlo::other_dims;
 
 /// Without `--strict`, a sum is only split into blocks beyond this many terms, to bound its error.
 const LONG_SUM: i64 = 8 * SUM_BLOCK;
