@@ -146,6 +146,12 @@ ops! {
     Abs "abs" 1 Pure;
     /// Takes each `I32` lane of two vectors as two signed halves, and adds the products of like halves.
     DotPairs "dot-pairs" 2 Pure;
+    /// Likewise with four signed bytes.
+    DotQuads "dot-quads" 2 Pure;
+    /// Likewise, but the bytes of `a` are unsigned.
+    DotMixed "dot-mixed" 2 Pure;
+    /// Like `DotMixed`, but the sums of the first two products and of the last two saturate to 16 bits.
+    DotSaturating "dot-saturating" 2 Pure;
 
     Div "div" 2 Pure;
     Sqrt "sqrt" 1 Pure;

@@ -1,5 +1,7 @@
 //! What the kernel generators know of a CPU.
 
+use crate::Op;
+
 /// The most lanes that any target has.
 pub const MAX_LANES: usize = 16;
 
@@ -24,6 +26,8 @@ pub struct Target {
     pub fma_latency: u8,
     /// The instructions that add two products of 16-bit integers to each lane, if that beats two multiply-adds.
     pub pair_instructions: Option<u8>,
+    /// The op that adds four products of bytes to each lane, and how many instructions it and the addition take.
+    pub quads: Option<(Op, u8)>,
     /// Loads that can start in one cycle.
     pub load_ports: u8,
     /// Bytes of data cache that one core has to itself.

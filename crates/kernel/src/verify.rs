@@ -155,7 +155,9 @@ impl Verifier<'_> {
             SDiv | SRem | UDiv | URem | SMulHigh | UMulHigh | Shl | SShr | UShr => {
                 is_uniform && is_integer(ty)
             }
-            DotPairs => is_uniform && ty.scalar == Scalar::I32 && ty.is_vector(),
+            DotPairs | DotQuads | DotMixed | DotSaturating => {
+                is_uniform && ty.scalar == Scalar::I32 && ty.is_vector()
+            }
             And | Or | Xor => is_uniform && ty != Ty::PTR,
             Eq | Ne => compares,
             Lt | Le => compares && a.scalar != Scalar::Bool,

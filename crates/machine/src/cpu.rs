@@ -77,6 +77,7 @@ impl Cpu {
             fma_ports: 2,
             fma_latency: 4,
             pair_instructions: Some(2),
+            quads: None,
             load_ports: 2,
             l1_bytes,
             l2_bytes,

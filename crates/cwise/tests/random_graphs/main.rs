@@ -158,6 +158,7 @@ fn made_up(lanes: u8, vector_registers: u8, broadcast: Broadcast) -> Target {
         fma_ports: 2,
         fma_latency: 4,
         pair_instructions: Some(2),
+        quads: None,
         load_ports: 2,
         l1_bytes: 2048,
         l2_bytes: 8192,

@@ -68,6 +68,12 @@ pub fn apply(op: Op, from: Scalar, to: Scalar, operands: [i64; 3]) -> Option<i64
         Op::Sub => a.wrapping_sub(b),
         Op::Mul => a.wrapping_mul(b),
         Op::DotPairs => i64::from(a as i16) * i64::from(b as i16) + (a >> 16) * (b >> 16),
+        Op::DotQuads | Op::DotMixed | Op::DotSaturating => {
+            let first = |at: i64| if op == Op::DotQuads { i64::from((a >> at) as i8) } else { a >> at & 255 };
+            let product = |at: i64| first(at) * i64::from((b >> at) as i8);
+            let bound = if op == Op::DotSaturating { 1 << 15 } else { i64::MAX };
+            [0, 16].map(|at| (product(at) + product(at + 8)).clamp(-bound, bound - 1)).iter().sum()
+        }
         Op::Neg => a.wrapping_neg(),
         Op::Abs => a.wrapping_abs(),
         Op::Min => a.min(b),

@@ -176,7 +176,9 @@ impl<'b> Generator<'b> {
         };
         match self.pick(ops) {
             Add if ty.scalar == Scalar::I32 && ty.is_vector() && self.rng.bool() => {
-                self.value(ty).dot_pairs(self.value(ty))
+                let op = self.pick(&[DotPairs, DotQuads, DotMixed, DotSaturating]);
+                let product = self.value(ty).binary(op, self.value(ty));
+                if self.rng.bool() { self.value(ty) + product } else { product }
             }
             Lt => self.compare(ty),
             Load => self.load(ty),
