@@ -1,9 +1,19 @@
 //! The CPUs that code can be made for.
 
-use cwise_kernel::{Broadcast, Target};
+use std::sync::LazyLock;
+
+use cwise_kernel::{Broadcast, Op, Target};
 
 use crate::{Isa, x86};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+    Ppc64le,
+}
+
+/// An instruction set with its extensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
     Avx2,
@@ -14,8 +24,16 @@ enum Level {
 pub struct Cpu {
     name: &'static str,
     level: Level,
+    fma_ports: u8,
+    fma_latency: u8,
+    load_ports: u8,
     l1_bytes: i64,
     l2_bytes: i64,
+}
+
+const fn cpu(name: &'static str, level: Level, fma: [u8; 2], load_ports: u8, cache_kib: [i64; 2]) -> Cpu {
+    let ([fma_ports, fma_latency], [l1, l2]) = (fma, cache_kib);
+    Cpu { name, level, fma_ports, fma_latency, load_ports, l1_bytes: l1 << 10, l2_bytes: l2 << 10 }
 }
 
 /// The machine that this runs on has no back end.
@@ -32,15 +50,21 @@ impl std::fmt::Display for UnsupportedHost {
 impl std::error::Error for UnsupportedHost {}
 
 impl Cpu {
-    /// From the least capable to the most, with the caches that are usual for each.
+    /// For each architecture, from the least capable to the most.
     pub const ALL: &[Cpu] = &[
-        Cpu { name: "x86-64-v3", level: Level::Avx2, l1_bytes: 32 << 10, l2_bytes: 512 << 10 },
-        Cpu { name: "x86-64-v4", level: Level::Avx512, l1_bytes: 32 << 10, l2_bytes: 1 << 20 },
+        // Name, instructions, multiply-add ports and latency, load ports, and the usual caches of one core.
+        cpu("x86-64-v3", Level::Avx2, [2, 4], 2, [32, 512]),
+        cpu("x86-64-v4", Level::Avx512, [2, 4], 2, [32, 1024]),
     ];
+
+    /// The CPU whose code runs on all the others of its architecture.
+    pub fn default_for(architecture: Architecture) -> Option<Cpu> {
+        Cpu::ALL.iter().copied().find(|cpu| cpu.architecture() == architecture)
+    }
 
     /// The most capable CPU whose code runs here, with this machine's caches.
     pub fn host() -> Result<Cpu, UnsupportedHost> {
-        static HOST: std::sync::LazyLock<Option<Cpu>> = std::sync::LazyLock::new(|| {
+        static HOST: LazyLock<Option<Cpu>> = LazyLock::new(|| {
             let usual = *Cpu::ALL.iter().rfind(|cpu| cpu.runs_here())?;
             let [l1, l2] = host::cache_bytes();
             Some(Cpu {
@@ -64,21 +88,28 @@ impl Cpu {
         host::has(self.level)
     }
 
+    pub fn architecture(&self) -> Architecture {
+        match self.level {
+            Level::Avx2 | Level::Avx512 => Architecture::X86_64,
+        }
+    }
+
     pub fn target(&self) -> Target {
-        let (lanes, vector_registers, broadcast) = match self.level {
-            Level::Avx2 => (8, 16, Broadcast::Register),
-            Level::Avx512 => (16, 32, Broadcast::Memory),
-        };
-        let Cpu { l1_bytes, l2_bytes, .. } = *self;
+        let (lanes, vector_registers, broadcast, pairs, quads): (_, _, _, _, Option<(Op, u8)>) =
+            match self.level {
+                Level::Avx2 => (8, 16, Broadcast::Register, 2, None),
+                Level::Avx512 => (16, 32, Broadcast::Memory, 2, None),
+            };
+        let Cpu { fma_ports, fma_latency, load_ports, l1_bytes, l2_bytes, .. } = *self;
         Target {
             lanes,
             vector_registers,
             broadcast,
-            fma_ports: 2,
-            fma_latency: 4,
-            pair_instructions: Some(2),
-            quads: None,
-            load_ports: 2,
+            fma_ports,
+            fma_latency,
+            pair_instructions: Some(pairs),
+            quads,
+            load_ports,
             l1_bytes,
             l2_bytes,
             sharing_cycles: 12_000,

@@ -16,9 +16,9 @@ use std::ops::Range;
 use cwise_kernel::{Function, Inst, Module, Rewriter};
 
 use allocate::{Allocated, Registers};
-pub use cpu::{Cpu, UnsupportedHost};
+pub use cpu::{Architecture, Cpu, UnsupportedHost};
 pub use inspect::{InnerLoop, inner_loops};
-use steps::{Condition, Constants, Virtual};
+use steps::{Constants, Virtual};
 
 /// Machine code that runs at any address which is a multiple of 64.
 #[derive(Clone, Debug)]
@@ -43,23 +43,31 @@ trait Isa: Sync {
     /// Lowers `inst` and gives true, unless one row of the table implements it.
     fn select(&self, lowering: &mut lower::Lowering, inst: &Inst, result: Virtual) -> bool;
 
-    fn opposite(&self, condition: Condition) -> Condition;
-
     /// Whether the rows that are marked `broadcasts` can do so on this CPU.
     fn broadcasts_from_memory(&self) -> bool;
 
-    fn assembler(&self) -> Box<dyn Assembler + '_>;
+    /// With `lists`, the assembler also makes text.
+    fn assembler(&self, lists: bool) -> Box<dyn Assembler + '_>;
 }
 
 trait Assembler {
     fn function(&mut self, function: &Allocated, constants: &Constants);
 
-    fn finish(self: Box<Self>) -> Code;
+    /// The code and, if it was asked for, the text of each function.
+    fn finish(self: Box<Self>) -> (Code, Vec<String>);
 }
 
 pub fn compile(module: Module, cpu: &Cpu) -> Code {
-    let isa = cpu.isa();
-    let (mut assembler, mut constants) = (isa.assembler(), Constants::default());
+    assemble(module, cpu.isa(), false).0
+}
+
+/// The instructions that [`compile`] makes of each function, as text. Function N is called `function_N` there.
+pub fn listing(module: Module, cpu: &Cpu) -> Vec<String> {
+    assemble(module, cpu.isa(), true).1
+}
+
+fn assemble(module: Module, isa: &dyn Isa, lists: bool) -> (Code, Vec<String>) {
+    let (mut assembler, mut constants) = (isa.assembler(lists), Constants::default());
     for function in module.functions {
         assembler.function(&translate(function, isa, &mut constants), &constants);
     }

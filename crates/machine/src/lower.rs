@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::Isa;
 use crate::steps::{
     Action, Address, BASE, Branch, Condition, ConstantId, Constants, Fixed, INDEX, Instruction, Loop, Shape,
-    Step, Steps, Use, Virtual, VirtualInfo,
+    Step, Steps, Use, Virtual, VirtualInfo, opposite,
 };
 use crate::table::{ChoiceId, Class, Kind, OpId, Table};
 
@@ -192,7 +192,7 @@ impl Lowering<'_> {
         self.out.steps.push(Step::Fork(id));
         self.here = site;
         let holds = self.forward(|this| this.condition(branch.condition));
-        let skip = if branch.is_rare { holds } else { self.isa.opposite(holds) };
+        let skip = if branch.is_rare { holds } else { opposite(holds) };
         let results = self.registers(&branch.results, &live);
         self.out.branches[id] = Branch { skip, yields, results, second_is_rare: branch.is_rare, end: 0 };
     }
@@ -345,7 +345,7 @@ impl Lowering<'_> {
                 self.table[choice].imm as Condition
             }
         };
-        if is_negated { self.isa.opposite(holds) } else { holds }
+        if is_negated { opposite(holds) } else { holds }
     }
 
     /// Emits `inst` if it is one that sets the flags.

@@ -11,6 +11,11 @@ pub type Reg = u8;
 /// A target's condition code.
 pub type Condition = u8;
 
+/// Every target numbers its conditions in such pairs.
+pub fn opposite(condition: Condition) -> Condition {
+    condition ^ 1
+}
+
 /// An index into [`Steps::steps`], plus one: parameters are defined at 0.
 pub type Position = u32;
 

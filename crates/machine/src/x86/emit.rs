@@ -6,6 +6,7 @@ use cwise_kernel::Op;
 use rustc_hash::FxHashMap;
 
 use super::encode::{Memory, Operands};
+use super::text::{self, CONDITIONS};
 use super::{RAX, RSP, X86};
 use crate::allocate::{self, Allocated, Label, Line, Move, Place, members};
 use crate::steps::{Address, Condition, ConstantId, Constants, Reg, Shape};
@@ -44,6 +45,9 @@ pub struct Emitter<'a> {
     pool_references: Vec<Reference<usize>>,
     labels: Vec<Option<usize>>,
     jumps: Vec<Reference<Label>>,
+    /// For a listing: the lines of this function, and the text of those before it.
+    lines: Option<Vec<String>>,
+    texts: Vec<String>,
 }
 
 fn stack(offset: u32) -> Memory {
@@ -55,7 +59,7 @@ fn is_uniform(words: &[i32]) -> bool {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(isa: &'a X86) -> Self {
+    pub fn new(isa: &'a X86, lists: bool) -> Self {
         Emitter {
             isa,
             move_op: isa.table.op("move").expect("a row for it"),
@@ -68,11 +72,33 @@ impl<'a> Emitter<'a> {
             pool_references: Vec::new(),
             labels: Vec::new(),
             jumps: Vec::new(),
+            lines: lists.then(Vec::new),
+            texts: Vec::new(),
         }
     }
 
+    fn list(&mut self, line: impl FnOnce() -> String) {
+        if let Some(lines) = &mut self.lines {
+            lines.push(line());
+        }
+    }
+
+    /// Says what the last instruction's relative address refers to.
+    fn name_target(&mut self, name: impl FnOnce() -> String) {
+        if let Some(line) = self.lines.as_mut().and_then(|lines| lines.last_mut()) {
+            *line = line.replace(text::RELATIVE, &name());
+        }
+    }
+
+    fn place(&mut self, label: Label) {
+        let function = self.functions.len();
+        self.list(|| format!(".L{function}_{label}:"));
+        self.labels[label as usize] = Some(self.bytes.len());
+    }
+
     fn encode(&mut self, row: u16, operands: Operands) -> usize {
-        let row = usize::from(row);
+        let (isa, row) = (self.isa, usize::from(row));
+        self.list(|| text::instruction(&isa.table.rows[row], &isa.encodings[row], &operands));
         self.isa.encodings[row].encode(&self.isa.table.rows[row], &operands, &mut self.bytes)
     }
 
@@ -104,6 +130,7 @@ impl<'a> Emitter<'a> {
             offset
         });
         let trailing = self.encode(row, operands);
+        self.name_target(|| format!("constant {words:x?}"));
         self.pool_references.push(self.reference(trailing, offset));
     }
 
@@ -176,6 +203,9 @@ impl<'a> Emitter<'a> {
     }
 
     fn jump(&mut self, condition: Option<Condition>, label: Label) {
+        let (name, function) =
+            (condition.map_or("mp", |code| CONDITIONS[usize::from(code)]), self.functions.len());
+        self.list(|| format!("    j{name} .L{function}_{label}"));
         let back = self.labels[label as usize].map(|target| self.bytes.len() + 2 - target);
         if let Some(back @ ..=128) = back {
             self.bytes.extend([condition.map_or(0xeb, |code| 0x70 + code), (back as u8).wrapping_neg()]);
@@ -260,9 +290,11 @@ impl<'a> Emitter<'a> {
             Line::Move(step) => self.transfer(step, function, constants),
             Line::FunctionAddress(reg, callee) => {
                 self.plain("address", reg, reg, Memory::Relative { broadcasts: false });
+                self.name_target(|| format!("[rip + function_{callee}]"));
                 self.calls.push(self.reference(0, callee));
             }
             Line::Call(callee) => {
+                self.list(|| format!("    call function_{callee}"));
                 self.bytes.extend([0xe8, 0, 0, 0, 0]);
                 self.calls.push(self.reference(0, callee));
             }
@@ -271,10 +303,10 @@ impl<'a> Emitter<'a> {
                 self.plain("call", reg, reg, Memory::None);
             }
             Line::Return => self.epilogue(function),
-            Line::Label(label) => self.labels[label as usize] = Some(self.bytes.len()),
+            Line::Label(label) => self.place(label),
             Line::HotLabel(label) => {
                 self.pad_to_line();
-                self.labels[label as usize] = Some(self.bytes.len());
+                self.place(label);
             }
             Line::Jump(condition, label) => self.jump(condition, label),
             Line::SwitchSection => {}
@@ -290,7 +322,9 @@ impl<'a> Emitter<'a> {
             self.pool_references.truncate(references);
             self.jumps.truncate(jumps);
             self.pad_to_line();
+            let listed = self.lines.take();
             pair.iter().for_each(|line| self.line(line, function, constants));
+            self.lines = listed;
         }
     }
 }
@@ -328,10 +362,11 @@ impl Assembler for Emitter<'_> {
             jump.resolve(&mut self.bytes, self.labels[jump.target as usize].expect("every label is placed"));
         }
         self.functions.push(start..self.bytes.len());
+        self.texts.extend(self.lines.as_mut().map(|lines| std::mem::take(lines).join("\n") + "\n"));
     }
 
-    fn finish(self: Box<Self>) -> Code {
-        let Emitter { mut bytes, functions, calls, pool, pool_references, .. } = *self;
+    fn finish(self: Box<Self>) -> (Code, Vec<String>) {
+        let Emitter { mut bytes, functions, calls, pool, pool_references, texts, .. } = *self;
         let pool_start = bytes.len().next_multiple_of(64);
         bytes.resize(pool_start, TRAP);
         bytes.extend(pool);
@@ -339,6 +374,6 @@ impl Assembler for Emitter<'_> {
         bytes.extend([0; 64]);
         calls.iter().for_each(|call| call.resolve(&mut bytes, functions[call.target as usize].start));
         pool_references.iter().for_each(|load| load.resolve(&mut bytes, pool_start + load.target));
-        Code { bytes, functions }
+        (Code { bytes, functions }, texts)
     }
 }

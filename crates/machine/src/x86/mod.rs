@@ -5,6 +5,7 @@ mod encode;
 #[cfg(test)]
 mod round_trip;
 mod select;
+mod text;
 
 use std::sync::LazyLock;
 
@@ -12,7 +13,7 @@ use cwise_kernel::{Function, Inst, Rewriter, RuleSource};
 
 use crate::allocate::Registers;
 use crate::lower::Lowering;
-use crate::steps::{Condition, Reg, Virtual};
+use crate::steps::{Reg, Virtual};
 use crate::table::{Class, Row, Table};
 use crate::{Assembler, Isa};
 use encode::{Encoding, FIRST_MASK, FIRST_VECTOR};
@@ -90,15 +91,11 @@ impl Isa for X86 {
         self.select_special(lowering, inst, result)
     }
 
-    fn opposite(&self, condition: Condition) -> Condition {
-        condition ^ 1
-    }
-
     fn broadcasts_from_memory(&self) -> bool {
         self.has_avx512
     }
 
-    fn assembler(&self) -> Box<dyn Assembler + '_> {
-        Box::new(emit::Emitter::new(self))
+    fn assembler(&self, lists: bool) -> Box<dyn Assembler + '_> {
+        Box::new(emit::Emitter::new(self, lists))
     }
 }
