@@ -4,7 +4,7 @@ pub use crate::model::all_ops;
 use crate::model::{bytes_of, compile, returned};
 pub use crate::native::peak_multiply_adds;
 pub use crate::passes::{Need, PASSES, Pass};
-use crate::{DType, Error, Model, Options, Program, Result, Session, Tensor};
+use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::{Bytes, Dense, Elem, Graph, Op, Type};
 
 /// One call of a kernel.
@@ -54,6 +54,16 @@ pub fn run(graph: Graph, options: &Options, inputs: &[Dense]) -> Result<Vec<Dens
         Ok(Dense::new(elem, dims, Bytes::new(output.bytes().to_vec()))?)
     };
     types.iter().zip(&outputs).map(dense).collect()
+}
+
+/// An object's instructions, if `Options::listing` was set.
+pub fn listing(object: &Object) -> Option<&str> {
+    object.listing.as_deref()
+}
+
+/// Refuses a CPU that the target does not have.
+pub fn check_cpu(target: Target, name: &str) -> Result<()> {
+    target.cpu(Some(name)).map(drop)
 }
 
 pub fn elem(dtype: DType) -> Elem {

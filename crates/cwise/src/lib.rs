@@ -18,6 +18,7 @@ pub mod internal;
 mod model;
 #[allow(unsafe_code)]
 mod native;
+mod object;
 mod passes;
 mod program;
 mod staged;
@@ -25,6 +26,7 @@ mod tensor;
 
 pub use error::Error;
 pub use model::{Engine, Model, Options, load};
+pub use object::{Object, Target};
 pub use program::{Program, Session};
 pub use tensor::{DType, Quantization, Tensor, TensorInfo};
 

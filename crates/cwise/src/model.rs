@@ -42,6 +42,8 @@ pub struct Options {
     pub max_memory: Option<usize>,
     #[doc(hidden)]
     pub profile: bool,
+    #[doc(hidden)]
+    pub listing: bool,
 }
 
 /// A verified model, in the dialect of its file.
@@ -114,18 +116,29 @@ impl Model {
     }
 
     pub fn compile(&self, options: &Options) -> Result<Program> {
+        let Shaped { graph, function, inputs, mut outputs, state, staged } = self.shaped(options)?;
+        match staged {
+            Some((staged, _)) => {
+                outputs.iter_mut().for_each(|output| output.shape.fill(None));
+                Ok(Program::staged(inputs, outputs, state, staged))
+            }
+            None => Program::new(inputs, outputs, state, compile(graph, function, self.table, options)?),
+        }
+    }
+
+    pub(crate) fn shaped(&self, options: &Options) -> Result<Shaped> {
         let mut graph = self.selected(options)?;
         let (function, staged) = match shape(&mut graph, self.table) {
             Ok(function) => (function, None),
-            Err(error) => (
-                entry(&graph, None)?,
-                Some(Staged::new(self.selected(options)?, self.table, options).ok_or(error)?),
-            ),
+            Err(error) => match Staged::new(self.selected(options)?, self.table, options) {
+                Some(staged) => (entry(&graph, None)?, Some((staged, error))),
+                None => return Err(error),
+            },
         };
-        let (inputs, mut outputs) = (inputs(&graph, function)?, outputs(&graph, function)?);
+        let (inputs, outputs) = (inputs(&graph, function)?, outputs(&graph, function)?);
         if let Some(open) = inputs.iter().find(|input| input.fixed_shape().is_none()) {
             let error = cwise_ir::Error::new(format!("the input {:?} has an open size", open.name));
-            return Err(error.help("give an array or a shape for it").into());
+            return Err(error.help("`--shape` fixes it, as does `Options::input_shapes`").into());
         }
         let first = |attr: &Attr| match attr {
             Attr::Dense(values) => Tensor::from_dense(values),
@@ -147,14 +160,20 @@ impl Model {
         {
             return Err(Error::new("the model's state must keep its shape from call to call"));
         }
-        match staged {
-            Some(staged) => {
-                outputs.iter_mut().for_each(|output| output.shape.fill(None));
-                Ok(Program::staged(inputs, outputs, state, staged))
-            }
-            None => Program::new(inputs, outputs, state, compile(graph, function, self.table, options)?),
-        }
+        Ok(Shaped { graph, function, inputs, outputs, state, staged })
     }
+}
+
+/// An entry after the shaping passes.
+pub(crate) struct Shaped {
+    pub graph: Graph,
+    pub function: Op,
+    pub inputs: Vec<TensorInfo>,
+    pub outputs: Vec<TensorInfo>,
+    /// The first values of what the model keeps between calls.
+    pub state: Vec<Tensor>,
+    /// If a shape depends on values: the way to run the model, and where shaping stopped.
+    pub staged: Option<(Staged, Error)>,
 }
 
 /// Runs the passes that work out every shape from the inputs', and gives the entry.
@@ -164,7 +183,7 @@ pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> {
 }
 
 /// Runs the passes that follow the shaping ones.
-fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Result<()> {
+pub(crate) fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Result<()> {
     let relaxes = options.engine == Engine::Native && !options.strict;
     let mut passes = PASSES.iter().filter(|pass| {
         pass.need != Need::Shaping

@@ -7,7 +7,7 @@ use crate::{Error, Options, Result, Tensor};
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
 use cwise_runtime::{Buffer, Code, Pool};
-use cwise_schedule::KernelInfo;
+use cwise_schedule::{KernelInfo, Schedule};
 use std::ffi::c_void;
 
 const MAX_THREADS: usize = 1024;
@@ -39,7 +39,7 @@ fn no_memory(problem: std::io::Error) -> Error {
 }
 
 pub fn choose_cpu(options: &Options) -> Result<Cpu> {
-    let Some(name) = &options.cpu else {
+    let Some(name) = options.cpu.as_deref().filter(|&name| name != "native") else {
         return Cpu::host().map_err(|problem| Error::new(problem.to_string()));
     };
     match Cpu::named(name) {
@@ -54,7 +54,7 @@ pub fn choose_cpu(options: &Options) -> Result<Cpu> {
     }
 }
 
-fn report(graph: &Graph, info: KernelInfo) -> Kernel {
+pub fn report(graph: &Graph, info: KernelInfo) -> Kernel {
     let name = |&op: &Op| match graph.location(op) {
         cwise_ir::Location { layer: Some(layer), .. } => layer.to_string(),
         cwise_ir::Location { position: Some(position), .. } => {
@@ -67,33 +67,45 @@ fn report(graph: &Graph, info: KernelInfo) -> Kernel {
     Kernel { kind: info.kind, layers, multiply_adds: info.multiply_adds as u64, bytes: info.bytes as u64 }
 }
 
+/// The sizes of a function's inputs and of its outputs.
+fn tensor_bytes(graph: &Graph, function: Op) -> [Vec<usize>; 2] {
+    [arguments(graph, function), returned(graph, function)]
+        .map(|values| values.iter().map(|&value| bytes_of(graph.ty(value), 0)).collect())
+}
+
+/// Schedules a lowered function, unless it needs more memory than is allowed.
+pub fn schedule(
+    graph: &Graph,
+    function: Op,
+    cpu: &Cpu,
+    threads: usize,
+    options: &Options,
+) -> Result<Schedule> {
+    if !(1..=MAX_THREADS).contains(&threads) {
+        return Err(Error::new(format!("the number of threads must be from 1 to {MAX_THREADS}")));
+    }
+    let wanted = cwise_schedule::Options {
+        target: cpu.target(),
+        threads,
+        strict: options.strict,
+        profile: options.profile,
+    };
+    let schedule = timed("schedule", || cwise_schedule::schedule(graph, function, &wanted))?;
+    let sizes = tensor_bytes(graph, function).into_iter().flatten();
+    options.check_memory(
+        sizes.chain([schedule.arena_bytes, schedule.data.bytes()]).fold(0, usize::saturating_add),
+    )?;
+    Ok(schedule)
+}
+
 impl Native {
     pub fn compile(graph: &Graph, function: Op, options: &Options) -> Result<Native> {
         let (cpu, threads) = (
             choose_cpu(options)?,
             options.threads.unwrap_or_else(|| cwise_runtime::default_threads().min(MAX_THREADS)),
         );
-        if !(1..=MAX_THREADS).contains(&threads) {
-            return Err(Error::new(format!("the number of threads must be from 1 to {MAX_THREADS}")));
-        }
-        let wanted = cwise_schedule::Options {
-            target: cpu.target(),
-            threads,
-            strict: options.strict,
-            profile: options.profile,
-        };
-        let schedule = timed("schedule", || cwise_schedule::schedule(graph, function, &wanted))?;
-        let [input_bytes, output_bytes] = [arguments(graph, function), returned(graph, function)]
-            .map(|values| values.iter().map(|&value| bytes_of(graph.ty(value), 0)).collect::<Vec<_>>());
-        let own = [schedule.arena_bytes, schedule.data.bytes()];
-        options.check_memory(
-            input_bytes
-                .iter()
-                .chain(&output_bytes)
-                .chain(&own)
-                .fold(0, |sum, &bytes| sum.saturating_add(bytes)),
-        )?;
-
+        let schedule = schedule(graph, function, &cpu, threads, options)?;
+        let [input_bytes, output_bytes] = tensor_bytes(graph, function);
         let machine = timed("assemble", || cwise_machine::compile(schedule.module, &cpu));
         let mut data = Buffer::zeroed(schedule.data.bytes()).map_err(no_memory)?;
         timed("pack weights", || schedule.data.write(&mut data));

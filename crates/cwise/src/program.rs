@@ -47,6 +47,11 @@ fn blanks(infos: &[TensorInfo]) -> Result<Vec<Tensor>> {
     infos.iter().map(blank).collect()
 }
 
+pub(crate) fn check_fixed(outputs: &[TensorInfo]) -> Result<()> {
+    let Some(open) = outputs.iter().find(|output| output.fixed_shape().is_none()) else { return Ok(()) };
+    Err(Error::new(format!("the shape of the output {:?} cannot be known before the model runs", open.name)))
+}
+
 impl Program {
     pub(crate) fn new(
         inputs: Vec<TensorInfo>,
@@ -54,12 +59,7 @@ impl Program {
         kept: Vec<Tensor>,
         body: Body,
     ) -> Result<Program> {
-        if let Some(open) = outputs.iter().find(|output| output.fixed_shape().is_none()) {
-            return Err(Error::new(format!(
-                "the shape of the output {:?} cannot be known before the model runs",
-                open.name
-            )));
-        }
+        check_fixed(&outputs)?;
         Ok(Program(Arc::new(Compiled { inputs, outputs, kept, code: Code::Whole(body) })))
     }
 

@@ -7,6 +7,7 @@ mod allocate;
 mod cpu;
 mod inspect;
 mod lower;
+pub mod object;
 mod steps;
 mod table;
 mod x86;

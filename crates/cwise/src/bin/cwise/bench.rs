@@ -5,7 +5,7 @@ use crate::report::{output, table};
 use crate::summary::number;
 use cwise::internal::{self, Kernel};
 use cwise::{Engine, Session, Tensor};
-use cwise_ir::{Result, ensure};
+use cwise_ir::Result;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
@@ -84,8 +84,10 @@ impl Bench {
     }
 
     pub fn execute(&self) -> Result<()> {
+        if self.by_op && self.job.flags.options().engine != Engine::Native {
+            crate::misuse("bench", "--by-op needs the native engine");
+        }
         let compiled = self.job.compile()?;
-        ensure!(!self.by_op || compiled.options.engine == Engine::Native, "--by-op needs the native engine");
         let Times { median_ms, min_ms, runs } =
             self.time(&mut compiled.program.session()?, &compiled.inputs)?;
         let (compile_ms, arena_bytes) = (compiled.time.as_secs_f64() * 1e3, compiled.program.arena_bytes());

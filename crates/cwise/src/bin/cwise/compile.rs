@@ -1,4 +1,4 @@
-//! What `run` and `bench` share: from the command line to a program and its inputs.
+//! What the commands that compile share: their flags, and the way from those to a program and its inputs.
 
 use crate::inputs::Inputs;
 use crate::port::Port;
@@ -15,30 +15,42 @@ pub struct Job {
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Compiling")]
 pub struct Flags {
-    /// The function or signature to run [default: the only one, or main]
-    #[arg(long, value_name = "NAME")]
-    entry: Option<String>,
+    #[command(flatten)]
+    common: Common,
     /// How many threads to use [default: as many as the process has cores]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    #[arg(long, value_name = "N", value_parser = threads())]
     threads: Option<usize>,
-    /// Fuse and reorder no arithmetic, for the same bits on every CPU
-    #[arg(long)]
-    strict: bool,
     /// Native code, or the plain evaluator that it is checked against
     #[arg(long, default_value = "native", value_parser = ["native", "reference"])]
     engine: String,
-    /// x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: the best that this machine runs]
+    /// Such as x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: the best that this machine runs]
     #[arg(long, value_name = "NAME")]
     cpu: Option<String>,
+}
+
+/// The flags that mean the same for code in memory and for an object.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct Common {
+    /// The function or signature to run [default: the only one, or main]
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+    /// Fuse and reorder no arithmetic, for the same bits on every CPU
+    #[arg(long)]
+    strict: bool,
     /// Refuse a model that needs more memory, as in 512M or 4G [default: what the machine has]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_memory: Option<usize>,
+}
+
+pub fn threads() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=1024)
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
@@ -60,11 +72,19 @@ pub struct Compiled {
     pub time: Duration,
 }
 
-impl Flags {
+impl Common {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
-        (options.entry, options.cpu) = (self.entry.clone(), self.cpu.clone());
-        (options.threads, options.strict, options.max_memory) = (self.threads, self.strict, self.max_memory);
+        (options.entry, options.strict, options.max_memory) =
+            (self.entry.clone(), self.strict, self.max_memory);
+        options
+    }
+}
+
+impl Flags {
+    pub fn options(&self) -> Options {
+        let mut options = self.common.options();
+        (options.threads, options.cpu) = (self.threads, self.cpu.clone());
         options.engine = if self.engine == "reference" { Engine::Reference } else { Engine::Native };
         options
     }

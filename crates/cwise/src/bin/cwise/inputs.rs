@@ -34,7 +34,7 @@ fn range(text: &str) -> Result<(f64, f64), &'static str> {
         .ok_or("expected two numbers, as in -1,1")
 }
 
-fn shape(text: &str) -> Result<(Option<String>, Vec<i64>), &'static str> {
+pub fn shape(text: &str) -> Result<(Option<String>, Vec<i64>), &'static str> {
     let (name, sizes) =
         text.rsplit_once('=').map_or((None, text), |(name, sizes)| (Some(name.into()), sizes));
     let sizes = sizes.split(['x', ',']).map(|size| size.trim().parse().ok().filter(|&size| size >= 0));
@@ -54,7 +54,7 @@ fn find(ports: &[Port], name: &str) -> Option<usize> {
 }
 
 /// Gives each item to the port that it names, and those without a name to the remaining ports in order.
-fn assign<T>(ports: &[Port], kind: &str, items: Vec<(Option<&str>, T)>) -> Result<Vec<Option<T>>> {
+pub fn assign<T>(ports: &[Port], kind: &str, items: Vec<(Option<&str>, T)>) -> Result<Vec<Option<T>>> {
     let mut slots: Vec<Option<T>> = ports.iter().map(|_| None).collect();
     let (named, unnamed): (Vec<_>, Vec<_>) = items.into_iter().partition(|(name, _)| name.is_some());
     for (name, item) in named.into_iter().chain(unnamed) {

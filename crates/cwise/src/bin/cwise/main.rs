@@ -1,11 +1,13 @@
 //! The `cwise` command.
 
 mod array;
+mod batch;
 mod bench;
 mod compile;
 mod info;
 mod inputs;
 mod npy;
+mod objects;
 mod ops;
 mod opt;
 mod picture;
@@ -15,7 +17,7 @@ mod run;
 mod summary;
 mod test;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -39,6 +41,8 @@ enum Command {
     Run(run::Run),
     /// Time a model
     Bench(bench::Bench),
+    /// Compile models to object files and C headers
+    Compile(objects::Compile),
     /// Show a model's inputs, outputs and ops
     Info(info::Info),
     /// Run passes over a model and print it as MLIR
@@ -49,12 +53,24 @@ enum Command {
     Ops(ops::Ops),
 }
 
+/// Ends the program as a wrong command line does.
+fn misuse(command: &str, problem: impl std::fmt::Display) -> ! {
+    let mut all = Arguments::command();
+    all.build();
+    let problem = report::printable(&problem.to_string());
+    all.find_subcommand_mut(command)
+        .expect("a command")
+        .error(clap::error::ErrorKind::ArgumentConflict, problem)
+        .exit()
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     report::set_verbosity(arguments.quiet, arguments.verbose);
     let (result, model) = match &arguments.command {
         Command::Run(command) => (command.execute(), &command.job.model),
         Command::Bench(command) => (command.execute(), &command.job.model),
+        Command::Compile(command) => return command.execute(),
         Command::Info(command) => (command.execute(), &command.model),
         Command::Opt(command) => (command.execute(), &command.file),
         Command::Ops(command) => (command.execute(), &PathBuf::new()),

@@ -2,6 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use cwise_ir::{Error, Position, Result};
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
@@ -13,11 +14,40 @@ const LONGEST_EXCERPT: u64 = 1000;
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
+thread_local! {
+    static HELD: RefCell<Option<Vec<u8>>> = const { RefCell::new(None) };
+}
+
+/// Standard error, unless this thread is within [`held`].
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        HELD.with_borrow_mut(|held| {
+            held.as_mut().map_or_else(|| io::stderr().write(bytes), |held| held.write(bytes))
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Does some work, and gives its notes, logs and errors instead of showing them.
+pub fn held<T>(work: impl FnOnce() -> T) -> (T, String) {
+    HELD.set(Some(vec![]));
+    (work(), String::from_utf8_lossy(&HELD.take().unwrap_or_default()).into_owned())
+}
+
+pub fn is_quiet() -> bool {
+    IS_QUIET.load(Ordering::Relaxed)
+}
+
 pub fn set_verbosity(is_quiet: bool, verbosity: u8) {
     IS_QUIET.store(is_quiet, Ordering::Relaxed);
     if verbosity > 0 {
         let level = if verbosity == 1 { tracing::Level::INFO } else { tracing::Level::TRACE };
-        let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr);
+        let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(|| Log);
         logger.with_timer(tracing_subscriber::fmt::time::uptime()).with_target(false).init();
     }
 }
@@ -30,9 +60,9 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn note(text: String) {
-    if !IS_QUIET.load(Ordering::Relaxed) {
+    if !is_quiet() {
         // With standard error closed there is nobody to tell.
-        _ = writeln!(io::stderr(), "note: {}", printable(&text));
+        _ = writeln!(Log, "note: {}", printable(&text));
     }
 }
 
@@ -83,9 +113,16 @@ fn excerpt(path: &Path, position: Position) -> Option<(String, String)> {
 
 /// Shows an error the way rustc does. Its position, if it has one, is in the file `model`.
 pub fn error(error: &Error, model: &Path) {
+    failure(None, error, model);
+}
+
+/// Shows an error as the cause of what could not be done.
+pub fn failure(effect: Option<&str>, error: &Error, model: &Path) {
     let lines = |text: &str| text.lines().map(printable).collect::<Vec<_>>().join("\n");
     let path = printable(&model.display().to_string());
-    let mut group = Group::with_title(Level::ERROR.primary_title(lines(&error.message)));
+    let effect = effect.map(|effect| Group::with_title(Level::ERROR.primary_title(printable(effect))));
+    let level = if effect.is_some() { Level::ERROR.with_name("caused by") } else { Level::ERROR };
+    let mut group = Group::with_title(level.primary_title(lines(&error.message)));
     if let Some(position) = error.location.position {
         let (line, column) = (position.line as usize, position.column as usize);
         group = match excerpt(model, position) {
@@ -105,5 +142,5 @@ pub fn error(error: &Error, model: &Path) {
     group = group.elements(error.help.as_deref().map(|help| Level::HELP.message(lines(help))));
     let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let renderer = if has_colour { Renderer::styled() } else { Renderer::plain() };
-    _ = writeln!(io::stderr(), "{}", renderer.render(&[group]));
+    effect.into_iter().chain([group]).for_each(|group| _ = writeln!(Log, "{}", renderer.render(&[group])));
 }

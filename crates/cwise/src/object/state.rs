@@ -1,0 +1,102 @@
+//! The two functions that keep a model's state in its arena. Both take the arguments of the scheduler's entry.
+//!
+//! After the entry's own memory, the arena holds two copies of the state, the offset of the one that is current, and
+//! the lists of addresses that the entry is given. A run reads one copy, writes the other and makes that current.
+
+use crate::Tensor;
+use cwise_kernel::{Builder, Callee, Function, FunctionId, Ty, V};
+
+pub struct State<'a> {
+    /// Each tensor's first value and its offset within a copy.
+    tensors: Vec<(&'a Tensor, i64)>,
+    start: i64,
+    copy_bytes: i64,
+    /// How many inputs and outputs the caller passes.
+    counts: [i64; 2],
+}
+
+fn lines(bytes: usize) -> usize {
+    bytes.next_multiple_of(64)
+}
+
+impl<'a> State<'a> {
+    pub fn new(firsts: &'a [Tensor], entry_bytes: usize, counts: [usize; 2]) -> State<'a> {
+        let mut copy_bytes = 0;
+        let place = |first: &'a Tensor| {
+            let offset = copy_bytes;
+            copy_bytes += lines(first.bytes().len()) as i64;
+            (first, offset)
+        };
+        let tensors = firsts.iter().map(place).collect();
+        State {
+            tensors,
+            start: lines(entry_bytes) as i64,
+            copy_bytes,
+            counts: counts.map(|count| count as i64),
+        }
+    }
+
+    fn current_at(&self) -> i64 {
+        self.start + 2 * self.copy_bytes
+    }
+
+    /// Where the list of inputs starts, the list of outputs starts, and that ends.
+    fn lists(&self) -> [i64; 3] {
+        let [inputs, outputs] = self.counts.map(|count| 8 * (count + self.tensors.len() as i64));
+        [0, inputs, inputs + outputs].map(|offset| self.current_at() + 8 + offset)
+    }
+
+    /// A multiple of 64 above 0, as `aligned_alloc` and an array's declaration want.
+    pub fn arena_bytes(&self) -> usize {
+        lines(if self.tensors.is_empty() { self.start.max(1) } else { self.lists()[2] } as usize)
+    }
+
+    /// Sets the state. Its first argument is the arena. First values other than zeros are added to `data`.
+    pub fn init(&self, data: &mut Vec<u8>) -> Function {
+        let builder = &Builder::default();
+        let [arena, .., constants] = [(); 5].map(|_| builder.param(Ty::PTR));
+        for &(first, offset) in &self.tensors {
+            let (bytes, source) = (first.bytes(), lines(data.len()));
+            let is_zero = bytes.iter().all(|&byte| byte == 0);
+            if !is_zero {
+                data.resize(source + lines(bytes.len()), 0);
+                data[source..][..bytes.len()].copy_from_slice(bytes);
+            }
+            builder.each(bytes.len().div_ceil(8) as i64, |i| {
+                let word = if is_zero {
+                    builder.index(0)
+                } else {
+                    constants.offset(i * 8).load(source as i64, Ty::I64)
+                };
+                arena.offset(i * 8).store(self.start + offset, word);
+            });
+        }
+        if !self.tensors.is_empty() {
+            arena.store(self.current_at(), builder.index(0));
+        }
+        builder.finish(None)
+    }
+
+    /// Calls `entry` with the state after the caller's inputs and outputs. `None` if there is no state.
+    pub fn run(&self, entry: FunctionId) -> Option<Function> {
+        self.tensors.first()?;
+        let builder = &Builder::default();
+        let [inputs, outputs, arena, pool, constants] = [(); 5].map(|_| builder.param(Ty::PTR));
+        // Whatever the arena holds, this is one of the copies.
+        let current = arena.load(self.current_at(), Ty::I64).eq(0).select(builder.index(0), self.copy_bytes);
+        let next = builder.index(self.copy_bytes) - current;
+        let sides: [(V, V); 2] = [(inputs, current), (outputs, next)];
+        let [inputs, outputs] = [0, 1].map(|side| {
+            let ((given, copy), count, list) =
+                (sides[side], self.counts[side], arena.offset(self.lists()[side]));
+            builder.each(count, |i| list.offset(i * 8).store(0, given.offset(i * 8).load(0, Ty::PTR)));
+            for (i, (_, offset)) in (count..).zip(&self.tensors) {
+                list.store(8 * i, arena.offset(copy + (self.start + offset)));
+            }
+            list
+        });
+        arena.store(self.current_at(), next);
+        builder.call(Callee::Function(entry), &[inputs, outputs, arena, pool, constants]);
+        Some(builder.finish(Some(builder.bits(Ty::I32, 0))))
+    }
+}

@@ -1,0 +1,146 @@
+//! Code and its data as a relocatable object: ELF, or Mach-O for Apple silicon.
+//!
+//! The code needs no relocation. Only the stub in front of each exported function has one: it puts the address of
+//! the data in the fifth argument.
+
+use object::write::{self, MachOBuildVersion, Relocation, SectionId, StandardSection, Symbol, SymbolSection};
+use object::{BinaryFormat, Endianness, FileFlags, RelocationFlags, SectionKind};
+use object::{SymbolFlags, SymbolKind, SymbolScope, elf, macho};
+
+use crate::{Architecture, Code};
+
+/// As far as a stub can jump on every architecture.
+pub const MAX_CODE_BYTES: usize = 120 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Elf,
+    MachO,
+}
+
+pub struct Contents<'a> {
+    /// At most [`MAX_CODE_BYTES`].
+    pub code: &'a Code,
+    /// A local symbol for each function of the code.
+    pub names: &'a [String],
+    /// The global symbols, each with the number of its function.
+    pub exports: &'a [(String, usize)],
+    pub data: &'a [u8],
+    pub data_name: &'a str,
+}
+
+struct Stub {
+    bytes: Vec<u8>,
+    /// Where the data's address goes, how, and what is added to it.
+    relocations: Vec<(u64, RelocationFlags, i64)>,
+}
+
+/// The stub for a function that starts `distance` bytes after the stub does.
+fn stub(architecture: Architecture, format: Format, distance: i32) -> Stub {
+    let elf = |r_type| RelocationFlags::Elf { r_type };
+    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    match architecture {
+        // lea r8, [rip + data]; jmp function
+        Architecture::X86_64 => Stub {
+            bytes: [&[0x4c, 0x8d, 0x05, 0, 0, 0, 0, 0xe9], &(distance - 12).to_le_bytes()[..]].concat(),
+            relocations: vec![(3, elf(elf::R_X86_64_PC32), -4)],
+        },
+        // adrp x4, data; add x4, x4, :lo12:data; b function
+        Architecture::Aarch64 => {
+            let macho = |r_type, r_pcrel| RelocationFlags::MachO { r_type, r_pcrel, r_length: 2 };
+            let [page, within] = match format {
+                Format::Elf => [elf::R_AARCH64_ADR_PREL_PG_HI21, elf::R_AARCH64_ADD_ABS_LO12_NC].map(elf),
+                Format::MachO => {
+                    [macho(macho::ARM64_RELOC_PAGE21, true), macho(macho::ARM64_RELOC_PAGEOFF12, false)]
+                }
+            };
+            let jump = 0x1400_0000 | ((distance - 8) / 4) as u32 & 0x03ff_ffff;
+            Stub {
+                bytes: words(&[0x9000_0004, 0x9100_0084, jump]),
+                relocations: vec![(0, page, 0), (4, within, 0)],
+            }
+        }
+        // lnia r12; addis r7, r12, data@ha; addi r7, r7, data@l; the same into r12 for the function; mtctr r12; bctr
+        Architecture::Ppc64le => {
+            let [high, low] = [(distance - 4 + 0x8000) >> 16, distance - 4].map(|half| half as u32 & 0xffff);
+            let to_data = [0x4d80_0004, 0x3cec_0000, 0x38e7_0000];
+            let to_function = [0x3d8c_0000 | high, 0x398c_0000 | low, 0x7d89_03a6, 0x4e80_0420];
+            Stub {
+                bytes: words(&[&to_data[..], &to_function].concat()),
+                relocations: vec![(4, elf(elf::R_PPC64_REL16_HA), 0), (8, elf(elf::R_PPC64_REL16_LO), 4)],
+            }
+        }
+    }
+}
+
+/// An object with nothing in it but what the platform's linker wants to be told.
+fn blank<'a>(architecture: Architecture, format: Format) -> write::Object<'a> {
+    let machine = match architecture {
+        Architecture::X86_64 => object::Architecture::X86_64,
+        Architecture::Aarch64 => object::Architecture::Aarch64,
+        Architecture::Ppc64le => object::Architecture::PowerPc64,
+    };
+    let binary_format = if format == Format::Elf { BinaryFormat::Elf } else { BinaryFormat::MachO };
+    let mut object = write::Object::new(binary_format, machine, Endianness::Little);
+    if format == Format::MachO {
+        let mut version = MachOBuildVersion::default();
+        (version.platform, version.minos) = (macho::PLATFORM_MACOS, macho::Version::new(11, 0, 0));
+        object.set_macho_build_version(version);
+    } else {
+        // Without it the program's stack would be executable.
+        object.add_section(vec![], b".note.GNU-stack".to_vec(), SectionKind::Other);
+    }
+    if architecture == Architecture::Ppc64le {
+        object.flags =
+            FileFlags::Elf { os_abi: elf::ELFOSABI_NONE, abi_version: 0, e_flags: elf::FileFlags(2) };
+    }
+    object
+}
+
+fn local(name: &str, kind: SymbolKind, section: SectionId, start: usize, size: usize) -> Symbol {
+    Symbol {
+        name: name.into(),
+        value: start as u64,
+        size: size as u64,
+        kind,
+        scope: SymbolScope::Compilation,
+        weak: false,
+        section: SymbolSection::Section(section),
+        flags: SymbolFlags::None,
+    }
+}
+
+pub fn write(contents: &Contents, architecture: Architecture, format: Format) -> Vec<u8> {
+    let Contents { code, names, exports, data, data_name } = *contents;
+    let mut object = blank(architecture, format);
+    let [text, constants] =
+        [StandardSection::Text, StandardSection::ReadOnlyData].map(|kind| object.section_id(kind));
+    // A symbol in an empty section has no address in Mach-O.
+    object.set_section_data(constants, if data.is_empty() { &[0] } else { data }, 64);
+    let data = object.add_symbol(local(data_name, SymbolKind::Data, constants, 0, data.len()));
+
+    object.append_section_data(text, &code.bytes, 64);
+    for (name, range) in names.iter().zip(&code.functions) {
+        object.add_symbol(local(name, SymbolKind::Text, text, range.start, range.len()));
+    }
+    let first_stub = code.bytes.len().next_multiple_of(16);
+    for (name, function) in exports {
+        let start = object.section(text).data().len().next_multiple_of(16);
+        let stub = stub(architecture, format, code.functions[*function].start as i32 - start as i32);
+        object.append_section_data(text, &stub.bytes, 16);
+        let symbol = local(name, SymbolKind::Text, text, start, stub.bytes.len());
+        object.add_symbol(Symbol { scope: SymbolScope::Dynamic, ..symbol });
+        for (offset, flags, addend) in stub.relocations {
+            let relocation = Relocation { offset: start as u64 + offset, symbol: data, addend, flags };
+            object.add_relocation(text, relocation).expect("a relocation of this format");
+        }
+    }
+    // These keep a linker that works around a Cortex-A53 erratum from taking a constant for an instruction.
+    if (architecture, format) == (Architecture::Aarch64, Format::Elf) {
+        let end = code.functions.iter().map(|range| range.end).max().unwrap_or(0);
+        for (name, start) in [("$x", 0), ("$d", end), ("$x", first_stub)] {
+            object.add_symbol(local(name, SymbolKind::Label, text, start, 0));
+        }
+    }
+    object.write().expect("a well-formed object")
+}
