@@ -3,6 +3,7 @@
 pub use crate::model::all_ops;
 use crate::model::{bytes_of, compile, returned};
 pub use crate::native::peak_multiply_adds;
+use crate::object::Request;
 pub use crate::passes::{Need, PASSES, Pass};
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::{Bytes, Dense, Elem, Graph, Op, Type};
@@ -37,23 +38,43 @@ pub fn lowered(model: &Model, options: &Options) -> Result<(Graph, Op)> {
 /// [`Program`]'s, its inputs and outputs may have any element type.
 pub fn run(graph: Graph, options: &Options, inputs: &[Dense]) -> Result<Vec<Dense>> {
     let function = cwise_optimize::entry(&graph, None)?;
-    let types: Vec<Type> = returned(&graph, function).iter().map(|&value| graph.ty(value).clone()).collect();
+    let types = result_types(&graph, function)?;
     let body = compile(graph, function, all_ops(), options)?;
     let raw = |input: &Dense| {
         Tensor::from_bytes(DType::U8, &[input.count() as usize, input.elem().bytes()], &input.bytes())
     };
     let inputs = inputs.iter().map(raw).collect::<Result<Vec<_>>>()?;
-    if let Some(open) = types.iter().find(|ty| ty.fixed_dims().is_none()) {
-        return Err(Error::new(format!("a result has the type {open}, whose size is not known")));
-    }
     let mut outputs =
         types.iter().map(|ty| Tensor::zeros(DType::U8, &[bytes_of(ty, 0)])).collect::<Result<Vec<_>>>()?;
     body.run(body.state()?.as_mut(), &inputs, &mut outputs)?;
-    let dense = |(ty, output): (&Type, &Tensor)| {
-        let (elem, dims) = ty.elem().zip(ty.dims()).expect("a fixed tensor");
-        Ok(Dense::new(elem, dims, Bytes::new(output.bytes().to_vec()))?)
+    types.iter().zip(&outputs).map(|(ty, output)| dense(ty, output.bytes())).collect()
+}
+
+/// Like [`run`], but gives an object, whose header is of no use, and the type and size of each result.
+pub fn object(
+    graph: Graph,
+    name: &str,
+    target: Target,
+    options: &Options,
+) -> Result<(Object, Vec<(Type, usize)>)> {
+    let function = cwise_optimize::entry(&graph, None)?;
+    let results = result_types(&graph, function)?.iter().map(|ty| (ty.clone(), bytes_of(ty, 0))).collect();
+    let request = Request { name, target, inputs: vec![], outputs: vec![], state: &[] };
+    Ok((request.compile(graph, function, all_ops(), options)?, results))
+}
+
+fn result_types(graph: &Graph, function: Op) -> Result<Vec<Type>> {
+    let fixed = |&value| match graph.ty(value) {
+        ty if ty.fixed_dims().is_some() => Ok(ty.clone()),
+        open => Err(Error::new(format!("a result has the type {open}, whose size is not known"))),
     };
-    types.iter().zip(&outputs).map(dense).collect()
+    returned(graph, function).iter().map(fixed).collect()
+}
+
+/// The tensor of a fixed type that has these bytes.
+pub fn dense(ty: &Type, bytes: &[u8]) -> Result<Dense> {
+    let (elem, dims) = ty.elem().zip(ty.dims()).expect("a fixed tensor");
+    Ok(Dense::new(elem, dims, Bytes::new(bytes.to_vec()))?)
 }
 
 /// An object's instructions, if `Options::listing` was set.

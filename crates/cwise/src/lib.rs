@@ -12,6 +12,8 @@
 //! # }
 //! ```
 
+#[cfg(feature = "build")]
+pub mod build;
 mod error;
 #[doc(hidden)]
 pub mod internal;

@@ -256,8 +256,11 @@ fn minimum<'b>(elem: Elem, x: V<'b>, y: V<'b>) -> V<'b> {
 /// The quotient and remainder. As in XLA, `x / 0` is -1, `x % 0` is `x`, and the least integer over -1 is itself.
 fn divide(Args { x, y, from, .. }: Args) -> (V, V) {
     let by = |y| if is_unsigned(from) { (x.udiv(y), x.urem(y)) } else { (x.sdiv(y), x.srem(y)) };
-    if y.as_const().is_some_and(|divisor| divisor != 0 && divisor != -1) {
-        return by(y);
+    match y.as_const() {
+        Some(0) => return (x.constant(-1), x),
+        Some(-1) if !is_unsigned(from) => return (-x, x.constant(0)),
+        Some(_) => return by(y),
+        None => {}
     }
     let is_zero = y.eq(0);
     let would_trap = if is_unsigned(from) { is_zero } else { is_zero | (y.eq(-1) & x.eq(sign_bit(x))) };

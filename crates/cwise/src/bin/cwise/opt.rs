@@ -41,15 +41,22 @@ impl Opt {
     }
 }
 
-/// Works on each part between separator lines. An error's line counts from the start of the whole text.
-pub fn pieces<T>(source: &str, work: impl Fn(Bytes) -> Result<T>) -> impl Iterator<Item = Result<T>> {
-    let (lines, mut skipped, mut results) = (source.lines().collect::<Vec<_>>(), 0, vec![]);
+/// The parts between separator lines, each with the number of lines before it.
+pub fn parts(source: &str) -> Vec<(u32, Bytes)> {
+    let (lines, mut skipped, mut parts) = (source.lines().collect::<Vec<_>>(), 0, vec![]);
     for part in lines.split(|line| line.trim_start().starts_with(SEPARATOR)) {
-        results.push(work(Bytes::new(part.join("\n"))).map_err(|mut error| {
-            error.location.position.get_or_insert(Position { line: 1, column: 1 }).line += skipped;
-            error
-        }));
+        parts.push((skipped, Bytes::new(part.join("\n"))));
         skipped += part.len() as u32 + 1;
     }
-    results.into_iter()
+    parts
+}
+
+/// Makes the line of an error in a part count from the start of the whole text.
+pub fn in_whole(mut error: cwise_ir::Error, skipped: u32) -> cwise_ir::Error {
+    error.location.position.get_or_insert(Position { line: 1, column: 1 }).line += skipped;
+    error
+}
+
+fn pieces<T>(source: &str, work: impl Fn(Bytes) -> Result<T>) -> impl Iterator<Item = Result<T>> {
+    parts(source).into_iter().map(move |(skipped, part)| work(part).map_err(|error| in_whole(error, skipped)))
 }

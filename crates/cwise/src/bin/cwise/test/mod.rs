@@ -2,15 +2,20 @@
 
 mod check;
 mod lift;
+mod linked;
 
+use crate::batch::contained;
 use crate::compile::Flags;
-use crate::opt::pieces;
+use crate::opt::{in_whole, parts};
 use crate::report::{io_error, output, printable};
-use cwise::Options;
 use cwise::internal::{self, Need, PASSES};
-use cwise_ir::{Bytes, Error, Result, text};
+use cwise::{Options, Target};
+use cwise_ir::{Bytes, Dense, Error, Graph, Result, text};
 use cwise_optimize::{entry, select_entry};
 use std::path::{Path, PathBuf};
+
+/// How many files' objects are linked into one program.
+const LINKED_FILES: usize = 128;
 
 #[derive(clap::Args)]
 pub struct Test {
@@ -20,6 +25,9 @@ pub struct Test {
     /// Leave out the files whose paths end as a line of this list does; `#` starts a comment
     #[arg(long, value_name = "LIST")]
     skip: Option<PathBuf>,
+    /// Test objects for this Linux target, linked by its gcc and run under qemu-user where this machine differs
+    #[arg(long, conflicts_with = "engine")]
+    target: Option<Target>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -43,12 +51,13 @@ impl Test {
         });
         cwise_ir::ensure!(!files.is_empty(), "there is no .mlir file to test");
         let (options, mut failed) = (self.flags.options(), 0);
-        for file in &files {
-            let errors = run_file(file, &options);
-            failed += usize::from(!errors.is_empty());
-            for error in errors {
-                let gap = if error.location.position.is_some() { "" } else { " " };
-                output(&format!("FAIL {}\n", printable(&format!("{}:{gap}{error}", file.display()))))?;
+        for batch in files.chunks(if self.target.is_some() { LINKED_FILES } else { 1 }) {
+            for (file, errors) in batch.iter().zip(run_files(batch, self.target, &options)?) {
+                failed += usize::from(!errors.is_empty());
+                for error in errors {
+                    let gap = if error.location.position.is_some() { "" } else { " " };
+                    output(&format!("FAIL {}\n", printable(&format!("{}:{gap}{error}", file.display()))))?;
+                }
             }
         }
         output(&format!("{} passed, {failed} failed\n", files.len() - failed)).map(|()| failed == 0)
@@ -71,21 +80,38 @@ fn find(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     paths.iter().try_for_each(|path| find(path, files))
 }
 
-/// Why each of the file's failing pieces fails.
-fn run_file(path: &Path, options: &Options) -> Vec<Error> {
-    let source = match std::fs::read_to_string(path) {
-        Ok(source) => source,
-        Err(error) => return vec![io_error("read", path, error)],
+/// A function to test, and the values to call it with.
+type Call = (Graph, Vec<Dense>);
+
+/// For each file, why each of its failing functions fails.
+fn run_files(files: &[PathBuf], target: Option<Target>, options: &Options) -> Result<Vec<Vec<Error>>> {
+    let (mut errors, mut calls, mut checks) = (vec![vec![]; files.len()], vec![], vec![]);
+    for (number, path) in files.iter().enumerate() {
+        let source =
+            std::fs::read_to_string(path).map_err(|error| errors[number].push(io_error("read", path, error)));
+        for (skipped, part) in source.iter().flat_map(|source| parts(source)) {
+            let functions = contained(|| functions(part, options.entry.as_deref()));
+            let functions = functions.map_err(|error| errors[number].push(in_whole(error, skipped)));
+            for (graph, lifted) in functions.into_iter().flatten() {
+                calls.push((graph, lifted.inputs));
+                checks.push((number, skipped, lifted.expectations));
+            }
+        }
+    }
+    let here = |(graph, inputs): Call| contained(|| Ok(internal::run(graph, options, &inputs)?));
+    let results = match target {
+        Some(target) => linked::run(calls, target, options)?,
+        None => calls.into_iter().map(here).collect(),
     };
-    let run = |piece: Bytes| {
-        // A fault of the compiler fails one test, and the others still run.
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run_piece(piece, options)));
-        outcome.unwrap_or_else(|_| Err(Error::new("the compiler met an internal error")))
-    };
-    pieces(&source, run).filter_map(Result::err).collect()
+    for (results, (number, skipped, expectations)) in results.into_iter().zip(checks) {
+        let verdict = results.and_then(|results| contained(|| judge(results, expectations)));
+        errors[number].extend(verdict.err().map(|error| in_whole(error, skipped)));
+    }
+    Ok(errors)
 }
 
-fn run_piece(source: Bytes, options: &Options) -> Result<()> {
+/// The functions of a module that are tests.
+fn functions(source: Bytes, entry: Option<&str>) -> Result<Vec<(Graph, lift::Lifted)>> {
     let table = check::table();
     let graph = text::parse(source, table)?;
     cwise_ir::verify(&graph, table)?;
@@ -93,9 +119,9 @@ fn run_piece(source: Bytes, options: &Options) -> Result<()> {
     let names: Vec<String> =
         graph.ops(graph.top()).filter_map(|op| graph.attrs(op).str("sym_name").map(String::from)).collect();
     // Without `main`, each function that is not private is a test of its own.
-    match (options.entry.as_deref(), &names[..]) {
-        (_, []) => Ok(()),
-        (None, [only]) => run_entry(graph, only, options),
+    match (entry, &names[..]) {
+        (_, []) => Ok(vec![]),
+        (None, [only]) => Ok(vec![function(graph, only)?]),
         (None, _) if !names.iter().any(|name| name == "main") => {
             let is_public = |name: &&String| {
                 graph.symbol(name).is_some_and(|op| graph.attrs(op).str("sym_visibility") != Some("private"))
@@ -104,13 +130,13 @@ fn run_piece(source: Bytes, options: &Options) -> Result<()> {
             if public.is_empty() {
                 return Err(Error::new("all of its functions are private"));
             }
-            public.into_iter().try_for_each(|name| run_entry(graph.clone(), name, options))
+            public.into_iter().map(|name| function(graph.clone(), name)).collect()
         }
-        (entry, _) => run_entry(graph, entry.unwrap_or("main"), options),
+        (entry, _) => Ok(vec![function(graph, entry.unwrap_or("main"))?]),
     }
 }
 
-fn run_entry(mut graph: cwise_ir::Graph, name: &str, options: &Options) -> Result<()> {
+fn function(mut graph: Graph, name: &str) -> Result<(Graph, lift::Lifted)> {
     let table = check::table();
     select_entry(&mut graph, Some(name))?;
     PASSES
@@ -118,9 +144,12 @@ fn run_entry(mut graph: cwise_ir::Graph, name: &str, options: &Options) -> Resul
         .filter(|pass| pass.need == Need::Shaping)
         .try_for_each(|pass| pass.apply(&mut graph, table))?;
     let function = entry(&graph, None)?;
-    let lifted = lift::lift(&mut graph, function)?;
-    let mut results = internal::run(graph, options, &lifted.inputs)?.into_iter();
-    for expectation in lifted.expectations {
+    lift::lift(&mut graph, function).map(|lifted| (graph, lifted))
+}
+
+fn judge(results: Vec<Dense>, expectations: Vec<lift::Expectation>) -> Result<()> {
+    let mut results = results.into_iter();
+    for expectation in expectations {
         let mut next = || results.next().expect("an output for each checked value");
         let (got, want) = (next(), expectation.want.unwrap_or_else(next));
         expectation.check.judge(&got, &want).map_err(|error| error.at(&expectation.location))?;

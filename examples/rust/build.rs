@@ -1,0 +1,3 @@
+fn main() -> Result<(), cwise::Error> {
+    cwise::build::link("../digits.tflite", "digits", &cwise::Options::default())
+}
