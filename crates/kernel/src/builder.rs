@@ -260,6 +260,15 @@ impl Builder {
         self.choose(condition, false, then, otherwise)
     }
 
+    /// Runs `body` if the scalar `condition` holds.
+    pub fn when<'b>(&'b self, condition: V<'b>, body: impl FnOnce()) {
+        let run = || {
+            body();
+            vec![]
+        };
+        self.branch(condition, run, Vec::new);
+    }
+
     /// `usual`, unless the scalar `condition` holds, as it hardly ever does: then the values of `fix`.
     pub fn rarely<'b>(
         &'b self,

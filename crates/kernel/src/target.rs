@@ -33,6 +33,8 @@ pub struct Target {
     /// Bytes of data cache that one core has to itself.
     pub l1_bytes: i64,
     pub l2_bytes: i64,
+    /// The rate at which one core can stream what its caches do not hold.
+    pub memory_bytes_per_cycle: f64,
     /// The least work that gains from being shared between cores, which also moves its data between their caches.
     pub sharing_cycles: i64,
 }

@@ -112,6 +112,7 @@ impl Cpu {
             load_ports,
             l1_bytes,
             l2_bytes,
+            memory_bytes_per_cycle: 5.0,
             sharing_cycles: 12_000,
         }
     }

@@ -24,8 +24,12 @@ impl Data {
 
     /// Fills zeroed memory of [`Data::bytes`] bytes. It should start at a multiple of 64.
     pub fn write(&self, out: &mut [u8]) {
-        for (start, elem_bytes, Piece { values, layout }) in &self.pieces {
-            values.write_strided(&mut out[start + layout.offset as usize * elem_bytes..], &layout.strides);
+        for (start, elem_bytes, piece) in &self.pieces {
+            let out = &mut out[start + piece.layout.offset as usize * elem_bytes..];
+            match piece.variant {
+                Some(variant) => variant.write_filters(piece, out),
+                None => piece.values.write_strided(out, &piece.layout.strides),
+            }
         }
     }
 }

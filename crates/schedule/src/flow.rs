@@ -3,6 +3,7 @@
 //! A tensor has a count but no shape, so a reshape is nothing at all. Shapes live in the layouts that address it.
 
 use crate::element::{self, Function};
+use crate::winograd::Variant;
 use cwise_ir::{Dense, Elem, Layout, Op};
 use smallvec::SmallVec;
 
@@ -47,6 +48,7 @@ pub enum Kind {
     },
     Reduce(Box<Reduce>),
     Contract(Box<Contract>),
+    Transform(Box<Transform>),
     Scatter(Box<Scatter>),
     While(Box<While>),
     Case(Box<Case>),
@@ -56,6 +58,8 @@ pub enum Kind {
 pub struct Piece {
     pub values: Dense,
     pub layout: Layout,
+    /// The values are filters, which are yet to be transformed.
+    pub variant: Option<&'static Variant>,
 }
 
 /// Element `i` is element `layout(i) + shift[i]` of `source`.
@@ -73,6 +77,8 @@ pub struct Pad {
     pub fill: Id,
     pub inside: Layout,
     pub borders: Vec<Layout>,
+    /// The outermost dimension that has more than one row, and the rows.
+    pub rows: (usize, i64),
     /// Whether `borders` cover `inside` too.
     pub fills_all: bool,
 }
@@ -112,6 +118,24 @@ pub struct Contract {
     pub out: Vec<Dim>,
     pub sum: Vec<Dim>,
     pub init: Option<Id>,
+    pub filters: Option<Filters>,
+}
+
+/// The second operand is 3x3 filters, and the dimension before the last of `out` picks a cell of their transforms.
+#[derive(Clone, Copy)]
+pub struct Filters {
+    pub variant: &'static Variant,
+    pub tap_strides: [i64; 2],
+}
+
+/// Winograd's transform of each square of inputs, or of products.
+pub struct Transform {
+    pub source: Id,
+    pub variant: &'static Variant,
+    /// In the source and the result: batch, square down and across, cell down and across, channel.
+    pub layouts: [Layout; 2],
+    /// For products, the height and width of the result, beyond which the last squares may reach.
+    pub size: Option<[i64; 2]>,
 }
 
 impl Contract {

@@ -11,6 +11,7 @@ mod lower;
 mod plan;
 mod range;
 mod storage;
+mod winograd;
 
 pub use data::Data;
 pub use lower::compiled_ops;

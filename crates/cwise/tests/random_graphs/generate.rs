@@ -83,7 +83,15 @@ impl Value {
     }
 }
 
-pub fn case(seed: u64, strict: bool, limit: i64) -> Case {
+/// Any ops, on a tensor of any shape.
+pub fn mixture(g: &mut Generator) {
+    let (dims, elem) = (g.shape(), g.elem());
+    let first = g.source(&dims, elem);
+    g.pool.push(first);
+    (0..g.rng.usize(1..12)).for_each(|_| g.step());
+}
+
+pub fn case(seed: u64, strict: bool, limit: i64, grow: fn(&mut Generator)) -> Case {
     let (rng, text) = (Rng::with_seed(seed), String::new());
     let mut g = Generator {
         rng,
@@ -97,10 +105,7 @@ pub fn case(seed: u64, strict: bool, limit: i64) -> Case {
         inputs: vec![],
         inexact: vec![],
     };
-    let (dims, elem) = (g.shape(), g.elem());
-    let first = g.source(&dims, elem);
-    g.pool.push(first);
-    (0..g.rng.usize(1..12)).for_each(|_| g.step());
+    grow(&mut g);
     let mut outputs = vec![g.pool[g.pool.len() - 1].clone()];
     outputs.extend((0..g.rng.usize(0..3)).map(|_| g.pool[g.rng.usize(..g.pool.len())].clone()));
     outputs.append(&mut g.outputs);

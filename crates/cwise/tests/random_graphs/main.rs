@@ -3,6 +3,7 @@
 //! `CWISE_GRAPHS=FIRST..END` runs other seeds than the usual few hundred.
 
 mod generate;
+mod networks;
 mod ops;
 mod routines;
 
@@ -10,7 +11,8 @@ use cwise::{Engine, Model, Options, Tensor, internal};
 use cwise_ir::{Bytes, Dense, Elem};
 use cwise_kernel::{Broadcast, Interpreter, Target};
 use cwise_machine::Cpu;
-use generate::Case;
+use generate::{Case, Generator, mixture};
+use networks::network;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -56,11 +58,11 @@ fn compare(case: &Case, got: &[Dense], want: &[Dense]) -> Result<(), String> {
 /// Checks what `engine` gives for each seed's graph. Odd seeds are strict.
 fn check(
     seeds: Range<u64>,
-    limit: i64,
+    (grow, limit): (fn(&mut Generator), i64),
     mut engine: impl FnMut(&Model, &Case, bool) -> Vec<Result<Vec<Dense>, String>>,
 ) {
     for seed in seeds {
-        let (strict, case) = (seed % 2 == 1, generate::case(seed, seed % 2 == 1, limit));
+        let (strict, case) = (seed % 2 == 1, generate::case(seed, seed % 2 == 1, limit, grow));
         let mut judge = || {
             let model = internal::read(Bytes::new(case.text.clone())).map_err(|error| error.to_string())?;
             let (graph, main) = (internal::graph(&model), internal::graph(&model).symbol("main").unwrap());
@@ -90,41 +92,32 @@ fn natively(model: &Model, case: &Case, strict: bool, threads: usize) -> Vec<Res
 #[test]
 fn native_code_equals_the_evaluator() {
     let mut compiled = BTreeSet::new();
-    let mut fusions = BTreeSet::new();
-    check(seeds(0..1500), 1500, |model, case, strict| {
-        let (graph, function) = internal::lowered(model, &options(|o| o.strict = strict)).unwrap();
+    check(seeds(0..1500), (mixture, 1500), |model, case, strict| {
+        let (graph, _) = internal::lowered(model, &options(|o| o.strict = strict)).unwrap();
         compiled.extend(graph.walk(graph.top()).into_iter().map(|op| graph.name(op).to_string()));
-        let wanted = cwise_schedule::Options {
-            target: Cpu::host().unwrap().target(),
-            threads: 1,
-            strict,
-            profile: false,
-        };
-        fusions.extend(
-            cwise_schedule::schedule(&graph, function, &wanted)
-                .unwrap()
-                .kernels
-                .into_iter()
-                .flat_map(|kernel| kernel.fusions),
-        );
         natively(model, case, strict, 1)
     });
     let missing: Vec<String> =
         cwise_schedule::compiled_ops().into_iter().filter(|op| !compiled.contains(op)).collect();
     assert_eq!(missing, [""; 0], "no graph had these ops");
-    assert_eq!(fusions, cwise_schedule::fusions().collect());
 }
 
 #[test]
 fn large_graphs_on_several_threads_equal_the_evaluator() {
-    check(seeds(2000..2100), 60_000, |model, case, strict| natively(model, case, strict, 3));
+    check(seeds(2000..2100), (mixture, 60_000), |model, case, strict| natively(model, case, strict, 3));
 }
 
 /// The interpreter also checks every access against its buffer.
-fn interpret(model: &Model, case: &Case, wanted: &cwise_schedule::Options) -> Result<Vec<Dense>, String> {
+fn interpret(
+    model: &Model,
+    case: &Case,
+    wanted: &cwise_schedule::Options,
+    fusions: &mut BTreeSet<&str>,
+) -> Result<Vec<Dense>, String> {
     let (graph, function) = internal::lowered(model, &options(|o| o.strict = wanted.strict))
         .map_err(|error| error.to_string())?;
     let schedule = cwise_schedule::schedule(&graph, function, wanted).map_err(|error| error.to_string())?;
+    fusions.extend(schedule.kernels.iter().flat_map(|kernel| &kernel.fusions));
     schedule.module.functions.iter().try_for_each(|function| function.verify())?;
     let blanks: Vec<Tensor> = model
         .outputs(None)
@@ -155,20 +148,22 @@ fn made_up(lanes: u8, vector_registers: u8, broadcast: Broadcast) -> Target {
         lanes,
         vector_registers,
         broadcast,
-        fma_ports: 2,
+        fma_ports: 1,
         fma_latency: 4,
         pair_instructions: Some(2),
         quads: None,
         load_ports: 2,
         l1_bytes: 2048,
         l2_bytes: 8192,
+        memory_bytes_per_cycle: 5.0,
         sharing_cycles: 50,
     }
 }
 
 #[test]
 fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
-    check(seeds(3000..3600), 1000, |model, case, strict| {
+    let mut fusions = BTreeSet::new();
+    let mut engine = |model: &Model, case: &Case, strict| {
         let targets = [
             (made_up(4, 32, Broadcast::Register), 1),
             (made_up(4, 32, Broadcast::Register), 3),
@@ -176,8 +171,21 @@ fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
         ];
         targets
             .map(|(target, threads)| {
-                interpret(model, case, &cwise_schedule::Options { target, threads, strict, profile: false })
+                interpret(
+                    model,
+                    case,
+                    &cwise_schedule::Options { target, threads, strict, profile: false },
+                    &mut fusions,
+                )
             })
             .into()
-    });
+    };
+    check(seeds(3000..3600), (mixture, 1000), &mut engine);
+    check(seeds(4000..4080), (network, 12_000), &mut engine);
+    assert_eq!(fusions, cwise_schedule::fusions().collect());
+}
+
+#[test]
+fn networks_equal_the_evaluator() {
+    check(seeds(5000..5150), (network, 60_000), |model, case, strict| natively(model, case, strict, 2));
 }

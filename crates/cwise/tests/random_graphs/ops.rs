@@ -91,7 +91,7 @@ fn permuted(items: &[i64], order: &[i64]) -> Vec<i64> {
     order.iter().map(|&d| items[d as usize]).collect()
 }
 
-fn binary(g: &mut Generator, x: Value) -> Value {
+pub fn binary(g: &mut Generator, x: Value) -> Value {
     let name = match x.elem {
         Elem::Bool => g.choose(&["and", "or", "xor", "add", "multiply", "maximum", "minimum"]),
         Elem::Float(_) => g.choose(&[
@@ -231,7 +231,7 @@ fn reshape(g: &mut Generator, x: Value) -> Value {
     g.moved("reshape", &x, "", &dims)
 }
 
-fn transposed(g: &mut Generator, x: &Value, order: &[i64]) -> Value {
+pub fn transposed(g: &mut Generator, x: &Value, order: &[i64]) -> Value {
     g.moved("transpose", x, &format!("{{permutation = {}}}", array(order)), &permuted(&x.dims, order))
 }
 
@@ -445,7 +445,7 @@ fn reduce(g: &mut Generator, x: Value) -> Value {
 }
 
 /// Combines each row with what it reduces to, as a softmax or a layer norm does.
-fn normalise(g: &mut Generator, x: Value) -> Value {
+pub fn normalise(g: &mut Generator, x: Value) -> Value {
     let Some(last) = (x.dims.len() as i64).checked_sub(1).filter(|&last| last >= 0) else { return x };
     let rows = reduced(g, &x, &[last]);
     let rows = if g.rng.bool() { binary(g, rows) } else { rows };
@@ -533,7 +533,7 @@ fn pool(g: &mut Generator, x: Value) -> Value {
 }
 
 /// What often follows a product: a bias, then anything.
-fn biased(g: &mut Generator, x: Value) -> Value {
+pub fn biased(g: &mut Generator, x: Value) -> Value {
     let Some(&channels) = x.dims.last().filter(|_| g.rng.bool()) else { return x };
     let bias = g.weights(&[channels], x.elem);
     let bias = g.moved(
@@ -547,10 +547,11 @@ fn biased(g: &mut Generator, x: Value) -> Value {
 }
 
 /// Now and then, the operand as a quantized layer reads it: bytes, less a zero point.
-fn centred(g: &mut Generator, x: Value) -> Value {
-    if !g.chance(4) {
-        return x;
-    }
+fn maybe_centred(g: &mut Generator, x: Value) -> Value {
+    if g.chance(4) { centred(g, x) } else { x }
+}
+
+pub fn centred(g: &mut Generator, x: Value) -> Value {
     let bytes = g.convert(&x, Elem::I8);
     let zero = g.choose(&[0.0, -128.0, 7.0]);
     let (wide, zero) = (g.convert(&bytes, Elem::I32), g.splat(&x.dims, Elem::I32, zero));
@@ -558,7 +559,7 @@ fn centred(g: &mut Generator, x: Value) -> Value {
 }
 
 fn dot(g: &mut Generator, x: Value) -> Value {
-    let x = centred(g, x);
+    let x = maybe_centred(g, x);
     let (x, mut order) = (g.tame(&x), g.shuffled(x.dims.len()));
     if g.rng.bool() {
         order.sort_unstable();
@@ -599,7 +600,7 @@ fn convolution(g: &mut Generator, x: Value) -> Value {
         let dims = [g.choose(&[1, 1, 2]), height, g.size(g.limit / channels / height), channels];
         g.fitted(&x, &dims)
     };
-    let x = centred(g, x);
+    let x = maybe_centred(g, x);
     let (x, rank) = (g.tame(&x), x.dims.len());
     let (batch, channels) = (x.dims[0], x.dims[rank - 1]);
     let Window { sizes, strides, dilations, padding, results } = sliding(g, &x.dims[1..rank - 1]);

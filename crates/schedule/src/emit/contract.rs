@@ -4,8 +4,8 @@
 
 use super::access::address;
 use super::index::Index;
-use super::nest::{Tasks, each_between};
-use super::reader::{Known, Reader};
+use super::nest::{Tasks, digits, each_between};
+use super::reader::Reader;
 use crate::element;
 use crate::flow::{Dim, Id, Kind};
 use crate::plan::{Axis, Tiling, parts};
@@ -54,12 +54,8 @@ struct Tile<'a, 'b> {
 impl<'b> Reader<'_, 'b> {
     pub fn contract(&self, root: Id, contract: Id, tiling: &Tiling, tasks: &Tasks<'b>) {
         let (builder, Tiling { outer, band, row, columns, block, .. }) = (self.builder, tiling);
-        let counts: Vec<i64> = outer
-            .iter()
-            .map(|axis| axis.size)
-            .chain([parts(band.parts(), *block), columns.parts()])
-            .collect();
-        tasks.each(&counts, &|at| {
+        let sizes: Vec<i64> = outer.iter().map(|axis| axis.size).collect();
+        let panel = |at: &[V<'b>], [first_band, end_band]: [V<'b>; 2]| {
             let batch = |side: usize| {
                 let first = Index::at(tiling.offsets.get(side).copied().unwrap_or(0));
                 outer
@@ -67,8 +63,7 @@ impl<'b> Reader<'_, 'b> {
                     .zip(at)
                     .fold(first, |index, (axis, &i)| index.plus_term(i, axis.size, axis.strides[side]))
             };
-            let first_band = at[outer.len()] * *block;
-            at_part(columns, at[outer.len() + 1], &[0, 1, 2].map(batch), &|corner, width| {
+            at_part(columns, at[at.len() - 1], &[0, 1, 2].map(batch), &|corner, width| {
                 let one_band = |number: V<'b>| {
                     at_part(band, number, corner, &|corner, height| {
                         builder.each(row.parts(), |along| {
@@ -79,12 +74,23 @@ impl<'b> Reader<'_, 'b> {
                         });
                     });
                 };
-                if *block == 1 {
-                    one_band(first_band)
-                } else {
-                    each_between(first_band, (first_band + *block).min(band.parts()), one_band)
-                }
+                if *block == 1 { one_band(first_band) } else { each_between(first_band, end_band, one_band) }
             });
+        };
+        let bands_from = |first: V<'b>| [first, (first + *block).min(band.parts())];
+        let Some([first, end]) = tasks.units else {
+            let counts = [&sizes[..], &[parts(band.parts(), *block), columns.parts()]].concat();
+            return tasks.each(&counts, &|at| panel(at, bands_from(at[outer.len()] * *block)));
+        };
+        let (batches, inner) = sizes.split_at(tiling.batch_rank);
+        builder.repeat(&[first], |unit| {
+            let (batch, [first, last]) =
+                (digits(unit[0].udiv(band.parts()), batches), bands_from(unit[0].urem(band.parts())));
+            let next = (unit[0] + last - first).min(end);
+            let counts = [inner, &[columns.parts()]].concat();
+            Tasks::alone(builder)
+                .each(&counts, &|at| panel(&[&batch, at].concat(), [first, first + next - unit[0]]));
+            (vec![next], next.lt(end))
         });
     }
 
@@ -143,15 +149,12 @@ impl<'b> Reader<'_, 'b> {
         builder.fence();
         // A few sums at a time go through the epilogue, which needs registers of its own.
         for (indices, sums) in results.chunks(2).zip(sums.chunks(2)) {
-            let finish = |index, sum| {
-                if root == contract {
-                    sum
-                } else {
-                    self.compute(root, index, &mut Known::from_iter([(contract, sum)]))
-                }
-            };
-            let values =
-                builder.interleave(indices.iter().zip(sums).map(|(index, &sum)| move || finish(index, sum)));
+            let values = builder.interleave(
+                indices
+                    .iter()
+                    .zip(sums)
+                    .map(|(index, &sum)| move || self.finish(root, index, (contract, sum))),
+            );
             indices.iter().zip(values).for_each(|(index, value)| self.write(root, index, value));
         }
     }

@@ -1,20 +1,38 @@
 //! A kernel as a function, `void kernel(void **arguments, int worker)`, and the function that shares one out.
 
-use super::nest::{COUNTER_BYTES, Tasks, Team};
+use super::nest::{COUNTER_BYTES, Tasks, Team, each_between};
 use super::passes::Slice;
 use super::reader::Reader;
 use crate::plan::{Kernel, Plan};
 use cwise_kernel::{Builder, Callee, Function, Scalar, Ty, V};
 use std::cell::Cell;
 
-/// The kernel's operands come as arguments, so kernels that differ only in their tensors are equal.
+/// The parameters of a function that a pool may run.
+pub struct Frame<'b> {
+    pub arguments: V<'b>,
+    pub worker: V<'b>,
+    pub tasks: Tasks<'b>,
+}
+
+impl<'b> Frame<'b> {
+    pub fn new(builder: &'b Builder, workers: Option<i64>) -> Frame<'b> {
+        let (arguments, worker) = (builder.param(Ty::PTR), builder.param(Ty::I32).convert(Scalar::I64));
+        let team = workers.map(|workers| Team { arguments, worker, workers, shared_loops: Cell::new(0) });
+        Frame { arguments, worker, tasks: Tasks { builder, team, units: None } }
+    }
+}
+
+/// The kernel's operands come as arguments, so kernels that differ only in their tensors are equal. A stage's units
+/// follow them.
 pub fn function(plan: &Plan, kernel: &Kernel) -> Function {
     let builder = &Builder::default();
-    let (arguments, worker) = (builder.param(Ty::PTR), builder.param(Ty::I32).convert(Scalar::I64));
+    let Frame { arguments, worker, mut tasks } =
+        Frame::new(builder, kernel.is_parallel.then_some(plan.options.threads as i64));
     let pointers = (0..).zip(&kernel.operands).map(|(i, &id)| (id, arguments.load(8 * i, Ty::PTR))).collect();
-    let workers = plan.options.threads as i64;
-    let team = kernel.is_parallel.then(|| Team { arguments, worker, workers, shared_loops: Cell::new(0) });
-    body(Reader { plan, builder, pointers, registers: None }, kernel, &Tasks { builder, team }, worker);
+    tasks.units = kernel
+        .is_stage
+        .then(|| [0, 1].map(|i| arguments.load(8 * (kernel.operands.len() as i64 + i), Ty::I64)));
+    body(Reader { plan, builder, pointers, registers: None }, kernel, &tasks, worker);
     builder.finish(None)
 }
 
@@ -26,7 +44,7 @@ pub fn body<'b>(reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, work
             .iter()
             .for_each(|work| reader.work(work, tasks, Slice { block: reader.builder.index(0), blocks }));
     }
-    tasks.each(&[blocks], &|at| {
+    let slice = |at: &[V<'b>]| {
         let mut reader = reader.clone();
         for &id in &kernel.local {
             // The tensor is imagined to start where that puts this slice of it in the worker's scratch.
@@ -36,7 +54,11 @@ pub fn body<'b>(reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, work
         kernel.works.iter().for_each(|work| {
             reader.work(work, &Tasks::alone(reader.builder), Slice { block: at[0], blocks })
         });
-    });
+    };
+    match tasks.units {
+        Some([first, end]) => each_between(first, end, |block| slice(&[block])),
+        None => tasks.each(&[blocks], &slice),
+    }
 }
 
 /// `void launch(cwise_pool *pool, kernel, void **arguments)`

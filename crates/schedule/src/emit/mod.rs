@@ -10,13 +10,15 @@ mod index;
 mod kernel;
 mod nest;
 mod passes;
+mod pipeline;
 mod reader;
 mod report;
+mod transform;
 
 pub use report::FUSIONS;
 
 use crate::flow::{Case, Id, Kind, Piece};
-use crate::plan::{Kernel, Plan, Reads, Role, Step, Work};
+use crate::plan::{Kernel, Pipeline, Plan, Reads, Role, Step, Work};
 use crate::{Data, KernelInfo, Options, Schedule};
 use cwise_ir::Layout;
 use cwise_kernel::{Builder, Callee, Function, FunctionId, Module, Op, Ty, V};
@@ -52,8 +54,7 @@ pub fn emit(plan: &Plan, options: &Options) -> Schedule {
     let loops = plan.flow.nodes.iter().filter(|node| matches!(node.kind, Kind::While(_))).count();
     let profile_bytes = if options.profile { lines(8 * (1 + plan.kernels.len() + loops)) } else { 0 };
     let arguments_offset = plan.arena_bytes + profile_bytes + options.threads as i64 * COUNTER_BYTES;
-    let arena_end = arguments_offset
-        + lines(plan.kernels.iter().map(|kernel| 8 * kernel.operands.len()).max().unwrap_or(0));
+    let arena_end = arguments_offset + lines(8 * plan.most_operands + 8);
     let caller = Caller {
         plan,
         builder,
@@ -117,9 +118,11 @@ impl<'b> Caller<'_, 'b> {
         let within = place.offset * node.elem.bytes() as i64;
         match &node.kind {
             Kind::Input(number) => self.inputs.load(8 * *number as i64, Ty::PTR),
-            Kind::Constant(values) => {
-                constant(&[Piece { values: values.clone(), layout: Layout::dense(values.shape()) }])
-            }
+            Kind::Constant(values) => constant(&[Piece {
+                values: values.clone(),
+                layout: Layout::dense(values.shape()),
+                variant: None,
+            }]),
             Kind::Packed(pieces) => constant(pieces),
             _ if plan.role(id) == Role::Register => {
                 let copy = self.arena.offset(offset(&|| self.arena_end.replace(self.arena_end.get() + 64)));
@@ -193,6 +196,7 @@ impl<'b> Caller<'_, 'b> {
                     );
                 }
                 Step::Kernel(number) => self.kernel(&self.plan.kernels[*number]),
+                Step::Pipeline(pipeline) => self.pipeline(pipeline),
                 Step::While { node, condition, body, carry } => {
                     self.while_loop(*node, condition, body, carry)
                 }
@@ -221,10 +225,39 @@ impl<'b> Caller<'_, 'b> {
                 _ => self.with_reader(kernel.operands.iter().copied(), emit),
             };
         }
-        let (function, arguments) =
-            (self.share(kernel::function(plan, kernel)), self.arena.offset(self.arguments_offset));
-        (0..).zip(&kernel.operands).for_each(|(i, &id)| arguments.store(8 * i, self.pointer(id)));
-        if kernel.is_parallel {
+        let function = self.share(kernel::function(plan, kernel));
+        self.call(function, &kernel.operands, kernel.is_parallel);
+        self.report(KernelInfo { function: Some(function), ..report::describe(plan, kernel) });
+    }
+
+    fn pipeline(&self, pipeline: &Pipeline) {
+        let (plan, first_report, is_parallel) =
+            (self.plan, self.reports.borrow().len(), pipeline.workers > 1);
+        let kernels = || pipeline.stages.iter().map(|&stage| &plan.kernels[stage]);
+        let stages: Vec<FunctionId> =
+            kernels().map(|kernel| self.share(kernel::function(plan, kernel))).collect();
+        if plan.options.profile {
+            let after_operands = self.arguments_offset + 8 * pipeline.operands.len() as i64;
+            self.arena.store(after_operands, self.arena.offset(plan.arena_bytes));
+        }
+        self.call(
+            self.share(pipeline::function(plan, pipeline, &stages, first_report)),
+            &pipeline.operands,
+            is_parallel,
+        );
+        for (kernel, function) in kernels().zip(stages) {
+            self.report(KernelInfo {
+                function: Some(function),
+                is_parallel,
+                ..report::describe(plan, kernel)
+            });
+        }
+    }
+
+    fn call(&self, function: FunctionId, operands: &[Id], is_parallel: bool) {
+        let (plan, builder, arguments) = (self.plan, self.builder, self.arena.offset(self.arguments_offset));
+        (0..).zip(operands).for_each(|(i, &id)| arguments.store(8 * i, self.pointer(id)));
+        if is_parallel {
             let launcher = self
                 .launcher
                 .get()
@@ -237,7 +270,6 @@ impl<'b> Caller<'_, 'b> {
         } else {
             builder.call(Callee::Function(function), &[arguments, builder.bits(Ty::I32, 0)]);
         }
-        self.report(KernelInfo { function: Some(function), ..report::describe(plan, kernel) });
     }
 
     /// Lists a kernel, and charges it with the time since the one before.
@@ -245,10 +277,7 @@ impl<'b> Caller<'_, 'b> {
         let mut reports = self.reports.borrow_mut();
         reports.push(info);
         if self.plan.options.profile {
-            let (last, now) = (self.plan.arena_bytes, self.builder.op(Op::Ticks, Ty::I64, &[], 0));
-            let total = last + 8 * reports.len() as i64;
-            self.arena.store(total, self.arena.load(total, Ty::I64) + (now - self.arena.load(last, Ty::I64)));
-            self.arena.store(last, now);
+            pipeline::charge(self.arena.offset(self.plan.arena_bytes), reports.len() - 1);
         }
     }
 

@@ -14,6 +14,8 @@ pub const COUNTER_BYTES: i64 = 64;
 pub struct Tasks<'b> {
     pub builder: &'b Builder,
     pub team: Option<Team<'b>>,
+    /// In a stage, the first unit to run and the end.
+    pub units: Option<[V<'b>; 2]>,
 }
 
 pub struct Team<'b> {
@@ -32,6 +34,16 @@ fn nested<'b>(builder: &'b Builder, counts: &[i64], outer: &[V<'b>], body: &dyn 
     }
 }
 
+/// The coordinates of an element of a dense tensor.
+pub fn digits<'b>(mut number: V<'b>, counts: &[i64]) -> Vec<V<'b>> {
+    let mut coordinates = vec![];
+    for &count in counts.iter().rev() {
+        coordinates.insert(0, number.urem(count));
+        number = number.udiv(count);
+    }
+    coordinates
+}
+
 /// Runs `body` for each number from `first` to below `end`, of which there is at least one.
 pub fn each_between<'b>(first: V<'b>, end: V<'b>, body: impl FnOnce(V<'b>)) {
     first.builder.repeat(&[first], |counter| {
@@ -42,7 +54,7 @@ pub fn each_between<'b>(first: V<'b>, end: V<'b>, body: impl FnOnce(V<'b>)) {
 
 impl<'b> Tasks<'b> {
     pub fn alone(builder: &'b Builder) -> Tasks<'b> {
-        Tasks { builder, team: None }
+        Tasks { builder, team: None, units: None }
     }
 
     /// Runs `body` for all coordinates below `counts`, in any order.
@@ -56,11 +68,7 @@ impl<'b> Tasks<'b> {
         }
         let pieces = counts.get(split).map_or(1, |&count| parts(wanted, outer_tasks).min(count));
         team.claim_each(outer_tasks * pieces, |task| {
-            let (mut coordinates, mut rest) = (vec![], task.udiv(pieces));
-            for &count in counts[..split].iter().rev() {
-                coordinates.insert(0, rest.urem(count));
-                rest = rest.udiv(count);
-            }
+            let coordinates = digits(task.udiv(pieces), &counts[..split]);
             let Some(&count) = counts.get(split) else { return body(&coordinates) };
             let [first, end] = [0, 1].map(|next| ((task.urem(pieces) + next) * count).udiv(pieces));
             each_between(first, end, |i| {
@@ -84,11 +92,7 @@ impl<'b> Team<'b> {
             let counters = self.arguments.offset((owner + 1) * -COUNTER_BYTES);
             builder.repeat(&[], |_| {
                 let task = first + builder.op(Op::Claim, Ty::I64, &[counters], counter);
-                let run = || {
-                    body(task);
-                    vec![]
-                };
-                builder.branch(task.lt(end), run, Vec::new);
+                builder.when(task.lt(end), || body(task));
                 (vec![], task.lt(end))
             });
         });

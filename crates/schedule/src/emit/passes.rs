@@ -7,6 +7,7 @@ use super::reader::{Known, Reader};
 use crate::element;
 use crate::flow::{Body, Id, Kind, Reduce, Scatter};
 use crate::plan::{Reads, Work, cuts_of};
+use cwise_ir::Layout;
 use cwise_kernel::V;
 
 /// The part of each tensor that a pass covers: slice `block` of `blocks`.
@@ -46,14 +47,15 @@ impl<'b> Reader<'_, 'b> {
             }
             Work::Copy { value, into, layout, shift } => {
                 let lanes = plan.lanes_to_read(*value).min(plan.lanes_to_read(*into));
+                let (first, count) = slice.of(layout.count());
                 let nest = Nest::new(
-                    layout.count(),
+                    count,
                     plan.cuts(&reads).into_iter().chain(cuts_of(layout)),
                     lanes,
                     self.unroll(&reads, lanes),
                 );
                 let shift = shift.map_or(self.builder.index(0), |shift| self.scalar(shift));
-                nest.each(tasks, &Index::at(0), &|indices| {
+                nest.each(tasks, &first, &|indices| {
                     for index in indices {
                         let target =
                             index.through(layout, self.builder).plus_shift(shift, plan.flow[*into].count);
@@ -61,9 +63,11 @@ impl<'b> Reader<'_, 'b> {
                     }
                 });
             }
+            Work::Border(id) => self.border(*id, slice),
+            Work::Transform { root, node } => self.transform(*root, *node, slice.block),
             Work::Reduce(id) => match plan.identity_along_terms(plan.reduce(*id), &reads) {
                 Some(identity) => self.reduce_along_terms(plan.reduce(*id), &reads, identity, tasks, slice),
-                None => self.reduce_in_order(plan.reduce(*id), &reads, tasks),
+                None => self.reduce_in_order(plan.reduce(*id), &reads, tasks, slice),
             },
             Work::Scatter(id) => {
                 let Kind::Scatter(scatter) = &plan.flow[*id].kind else { unreachable!("a scatter") };
@@ -90,10 +94,31 @@ impl<'b> Reader<'_, 'b> {
         tensors.iter().map(|&id| self.plan.lanes_to_read(id)).fold(most, i64::min)
     }
 
-    /// The cuts among a reduction's results.
-    fn result_cuts(&self, reduce: &Reduce, cuts: &[i64]) -> Vec<i64> {
-        let outer = cuts.iter().filter(|&cut| cut % reduce.terms == 0).map(|cut| cut / reduce.terms);
-        outer.chain(reduce.results.iter().flat_map(|&result| self.plan.place_cuts(result))).collect()
+    /// Fills all of a padding's borders, or those in one row.
+    fn border(&self, id: Id, slice: Slice<'b>) {
+        let (builder, pad) = (self.builder, self.plan.pad(id));
+        let (fill, (axis, rows)) = (self.scalar(pad.fill), pad.rows);
+        let fill_in = |layout: &Layout, row: Index<'b>| {
+            let layout = layout.merged();
+            let nest = Nest::new(layout.count(), cuts_of(&layout), self.plan.lanes_to_read(id), 2);
+            nest.each(&Tasks::alone(builder), &Index::at(0), &|indices| {
+                for mut index in indices.iter().map(|index| index.through(&layout, builder)) {
+                    index.add(&row, 1);
+                    self.write(id, &index, fill);
+                }
+            });
+        };
+        for border in &pad.borders {
+            let row = border.strides[axis];
+            if slice.blocks == 1 {
+                fill_in(border, Index::at(0));
+                continue;
+            }
+            builder.when((slice.block - border.offset / row).ult(border.shape[axis]), || {
+                let part = Layout::from_dims(border.dims().skip(axis + 1), border.offset % row);
+                fill_in(&part, Index::at(0).plus_term(slice.block, rows, row));
+            });
+        }
     }
 
     /// One result at a time, from several vectors of partial results.
@@ -116,7 +141,7 @@ impl<'b> Reader<'_, 'b> {
         let (width, neutral) =
             (terms.width, element::constant(self.builder, plan.flow[result].elem, identity));
         let combine = |x: V<'b>, y: V<'b>| self.apply(&reduce.body, &[x, y], x.ty().lanes)[0];
-        Nest::new(count, self.result_cuts(reduce, &cuts), 1, 1).each(tasks, &first, &|at| {
+        Nest::new(count, plan.result_cuts(reduce, &cuts), 1, 1).each(tasks, &first, &|at| {
             let inits = vec![neutral.splat(width); terms.unroll as usize];
             let mut partials =
                 terms.fold(self.builder, &at[0].times(reduce.terms), &inits, &|indices, partials| {
@@ -151,14 +176,14 @@ impl<'b> Reader<'_, 'b> {
     }
 
     /// A result in each lane, with its terms in order.
-    fn reduce_in_order(&self, reduce: &Reduce, reads: &Reads, tasks: &Tasks<'b>) {
+    fn reduce_in_order(&self, reduce: &Reduce, reads: &Reads, tasks: &Tasks<'b>, slice: Slice<'b>) {
         let (plan, arity, cuts) = (self.plan, reduce.inputs.len(), self.plan.cuts(reads));
         let lanes = self.lanes_for(&reduce.body, &reduce.inputs);
         let chains = if arity == 1 && reads.cost <= 16 { 4 } else { 1 };
-        let results =
-            Nest::new(plan.flow[reduce.results[0]].count, self.result_cuts(reduce, &cuts), lanes, chains);
+        let (first, count) = slice.of(plan.flow[reduce.results[0]].count);
+        let results = Nest::new(count, plan.result_cuts(reduce, &cuts), lanes, chains);
         let terms = Nest::new(reduce.terms, cuts, 1, if reduce.terms <= 9 { 3 } else { 1 });
-        results.each(tasks, &Index::at(0), &|at| {
+        results.each(tasks, &first, &|at| {
             let inits: Vec<V> = at
                 .iter()
                 .flat_map(|_| &reduce.inits)
@@ -218,11 +243,9 @@ impl<'b> Reader<'_, 'b> {
                     .zip(values)
                     .for_each(|(&result, value)| self.write(result, &target, value));
             };
-            let update = || {
-                elements.each(&alone, &first, &|indices| indices.iter().for_each(combine));
-                vec![]
-            };
-            builder.branch(shift.ge(0), update, Vec::new);
+            builder.when(shift.ge(0), || {
+                elements.each(&alone, &first, &|indices| indices.iter().for_each(combine))
+            });
         });
     }
 }

@@ -17,6 +17,8 @@ pub const FUSIONS: &[(&str, Occurs)] = &[
         "into reduction",
         |plan, _, work| matches!(work, Work::Reduce(id) if plan.reduce(*id).inputs.iter().any(|&input| is_inline_map(plan, input))),
     ),
+    ("pipeline", |_, kernel, _| kernel.is_stage),
+    ("winograd", |_, _, work| matches!(work, Work::Transform { .. })),
     ("rows", |_, kernel, _| !kernel.local.is_empty()),
     (
         "bias",
@@ -44,6 +46,10 @@ pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
             Work::Compute(id) => ("elementwise".into(), *id),
             Work::Copy { into, .. } => {
                 (if matches!(plan.flow[*into].kind, Kind::Pad(_)) { "pad" } else { "copy" }.into(), *into)
+            }
+            Work::Border(id) => ("pad".into(), *id),
+            Work::Transform { root, node } => {
+                (format!("winograd {0}x{0}", plan.transform(*node).variant.side), *root)
             }
             Work::Reduce(id) => ("reduce".into(), *id),
             Work::Scatter(id) => ("scatter".into(), *id),
@@ -74,7 +80,7 @@ pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
     let mut ops: Vec<_> = nodes.iter().filter_map(|&id| plan.flow[id].origin).collect();
     ops.dedup();
     KernelInfo {
-        kind: kinds.join("+"),
+        kind: kinds.join("+") + if kernel.is_stage { ", piped" } else { "" },
         fusions: FUSIONS
             .iter()
             .filter(|(_, occurs)| kernel.works.iter().any(|work| occurs(plan, kernel, work)))

@@ -71,6 +71,15 @@ impl Lowerer<'_> {
         )
     }
 
+    /// Vectors of terms that a cycle can add: at best, and in 16 bits.
+    pub(super) fn integer_rates(&self) -> [f64; 2] {
+        let target = &self.options.target;
+        let rate =
+            |terms: u8, instructions: u8| f64::from(terms * target.fma_ports) / f64::from(instructions);
+        let pairs = rate(2, target.pair_instructions.unwrap_or(6));
+        [target.quads.map_or(0.0, |quads| rate(4, quads.1)).max(pairs).max(rate(1, 1)), pairs]
+    }
+
     /// The type in which to multiply two i32 operands. `has_pairs` says that the second is the one that tiles
     /// pack, and that terms come in pairs of neighbours in the first.
     pub(super) fn factor_type(&self, operands: [Id; 2], terms: i64, has_pairs: bool) -> Elem {

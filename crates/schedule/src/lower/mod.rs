@@ -1,6 +1,7 @@
 //! Restates a StableHLO function as a flow.
 
 mod control;
+mod convolution;
 mod indexing;
 mod integers;
 mod movement;
@@ -38,7 +39,7 @@ static OPS: &[(&str, Lowering)] = &[
     ("stablehlo.reduce", sums::reduce),
     ("stablehlo.reduce_window", sums::reduce_window),
     ("stablehlo.dot_general", sums::dot_general),
-    ("stablehlo.convolution", sums::convolution),
+    ("stablehlo.convolution", convolution::convolution),
     ("stablehlo.while", control::while_loop),
     ("stablehlo.case", control::case),
     ("stablehlo.if", control::case),
@@ -306,7 +307,7 @@ impl Lowerer<'_> {
     /// Whether a float is a sum that started from +0, and so is not -0.
     fn is_never_negative_zero(&self, id: Id, depth: u32) -> bool {
         match &self.flow[id].kind {
-            Kind::Contract(_) => self.flow[id].elem == Elem::F32,
+            Kind::Contract(_) | Kind::Transform(_) => self.flow[id].elem == Elem::F32,
             Kind::Map(function, operands) if function.name == "add" && depth > 0 => {
                 operands.iter().any(|&operand| self.is_never_negative_zero(operand, depth - 1))
             }

@@ -104,7 +104,8 @@ pub fn padded(
     let inside = whole.slice(&kept, &starts, &steps);
     let fills_all = (0..rank).any(|d| steps[d] > 1 && kept[d] > 1);
     let borders = if fills_all { vec![whole] } else { borders(&whole, &kept, &starts) };
-    let pad = Pad { source, fill, inside, borders, fills_all };
+    let rows = sizes.iter().copied().enumerate().find(|&(_, size)| size > 1)?;
+    let pad = Pad { source, fill, inside, borders, rows, fills_all };
     Some((flow.add(Kind::Pad(Box::new(pad)), flow[source].elem, count), sizes))
 }
 

@@ -1,4 +1,4 @@
-//! Reductions, windows, dot products and convolutions.
+//! Reductions, windows and dot products.
 
 use super::integers::{I16, is_exact_in_f32};
 use super::movement::{Edges, concat, padded};
@@ -91,7 +91,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Adds a contraction that gives `elem`: in tiles where they pay, and otherwise as a sum of products.
-    fn contract(&mut self, mut contract: Contract, elem: Elem) -> Option<Id> {
+    pub(super) fn contract(&mut self, mut contract: Contract, elem: Elem) -> Option<Id> {
         let wide = match elem {
             _ if crate::element::is_narrow_float(elem) => Elem::F32,
             Elem::Int(..=32) | Elem::UInt(..=32) => Elem::I32,
@@ -231,7 +231,7 @@ pub fn reduce(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
 }
 
 /// The padding and dilation of a window's dimension `d`.
-fn edges(op: &Site, d: usize, dilations: &str) -> Edges {
+pub fn edges(op: &Site, d: usize, dilations: &str) -> Edges {
     Edges {
         low: op.item("padding", 2 * d, 0),
         high: op.item("padding", 2 * d + 1, 0),
@@ -240,7 +240,7 @@ fn edges(op: &Site, d: usize, dilations: &str) -> Edges {
 }
 
 /// The stride between `size` steps of `step` elements. A step that is never taken may be huge.
-fn stepped(size: i64, step: i64, stride: i64) -> i64 {
+pub fn stepped(size: i64, step: i64, stride: i64) -> i64 {
     if size > 1 { step * stride } else { 0 }
 }
 
@@ -287,52 +287,14 @@ pub fn dot_in_order(l: &mut Lowerer, op: &Site, order: &[i64]) -> Option<Id> {
     let out = order.iter().map(|&d| out[d as usize]).collect();
     l.flow.origin = Some(op.op);
     l.contract(
-        Contract { operands: [op.ids[0], op.ids[1]], offsets: [0, 0], out, sum: paired(summed), init: None },
+        Contract {
+            operands: [op.ids[0], op.ids[1]],
+            offsets: [0, 0],
+            out,
+            sum: paired(summed),
+            init: None,
+            filters: None,
+        },
         op.elem(),
     )
-}
-
-pub fn convolution(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
-    let dim = |name: &str| op.int(name) as usize;
-    let spatial = |name: &str, i: usize| op.ints(name)[i] as usize;
-    let (shape, rank) = (op.result_shape(), op.result_shape().len());
-    let mut padding = vec![Edges::default(); rank];
-    (0..rank - 2)
-        .for_each(|i| padding[spatial("input_spatial_dimensions", i)] = edges(op, i, "lhs_dilation"));
-    let zero = l.flow.scalar(l.flow[op.ids[0]].elem, 0);
-    let (input, input_shape) = padded(&mut l.flow, op.ids[0], op.shape(0), zero, &padding)?;
-    let (image, filter) = (Layout::dense(&input_shape), Layout::dense(op.shape(1)));
-
-    let (mut out, mut sum, mut offset) = (vec![vec![]; rank], vec![], 0);
-    for i in 0..rank - 2 {
-        let (d, tap) = (spatial("output_spatial_dimensions", i), spatial("kernel_spatial_dimensions", i));
-        let stride = image.strides[spatial("input_spatial_dimensions", i)];
-        out[d].push(Dim {
-            size: shape[d],
-            strides: [stepped(shape[d], op.item("window_strides", i, 1), stride), 0],
-        });
-        let mut step = stepped(filter.shape[tap], op.item("rhs_dilation", i, 1), stride);
-        if op.item("window_reversal", i, 0) != 0 {
-            (offset, step) = (offset + (filter.shape[tap] - 1) * step, -step);
-        }
-        sum.push(Dim { size: filter.shape[tap], strides: [step, filter.strides[tap]] });
-    }
-    let (batch_stride, feature_stride) =
-        (image.strides[dim("input_batch_dimension")], image.strides[dim("input_feature_dimension")]);
-    let (inputs, outputs) = (dim("kernel_input_feature_dimension"), dim("kernel_output_feature_dimension"));
-    sum.push(Dim { size: filter.shape[inputs], strides: [feature_stride, filter.strides[inputs]] });
-    let batch = shape[dim("output_batch_dimension")];
-    out[dim("output_batch_dimension")].push(Dim { size: batch, strides: [batch_stride, 0] });
-    let (groups, group_stride) = match op.int("batch_group_count") {
-        groups @ 2.. => (groups, batch * batch_stride),
-        _ => (op.int("feature_group_count").max(1), filter.shape[inputs] * feature_stride),
-    };
-    let per_group = filter.shape[outputs] / groups;
-    out[dim("output_feature_dimension")] = vec![
-        Dim { size: groups, strides: [group_stride, per_group * filter.strides[outputs]] },
-        Dim { size: per_group, strides: [0, filter.strides[outputs]] },
-    ];
-    let contract =
-        Contract { operands: [input, op.ids[1]], offsets: [offset, 0], out: out.concat(), sum, init: None };
-    Some(vec![l.contract(contract, op.elem())?])
 }

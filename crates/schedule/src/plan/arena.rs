@@ -38,6 +38,15 @@ impl Lives {
         plan.reads(ids).list.iter().for_each(|read| self.touch(plan, read.leaf, None));
     }
 
+    fn kernel(&mut self, plan: &Plan, number: usize) {
+        let kernel = &plan.kernels[number];
+        for &id in &kernel.operands {
+            let scratch =
+                || plan.scratch_bytes(id, kernel.blocks).saturating_mul(plan.options.threads as i64);
+            self.touch(plan, id, kernel.local.contains(&id).then(scratch));
+        }
+    }
+
     fn walk(&mut self, plan: &Plan, steps: &[Step]) {
         for step in steps {
             self.now += 1;
@@ -45,14 +54,14 @@ impl Lives {
                 Step::Register(id) => {
                     plan.own_reads(*id).list.iter().for_each(|read| self.touch(plan, read.leaf, None))
                 }
-                Step::Kernel(number) => {
-                    let kernel = &plan.kernels[*number];
-                    for &id in &kernel.operands {
-                        let scratch = || {
-                            plan.scratch_bytes(id, kernel.blocks).saturating_mul(plan.options.threads as i64)
-                        };
-                        self.touch(plan, id, kernel.local.contains(&id).then(scratch));
-                    }
+                Step::Kernel(number) => self.kernel(plan, *number),
+                Step::Pipeline(pipeline) => {
+                    pipeline
+                        .windows
+                        .iter()
+                        .for_each(|&(id, room)| self.touch(plan, id, Some(room * pipeline.workers)));
+                    pipeline.stages.iter().for_each(|&stage| self.kernel(plan, stage));
+                    self.touch(plan, pipeline.frames, None);
                 }
                 Step::While { node, condition, body, carry } => {
                     let Kind::While(looped) = &plan.flow[*node].kind else { unreachable!("a loop") };

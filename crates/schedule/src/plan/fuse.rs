@@ -113,7 +113,9 @@ impl Plan {
                 Demand::Once { stage, .. } => sizes[stage.0] += 1,
                 _ => {}
             }
-            if let (Kind::Contract(_), Demand::Once { stage, .. }) = (&self.flow[id].kind, demand) {
+            if let (Kind::Contract(_) | Kind::Transform(_), Demand::Once { stage, .. }) =
+                (&self.flow[id].kind, demand)
+            {
                 self.contracts.insert(stage, id);
             }
             // Results and carried values are written whether or not anything reads them.
@@ -144,8 +146,12 @@ impl Plan {
             Kind::View(_) | Kind::Iota if may_inline => Role::Inline,
             Kind::Map(..) if may_inline && is_once => Role::Inline,
             Kind::Concat { .. } if may_inline && is_once && self.is_interleaved(id) => Role::Inline,
-            Kind::Contract(_) => match demand {
-                Demand::Once { stage, via } if stage == via && self.takes_contract(stage) => Role::Inline,
+            Kind::Contract(_) | Kind::Transform(_) => match demand {
+                Demand::Once { stage, via }
+                    if stage == via && self.takes_contract(stage) && !self.has_few_lanes(id) =>
+                {
+                    Role::Inline
+                }
                 _ => Role::Stored,
             },
             Kind::View(_) | Kind::Iota | Kind::Map(..) | Kind::Concat { .. } | Kind::Held => self.kept(id),
@@ -154,6 +160,13 @@ impl Plan {
             }
             _ => Role::Stored,
         }
+    }
+
+    /// Whether a contraction's tiles leave most lanes idle, so that an epilogue is quicker as a pass of its own.
+    fn has_few_lanes(&self, id: Id) -> bool {
+        let Kind::Contract(contract) = &self.flow[id].kind else { return false };
+        contract.out.last().is_some_and(|dim| 4 * dim.size <= self.lanes())
+            && self.flow[id].count > 16 * self.lanes()
     }
 
     fn takes_contract(&self, stage: Id) -> bool {
@@ -195,6 +208,7 @@ impl Plan {
                 [all(&contract.operands, Demand::Stored), all(contract.init.as_slice(), Demand::Repeated)]
                     .concat()
             }
+            Kind::Transform(transform) => vec![(transform.source, Demand::Stored)],
             Kind::Scatter(scatter) => {
                 let read = [&scatter.bases[..], &scatter.updates, &[scatter.shift]].concat();
                 [all(&read, Demand::Repeated), all(&scatter.body.captures, Demand::Stored)].concat()

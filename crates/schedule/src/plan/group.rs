@@ -1,7 +1,7 @@
 //! Runs a chain of passes over the same rows, such as a softmax or a normalisation, a few rows at a time,
 //! so that what they hand each other stays in the first-level cache.
 
-use super::{Plan, Work, common_divisor, parts};
+use super::{Plan, Work, common_divisor, cuts_of, parts};
 use crate::flow::Id;
 
 const MAX_WORKS: usize = 16;
@@ -22,9 +22,50 @@ impl Plan {
     /// The tensors that a work writes.
     pub fn written(&self, work: &Work) -> Vec<Id> {
         match work {
-            Work::Compute(id) | Work::Copy { into: id, .. } | Work::Contract { root: id, .. } => vec![*id],
+            Work::Compute(id)
+            | Work::Border(id)
+            | Work::Copy { into: id, .. }
+            | Work::Contract { root: id, .. }
+            | Work::Transform { root: id, .. } => vec![*id],
             Work::Reduce(id) | Work::Scatter(id) => self.flow[*id].kind.results().to_vec(),
         }
+    }
+}
+
+impl Plan {
+    /// Into how many slices to cut a lone pass, so that a pipeline can run it a part at a time.
+    pub(super) fn slices(&self, work: &Work) -> i64 {
+        let (reads, mut weight) = (self.reads_of(work), 1);
+        let mut cuts = self.cuts(&reads);
+        let count = match work {
+            Work::Compute(id) => {
+                cuts.extend(self.place_cuts(*id));
+                self.flow[*id].count
+            }
+            Work::Copy { layout, .. } => {
+                cuts.extend(cuts_of(layout));
+                layout.count()
+            }
+            Work::Reduce(id) => {
+                let reduce = self.reduce(*id);
+                weight = if self.identity_along_terms(reduce, &reads).is_some() { reduce.terms } else { 1 };
+                cuts = self.result_cuts(reduce, &cuts);
+                self.flow[reduce.results[0]].count
+            }
+            Work::Border(id) => {
+                let rows = self.pad(*id).rows.1;
+                return if self.flow[*id].count / rows >= 2 * self.lanes() { rows } else { 1 };
+            }
+            _ => return 1,
+        };
+        let most = parts(self.options.target.l1_bytes / 8, weight).min(parts(count, 8));
+        cuts.retain(|&cut| count % cut == 0);
+        let unit = cuts.iter().copied().filter(|&cut| cut <= most).max().unwrap_or(1);
+        let row = cuts.iter().copied().filter(|&cut| cut > most && cut % unit == 0).min().unwrap_or(count);
+        let sizes = (1..=most / unit).map(|units| units * unit).filter(|size| row % size == 0);
+        let size =
+            sizes.max_by_key(|&size| (size * weight >= 2 * self.lanes(), size % self.lanes() == 0, size));
+        count / size.filter(|size| size * weight >= 2 * self.lanes()).unwrap_or(row)
     }
 }
 

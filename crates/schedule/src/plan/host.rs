@@ -59,7 +59,7 @@ impl Plan {
             for (piece, layout) in self.pieces(host) {
                 let is_dense = layout.is_contiguous();
                 let can_be_written = match &self.flow[piece].kind {
-                    Kind::Map(..) | Kind::View(_) | Kind::Contract(_) => true,
+                    Kind::Map(..) | Kind::View(_) | Kind::Contract(_) | Kind::Transform(_) => true,
                     Kind::Result(owner) => matches!(self.flow[*owner].kind, Kind::Reduce(_)),
                     Kind::Concat { .. } | Kind::Pad(_) => is_dense,
                     _ => false,

@@ -4,10 +4,13 @@ mod arena;
 mod fuse;
 mod group;
 mod host;
+mod pipeline;
+mod reach;
 mod reads;
 mod steps;
 mod tiling;
 
+pub use pipeline::{Pipeline, STAGE_ENTRIES, WINDOW_ENTRIES};
 pub use reads::{Reads, cuts_of};
 pub use tiling::{Axis, Tiling};
 
@@ -48,8 +51,15 @@ pub enum Work {
         layout: Layout,
         shift: Option<Id>,
     },
+    /// Fills the borders of a padding.
+    Border(Id),
     Reduce(Id),
     Scatter(Id),
+    /// A transform, with the expression from it to `root` applied to each cell.
+    Transform {
+        root: Id,
+        node: Id,
+    },
     /// A contraction, with the expression from it to `root` applied to each tile.
     Contract {
         root: Id,
@@ -66,6 +76,9 @@ pub struct Kernel {
     pub local: Vec<Id>,
     /// All the tensors that it reads or writes.
     pub operands: Vec<Id>,
+    pub cycles: i64,
+    /// It runs the range of its slices, or of its bands of tiles, that a pipeline asks for.
+    pub is_stage: bool,
     pub is_parallel: bool,
     /// It is so small that it goes in the calling function.
     pub is_inline: bool,
@@ -74,6 +87,7 @@ pub struct Kernel {
 pub enum Step {
     Register(Id),
     Kernel(usize),
+    Pipeline(Box<Pipeline>),
     While { node: Id, condition: Vec<Step>, body: Vec<Step>, carry: Vec<Step> },
     Case { node: Id, arms: Vec<Vec<Step>> },
 }
@@ -82,7 +96,7 @@ pub struct Plan {
     pub flow: Flow,
     pub options: Options,
     pub roles: Vec<Role>,
-    /// The contraction inside each expression that has one.
+    /// The contraction or transform inside each expression that has one.
     contracts: FxHashMap<Id, Id>,
     pub places: FxHashMap<Id, Place>,
     /// The buffers that hold more than one tensor at a time.
@@ -92,6 +106,8 @@ pub struct Plan {
     pub arena_offsets: FxHashMap<Id, i64>,
     pub arena_bytes: i64,
     pub kernels: Vec<Kernel>,
+    /// Of any kernel or pipeline.
+    pub most_operands: usize,
     pub steps: Vec<Step>,
 }
 
@@ -108,6 +124,7 @@ pub fn plan(mut flow: Flow, options: &Options) -> Result<Plan> {
         arena_offsets: FxHashMap::default(),
         arena_bytes: 0,
         kernels: vec![],
+        most_operands: 0,
         steps: vec![],
     };
     plan.fuse(&top.yields);

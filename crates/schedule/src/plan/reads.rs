@@ -1,7 +1,7 @@
 //! How a fused expression reads memory: which tensors, through which index maps, and what loops suit those.
 
 use super::{Plan, Role, Work, common_divisor};
-use crate::flow::{Id, Kind, Reduce};
+use crate::flow::{Id, Kind, Pad, Reduce, Transform};
 use cwise_ir::Layout;
 use smallvec::SmallVec;
 
@@ -84,7 +84,10 @@ impl Plan {
 
     pub fn reads_of(&self, work: &Work) -> Reads {
         match work {
-            Work::Compute(id) | Work::Contract { root: id, .. } => self.own_reads(*id),
+            Work::Compute(id) | Work::Contract { root: id, .. } | Work::Transform { root: id, .. } => {
+                self.own_reads(*id)
+            }
+            Work::Border(id) => self.reads(&[self.pad(*id).fill]),
             Work::Copy { value, .. } => self.reads(&[*value]),
             Work::Reduce(id) => self.reads(&self.reduce(*id).inputs),
             Work::Scatter(id) => match &self.flow[*id].kind {
@@ -99,6 +102,22 @@ impl Plan {
             Kind::Reduce(reduce) => reduce,
             _ => unreachable!("a reduction"),
         }
+    }
+
+    pub fn pad(&self, id: Id) -> &Pad {
+        let Kind::Pad(pad) = &self.flow[id].kind else { unreachable!("a padding") };
+        pad
+    }
+
+    pub fn transform(&self, id: Id) -> &Transform {
+        let Kind::Transform(transform) = &self.flow[id].kind else { unreachable!("a transform") };
+        transform
+    }
+
+    /// The cuts among a reduction's results, given those among its terms.
+    pub fn result_cuts(&self, reduce: &Reduce, cuts: &[i64]) -> Vec<i64> {
+        let outer = cuts.iter().filter(|&cut| cut % reduce.terms == 0).map(|cut| cut / reduce.terms);
+        outer.chain(reduce.results.iter().flat_map(|&result| self.place_cuts(result))).collect()
     }
 
     /// The strides at which loops over an expression should nest, so that its index maps need no division.

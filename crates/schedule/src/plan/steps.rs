@@ -1,9 +1,11 @@
 //! Puts the stored nodes' work in order, and lets a tensor take over the buffer of one that has just died.
 
 use super::group::Group;
+use super::pipeline::Chain;
 use super::{Kernel, Place, Plan, Role, Step, Work};
 use crate::flow::{Id, Kind, Region};
 use cwise_ir::Layout;
+use rustc_hash::FxHashMap;
 
 struct Sequencer<'p> {
     plan: &'p mut Plan,
@@ -12,6 +14,10 @@ struct Sequencer<'p> {
     last_readers: Vec<Id>,
     steps: Vec<Step>,
     group: Group,
+    /// The tensors that are computed into each host's buffer.
+    guests: FxHashMap<Id, Vec<Id>>,
+    /// Kernels that come before `group`, and may yet become a pipeline.
+    chain: Vec<Kernel>,
 }
 
 const NEVER: Id = Id(usize::MAX);
@@ -40,7 +46,10 @@ pub fn order(plan: &mut Plan, top: &Region, outputs: &[Id]) -> Vec<Step> {
         regions.iter().flat_map(|region| &region.yields).for_each(|&yielded| note(yielded, NEVER));
     }
     top.yields.iter().for_each(|&yielded| note(yielded, NEVER));
-    let mut sequencer = Sequencer { plan, last_readers, steps: vec![], group: Group::default() };
+    let mut guests = FxHashMap::<Id, Vec<Id>>::default();
+    plan.places.iter().for_each(|(&id, place)| guests.entry(place.buffer).or_default().push(id));
+    let mut sequencer =
+        Sequencer { plan, last_readers, steps: vec![], group: Group::default(), guests, chain: vec![] };
     sequencer.nested(|sequencer| sequencer.region(top, outputs))
 }
 
@@ -65,32 +74,38 @@ impl Sequencer<'_> {
             _ if matches!(role, Role::Dead | Role::Inline) || plan.is_given(id) => {}
             Kind::Held | Kind::Result(_) => {}
             _ if role == Role::Register => {
-                if plan.own_reads(id).list.iter().any(|read| self.group.written.contains(&read.leaf)) {
+                let is_awaited = |leaf: Id| {
+                    self.group.written.contains(&leaf)
+                        || self
+                            .chain
+                            .last()
+                            .is_some_and(|_| plan.role(leaf) == Role::Stored && !plan.is_given(leaf))
+                };
+                if plan.own_reads(id).list.iter().any(|read| is_awaited(read.leaf)) {
                     self.flush();
                 }
                 self.steps.push(Step::Register(id));
             }
             _ if plan.contracts.contains_key(&id) => {
-                let contract = plan.contracts[&id];
-                self.flush();
-                let (tiling, packing) = self.plan.tile(id, contract);
-                packing.into_iter().for_each(|copy| self.kernel(vec![copy], 1));
-                self.alone(Work::Contract { root: id, contract, tiling: Box::new(tiling) });
+                let inner = plan.contracts[&id];
+                self.end_group();
+                if let Kind::Transform(transform) = &self.plan.flow[inner].kind {
+                    let squares = transform.layouts[0].shape[..3].iter().product();
+                    return self.link(vec![Work::Transform { root: id, node: inner }], squares);
+                }
+                let (tiling, packing) = self.plan.tile(id, inner);
+                packing.into_iter().for_each(|copy| self.link(vec![copy], 1));
+                self.link(vec![Work::Contract { root: id, contract: inner, tiling: Box::new(tiling) }], 1);
             }
-            Kind::Pad(pad) => {
-                let (fill, borders) = (pad.fill, pad.borders.clone());
+            // The inside is written twice, so workers could not repeat each other's rows.
+            Kind::Pad(pad) if pad.fills_all => {
                 self.flush();
-                let border = |layout: Layout| {
-                    let value = self.plan.flow.spread(fill, layout.count());
-                    Work::Copy {
-                        value: self.plan.added(value, Role::Inline),
-                        into: id,
-                        layout: layout.merged(),
-                        shift: None,
-                    }
-                };
-                let works = borders.into_iter().map(border).collect();
-                self.kernel(works, 1);
+                self.at_once(Work::Border(id));
+                self.pieces(id);
+            }
+            Kind::Pad(_) => {
+                self.end_group();
+                self.link(vec![Work::Border(id)], 1);
                 self.pieces(id);
             }
             Kind::Concat { .. } if !plan.is_interleaved(id) => self.pieces(id),
@@ -99,13 +114,13 @@ impl Sequencer<'_> {
                 let update =
                     Work::Copy { value: *piece, into: id, layout: layout.merged(), shift: Some(*shift) };
                 self.start_from(id, &[base], &[id], &others);
-                self.kernel(vec![update], 1);
+                self.at_once(update);
             }
             Kind::Reduce(_) => self.work(Work::Reduce(id)),
             Kind::Scatter(scatter) => {
                 let others = [&scatter.updates[..], &[scatter.shift], &scatter.body.captures].concat();
                 self.start_from(id, &scatter.bases.clone(), &scatter.results.clone(), &others);
-                self.kernel(vec![Work::Scatter(id)], 1);
+                self.at_once(Work::Scatter(id));
             }
             Kind::While(_) => self.while_loop(id),
             Kind::Case(_) => self.case(id),
@@ -114,10 +129,10 @@ impl Sequencer<'_> {
     }
 
     fn pieces(&mut self, host: Id) {
-        self.flush();
+        self.end_group();
         for (value, layout) in self.plan.pieces(host) {
             if !self.plan.is_hosted(value, host, &layout) {
-                self.kernel(vec![Work::Copy { value, into: host, layout, shift: None }], 1);
+                self.link(vec![Work::Copy { value, into: host, layout, shift: None }], 1);
             }
         }
     }
@@ -207,49 +222,104 @@ impl Sequencer<'_> {
 
     /// Copies a tensor to a stored one, unless it is there already.
     fn copy(&mut self, value: Id, into: Id) {
+        self.flush();
         let (plan, count) = (&*self.plan, self.plan.flow[into].count);
         if plan.role(into) == Role::Stored && count > 0 && plan.place(value).buffer != plan.place(into).buffer
         {
-            self.flush();
-            self.kernel(vec![Work::Copy { value, into, layout: Layout::dense(&[count]), shift: None }], 1);
+            self.at_once(Work::Copy { value, into, layout: Layout::dense(&[count]), shift: None });
         }
     }
 
     fn work(&mut self, work: Work) {
         if let Err(work) = self.group.join(self.plan, work) {
-            self.flush();
+            self.end_group();
             if let Err(work) = self.group.join(self.plan, work) {
-                self.alone(work);
+                self.link(vec![work], 1);
             }
         }
     }
 
-    fn flush(&mut self) {
+    fn end_group(&mut self) {
         let group = std::mem::take(&mut self.group);
         match group.blocks(self.plan) {
-            Some(blocks) => self.kernel(group.works, blocks),
-            None => group.works.into_iter().for_each(|work| self.alone(work)),
+            Some(blocks) => self.link(group.works, blocks),
+            None => group.works.into_iter().for_each(|work| self.link(vec![work], 1)),
         }
     }
 
-    /// Adds a kernel of one work, which overwrites an operand that it reads only at the element it writes.
-    fn alone(&mut self, work: Work) {
-        if let Work::Compute(root) | Work::Contract { root, .. } = work {
+    fn link(&mut self, works: Vec<Work>, blocks: i64) {
+        self.chain.push(self.kernel(works, blocks));
+    }
+
+    fn at_once(&mut self, work: Work) {
+        self.alone(self.kernel(vec![work], 1));
+    }
+
+    /// Turns all waiting work into steps.
+    fn flush(&mut self) {
+        self.end_group();
+        let (plan, mut chain) = (&*self.plan, std::mem::take(&mut self.chain));
+        let written = chain.iter().flat_map(|kernel| &kernel.works).flat_map(|work| plan.written(work));
+        let written: Vec<Id> = written.collect();
+        let wholes: Vec<i64> = chain.iter().map(|kernel| kernel.blocks).collect();
+        let mut stretches = vec![];
+        if chain.len() > 1 && written.iter().any(|&id| plan.miss_rate(plan.flow[id].bytes()) > 0.0) {
+            for kernel in chain.iter_mut().filter(|kernel| kernel.works.len() == 1 && kernel.blocks == 1) {
+                kernel.blocks = plan.slices(&kernel.works[0]);
+            }
+            let nodes = written.iter().copied().filter(|id| id.0 < self.last_readers.len());
+            let nodes = nodes.clone().min().unwrap_or(NEVER)..=nodes.max().unwrap_or(Id(0));
+            let is_within = |&id: &Id| {
+                self.last_readers.get(id.0).is_none_or(|reader| nodes.contains(&id) && nodes.contains(reader))
+            };
+            let is_private = |buffer: Id| {
+                let is_begun = matches!(&plan.flow[buffer].kind, Kind::Pad(pad) if pad.fills_all);
+                !is_begun
+                    && !plan.outputs.contains_key(&buffer)
+                    && self
+                        .guests
+                        .get(&buffer)
+                        .map_or(is_within(&buffer), |guests| guests.iter().all(is_within))
+            };
+            stretches = Chain::new(plan, &chain, is_private).cut();
+        }
+        let (mut kernels, mut stretches) =
+            (chain.into_iter().zip(wholes).enumerate(), stretches.into_iter().peekable());
+        while let Some((number, (kernel, blocks))) = kernels.next() {
+            let Some((stages, rounds)) = stretches.next_if(|(stages, _)| stages.start == number) else {
+                self.alone(Kernel { blocks, ..kernel });
+                continue;
+            };
+            let others = kernels.by_ref().take(stages.len() - 1).map(|(_, (kernel, _))| kernel);
+            let pipeline = self.plan.pipeline([kernel].into_iter().chain(others).collect(), rounds);
+            self.steps.push(Step::Pipeline(Box::new(pipeline)));
+        }
+    }
+
+    /// Adds a kernel as a step. One of one work overwrites an operand that it reads only at the element it writes.
+    fn alone(&mut self, kernel: Kernel) {
+        if let [Work::Compute(root) | Work::Contract { root, .. } | Work::Transform { root, .. }] =
+            kernel.works[..]
+        {
             let reads = self.plan.own_reads(root).list;
             let is_direct =
                 |leaf: Id| leaf != root && reads.iter().all(|read| read.leaf != leaf || read.hops.is_empty());
             reads.iter().any(|read| is_direct(read.leaf) && self.take_over(read.leaf, root, root));
         }
-        self.kernel(vec![work], 1);
+        self.steps.push(Step::Kernel(self.plan.kernels.len()));
+        self.plan.most_operands = self.plan.most_operands.max(kernel.operands.len());
+        self.plan.kernels.push(kernel);
     }
 
-    fn kernel(&mut self, works: Vec<Work>, blocks: i64) {
-        let plan = &mut *self.plan;
+    fn kernel(&self, works: Vec<Work>, blocks: i64) -> Kernel {
+        let plan = &*self.plan;
         let (mut operands, mut written, mut cycles, mut elements) = (vec![], vec![], 0i64, 0i64);
         for work in &works {
             let reads = plan.reads_of(work);
             let (count, scalars) = match work {
                 Work::Compute(id) | Work::Contract { root: id, .. } => (plan.flow[*id].count, vec![]),
+                Work::Transform { root, .. } => (8 * plan.flow[*root].count, vec![]),
+                Work::Border(id) => (plan.pad(*id).borders.iter().map(Layout::count).sum(), vec![]),
                 Work::Copy { value, shift, .. } => (plan.flow[*value].count, Vec::from_iter(*shift)),
                 Work::Reduce(id) => {
                     let reduce = plan.reduce(*id);
@@ -276,7 +346,11 @@ impl Sequencer<'_> {
         let is_local = |&&id: &&Id| {
             !plan.places.contains_key(&id) && written.iter().any(|&last| self.last_readers[id.0] <= last)
         };
-        let local = if blocks > 1 { written.iter().filter(is_local).copied().collect() } else { vec![] };
+        let local = if blocks > 1 && works.len() > 1 {
+            written.iter().filter(is_local).copied().collect()
+        } else {
+            vec![]
+        };
         let mut seen = rustc_hash::FxHashSet::default();
         operands.extend(written);
         operands.retain(|&id| seen.insert(id));
@@ -288,8 +362,7 @@ impl Sequencer<'_> {
         let is_parallel =
             plan.options.threads > 1 && can_share && cycles >= plan.options.target.sharing_cycles;
         let is_inline = elements <= 2 * plan.lanes() && blocks == 1;
-        self.steps.push(Step::Kernel(plan.kernels.len()));
-        plan.kernels.push(Kernel { works, blocks, local, operands, is_parallel, is_inline });
+        Kernel { works, blocks, local, operands, cycles, is_stage: false, is_parallel, is_inline }
     }
 }
 

@@ -4,7 +4,7 @@
 //! packed in panels as wide as a tile, so that a tile reads it as one stream; the first is read where it is.
 
 use super::{Plan, Role, Work, parts};
-use crate::flow::{Contract, Dim, Id, Kind, Piece};
+use crate::flow::{Contract, Dim, Filters, Id, Kind, Piece};
 use cwise_ir::{Elem, Layout};
 use cwise_kernel::{Broadcast, Target};
 
@@ -26,6 +26,8 @@ pub struct Tiling {
     pub offsets: [i64; 2],
     /// The dimensions that a tile does not span, outermost first.
     pub outer: Vec<Axis>,
+    /// How many of them the first operand or the result has outside `band`.
+    pub batch_rank: usize,
     pub band: Axis,
     pub row: Axis,
     pub columns: Axis,
@@ -49,6 +51,17 @@ pub struct Tiling {
 
 impl Axis {
     const SINGLE: Axis = Axis { size: 1, strides: [0; 3], runs: [(1, 1), (0, 0)] };
+
+    /// In parts of one element.
+    pub fn of_size(size: i64) -> Axis {
+        Axis { size, ..Axis::SINGLE }.even(1)
+    }
+
+    /// The first element of a part.
+    pub fn start(&self, part: i64) -> i64 {
+        let [(count, size), (_, rest)] = self.runs;
+        part.min(count) * size + (part - count).max(0) * rest
+    }
 
     /// In as few parts as possible of at most `most` elements, as even as can be.
     fn even(self, most: i64) -> Axis {
@@ -87,6 +100,46 @@ impl Axis {
 impl Tiling {
     pub fn terms(&self) -> i64 {
         self.sum.iter().map(|dim| dim.size).product()
+    }
+
+    /// How often a stage goes through all the bands.
+    pub fn batches(&self) -> i64 {
+        self.outer[..self.batch_rank].iter().map(|axis| axis.size).product()
+    }
+
+    /// The elements of an operand or of the result, in the order in which a stage comes to its bands.
+    pub fn layout(&self, side: usize) -> Layout {
+        let (batches, inner) = self.outer.split_at(self.batch_rank);
+        let axes = batches.iter().chain([&self.band]).chain(inner).chain([&self.row]);
+        let mut dims: Vec<(i64, i64)> = axes.map(|axis| (axis.size, axis.strides[side])).collect();
+        let Axis { size, strides, .. } = self.columns;
+        match side {
+            1 if strides[1] != 1 => dims.extend([
+                (self.columns.parts(), self.columns.part() * strides[1]),
+                (self.panel_bytes() / 4 / self.terms(), self.group),
+            ]),
+            _ => dims.push((size, strides[side])),
+        }
+        if side < 2 {
+            dims.extend(self.sum.iter().map(|dim| (dim.size, dim.strides[side])).chain([(self.group, 1)]));
+        }
+        Layout::from_dims(dims, self.offsets.get(side).copied().unwrap_or(0))
+    }
+
+    /// All of the second operand that one batch reads.
+    fn weight_bytes(&self) -> i64 {
+        self.outer[self.batch_rank..]
+            .iter()
+            .fold(self.panel_bytes() * self.columns.parts(), |bytes, axis| bytes * axis.size)
+    }
+
+    /// Fits the loops to runs of at most `bands`.
+    pub fn run_in_stages(&mut self, bands: i64, target: &Target) {
+        let is_large = self.weight_bytes() > target.l2_bytes / 4;
+        self.block =
+            if is_large { bands } else { parts(bands, parts(bands, self.block)) }.min(self.band.parts());
+        self.prefetches =
+            self.is_padded && is_large && self.block * self.row.parts() > 1 && !self.is_lanewise();
     }
 
     /// Whether each lane has its own element of the first operand, as in a depthwise convolution.
@@ -192,13 +245,15 @@ impl Tiling {
         let (written, weights) = (4 * results * self.columns.size, self.panel_bytes() * self.columns.parts());
         let block = match weights {
             _ if self.is_lanewise() => target.l2_bytes / 4 / (read + written),
+            _ if self.batch_rank < self.outer.len() => self.band.parts(),
             bytes if bytes <= target.l1_bytes / 2 => 1,
             bytes if bytes <= target.l2_bytes / 4 => target.l2_bytes / 4 / (read + written),
             _ => (target.l2_bytes / 2).max(weights / 4) / read,
         };
         self.block = parts(self.band.parts(), parts(self.band.parts(), block.max(1)));
         let is_reused = self.block * self.row.parts() > 1 && !self.is_lanewise();
-        self.prefetches = is_reused && weights > target.l1_bytes && self.block * 8 >= self.band.parts();
+        self.prefetches =
+            is_reused && self.weight_bytes() > target.l1_bytes && self.block * 8 >= self.band.parts();
     }
 }
 
@@ -232,7 +287,7 @@ impl Plan {
         let cuts: Vec<i64> =
             self.cuts(&self.own_reads(root)).into_iter().chain(self.place_cuts(root)).collect();
         let is_strided = self.strided(contract.operands[1]).is_some();
-        let out = merged(&contract.out, |unit| !cuts.contains(&unit));
+        let out = merged(&contract.out, |unit| !cuts.contains(&unit) && contract.filters.is_none());
         let steps = Layout::dense(&out.iter().map(|dim| dim.size).collect::<Vec<_>>()).strides;
         let axis = |(dim, step): (&Dim, i64)| {
             Axis { size: dim.size, strides: [dim.strides[0], dim.strides[1], step], ..Axis::SINGLE }.even(1)
@@ -246,7 +301,10 @@ impl Plan {
             (only, _) => (only.unwrap_or(Axis::SINGLE), Axis::SINGLE),
         };
         let lanes = (columns.size as u64).next_power_of_two().clamp(4, self.lanes() as u64) as i64;
-        let Contract { operands, offsets, mut sum, .. } = contract;
+        let is_batch =
+            |axis: &Axis| [0, 2].iter().any(|&side| axis.strides[side].abs() >= band.strides[side].abs());
+        outer.sort_by_key(|axis| !is_batch(axis));
+        let Contract { operands, offsets, mut sum, filters, .. } = contract;
         let group = 4 / self.flow[operands[0]].elem.bytes() as i64;
         if let Some(dim) = sum.last_mut() {
             *dim = Dim { size: dim.size / group, strides: dim.strides.map(|stride| stride * group) };
@@ -259,6 +317,7 @@ impl Plan {
         let mut tiling = Tiling {
             operands,
             offsets,
+            batch_rank: outer.partition_point(is_batch),
             outer,
             band,
             row,
@@ -285,7 +344,7 @@ impl Plan {
         let reach: i64 = tiling.sum.iter().map(|dim| 4 * dim.size * dim.strides[1].abs()).max().unwrap_or(0);
         let gains_by_packing = tiling.band.parts() * tiling.row.parts() > 2 && reach > target.l1_bytes;
         let is_packed = tiling.is_padded || is_strided || columns.strides[1] != 1 || gains_by_packing;
-        let packing = if is_packed { self.pack(&mut tiling) } else { vec![] };
+        let packing = if is_packed { self.pack(&mut tiling, filters) } else { vec![] };
         tiling.sum = merged(&tiling.sum, |_| !tiling.is_lanewise());
         tiling.choose_loops(&target);
         tiling.prefetches &= is_packed;
@@ -293,7 +352,7 @@ impl Plan {
     }
 
     /// Replaces the second operand by one laid out as `[batches][panel][terms][width][group]`.
-    fn pack(&mut self, tiling: &mut Tiling) -> Vec<Work> {
+    fn pack(&mut self, tiling: &mut Tiling, filters: Option<Filters>) -> Vec<Work> {
         let (source, columns, terms) = (tiling.operands[1], tiling.columns, tiling.terms());
         let within_group = (tiling.group, tiling.sum.last().map_or(0, |dim| dim.strides[1] / tiling.group));
         let (width, padded) = (columns.part(), tiling.panel_bytes() / 4 / terms);
@@ -332,7 +391,20 @@ impl Plan {
         let kind = match &self.flow[source].kind {
             Kind::Constant(values) => Kind::Packed(
                 runs.iter()
-                    .map(|[from, to]| Piece { values: values.view(from), layout: to.clone() })
+                    .map(|[from, to]| {
+                        let taps = |filters: Filters| {
+                            Layout::from_dims(
+                                filters
+                                    .tap_strides
+                                    .map(|stride| (3, stride))
+                                    .into_iter()
+                                    .chain(from.dims().skip(1)),
+                                from.offset,
+                            )
+                        };
+                        let values = values.view(filters.map(taps).as_ref().unwrap_or(from));
+                        Piece { values, layout: to.clone(), variant: filters.map(|filters| filters.variant) }
+                    })
                     .collect(),
             ),
             _ => Kind::Held,

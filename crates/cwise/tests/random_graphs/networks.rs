@@ -1,0 +1,118 @@
+//! Random chains of a network's layers, which are long and regular enough for pipelines and Winograd's method.
+
+use crate::generate::{Generator, Value, array};
+use crate::ops::{biased, binary, centred, normalise, transposed};
+use cwise_ir::Elem;
+
+const LAYERS: &[fn(&mut Generator, Value) -> Value] = &[
+    |g, x| convolve(g, x, 3, [1, 1], false),
+    |g, x| convolve(g, x, 3, [1, 1], false),
+    |g, x| convolve(g, x, 1, [1, 1], false),
+    |g, x| convolve(g, x, 3, [2, 1], false),
+    |g, x| convolve(g, x, 3, [1, 1], true),
+    |g, x| convolve(g, x, 5, [2, 1], true),
+    |g, x| convolve(g, x, 3, [1, 2], false),
+    |g, x| convolve(g, x, 4, [1, 2], false),
+    pool,
+    join,
+    attend,
+    binary,
+    normalise,
+];
+
+pub fn network(g: &mut Generator) {
+    let dims = [g.choose(&[1, 1, 1, 2, 3]), g.rng.i64(5..24), g.rng.i64(3..14), channels(g)];
+    let elem = g.choose(&[Elem::F32, Elem::F32, Elem::I32]);
+    let image = g.source(&dims, elem);
+    g.pool.push(image);
+    for _ in 0..g.rng.usize(2..7) {
+        let (layer, x) = (g.choose(LAYERS), g.pool[g.pool.len() - 1].clone());
+        let y = layer(g, x);
+        if y.count() <= g.limit {
+            g.pool.push(y);
+        }
+    }
+}
+
+fn channels(g: &mut Generator) -> i64 {
+    g.choose(&[3, 4, 8, 10, 16, 16, 20, 24, 32])
+}
+
+/// The margins of an image's windows, and the image's size after them.
+fn windows(g: &mut Generator, x: &Value, taps: i64, [stride, dilation]: [i64; 2]) -> ([i64; 4], Vec<i64>) {
+    let (mut margins, mut dims) = ([0; 4], x.dims.clone());
+    for (edges, size) in margins.chunks_mut(2).zip(&mut dims[1..]) {
+        let spread = (*size - 1) * dilation + 1;
+        edges[0] = if g.chance(5) { g.rng.i64(0..taps) } else { (taps - 1) / 2 };
+        edges[1] = if g.chance(5) { g.rng.i64(0..taps) } else { taps / 2 }.max(taps - spread - edges[0]);
+        *size = (spread + edges[0] + edges[1] - taps) / stride + 1;
+    }
+    (margins, dims)
+}
+
+fn convolve(g: &mut Generator, x: Value, taps: i64, steps: [i64; 2], is_depthwise: bool) -> Value {
+    let x = if x.elem == Elem::I32 { centred(g, x) } else { g.tame(&x) };
+    let ([top, bottom, left, right], mut dims) = windows(g, &x, taps, steps);
+    let groups = if is_depthwise { x.dims[3] } else { 1 };
+    dims[3] = if is_depthwise { groups } else { channels(g) };
+    let (inputs, outputs) = (x.dims[3] / groups, dims[3]);
+    let (labels, filter) = g.choose(&[
+        ("0, 1, i, o", [taps, taps, inputs, outputs]),
+        ("o, 0, 1, i", [outputs, taps, taps, inputs]),
+    ]);
+    let weights = g.weights(&filter, x.elem);
+    let rest = format!(
+        "{{dimension_numbers = #stablehlo.conv<[b, 0, 1, f]x[{labels}]->[b, 0, 1, f]>, window_strides = {}, \
+         lhs_dilation = {}, padding = dense<[[{top}, {bottom}], [{left}, {right}]]> : tensor<2x2xi64>, \
+         feature_group_count = {groups} : i64, batch_group_count = 1 : i64}}",
+        array(&[steps[0]; 2]),
+        array(&[steps[1]; 2]),
+    );
+    let y = g.op("convolution", &[&x, &weights], &rest, &dims, x.elem);
+    biased(g, y)
+}
+
+fn pool(g: &mut Generator, x: Value) -> Value {
+    let (taps, stride) = (g.rng.i64(2..4), g.rng.i64(1..3));
+    let ([top, bottom, left, right], dims) = windows(g, &x, taps, [stride, 1]);
+    let init = g.splat(&[], x.elem, -8.0);
+    let region = g.region(&[init.clone(), init.clone()], |g, x| vec![g.map("maximum", &[&x[0], &x[1]])]);
+    let rest = format!(
+        "({region}) {{window_dimensions = {}, window_strides = {}, \
+         padding = dense<[[0, 0], [{top}, {bottom}], [{left}, {right}], [0, 0]]> : tensor<4x2xi64>}}",
+        array(&[1, taps, taps, 1]),
+        array(&[1, stride, stride, 1]),
+    );
+    g.op("reduce_window", &[&x, &init], &rest, &dims, x.elem)
+}
+
+/// A skip connection from an earlier image of this size.
+fn join(g: &mut Generator, x: Value) -> Value {
+    let alike: Vec<Value> = g.pool.iter().filter(|y| y.dims[..3] == x.dims[..3]).cloned().collect();
+    let y = g.choose(&alike);
+    let y = g.convert(&y, x.elem);
+    if y.dims == x.dims && g.rng.bool() {
+        return g.map("add", &[&x, &y]);
+    }
+    let dims = [&x.dims[..3], &[x.dims[3] + y.dims[3]]].concat();
+    g.op("concatenate", &[&y, &x], "{dimension = 3 : i64}", &dims, x.elem)
+}
+
+/// Attention among the rows of an image, whose columns are the heads.
+fn attend(g: &mut Generator, x: Value) -> Value {
+    let (x, &[batch, tokens, heads, width]) = (g.tame(&x), &x.dims[..]) else { unreachable!("an image") };
+    let dot = |g: &mut Generator, left: &Value, batches: &str, summed: [i64; 2], last: i64| {
+        let rest = format!(
+            "{{dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {batches}, \
+             rhs_batching_dimensions = [0, 2], lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>}}",
+            summed[0], summed[1]
+        );
+        g.op("dot_general", &[left, &x], &rest, &[batch, heads, tokens, last], x.elem)
+    };
+    let scores = dot(g, &x, "[0, 2]", [3, 3], tokens);
+    let shares = normalise(g, scores);
+    let shares = g.convert(&shares, x.elem);
+    let shares = g.tame(&shares);
+    let mixed = dot(g, &shares, "[0, 1]", [3, 1], width);
+    transposed(g, &mixed, &[0, 2, 1, 3])
+}

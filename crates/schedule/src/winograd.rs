@@ -1,0 +1,153 @@
+//! Winograd's convolution with 3x3 filters: `A (G g Gᵀ ⊙ B d Bᵀ) Aᵀ` gives a square of results from one product for
+//! each cell of the square of inputs `d` under it.
+//!
+//! `G` is scaled to whole numbers, so that the same steps are exact on integers. The last step takes the scale out.
+
+use crate::flow::Piece;
+use cwise_ir::{Elem, Layout};
+use cwise_kernel::V;
+use std::ops::{Add, Mul};
+
+/// A transform along one side of a square.
+pub type Line = for<'b> fn(&[V<'b>]) -> Vec<V<'b>>;
+
+pub struct Variant {
+    /// The side of a square of results. That of the inputs is two more.
+    pub side: i64,
+    /// `B` and `A`.
+    pub lines: [Line; 2],
+    /// About how many cycles each takes for a whole square.
+    pub cycles: [f64; 2],
+    /// `G`.
+    filter: &'static [[i8; 3]],
+    /// The results come out `odd << shift` times too large.
+    odd: u32,
+    pub shift: u32,
+    /// The most by which a transformed input and a transformed weight exceed the largest plain one.
+    pub growth: [f64; 2],
+}
+
+pub const VARIANTS: [Variant; 2] = [
+    Variant {
+        side: 2,
+        lines: [
+            |d| vec![d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
+            |m| vec![m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
+        ],
+        cycles: [60.0, 50.0],
+        filter: &[[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]],
+        odd: 1,
+        shift: 2,
+        growth: [4.0, 9.0],
+    },
+    Variant {
+        side: 4,
+        lines: [
+            |d| {
+                let (even, odd) = (plus(d[4], -4, d[2]), plus(d[3], -4, d[1]));
+                let (outer, inner) = (d[4] - d[2], d[3] - d[1]);
+                let ends = [plus(outer, 4, d[0] - d[2]), plus(d[5] - d[3], -4, inner)];
+                vec![ends[0], even + odd, even - odd, plus(outer, 2, inner), plus(outer, -2, inner), ends[1]]
+            },
+            |m| {
+                let (sums, gaps) = ([m[1] + m[2], m[3] + m[4]], [m[1] - m[2], m[3] - m[4]]);
+                vec![
+                    m[0] + sums[0] + sums[1],
+                    plus(gaps[0], 2, gaps[1]),
+                    plus(sums[0], 4, sums[1]),
+                    plus(plus(gaps[0], 8, gaps[1]), 2, m[5]),
+                ]
+            },
+        ],
+        cycles: [180.0, 150.0],
+        filter: &[[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 12]],
+        odd: 9,
+        shift: 6,
+        growth: [100.0, 144.0],
+    },
+];
+
+/// `x + factor * y`, for a factor that is a power of two or the negative of one.
+fn plus<'b>(x: V<'b>, factor: i64, y: V<'b>) -> V<'b> {
+    let doublings = i64::from(factor.trailing_zeros());
+    match factor > 0 {
+        _ if x.ty().scalar.is_float() => y.fma(factor as f64, x),
+        true => x + (y << doublings),
+        false => x - (y << doublings),
+    }
+}
+
+impl Variant {
+    pub fn cells(&self) -> i64 {
+        (self.side + 2).pow(2)
+    }
+
+    /// A result without its scale. Float weights have taken the power of two already.
+    pub fn unscaled<'b>(&self, result: V<'b>) -> V<'b> {
+        // The inverse of `odd` modulo 2^32, by Newton's iteration.
+        let inverse =
+            (0..4).fold(self.odd, |x, _| x.wrapping_mul(2u32.wrapping_sub(self.odd.wrapping_mul(x))));
+        match (result.ty().scalar.is_float(), self.odd) {
+            (true, 1) => result,
+            (true, odd) => result * (1.0 / f64::from(odd)),
+            (false, 1) => result >> i64::from(self.shift),
+            (false, _) => (result * i64::from(inverse)) >> i64::from(self.shift),
+        }
+    }
+
+    /// Writes transformed filters. The piece's values are `[3][3][panels][...]`, and its layout has one dimension
+    /// of cells for the first two.
+    pub fn write_filters(&self, piece: &Piece, out: &mut [u8]) {
+        if piece.values.elem() == Elem::F32 {
+            self.write(piece, out, 0.5f32.powi(self.shift as i32), f32::from_le_bytes, f32::to_le_bytes)
+        } else {
+            self.write(piece, out, 1, i16::from_le_bytes, i16::to_le_bytes)
+        }
+    }
+
+    fn write<T, const N: usize>(
+        &self,
+        Piece { values, layout, .. }: &Piece,
+        out: &mut [u8],
+        scale: T,
+        decode: impl Fn([u8; N]) -> T,
+        encode: impl Fn(T) -> [u8; N],
+    ) where
+        T: Copy + From<i8> + Add<Output = T> + Mul<Output = T>,
+    {
+        /// Filters that are transformed together, in the first-level cache.
+        const RUN: usize = 256;
+        let (out, whole) = (out.as_chunks_mut::<N>().0, Layout::dense(values.shape()));
+        let length = (layout.shape[2] * layout.strides[2]) as usize;
+        let tap_strides =
+            [3 * length as i64, length as i64, 0].into_iter().chain(layout.strides[2..].to_vec());
+        let (tap_strides, mut taps) = (Vec::from_iter(tap_strides), vec![[0; N]; 9 * length]);
+        let mut mixed = [[T::from(0); RUN]; 3];
+        for panel in 0..layout.shape[1] {
+            let mut one = Layout { offset: panel * whole.strides[2], ..whole.clone() };
+            one.shape[2] = 1;
+            values.view(&one).write_strided(taps.as_flattened_mut(), &tap_strides);
+            for first in (0..length).step_by(RUN) {
+                let (count, mut cell) = (RUN.min(length - first), 0);
+                for down in self.filter {
+                    let [a, b, c] = down.map(|weight| T::from(weight) * scale);
+                    for (column, mixed) in mixed.iter_mut().enumerate() {
+                        let [x, y, z] =
+                            [0, 1, 2].map(|row| &taps[(3 * row + column) * length + first..][..count]);
+                        for (i, mixed) in mixed[..count].iter_mut().enumerate() {
+                            *mixed = a * decode(x[i]) + b * decode(y[i]) + c * decode(z[i]);
+                        }
+                    }
+                    for [a, b, c] in self.filter.iter().map(|across| across.map(T::from)) {
+                        let start = (cell * layout.strides[0] + panel * layout.strides[1]) as usize + first;
+                        let [x, y, z] = mixed.each_ref().map(|mixed| &mixed[..count]);
+                        for (i, out) in out[start..][..count].iter_mut().enumerate() {
+                            *out = encode(a * x[i] + b * y[i] + c * z[i]);
+                        }
+                        cell += 1;
+                    }
+                }
+            }
+        }
+    }
+}
