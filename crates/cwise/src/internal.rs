@@ -29,6 +29,10 @@ pub fn graph(model: &Model) -> &Graph {
     &model.graph
 }
 
+pub fn tflite_file(model: &Model) -> Option<&Bytes> {
+    model.tflite_file.as_ref()
+}
+
 /// The graph that would be scheduled or evaluated, and its function.
 pub fn lowered(model: &Model, options: &Options) -> Result<(Graph, Op)> {
     model.lowered(options)

@@ -50,6 +50,7 @@ pub struct Options {
 pub struct Model {
     pub(crate) graph: Graph,
     pub(crate) table: &'static Table,
+    pub(crate) tflite_file: Option<Bytes>,
 }
 
 /// Reads a `.tflite` file, StableHLO text or bytecode, a JAX export, or `tfl` text.
@@ -79,6 +80,7 @@ impl Model {
     pub(crate) fn read(bytes: Bytes, is_tflite: bool) -> Result<Model> {
         let table = timed("tables", all_ops);
         let is_tflite = is_tflite || cwise_tflite::is_tflite(&bytes);
+        let tflite_file = is_tflite.then(|| bytes.clone());
         let graph = timed("read", || match bytes {
             _ if is_tflite => cwise_tflite::read(bytes),
             _ if portable::is_portable(&bytes) => portable::read(bytes, table),
@@ -88,7 +90,7 @@ impl Model {
         if !is_tflite {
             timed("constraints", || cwise_stablehlo::constraints::check(&graph))?;
         }
-        Ok(Model { graph, table })
+        Ok(Model { graph, table, tflite_file })
     }
 
     /// The inputs of an entry, or of the default one.

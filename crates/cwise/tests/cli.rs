@@ -1,6 +1,9 @@
 //! The command line, as users meet it.
 #![cfg(feature = "cli")]
 
+#[path = "../../tflite/tests/writer/mod.rs"]
+mod writer;
+
 use std::io::Write;
 use std::process::Command;
 
@@ -243,6 +246,56 @@ fn the_self_checking_programs_pass_on_both_engines() {
 fn ops_lists_the_types_that_compile() {
     let (out, _) = Folder::new().exits(0, "ops stablehlo.popcnt");
     assert!(out.contains("popcnt") && out.contains(" i32 ") && !out.contains("f32"), "{out}");
+}
+
+#[test]
+fn ops_refuses_an_unknown_name() {
+    Folder::new().refuses("ops tfl.mystery", &["no op or dialect", "\"tfl.mystery\"", "stablehlo, tfl"]);
+}
+
+/// A model that gives back one RGB pixel, with a scaling for it, and with a label file of this kind.
+fn described_model(label_kind: i32) -> Vec<u8> {
+    use writer::Field::{Absent, Table, Tables, Vector, Word};
+    use writer::{F32, floats, text};
+    let only = |fields| Tables(vec![Table(fields)]);
+    let scaling = Table(vec![Vector(3, floats(&[8.0, 16.0, 28.0])), Vector(1, floats(&[2.0]))]);
+    let input = only(vec![Absent, Absent, Absent, Absent, only(vec![Word(1), scaling])]);
+    let output =
+        only([vec![Absent; 6], vec![only(vec![text("names.txt"), Absent, Word(label_kind)])]].concat());
+    let metadata = writer::file(
+        "M001",
+        vec![text("Colours"), Absent, Absent, only(vec![Absent, Absent, input, output])],
+    );
+    let mut model = writer::Model::default();
+    let pixel = model.tensor("pixel", F32, &[1, 1, 1, 3], &[]);
+    model.tensor("metadata", F32, &[], &metadata);
+    model.metadata.push(Table(vec![text("TFLITE_METADATA"), Word(2)]));
+    model.end_subgraph(&[pixel], &[pixel]);
+    model.bytes()
+}
+
+#[test]
+fn metadata_scales_pixels_and_names_classes() {
+    let (folder, names) = (Folder::new(), compressed_npz(&[("names.txt", b"red\r\ngreen\r\nblue\r\n")]));
+    image::RgbImage::from_pixel(1, 1, [10, 20, 30].into()).save(folder.0.path().join("dot.png")).unwrap();
+    folder.write("scores.tflite", [described_model(2), names.clone()].concat());
+    let (out, notes) = folder.exits(0, "run scores.tflite --input dot.png");
+    assert!(out.contains("[1.000, 2.000, 1.000]") && out.lines().nth(2).unwrap().ends_with("green"), "{out}");
+    assert!(notes.contains("(pixel - [8.0, 16.0, 28.0]) / 2"), "{notes}");
+    folder.write("other.txt", "r\ng\nbleu");
+    let line = "run scores.tflite --input dot.png --pixel-range 0,255 --labels other.txt";
+    folder.prints(line, &["[10.00, 20.00, 30.00]", "bleu"]);
+    folder.prints("info scores.tflite", &["Colours", "(pixel - [8.0", "3 labels: red, green, blue"]);
+    folder.prints("info scores.tflite --json", &[r#""labels":[["red","green","blue"]]"#, r#""std":[2.0]"#]);
+
+    folder.write("classes.tflite", [described_model(3), names].concat());
+    folder.prints("run classes.tflite --input 2,0,3", &["as labels: blue, red, ?"]);
+    folder.write("bare.tflite", described_model(2));
+    let (out, notes) = folder.exits(0, "run bare.tflite --input dot.png");
+    assert!(
+        out.contains("largest at index 1") && notes.contains("without its file \"names.txt\""),
+        "{out}{notes}"
+    );
 }
 
 const SCALED: &[u8] = include_bytes!("exports/scaled.jaxexport");

@@ -4,6 +4,7 @@
 //! stored, and `:means` lowers it to the core. The lowering decides result shapes, as LiteRT's kernels do.
 
 mod flexbuffer;
+mod metadata;
 mod options;
 mod read;
 mod sparse;
@@ -13,6 +14,7 @@ use cwise_ir::table::{Table, TypeRule};
 use cwise_ir::{Error, Result};
 use std::sync::LazyLock;
 
+pub use metadata::{LabelFile, Metadata, Normalization, metadata};
 pub use read::{is_tflite, read};
 
 const OPS: &[&str] = &[
@@ -24,7 +26,10 @@ const OPS: &[&str] = &[
     include_str!("ops/indexing.ops"),
     include_str!("ops/control.ops"),
     include_str!("ops/recurrent.ops"),
+    include_str!("ops/integer_lstm.ops"),
     include_str!("ops/selection.ops"),
+    include_str!("ops/random.ops"),
+    include_str!("ops/attention.ops"),
 ];
 
 /// The `tfl` rows. Their meanings need the core's table merged in.
@@ -36,5 +41,12 @@ pub fn table() -> &'static Table {
         let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
         loaded.expect("the rows are checked when they are built")
     });
+    &TABLE
+}
+
+/// How the `STABLEHLO_*` builtins are read.
+fn stablehlo_builtins() -> &'static Table {
+    static TABLE: LazyLock<Table> =
+        LazyLock::new(|| Table::load(include_str!("stablehlo.ops"), |_| None).expect("the rows are tested"));
     &TABLE
 }

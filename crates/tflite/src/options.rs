@@ -2,8 +2,8 @@
 //!
 //! `:options TAG (name:encoding ...)` lists the fields of the options table with that union tag, in slot order,
 //! with `_` for a field that does not matter. `:options2` does so for the schema's second union.
-//! `:struct (name:encoding ...)` lists the 32-bit fields of a custom
-//! operator's options. `:flexbuffer ()` says that they are a map with the attributes' names as keys.
+//! `:struct (name:encoding ...)` lists the 32-bit fields of a custom operator's options. `:flexbuffer ()` says that
+//! they are a map with the attributes' names as keys; a field with the encoding `map` is such a map too.
 //! An absent field has its attribute's default, or else is zero.
 
 use crate::flexbuffer;
@@ -18,12 +18,19 @@ mod field {
     pub const CUSTOM_OPTIONS: usize = 5;
 }
 
-const ENUMERATIONS: &[(&str, &[&str])] = &[
-    ("activation", &["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT"]),
-    ("padding", &["SAME", "VALID"]),
-    ("c-padding", &["UNKNOWN", "SAME", "VALID"]),
-    ("mirror", &["REFLECT", "SYMMETRIC"]),
-    ("weights", &["DEFAULT", "SHUFFLED4x16INT8"]),
+/// Each has a name, a width in bytes, and its cases.
+const ENUMERATIONS: &[(&str, usize, &[&str])] = &[
+    ("activation", 1, &["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT"]),
+    ("padding", 1, &["SAME", "VALID"]),
+    ("c-padding", 4, &["UNKNOWN", "SAME", "VALID"]),
+    ("mirror", 1, &["REFLECT", "SYMMETRIC"]),
+    ("weights", 1, &["DEFAULT", "SHUFFLED4x16INT8"]),
+    ("combiner", 1, &["SUM", "MEAN", "SQRTN"]),
+    ("projection", 1, &["UNKNOWN", "SPARSE", "DENSE"]),
+    ("generator", 1, &["DEFAULT", "PHILOX", "THREE_FRY"]),
+    ("reducer", 4, &["UNSUPPORTED", "ADD", "MUL", "MINIMUM", "MAXIMUM", "ALL", "ANY"]),
+    ("direction", 4, &["EQ", "NE", "GE", "GT", "LE", "LT"]),
+    ("comparison", 4, &["NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"]),
 ];
 
 /// The slot, attribute and encoding of each field.
@@ -34,18 +41,54 @@ fn fields(list: &Sexpr) -> impl Iterator<Item = (usize, &str, &str)> {
     })
 }
 
+fn enumeration(encoding: &str) -> Option<(usize, &'static [&'static str])> {
+    ENUMERATIONS.iter().find(|known| known.0 == encoding).map(|&(_, width, cases)| (width, cases))
+}
+
+fn scalar(options: Table, slot: usize, encoding: &str) -> Result<Option<i64>> {
+    Ok(match (encoding, enumeration(encoding)) {
+        ("i64", _) => options.optional(slot)?,
+        ("i32" | "f32" | "subgraph", _) | (_, Some((4, _))) => options.optional::<i32>(slot)?.map(i64::from),
+        _ => options.optional::<u8>(slot)?.map(i64::from),
+    })
+}
+
+fn items(options: Option<Table>, slot: usize, encoding: &str) -> Result<Vec<i64>> {
+    let Some(options) = options else { return Ok(vec![]) };
+    Ok(match encoding {
+        "longs" => options.vector(slot)?.collect(),
+        "bytes" => options.vector::<u8>(slot)?.map(i64::from).collect(),
+        _ => options.ints(slot)?,
+    })
+}
+
+/// Gives the attributes that are not set yet their values in a FlexBuffer map.
+fn read_map(row: &OpDef, map: Option<Table>, slot: usize, attrs: &mut Attrs) -> Result<()> {
+    let bytes: Vec<u8> = map.map(|map| map.vector(slot)).transpose()?.into_iter().flatten().collect();
+    for declared in &row.attrs {
+        let stored = flexbuffer::number(&bytes, &declared.name).map(|number| match &*declared.kind {
+            "bool" => Attr::Bool(number != 0.0),
+            "float" => Attr::float((number as f32).into(), Elem::F32),
+            _ => Attr::Int((number as i32).into(), Elem::I32),
+        });
+        let attr = attrs.get(&declared.name).cloned().or(stored).or(declared.default.clone());
+        let missing = || Error::new(format!("{} lacks its option `{}`", row.name, declared.name));
+        attrs.set(declared.name.clone(), attr.ok_or_else(missing)?);
+    }
+    Ok(())
+}
+
 /// `functions` names the model's subgraphs.
 pub fn read(row: &OpDef, operator: Table, functions: &[Name]) -> Result<Attrs> {
-    let decode = |name: &str, encoding: &str, number: i32| {
+    let decode = |name: &str, encoding: &str, number: i64| {
         let item = usize::try_from(number).ok();
-        let attr = match ENUMERATIONS.iter().find(|(name, _)| *name == encoding) {
-            Some((_, cases)) => item.and_then(|at| cases.get(at)).map(|&case| Attr::Str(case.into())),
-            None if encoding == "subgraph" => {
-                item.and_then(|at| functions.get(at)).cloned().map(Attr::Symbol)
-            }
-            None if encoding == "bool" => Some(Attr::Bool(number != 0)),
-            None if encoding == "f32" => Some(Attr::float(f32::from_bits(number as u32).into(), Elem::F32)),
-            None => Some(Attr::Int(number.into(), Elem::I32)),
+        let attr = match (encoding, enumeration(encoding)) {
+            (_, Some((_, cases))) => item.and_then(|at| cases.get(at)).map(|&case| Attr::Str(case.into())),
+            ("subgraph" | "subgraphs", _) => item.and_then(|at| functions.get(at)).cloned().map(Attr::Symbol),
+            ("bool", _) => Some(Attr::Bool(number != 0)),
+            ("f32" | "floats", _) => Some(Attr::float(f32::from_bits(number as u32).into(), Elem::F32)),
+            ("i64", _) => Some(Attr::int(number)),
+            _ => Some(Attr::Int(number, Elem::I32)),
         };
         attr.ok_or_else(|| Error::new(format!("`{name}` of {} cannot be {number}", row.name)))
     };
@@ -55,60 +98,54 @@ pub fn read(row: &OpDef, operator: Table, functions: &[Name]) -> Result<Attrs> {
         let is_present = tag.word().and_then(|tag| tag.parse().ok()) == Some(operator.scalar::<u8>(union)?);
         let options = operator.table(union + 1)?.filter(|_| is_present);
         for (slot, name, encoding) in fields(list) {
-            let declared = row.attrs.iter().find(|attr| &*attr.name == name).expect("the rows are tested");
-            let number = |options: Table| match encoding {
-                "i32" | "f32" | "subgraph" => options.optional::<i32>(slot),
-                _ => Ok(options.optional::<u8>(slot)?.map(i32::from)),
-            };
-            let items = || options.map_or(Ok(vec![]), |options| options.ints(slot));
+            let declared = row.attrs.iter().find(|attr| &*attr.name == name);
             let attr = match encoding {
-                "ints" => Attr::Ints(items()?.into()),
-                "floats" => Attr::List(
-                    items()?.iter().map(|&bits| decode(name, "f32", bits as i32)).collect::<Result<_>>()?,
-                ),
-                _ => match (options.map_or(Ok(None), number)?, &declared.default) {
-                    (None, Some(default)) => default.clone(),
-                    (number, _) => decode(name, encoding, number.unwrap_or(0))?,
-                },
+                "map" => {
+                    read_map(row, options, slot, &mut attrs)?;
+                    continue;
+                }
+                "string" => Attr::Str(options.map_or(Ok("".into()), |options| options.string(slot))?.into()),
+                "ints" | "longs" | "bytes" => Attr::Ints(items(options, slot, encoding)?.into()),
+                "floats" | "subgraphs" => {
+                    let each = items(options, slot, encoding)?.into_iter();
+                    Attr::List(each.map(|item| decode(name, encoding, item)).collect::<Result<_>>()?)
+                }
+                _ => {
+                    let number = options.map_or(Ok(None), |options| scalar(options, slot, encoding))?;
+                    match (number, declared.and_then(|declared| declared.default.as_ref())) {
+                        (None, Some(default)) => default.clone(),
+                        _ => decode(name, encoding, number.unwrap_or(0))?,
+                    }
+                }
             };
-            attrs.set(declared.name.clone(), attr);
+            attrs.set(declared.map_or_else(|| name.into(), |declared| declared.name.clone()), attr);
         }
     }
     if let Some([list]) = row.property(":struct") {
         let bytes: Vec<u8> = operator.vector(field::CUSTOM_OPTIONS)?.collect();
         for (slot, name, encoding) in fields(list) {
             let word = bytes.as_chunks().0.get(slot).ok_or_else(damaged)?;
-            attrs.set(name, decode(name, encoding, i32::from_le_bytes(*word))?);
+            attrs.set(name, decode(name, encoding, i32::from_le_bytes(*word).into())?);
         }
     }
     if row.property(":flexbuffer").is_some() {
-        let bytes: Vec<u8> = operator.vector(field::CUSTOM_OPTIONS)?.collect();
-        for declared in &row.attrs {
-            let stored = flexbuffer::number(&bytes, &declared.name).map(|number| match &*declared.kind {
-                "bool" => Attr::Bool(number != 0.0),
-                "float" => Attr::float((number as f32).into(), Elem::F32),
-                _ => Attr::Int((number as i32).into(), Elem::I32),
-            });
-            let missing = || Error::new(format!("{} lacks its option `{}`", row.name, declared.name));
-            attrs.set(declared.name.clone(), stored.or(declared.default.clone()).ok_or_else(missing)?);
-        }
+        read_map(row, Some(operator), field::CUSTOM_OPTIONS, &mut attrs)?;
     }
     Ok(attrs)
 }
 
 #[test]
 fn options_name_declared_attributes_and_known_encodings() {
-    for row in crate::table().rows() {
+    const PLAIN: &str = "byte i32 i64 f32 bool string ints longs bytes floats subgraph subgraphs";
+    let all = cwise_stablehlo::table().clone().merge(crate::table());
+    for row in crate::table().rows().chain(crate::stablehlo_builtins().rows()) {
         let lists =
             [":options", ":options2", ":struct"].into_iter().filter_map(|key| row.property(key)?.last());
-        for (_, name, encoding) in lists.flat_map(fields) {
-            assert!(row.attrs.iter().any(|attr| &*attr.name == name), "{}: {name}", row.name);
-            let is_plain = ["byte", "i32", "f32", "bool", "ints", "floats", "subgraph"].contains(&encoding);
-            assert!(
-                is_plain || ENUMERATIONS.iter().any(|known| known.0 == encoding),
-                "{}: {encoding}",
-                row.name
-            );
+        for (_, name, encoding) in lists.flat_map(fields).filter(|field| field.2 != "map") {
+            let is_declared = all.get(&row.name).unwrap().attrs.iter().any(|attr| &*attr.name == name);
+            assert!(is_declared || (name == "region" && row.has_trait("has-region")), "{}: {name}", row.name);
+            let is_known = PLAIN.split(' ').any(|plain| plain == encoding) || enumeration(encoding).is_some();
+            assert!(is_known, "{}: {encoding}", row.name);
         }
     }
 }

@@ -21,7 +21,13 @@ mod field {
     pub const SCALE: usize = 2;
     pub const ZERO_POINT: usize = 3;
     pub const DETAILS_TAG: usize = 4;
+    pub const DETAILS: usize = 5;
     pub const QUANTIZED_DIMENSION: usize = 6;
+
+    pub const BLOCK_SCALES: usize = 0;
+    pub const BLOCK_ZERO_POINTS: usize = 1;
+    pub const BLOCK_SIZE: usize = 2;
+    pub const BLOCK_SHAPE: usize = 3;
 
     pub const DATA: usize = 0;
     pub const OFFSET: usize = 1;
@@ -29,6 +35,16 @@ mod field {
 }
 
 const INT4: u8 = 17;
+const INT2: u8 = 19;
+const UINT4: u8 = 20;
+const BLOCKWISE: u8 = 2;
+
+/// Quantization in runs of `size` along the last dimension. The other fields are tensors, or -1.
+pub struct Blocks {
+    pub scales: i64,
+    pub zero_points: i64,
+    pub size: i64,
+}
 
 #[derive(Clone, Copy)]
 pub struct Tensor<'a>(pub Table<'a>);
@@ -42,7 +58,7 @@ impl Tensor<'_> {
         Ok(self.0.scalar::<u8>(field::IS_VARIABLE)? != 0)
     }
 
-    /// A constant of 4-bit integers is widened to 8 bits when it is read.
+    /// A constant of 2-bit or 4-bit integers is widened to 8 bits when it is read.
     pub fn ty(self, is_constant: bool) -> Result<TensorType> {
         let dims = self.0.ints(field::SHAPE)?;
         let count =
@@ -65,16 +81,31 @@ impl Tensor<'_> {
             12 => Elem::UInt(64),
             15 => Elem::UInt(32),
             16 => Elem::UInt(16),
-            INT4 if is_constant => Elem::I8,
-            INT4 | 19 | 20 => {
-                bail!("of the tensors with fewer than 8 bits, only int4 constants are supported")
-            }
+            INT4 | INT2 if is_constant => Elem::I8,
+            UINT4 if is_constant => Elem::UInt(8),
+            INT4 | INT2 | UINT4 => bail!("only constants may have fewer than 8 bits"),
             18 => Elem::BF16,
             other => bail!("the tensor type with number {other} is not supported"),
         };
         let parameters = self.0.table(field::QUANTIZATION)?.filter(|_| elem.is_integer());
+        let is_blockwise = is_constant && self.blocks()?.is_some();
+        let parameters = parameters.filter(|_| !is_blockwise);
         let quant = parameters.map(|parameters| quantization(parameters, &dims, elem)).transpose()?.flatten();
         Ok(TensorType { dims: Some(dims), elem, quant: quant.map(Arc::new), bounds: Default::default() })
+    }
+
+    pub fn blocks(self) -> Result<Option<Blocks>> {
+        let Some(parameters) = self.0.table(field::QUANTIZATION)? else { return Ok(None) };
+        if parameters.scalar::<u8>(field::DETAILS_TAG)? != BLOCKWISE {
+            return Ok(None);
+        }
+        let details = parameters.table(field::DETAILS)?.ok_or_else(damaged)?;
+        let [scales, zero_points, size] = [field::BLOCK_SCALES, field::BLOCK_ZERO_POINTS, field::BLOCK_SIZE]
+            .map(|slot| details.scalar::<i32>(slot).map(i64::from));
+        let shape = details.ints(field::BLOCK_SHAPE)?;
+        let (size, across) = shape.split_last().map_or((size?, &[][..]), |(&last, rest)| (last, rest));
+        ensure!(across.iter().all(|&size| size == 1), "blocks may only run along the last dimension");
+        Ok(Some(Blocks { scales: scales?, zero_points: zero_points?, size }))
     }
 
     /// The type with the sizes left open that the model lets its user choose.
@@ -85,23 +116,24 @@ impl Tensor<'_> {
         Ok(ty)
     }
 
-    /// The elements of a tensor that no operator writes. Unless sparse or 4 bits wide, they are a view of the file.
+    /// The elements of a tensor that no operator writes. Unless sparse or narrower than a byte, they are a view of the file.
     pub fn contents(self, ty: &TensorType, buffers: &[Table], file: &Bytes) -> Result<Dense> {
         let buffer = buffers.get(self.0.scalar::<u32>(field::BUFFER)? as usize).ok_or_else(damaged)?;
-        let span = match buffer.scalar::<u64>(field::OFFSET)? as usize {
-            0 | 1 => buffer.span(field::DATA, 1)?,
-            offset => offset..offset.saturating_add(buffer.scalar::<u64>(field::SIZE)? as usize),
-        };
         let dims = ty.dims.as_deref().unwrap_or_default();
-        let (stored, count) = (file.slice(span).ok_or_else(damaged)?, Layout::dense(dims).count() as usize);
-        let is_packed = self.0.scalar::<u8>(field::TYPE)? == INT4;
+        let (stored, count) = (stored(*buffer, file)?, Layout::dense(dims).count() as usize);
+        let code = self.0.scalar::<u8>(field::TYPE)?;
+        let is_packed = matches!(code, INT4 | INT2 | UINT4);
         let stored = match self.0.table(field::SPARSITY)? {
-            Some(_) if is_packed => bail!("sparse 4-bit tensors are not supported"),
+            Some(_) if is_packed => bail!("sparse tensors of fewer than 8 bits are not supported"),
             Some(sparsity) => Bytes::new(sparse::expand(sparsity, dims, &stored, ty.elem.bytes())?),
             None if is_packed => {
                 self.0.spend(stored.len())?;
-                let halves = stored.iter().flat_map(|&pair| [pair << 4, pair]);
-                Bytes::new(halves.map(|high| (high as i8 >> 4) as u8).collect::<Vec<u8>>())
+                // The first element of a byte has its lowest bits.
+                Bytes::new(match code {
+                    INT4 => unpack(&stored, |byte| [4, 0].map(|up| ((byte << up) as i8 >> 4) as u8)),
+                    INT2 => unpack(&stored, |byte| [6, 4, 2, 0].map(|up| ((byte << up) as i8 >> 6) as u8)),
+                    _ => unpack(&stored, |byte| [byte & 15, byte >> 4]),
+                })
             }
             None => stored,
         };
@@ -118,10 +150,23 @@ impl Tensor<'_> {
     }
 }
 
+/// The bytes of a buffer, which may lie past the flatbuffer.
+pub fn stored(buffer: Table, file: &Bytes) -> Result<Bytes> {
+    let span = match buffer.scalar::<u64>(field::OFFSET)? as usize {
+        0 | 1 => buffer.span(field::DATA, 1)?,
+        offset => offset..offset.saturating_add(buffer.scalar::<u64>(field::SIZE)? as usize),
+    };
+    file.slice(span).ok_or_else(damaged)
+}
+
+fn unpack<const N: usize>(bytes: &[u8], split: impl Fn(u8) -> [u8; N]) -> Vec<u8> {
+    bytes.iter().map(|&byte| split(byte)).collect::<Vec<_>>().into_flattened()
+}
+
 fn quantization(parameters: Table, dims: &[i64], elem: Elem) -> Result<Option<Quant>> {
     ensure!(
         parameters.scalar::<u8>(field::DETAILS_TAG)? == 0,
-        "blockwise and custom quantization are not supported"
+        "custom quantization, and blockwise quantization of anything but constants, are not supported"
     );
     let scales: Vec<f64> = parameters.vector::<f32>(field::SCALE)?.map(f64::from).collect();
     let mut zero_points: Vec<i64> = parameters.vector(field::ZERO_POINT)?.collect();

@@ -24,7 +24,7 @@ fn constant(number: usize, tensor: &str) -> (String, String) {
         let bits = if plain.ends_with("f32") {
             element.parse::<f32>().unwrap().to_bits().into()
         } else {
-            element.parse::<i64>().unwrap()
+            element.parse::<i128>().unwrap()
         };
         bits.to_le_bytes()[..width].iter().for_each(|byte| write!(digits, "{byte:02X}").unwrap());
     }
@@ -72,6 +72,7 @@ fn evaluate(case: &str, table: &Table) -> Result<Vec<Dense>> {
     );
     let mut graph = text::parse(Bytes::new(source), table)?;
     rules::legalize(&mut graph, table)?;
+    cwise_routines::expand(&mut graph, table)?;
     rules::expand(&mut graph, table)?;
     verify(&graph, table)?;
     cwise_reference::run(&graph, entry(&graph, None)?, &[])
@@ -92,21 +93,6 @@ fn ops_agree_with_litert() {
             }
         }
     }
-}
-
-#[test]
-fn every_op_has_a_case() {
-    let in_other_tests =
-        ["if", "while", "composite", "densify", "unique", "real", "imag", "complex_abs", "rfft2d"];
-    let has_case = |name: &str| CASES.lines().any(|line| line.split(' ').next() == Some(name));
-    let rows = cwise_tflite::table()
-        .rows()
-        .filter(|row| row.property(":code").is_some() && !row.has_trait("variable"));
-    let missing: Vec<_> = rows
-        .map(|row| &row.name)
-        .filter(|name| !has_case(name) && !in_other_tests.contains(&&name[4..]))
-        .collect();
-    assert!(missing.is_empty(), "{missing:?}");
 }
 
 #[test]

@@ -138,6 +138,22 @@ fn sparse_constants_are_expanded() {
 }
 
 #[test]
+fn blocks_have_their_own_scales() {
+    for (elem, packed) in [(17, &[0xf1, 0x1e][..]), (19, &[0b01_10_11_01])] {
+        let mut model = Model::default();
+        let x = model.tensor("x", F32, &[1, 4], &[]);
+        let scales = model.tensor("scales", F32, &[1, 2], &floats(&[0.5, 4.0]));
+        let weights = model.tensor("weights", elem, &[1, 4], packed);
+        model.quantize_blocks(scales, 2);
+        model.tensor("y", F32, &[1, 1], &[]);
+        model.operator(9, &[x, weights], &[8]);
+        let output =
+            run(read(&model.bytes()).unwrap(), Elem::F32, &[1, 4], floats(&[1000.0, 100.0, 10.0, 1.0]));
+        assert_eq!(output.bytes(), floats(&[500.0 - 50.0 - 80.0 + 4.0]));
+    }
+}
+
+#[test]
 fn int4_weights_are_packed_low_half_first() {
     let mut model = Model::default();
     let x = model.tensor("x", F32, &[1, 3], &[]);
@@ -145,8 +161,8 @@ fn int4_weights_are_packed_low_half_first() {
     model.quantize(&[0.5], 0);
     model.tensor("y", F32, &[1, 1], &[]);
     model.operator(9, &[x, weights], &[8]);
-    let output = run(read(&model.bytes()).unwrap(), Elem::F32, &[1, 3], floats(&[200.0, 20.0, 2.0]));
-    assert_eq!(output.bytes(), floats(&[700.0 - 80.0 + 3.0]));
+    let output = run(read(&model.bytes()).unwrap(), Elem::F32, &[1, 3], floats(&[254.0, 20.0, 2.0]));
+    assert_eq!(output.bytes(), floats(&[889.0 - 80.0 + 3.0]));
 }
 
 #[test]

@@ -1,133 +1,230 @@
-//! What a model keeps between calls: variable tensors, which recurrent ops update, and resource variables.
+//! What a model keeps between calls: variable tensors, which recurrent ops update, resource variables, and what
+//! random ops and caches keep to themselves.
 //!
-//! Each becomes a last argument and a last result of the function. The function's `cwise.state` lists their
-//! first values.
+//! A function that touches any of it takes all of it as its last arguments, and returns it as its last results. An
+//! entry's `cwise.state` lists the first values. Handles of variables are resolved here, and leave no value behind.
 
-use super::{Reader, field};
-use cwise_ir::flatbuffer::{Table, damaged};
-use cwise_ir::table::OpDef;
-use cwise_ir::{Dense, Elem, Error, Result, TensorType, Type, Value, bail, ensure};
+use super::{File, Operator, field};
+use crate::options;
+use cwise_ir::flatbuffer::damaged;
+use cwise_ir::{Attr, Attrs, Dense, Elem, Error, Name, Result, TensorType, Type, bail, check_type, ensure};
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-const OPTIONS: usize = 4;
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
-    Tensor(i64),
+    /// A subgraph and a tensor of it: a variable tensor, or the result of a random op.
+    Tensor(usize, i64),
     /// A container and a name in it.
     Resource(String, String),
+    /// A layer, and which part of its cache.
+    Cache(i64, usize),
 }
 
 #[derive(Default)]
 pub struct State {
     pub types: Vec<Type>,
     pub firsts: Vec<Dense>,
-    /// What each holds at the operator being read.
-    pub values: Vec<Value>,
+    /// For each subgraph, whether it takes the state.
+    pub is_taken: Vec<bool>,
+    /// For each subgraph, whether it is a loop's condition, which returns no state.
+    pub is_condition: Vec<bool>,
     numbers: FxHashMap<Key, usize>,
-    /// The variable that each handle tensor names.
-    handles: FxHashMap<i64, Key>,
+    /// The variable that each handle tensor of a subgraph names.
+    handles: FxHashMap<(usize, i64), Key>,
+    /// By an operator's subgraph and place in it, the state that it takes after its operands and gives after its
+    /// results.
+    passed: FxHashMap<(usize, usize), Vec<usize>>,
+}
+
+/// An operator that runs other subgraphs.
+struct Call {
+    subgraph: usize,
+    place: usize,
+    callees: Vec<usize>,
 }
 
 /// The subgraph that a `CALL_ONCE` runs.
-pub fn initializer(operator: Table) -> Result<usize> {
-    Ok(operator.table(OPTIONS)?.map_or(Ok(0), |options| options.scalar::<u32>(0))? as usize)
+pub(super) fn initializer(operator: &Operator) -> Result<usize> {
+    Ok(operator.table.table(field::OPTIONS)?.map_or(Ok(0), |options| options.scalar::<u32>(0))? as usize)
+}
+
+fn callees(attrs: &Attrs) -> impl Iterator<Item = &Name> {
+    let each = attrs.iter().flat_map(|(_, attr)| match attr {
+        Attr::List(items) => items,
+        _ => std::slice::from_ref(attr),
+    });
+    each.filter_map(|attr| if let Attr::Symbol(name) = attr { Some(name) } else { None })
 }
 
 impl State {
-    fn add(&mut self, key: Key, ty: TensorType, first: Option<Dense>) {
-        if let Entry::Vacant(entry) = self.numbers.entry(key) {
-            // LiteRT starts an int8 tensor at its zero point, and any other at 0.
-            let zero =
-                ty.quant.as_ref().filter(|_| ty.elem == Elem::I8).map_or(0, |quant| quant.zero_points[0]);
-            let zeros = || Dense::from_bits(ty.elem, ty.dims.as_deref().unwrap_or_default(), [zero as u64]);
-            entry.insert(self.types.len());
-            self.firsts.push(first.unwrap_or_else(zeros));
-            self.types.push(Type::Tensor(Arc::new(ty)));
+    pub(super) fn find(file: &File) -> Result<State> {
+        let count = file.subgraphs.len();
+        let mut state =
+            State { is_taken: vec![false; count], is_condition: vec![false; count], ..State::default() };
+        // First values come first, and a caller before the subgraphs to which it hands variables.
+        let mut pending: Vec<usize> = (0..count).rev().collect();
+        pending
+            .sort_by_key(|&number| (file.subgraphs[number].is_initializer, file.subgraphs[number].is_entry));
+        let (mut is_seen, mut calls) = (vec![false; count], vec![]);
+        while let Some(number) = pending.pop() {
+            if std::mem::replace(&mut is_seen[number], true) {
+                continue;
+            }
+            for operator in &file.subgraphs[number].operators {
+                if operator.row.has_trait("control") {
+                    let call = state.follow(file, number, operator)?;
+                    pending.extend(&call.callees);
+                    calls.push(call);
+                } else {
+                    state.visit(file, number, operator)?;
+                }
+            }
         }
+        state.spread(&calls);
+        Ok(state)
     }
 
-    /// The number of the state that a variable tensor is.
-    pub fn of_tensor(&self, tensor: i64) -> Option<usize> {
-        self.numbers.get(&Key::Tensor(tensor)).copied()
-    }
-
-    fn named_by(&self, inputs: &[i64]) -> Result<Key> {
-        let key = inputs.first().and_then(|handle| self.handles.get(handle)).cloned();
-        key.ok_or_else(|| Error::new("a variable that is passed into a loop or branch is not supported"))
-    }
-}
-
-impl<'a> Reader<'_, 'a> {
-    /// Finds the state of a subgraph. In one that only initialises variables, what is assigned is a first value.
-    pub(super) fn find_state(
-        &mut self,
-        subgraph: Table<'a>,
-        rows: &[Option<&OpDef>],
-        is_initializer: bool,
-    ) -> Result<()> {
-        for operator in subgraph.tables(field::OPERATORS)? {
-            let row =
-                rows[operator.scalar::<u32>(field::CODE_INDEX)? as usize].expect("`rows` refuses the rest");
-            let (inputs, outputs) = (operator.ints(field::INPUTS)?, operator.ints(field::OUTPUTS)?);
-            match (&*row.name, &inputs[..], &outputs[..]) {
-                ("tfl.var_handle", _, &[handle]) => {
-                    let options = operator.table(OPTIONS)?;
-                    let [container, name] = [0, 1].map(|slot| {
-                        options.map_or(Ok(String::new()), |options| Ok(options.string(slot)?.to_string()))
-                    });
-                    self.state.handles.insert(handle, Key::Resource(container?, name?));
-                }
-                ("tfl.assign_variable", &[_, value], _) | ("tfl.read_variable", _, &[value]) => {
-                    let (tensor, ty) = (self.tensor(value)?, self.tensor(value)?.ty(is_initializer)?);
-                    let first =
-                        is_initializer.then(|| tensor.contents(&ty, self.buffers, self.file)).transpose()?;
-                    self.state.add(self.state.named_by(&inputs)?, ty, first);
-                }
-                _ if is_initializer => {
-                    bail!("{} is not supported where variables get their first values", row.name)
-                }
-                ("tfl.call_once", ..) => {
-                    let once = *self.subgraphs.get(initializer(operator)?).ok_or_else(damaged)?;
-                    let own = (
-                        std::mem::replace(&mut self.tensors, once.tables(field::TENSORS)?),
-                        std::mem::take(&mut self.state.handles),
-                    );
-                    self.find_state(once, rows, true)?;
-                    (self.tensors, self.state.handles) = own;
-                }
-                _ => {
-                    for &input in inputs.iter().filter(|&&input| input >= 0) {
-                        if self.tensor(input)?.is_variable()? {
-                            self.state.add(Key::Tensor(input), self.tensor(input)?.ty(false)?, None);
-                        }
+    fn visit(&mut self, file: &File, number: usize, operator: &Operator) -> Result<()> {
+        let (subgraph, Operator { row, inputs, outputs, .. }) = (&file.subgraphs[number], operator);
+        match (&*row.name, &inputs[..], &outputs[..]) {
+            ("tfl.var_handle", _, &[handle]) => {
+                let options = operator.table.table(field::OPTIONS)?;
+                let [container, name] = [0, 1].map(|slot| {
+                    options.map_or(Ok(String::new()), |options| Ok(options.string(slot)?.to_string()))
+                });
+                self.handles.insert((number, handle), Key::Resource(container?, name?));
+            }
+            ("tfl.assign_variable", &[handle, value], _) | ("tfl.read_variable", &[handle], &[value]) => {
+                let (tensor, is_first) = (subgraph.tensor(value)?, subgraph.is_initializer);
+                let ty = tensor.ty(is_first)?;
+                let first = is_first.then(|| tensor.contents(&ty, &file.buffers, file.bytes)).transpose()?;
+                self.add(number, self.named_by(number, handle)?, ty, first);
+            }
+            _ if subgraph.is_initializer => {
+                bail!("{} is not supported where variables get their first values", row.name)
+            }
+            ("tfl.update_kv_cache", &[_, keys, _], _) => {
+                let attrs = options::read(row, operator.table, &[])?;
+                let (layer, length) = (attrs.int("layer_index"), attrs.int("kv_cache_max"));
+                let mut cache = subgraph.tensor(keys)?.ty(false)?;
+                let (Some([_, entries, _, _]), Some(length @ 1..)) = (cache.dims.as_deref_mut(), length)
+                else {
+                    bail!("a cache needs four dimensions and room for an entry")
+                };
+                *entries = length;
+                check_type(&Type::Tensor(cache.clone().into()))?;
+                let parts = [cache.clone(), cache, scalar(Elem::I64)].into_iter().enumerate();
+                let parts =
+                    parts.map(|(part, ty)| self.add(number, Key::Cache(layer.unwrap_or(0), part), ty, None));
+                let parts = parts.collect();
+                self.passed.insert((number, operator.place), parts);
+            }
+            (_, _, &[result]) if row.has_trait("random") => {
+                // Ops without seeds start far apart in one stream.
+                let attrs = options::read(row, operator.table, &[])?;
+                let is_seeded = ["seed", "seed2"].iter().any(|name| attrs.int(name) != Some(0));
+                let start = if is_seeded { 0 } else { (self.types.len() as u64) << 48 };
+                let first = Dense::from_bits(Elem::UInt(64), &[], [start]);
+                let counter =
+                    self.add(number, Key::Tensor(number, result), scalar(first.elem()), Some(first));
+                self.passed.insert((number, operator.place), vec![counter]);
+            }
+            _ => {
+                for &input in inputs.iter().filter(|&&input| input >= 0) {
+                    if subgraph.tensor(input)?.is_variable()? {
+                        self.add(
+                            number,
+                            Key::Tensor(number, input),
+                            subgraph.tensor(input)?.ty(false)?,
+                            None,
+                        );
                     }
                 }
             }
         }
-        ensure!(
-            self.is_entry || self.state.types.is_empty(),
-            "state inside a loop or branch is not supported"
-        );
         Ok(())
     }
 
-    /// Carries out an operator on resource variables, which leaves no op behind.
-    pub(super) fn access_variable(&mut self, row: &OpDef, inputs: &[i64], outputs: &[i64]) -> Result<()> {
-        let number = |state: &State| state.numbers.get(&state.named_by(inputs)?).copied().ok_or_else(damaged);
-        match (&*row.name, inputs, outputs) {
-            ("tfl.read_variable", _, &[value]) => {
-                self.values[value as usize] = Some(self.state.values[number(&self.state)?])
-            }
-            ("tfl.assign_variable", &[_, value], _) => {
-                let number = number(&self.state)?;
-                self.state.values[number] = self.value(value)?;
-            }
-            ("tfl.var_handle" | "tfl.call_once", ..) => {}
-            _ => return Err(damaged()),
+    /// Hands an operator's handles to the subgraphs that it runs, and a loop's on to its results.
+    fn follow(&mut self, file: &File, number: usize, operator: &Operator) -> Result<Call> {
+        let attrs = options::read(operator.row, operator.table, &file.functions)?;
+        let callees: Vec<usize> = callees(&attrs).map(|name| file.numbers[name]).collect();
+        let mut ends: Vec<(usize, &[i64])> =
+            callees.iter().map(|&at| (at, &file.subgraphs[at].inputs[..])).collect();
+        if let Some((cond, body)) = attrs.str("cond").zip(attrs.str("body")) {
+            let body = file.numbers[body];
+            self.is_condition[file.numbers[cond]] = true;
+            ends.extend([(number, &operator.outputs[..]), (body, &file.subgraphs[body].outputs[..])]);
         }
-        Ok(())
+        for (subgraph, tensors) in ends {
+            for (&from, &to) in operator.inputs.iter().rev().zip(tensors.iter().rev()) {
+                let Some(key) = self.handles.get(&(number, from)).cloned() else { continue };
+                let earlier = self.handles.insert((subgraph, to), key.clone());
+                ensure!(
+                    earlier.is_none_or(|earlier| earlier == key),
+                    "a handle must always name the same variable"
+                );
+            }
+        }
+        Ok(Call { subgraph: number, place: operator.place, callees })
     }
+
+    /// If one subgraph of a call takes the state, so do the others, and their caller.
+    fn spread(&mut self, calls: &[Call]) {
+        let mut callers = vec![vec![]; self.is_taken.len()];
+        calls.iter().for_each(|call| call.callees.iter().for_each(|&callee| callers[callee].push(call)));
+        let mut pending: Vec<usize> = (0..callers.len()).filter(|&number| self.is_taken[number]).collect();
+        while let Some(callee) = pending.pop() {
+            for call in std::mem::take(&mut callers[callee]) {
+                if let Entry::Vacant(entry) = self.passed.entry((call.subgraph, call.place)) {
+                    entry.insert((0..self.types.len()).collect());
+                }
+                for &number in call.callees.iter().chain([&call.subgraph]) {
+                    pending.extend((!std::mem::replace(&mut self.is_taken[number], true)).then_some(number));
+                }
+            }
+        }
+    }
+
+    /// The number of a piece of state, which `subgraph` touches.
+    fn add(&mut self, subgraph: usize, key: Key, ty: TensorType, first: Option<Dense>) -> usize {
+        self.is_taken[subgraph] = true;
+        *self.numbers.entry(key).or_insert_with(|| {
+            // LiteRT starts an int8 tensor at its zero point, and any other at 0.
+            let zero =
+                ty.quant.as_ref().filter(|_| ty.elem == Elem::I8).map_or(0, |quant| quant.zero_points[0]);
+            let zeros = || Dense::from_bits(ty.elem, ty.dims.as_deref().unwrap_or_default(), [zero as u64]);
+            self.firsts.push(first.unwrap_or_else(zeros));
+            self.types.push(Type::Tensor(Arc::new(ty)));
+            self.types.len() - 1
+        })
+    }
+
+    fn named_by(&self, subgraph: usize, handle: i64) -> Result<Key> {
+        let key = self.handles.get(&(subgraph, handle)).cloned();
+        key.ok_or_else(|| Error::new("a variable that is only chosen while the model runs is not supported"))
+    }
+
+    /// The number of the state that a variable tensor is.
+    pub fn of_tensor(&self, subgraph: usize, tensor: i64) -> Option<usize> {
+        self.numbers.get(&Key::Tensor(subgraph, tensor)).copied()
+    }
+
+    pub fn of_handle(&self, subgraph: usize, handle: i64) -> Result<usize> {
+        self.numbers.get(&self.named_by(subgraph, handle)?).copied().ok_or_else(damaged)
+    }
+
+    pub fn without_handles(&self, subgraph: usize, tensors: &[i64]) -> Vec<i64> {
+        tensors.iter().copied().filter(|&tensor| !self.handles.contains_key(&(subgraph, tensor))).collect()
+    }
+
+    pub(super) fn passed_to(&self, subgraph: usize, operator: &Operator) -> &[usize] {
+        self.passed.get(&(subgraph, operator.place)).map_or(&[], |all| all)
+    }
+}
+
+fn scalar(elem: Elem) -> TensorType {
+    TensorType { dims: Some(vec![]), elem, quant: None, bounds: Default::default() }
 }

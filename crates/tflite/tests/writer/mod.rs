@@ -1,10 +1,12 @@
-//! Writes small `.tflite` files.
+//! Writes small `.tflite` files. Each test target uses a part of it.
+#![allow(dead_code)]
 
 #[derive(Clone)]
 pub enum Field {
     Absent,
     /// A number of up to 32 bits.
     Word(i32),
+    Long(i64),
     /// The number of items, and their bytes.
     Vector(usize, Vec<u8>),
     Table(Vec<Field>),
@@ -17,12 +19,41 @@ pub fn ints(items: &[i32]) -> Field {
     Vector(items.len(), items.iter().flat_map(|item| item.to_le_bytes()).collect())
 }
 
+pub fn longs(items: &[i64]) -> Field {
+    Vector(items.len(), items.iter().flat_map(|item| item.to_le_bytes()).collect())
+}
+
 pub fn floats(items: &[f32]) -> Vec<u8> {
     items.iter().flat_map(|item| item.to_le_bytes()).collect()
 }
 
 pub fn text(text: &str) -> Field {
     Vector(text.len(), [text.as_bytes(), &[0]].concat())
+}
+
+impl Field {
+    /// Its bytes inside a table. An offset is filled in later.
+    fn inline(&self) -> Vec<u8> {
+        match self {
+            Word(word) => word.to_le_bytes().into(),
+            Long(long) => long.to_le_bytes().into(),
+            _ => vec![0; 4],
+        }
+    }
+}
+
+/// Where each field starts in its table, and then where the table ends.
+fn places(fields: &[Field]) -> Vec<usize> {
+    fields.iter().fold(vec![4], |places, field| {
+        [&places[..], &[places[places.len() - 1] + field.inline().len()]].concat()
+    })
+}
+
+/// A flatbuffer with this root table and four-letter mark.
+pub fn file(mark: &str, root: Vec<Field>) -> Vec<u8> {
+    let mut out = format!("....{mark}").into_bytes();
+    refer(&mut out, 0, &Table(root));
+    out
 }
 
 /// Appends what the offset at `from` refers to.
@@ -33,9 +64,10 @@ fn refer(out: &mut Vec<u8>, from: usize, field: &Field) {
         Table(fields) => {
             pad(out);
             let layout = out.len();
-            let size = 4 + 4 * fields.len();
+            let places = places(fields);
+            let size = places[fields.len()];
             let places =
-                (4..).step_by(4).zip(fields).map(|(at, field)| if let Absent = field { 0 } else { at });
+                places.into_iter().zip(fields).map(|(at, field)| if let Absent = field { 0 } else { at });
             out.extend(
                 [4 + 2 * fields.len(), size].into_iter().chain(places).flat_map(|n| (n as u16).to_le_bytes()),
             );
@@ -44,7 +76,7 @@ fn refer(out: &mut Vec<u8>, from: usize, field: &Field) {
         }
         Tables(tables) => (first, children) = (tables.len(), tables),
         Vector(count, _) => first = *count,
-        Absent | Word(_) => {}
+        Absent | Word(_) | Long(_) => {}
     }
     pad(out);
     let start = out.len();
@@ -53,11 +85,11 @@ fn refer(out: &mut Vec<u8>, from: usize, field: &Field) {
     if let Vector(_, bytes) = field {
         out.extend(bytes);
     }
-    out.extend(
-        children.iter().flat_map(|child| if let Word(word) = child { word.to_le_bytes() } else { [0; 4] }),
-    );
-    for (at, child) in children.iter().enumerate().filter(|(_, child)| !matches!(child, Absent | Word(_))) {
-        refer(out, start + 4 + 4 * at, child);
+    out.extend(children.iter().flat_map(Field::inline));
+    for (at, child) in places(children).into_iter().zip(children) {
+        if !matches!(child, Absent | Word(_) | Long(_)) {
+            refer(out, start + at, child);
+        }
     }
 }
 
@@ -65,14 +97,16 @@ pub const F32: i32 = 0;
 pub const I32: i32 = 2;
 pub const I8: i32 = 9;
 
-/// A model of one subgraph, whose first tensor is its input and whose last is its output.
+/// A model, and the subgraph that is being added to it.
 #[derive(Default)]
 pub struct Model {
     tensors: Vec<Vec<Field>>,
     buffers: Vec<Field>,
     codes: Vec<Field>,
     operators: Vec<Field>,
+    subgraphs: Vec<Field>,
     pub signatures: Vec<Field>,
+    pub metadata: Vec<Field>,
 }
 
 impl Model {
@@ -95,6 +129,12 @@ impl Model {
         self.tensors.last_mut().unwrap()[4] = Table(parameters);
     }
 
+    /// Quantizes the last tensor in blocks, whose scales are another tensor.
+    pub fn quantize_blocks(&mut self, scales: i32, size: i32) {
+        let details = Table(vec![Word(scales), Word(-1), Word(size)]);
+        self.tensors.last_mut().unwrap()[4] = Table(vec![Absent, Absent, Absent, Absent, Word(2), details]);
+    }
+
     pub fn sparsify(&mut self, parameters: Field) {
         self.tensors.last_mut().unwrap()[6] = parameters;
     }
@@ -106,28 +146,41 @@ impl Model {
 
     /// Adds an operator that writes the last tensor. `options` starts with the tag of its table.
     pub fn operator(&mut self, code: i32, inputs: &[i32], options: &[i32]) {
-        let mut fields =
-            vec![Word(self.codes.len() as i32), ints(inputs), ints(&[self.tensors.len() as i32 - 1])];
-        if let [tag, options @ ..] = options {
-            fields.extend([Word(*tag), Table(options.iter().copied().map(Word).collect())]);
-        }
-        self.operators.push(Table(fields));
+        let union = options
+            .split_first()
+            .map(|(&tag, words)| [Word(tag), Table(words.iter().copied().map(Word).collect())]);
+        self.operator_with(
+            code,
+            inputs,
+            &[self.tensors.len() as i32 - 1],
+            union.into_iter().flatten().collect(),
+        );
+    }
+
+    /// `rest` holds the operator's fields from the tag of its options on.
+    pub fn operator_with(&mut self, code: i32, inputs: &[i32], outputs: &[i32], rest: Vec<Field>) {
+        self.operators
+            .push(Table([vec![Word(self.codes.len() as i32), ints(inputs), ints(outputs)], rest].concat()));
         self.codes.push(Table(vec![Word(code.min(127)), text("Mystery"), Word(1), Word(code)]));
     }
 
-    pub fn bytes(&self) -> Vec<u8> {
+    fn subgraph(&self, inputs: &[i32], outputs: &[i32]) -> Field {
         let tensors = Tables(self.tensors.iter().cloned().map(Table).collect());
-        let output = ints(&[self.tensors.len() as i32 - 1]);
-        let subgraphs =
-            Tables(vec![Table(vec![tensors, ints(&[0]), output, Tables(self.operators.clone())])]);
+        Table(vec![tensors, ints(inputs), ints(outputs), Tables(self.operators.clone())])
+    }
+
+    pub fn end_subgraph(&mut self, inputs: &[i32], outputs: &[i32]) {
+        self.subgraphs.push(self.subgraph(inputs, outputs));
+        (self.tensors, self.operators) = (vec![], vec![]);
+    }
+
+    /// A subgraph that has not been ended has its first tensor as its input, and its last as its output.
+    pub fn bytes(&self) -> Vec<u8> {
+        let last = (!self.tensors.is_empty()).then(|| self.subgraph(&[0], &[self.tensors.len() as i32 - 1]));
+        let subgraphs = Tables(self.subgraphs.iter().cloned().chain(last).collect());
         let buffers = Tables([&[Table(vec![])], &self.buffers[..]].concat());
-        let (codes, signatures) = (Tables(self.codes.clone()), Tables(self.signatures.clone()));
-        let mut out = b"....TFL3".to_vec();
-        refer(
-            &mut out,
-            0,
-            &Table(vec![Word(3), codes, subgraphs, Absent, buffers, Absent, Absent, signatures]),
-        );
-        out
+        let [codes, metadata, signatures] =
+            [&self.codes, &self.metadata, &self.signatures].map(|all| Tables(all.clone()));
+        file("TFL3", vec![Word(3), codes, subgraphs, Absent, buffers, Absent, metadata, signatures])
     }
 }

@@ -65,6 +65,7 @@ fn size(text: &str) -> Result<usize, &'static str> {
 
 pub struct Compiled {
     pub model: Model,
+    pub metadata: cwise_tflite::Metadata,
     pub options: Options,
     pub program: Program,
     pub inputs: Vec<Tensor>,
@@ -95,8 +96,9 @@ impl Job {
         let mut options = self.flags.options();
         let start = Instant::now();
         let model = cwise::load(&self.model)?;
-        let (ports, loading) =
-            (Port::all("input", &model.inputs(options.entry.as_deref())?), start.elapsed());
+        let (infos, loading) = (model.inputs(options.entry.as_deref())?, start.elapsed());
+        let metadata = crate::metadata::read(&model, options.entry.as_deref());
+        let ports = Port::inputs(&infos, &metadata);
         let arrays =
             self.inputs.read(ports, options.max_memory.unwrap_or_else(cwise_runtime::physical_memory))?;
         let inputs =
@@ -105,6 +107,6 @@ impl Job {
 
         let start = Instant::now();
         let program = model.compile(&options)?;
-        Ok(Compiled { time: loading + start.elapsed(), model, options, program, inputs })
+        Ok(Compiled { time: loading + start.elapsed(), model, metadata, options, program, inputs })
     }
 }

@@ -1,9 +1,12 @@
 //! `cwise info`.
 
+use crate::metadata::{self, Labels};
 use crate::port::{Port, describe, type_name};
 use crate::report::{output, printable, table};
 use cwise::{TensorInfo, internal};
 use cwise_ir::Result;
+use cwise_ir::display::commas;
+use cwise_tflite::Metadata;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -45,6 +48,37 @@ fn rows(role: &'static str, infos: &[TensorInfo]) -> String {
     )
 }
 
+fn metadata_json(metadata: &Metadata, labels: &[Option<Labels>]) -> serde_json::Value {
+    let normalizations = metadata
+        .normalizations
+        .iter()
+        .map(|stated| stated.as_ref().map(|stated| json!({"mean": stated.mean, "std": stated.deviation})));
+    json!({
+        "name": metadata.name,
+        "description": metadata.description,
+        "normalizations": Vec::from_iter(normalizations),
+        "labels": Vec::from_iter(labels.iter().map(|labels| Some(&labels.as_ref()?.names))),
+    })
+}
+
+fn metadata_rows(metadata: &Metadata, labels: &[Option<Labels>]) -> String {
+    let texts = [("name", &metadata.name), ("description", &metadata.description)];
+    let texts = texts
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(key, text)| vec![key.into(), text.clone()]);
+    let inputs = metadata.normalizations.iter().enumerate();
+    let inputs = inputs
+        .filter_map(|(index, stated)| Some(vec![format!("input {index}"), stated.as_ref()?.to_string()]));
+    let outputs = labels.iter().enumerate().filter_map(|(index, labels)| {
+        let names = &labels.as_ref()?.names;
+        let first = commas(names.iter().take(3).map(String::as_str).chain(names.get(3).map(|_| "...")));
+        Some(vec![format!("output {index}"), format!("{} labels: {first}", names.len())])
+    });
+    let rows: Vec<_> = texts.chain(inputs).chain(outputs).collect();
+    if rows.is_empty() { String::new() } else { format!("metadata:\n{}", table(&rows, &[])) }
+}
+
 impl Info {
     pub fn execute(&self) -> Result<()> {
         let model = cwise::load(&self.model)?;
@@ -56,6 +90,8 @@ impl Info {
             .or(entries.iter().copied().find(|&name| name == "main"))
             .or(entries.first().copied());
         let (inputs, outputs) = (model.inputs(entry)?, model.outputs(entry)?);
+        let metadata = metadata::read(&model, entry);
+        let labels = metadata::labels(&model, &metadata);
         let mut counts = BTreeMap::<&str, usize>::new();
         for name in graph.walk(graph.top()).into_iter().map(|op| graph.name(op)) {
             if !known.get(name).is_some_and(|row| row.has_trait("function") || row.has_trait("terminator")) {
@@ -64,7 +100,10 @@ impl Info {
         }
         if self.json {
             let [inputs, outputs] = [inputs, outputs].map(|infos| infos.iter().map(json).collect::<Vec<_>>());
-            let object = json!({"entry": entry, "entries": entries, "inputs": inputs, "outputs": outputs, "ops": counts});
+            let object = json!({
+                "entry": entry, "entries": entries, "inputs": inputs, "outputs": outputs, "ops": counts,
+                "metadata": metadata_json(&metadata, &labels),
+            });
             return output(&format!("{object}\n"));
         }
         let mut counts = Vec::from_iter(counts);
@@ -74,9 +113,10 @@ impl Info {
         let others = if entries.len() > 1 { format!(" (of {})", entries.join(", ")) } else { String::new() };
         let title = printable(&format!("entry: {}{others}", entry.unwrap_or_default()));
         output(&format!(
-            "{title}\n{}{}ops:\n{}",
+            "{title}\n{}{}{}ops:\n{}",
             rows("inputs", &inputs),
             rows("outputs", &outputs),
+            metadata_rows(&metadata, &labels),
             table(&ops, &[0])
         ))
     }

@@ -19,7 +19,8 @@ pub struct Inputs {
     /// One input: a .npy, PNG or JPEG file, or a literal such as 0.5 or [[1,2],[3,4]]
     #[arg(long, value_name = "[NAME=]FILE_OR_LITERAL", allow_hyphen_values = true)]
     input: Vec<String>,
-    /// What black and white in a picture become [default: 0,1 for floats, else all of the 8-bit type]
+    /// What black and white in a picture become [default: as the model's metadata says, else 0,1 for floats, else
+    /// all of the 8-bit type]
     #[arg(long, value_name = "LOW,HIGH", allow_hyphen_values = true, value_parser = range, requires = "input")]
     pixel_range: Option<(f64, f64)>,
     /// Fix an input's open dimensions, as in image=1x224x224x3

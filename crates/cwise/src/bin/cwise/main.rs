@@ -6,6 +6,7 @@ mod bench;
 mod compile;
 mod info;
 mod inputs;
+mod metadata;
 mod npy;
 mod objects;
 mod ops;

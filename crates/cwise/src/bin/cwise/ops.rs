@@ -4,9 +4,9 @@ use crate::report::{output, table};
 use cwise::Options;
 use cwise::internal::{self, Need, PASSES};
 use cwise_ir::table::{Arity, OpDef, Signature};
-use cwise_ir::{Attr, Attrs, Dense, Elem, Graph, NewOp, Place, Result, Type};
+use cwise_ir::{Attr, Attrs, Dense, Elem, Error, Graph, NewOp, Place, Result, Type};
 use serde_json::json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const TYPES: &str = "i1 i2 i4 i8 i16 i32 i64 ui2 ui4 ui8 ui16 ui32 ui64 f4E2M1FN f6E2M3FN f6E3M2FN f8E3M4 f8E4M3 \
     f8E4M3FN f8E4M3FNUZ f8E4M3B11FNUZ f8E5M2 f8E5M2FNUZ f8E8M0FNU f16 bf16 f32 f64 complex<f32> complex<f64>";
@@ -31,6 +31,13 @@ impl Ops {
         for row in internal::all_ops().rows().filter(|row| row.name.starts_with(&self.prefix)).filter(runs) {
             let (dialect, name) = row.name.split_once('.').unwrap_or_default();
             dialects.entry(dialect).or_default().insert(name, native_types(row));
+        }
+        if dialects.is_empty() {
+            let known = internal::all_ops().rows().filter(runs).filter_map(|row| row.name.split('.').next());
+            let known = Vec::from_iter(known.collect::<BTreeSet<_>>()).join(", ");
+            let error =
+                Error::new(format!("there is no op or dialect whose name starts with {:?}", self.prefix));
+            return Err(error.help(format!("an op's name starts with its dialect, which is one of {known}")));
         }
         if self.json {
             let op = |(name, types): (&&str, &Option<Vec<&str>>)| json!({ "name": name, "types": types, "devices": ["cpu"] });

@@ -30,8 +30,8 @@ fn roles(dims: &[i64]) -> Option<(usize, usize, Option<usize>)> {
     }
 }
 
-/// Reads a picture at the port's size. Black and white become the ends of `range`, which is by default 0 to 1
-/// for floats, and all of an 8-bit type.
+/// Reads a picture at the port's size. Black and white become the ends of `range`. Without one, the model's
+/// metadata decides; without that, they are 0 and 1 for floats, and the ends of an 8-bit type.
 pub fn read(file: impl BufRead + Seek, port: &Port, range: Option<(f64, f64)>) -> Result<Dense> {
     let Some((rows, columns, channels)) = roles(&port.dims).filter(|_| !port.dims.contains(&0)) else {
         bail!("it is a picture, but the model needs {}", describe(port.elem, &port.dims))
@@ -60,16 +60,31 @@ pub fn read(file: impl BufRead + Seek, port: &Port, range: Option<(f64, f64)>) -
         Elem::I8 => (-128.0, 127.0),
         _ => (0.0, 255.0),
     });
-    steps.push(format!("{colours} pixels scaled to {low}..{high}"));
+    let takes_reals = port.elem.is_float() || port.quant.is_some();
+    let stated = port.normalization.as_ref().filter(|_| range.is_none() && takes_reals);
+    let fits = |numbers: &[f32]| [1, depth].contains(&(numbers.len() as i64));
+    if stated.is_some_and(|stated| !fits(&stated.mean) || !fits(&stated.deviation)) {
+        let error = Error::new(format!("the scaling in the model's metadata does not fit {depth} channels"));
+        return Err(error.help("set the scale with --pixel-range"));
+    }
+    steps.push(match stated {
+        Some(stated) => format!("{colours} pixels scaled to {stated}, as the model's metadata says"),
+        None => format!("{colours} pixels scaled to {low}..{high}"),
+    });
     note(format!("{}: {} (set the scale with --pixel-range)", port.title(), steps.join(", ")));
 
     let mut layout = Layout { strides: vec![0; dims.len()], shape: dims, offset: 0 };
     (layout.strides[rows], layout.strides[columns]) = (width * depth, depth);
     channels.into_iter().for_each(|d| layout.strides[d] = 1);
-    let values =
-        layout.indices().map(|at| low + (high - low) * f64::from(samples[at as usize]) / f64::from(u16::MAX));
-    // A range that the user gives is of real values, which a quantized input then stores by its own scale.
-    Ok(match port.elem.is_float() || (range.is_some() && port.quant.is_some()) {
+    let values = layout.indices().map(|at| {
+        let share = f64::from(samples[at as usize]) / f64::from(u16::MAX);
+        let of_channel = |numbers: &[f32]| f64::from(numbers[at as usize % numbers.len()]);
+        stated.map_or(low + (high - low) * share, |stated| {
+            (255.0 * share - of_channel(&stated.mean)) / of_channel(&stated.deviation)
+        })
+    });
+    // A scale that is given is of real values, which a quantized input then stores by its own scale.
+    Ok(match port.elem.is_float() || (takes_reals && (range.is_some() || stated.is_some())) {
         true => Dense::from_bits(Elem::F64, &layout.shape, values.map(f64::to_bits)),
         false => Dense::from_bits(Elem::I64, &layout.shape, values.map(|value| value.round() as i64 as u64)),
     })

@@ -3,6 +3,7 @@
 use cwise::TensorInfo;
 use cwise_ir::display::commas;
 use cwise_ir::{Elem, OPEN, Result, ensure, meet_dims};
+use cwise_tflite::{Metadata, Normalization};
 
 #[derive(Clone)]
 pub struct Port {
@@ -14,6 +15,8 @@ pub struct Port {
     pub dims: Vec<i64>,
     /// The scale and the zero point, if the whole tensor has one of each.
     pub quant: Option<(f64, f64)>,
+    /// How the model's metadata says to scale pixels.
+    pub normalization: Option<Normalization>,
 }
 
 impl Port {
@@ -30,8 +33,18 @@ impl Port {
                     _ => None,
                 }
             }),
+            normalization: None,
         };
         infos.iter().enumerate().map(port).collect()
+    }
+
+    pub fn inputs(infos: &[TensorInfo], metadata: &Metadata) -> Vec<Port> {
+        let mut ports = Port::all("input", infos);
+        ports
+            .iter_mut()
+            .zip(&metadata.normalizations)
+            .for_each(|(port, stated)| port.normalization.clone_from(stated));
+        ports
     }
 
     pub fn title(&self) -> String {

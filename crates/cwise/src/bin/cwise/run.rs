@@ -1,6 +1,7 @@
 //! `cwise run`.
 
 use crate::compile::{Compiled, Job};
+use crate::metadata::{self, Labels};
 use crate::port::Port;
 use crate::report::{io_error, note, output};
 use crate::summary::{Tolerance, is_scores, summary};
@@ -13,7 +14,7 @@ pub struct Run {
     /// Write the results as arr_0, arr_1, ...
     #[arg(long, value_name = "FILE.npz")]
     outputs: Option<PathBuf>,
-    /// Show the best classes by name, from a file with one name a line
+    /// Show the best classes by name, from a file with one name a line [default: the model's own labels]
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
     /// Fail unless the results match these
@@ -29,20 +30,20 @@ impl Run {
     pub fn execute(&self) -> Result<()> {
         let read =
             |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| io_error("read", path, error));
-        let labels = self.labels.as_ref().map(read).transpose()?;
-        let labels: Option<Vec<&str>> =
-            labels.as_ref().map(|text| text.trim_start_matches('\u{feff}').trim_end().lines().collect());
-        let Compiled { program, inputs, model, .. } = self.job.compile()?;
+        let given = self.labels.as_ref().map(read).transpose()?.map(|text| Labels::new(&text, false));
+        let Compiled { program, inputs, model, metadata, .. } = self.job.compile()?;
+        let own = metadata::labels(&model, &metadata);
         // The weights are packed by now, so the file's pages can go.
         drop(model);
 
         let ports = Port::all("output", program.outputs());
-        let is_labelled = |port: &Port| {
-            is_scores(&port.dims) && port.dims.last().copied() == labels.as_ref().map(|all| all.len() as i64)
+        let fits = |labels: &Labels, dims: &[i64]| {
+            labels.names_values || (is_scores(dims) && dims.last() == Some(&(labels.names.len() as i64)))
         };
-        if let Some(labels) = labels.as_ref().filter(|_| !ports.iter().any(is_labelled)) {
+        if let Some(given) = given.as_ref().filter(|given| !ports.iter().any(|port| fits(given, &port.dims)))
+        {
             let message =
-                format!("there are {} labels, but no output is a row of as many scores", labels.len());
+                format!("there are {} labels, but no output is a row of as many scores", given.names.len());
             return Err(Error::new(message).help(inputs::listing(&ports)));
         }
         let expected =
@@ -53,8 +54,10 @@ impl Run {
         if let Some(path) = &self.outputs {
             npy::save(path, &results)?;
         }
-        let describe =
-            |(port, result)| summary(port, result, labels.as_deref().filter(|_| is_labelled(port)));
+        let describe = |(port, result): (&Port, &Dense)| {
+            let mut labels = given.iter().chain(own.get(port.index).into_iter().flatten());
+            summary(port, result, labels.find(|labels| fits(labels, result.shape())))
+        };
         output(&ports.iter().zip(&results).map(describe).collect::<String>())?;
         if let Some(expected) = expected {
             ports

@@ -1,6 +1,7 @@
 //! Results in a form for people, and their comparison with expected ones.
 
 use crate::array::parts;
+use crate::metadata::Labels;
 use crate::port::{Port, describe, type_name};
 use crate::report::{printable, table};
 use cwise_ir::display::commas;
@@ -32,7 +33,7 @@ pub fn is_scores(dims: &[i64]) -> bool {
     dims.split_last().is_some_and(|(&last, rest)| last > 1 && rest.iter().all(|&size| size == 1))
 }
 
-pub fn summary(port: &Port, array: &Dense, labels: Option<&[&str]>) -> String {
+pub fn summary(port: &Port, array: &Dense, labels: Option<&Labels>) -> String {
     let (elem, count) = (array.elem(), array.count() as usize);
     let mut text = format!("{}: {}\n", printable(&port.title()), describe(elem, array.shape()));
     if let Elem::Complex(kind) = elem {
@@ -61,12 +62,17 @@ pub fn summary(port: &Port, array: &Dense, labels: Option<&[&str]>) -> String {
         let nans = if known < count { format!(", {} NaN", count - known) } else { String::new() };
         text += &format!("  {kind}min {least}, mean {mean}, max {most}{nans}\n");
     }
-    if is_scores(array.shape()) && (labels.is_some() || elem.is_float() || port.quant.is_some()) {
+    if let Some(labels) = labels.filter(|labels| labels.names_values) {
+        let name =
+            |&value: &f64| labels.names.get(value as usize).filter(|_| value >= 0.0).map_or("?", |name| name);
+        let names = printable(&commas(values.iter().take(SHOWN).map(name)).to_string());
+        text += &format!("  as labels: {names}{}\n", if count > SHOWN { ", ..." } else { "" });
+    } else if is_scores(array.shape()) && (labels.is_some() || elem.is_float() || port.quant.is_some()) {
         let mut order: Vec<usize> = (0..count).filter(|&i| !values[i].is_nan()).collect();
         let by_score = |a: &usize, b: &usize| values[*b].total_cmp(&values[*a]).then(a.cmp(b));
         if let Some(labels) = labels {
             order.sort_by(by_score);
-            let row = |&i: &usize| vec![number(values[i]), i.to_string(), labels[i].into()];
+            let row = |&i: &usize| vec![number(values[i]), i.to_string(), labels.names[i].clone()];
             text += &table(&order.iter().take(TOP).map(row).collect::<Vec<_>>(), &[0, 1]);
         } else if let Some(best) = order.into_iter().min_by(by_score) {
             text += &format!("  largest at index {best}: {}\n", number(values[best]));

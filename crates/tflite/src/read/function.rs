@@ -1,0 +1,261 @@
+//! Turns one subgraph into a function.
+
+use super::state::State;
+use super::{File, Operator, Subgraph, field};
+use crate::options;
+use crate::tensor::Tensor;
+use cwise_ir::flatbuffer::damaged;
+use cwise_ir::sexpr::Sexpr;
+use cwise_ir::table::Arity;
+use cwise_ir::{Attr, Attrs, Block, Error, Graph, Location, Name, NewOp, Place, Result, Type, Value, ensure};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+struct Reader<'r, 'a> {
+    file: &'r File<'a>,
+    state: &'r State,
+    number: usize,
+    subgraph: &'r Subgraph<'a>,
+    graph: &'r mut Graph,
+    block: Block,
+    /// The value of each tensor that has one so far.
+    values: Vec<Option<Value>>,
+    /// What each piece of state holds at the operator being read.
+    kept: Vec<Value>,
+}
+
+pub(super) fn read(file: &File, state: &State, number: usize, graph: &mut Graph) -> Result<()> {
+    let (subgraph, block) = (&file.subgraphs[number], graph.top());
+    let values = vec![None; subgraph.tensors.len()];
+    Reader { file, state, number, subgraph, graph, block, values, kept: vec![] }.function()
+}
+
+impl Reader<'_, '_> {
+    fn function(&mut self) -> Result<()> {
+        let (subgraph, state) = (self.subgraph, self.state);
+        let [inputs, outputs] =
+            [&subgraph.inputs, &subgraph.outputs].map(|all| state.without_handles(self.number, all));
+        let mut input_types = self.types(&inputs, subgraph.is_entry)?;
+        input_types.extend(state.types.iter().filter(|_| state.is_taken[self.number]).cloned());
+        self.block = self.graph.add_block(input_types.iter().cloned());
+        self.kept = self.graph.arguments(self.block)[inputs.len()..].to_vec();
+        for (&tensor, &value) in inputs.iter().zip(self.graph.arguments(self.block)) {
+            self.values[tensor as usize] = Some(value);
+        }
+        subgraph.operators.iter().try_for_each(|operator| self.operator(operator))?;
+        let mut operands = outputs.iter().map(|&tensor| self.value(tensor)).collect::<Result<Vec<_>>>()?;
+        if state.is_condition[self.number] {
+            let is_unchanged = self.graph.arguments(self.block).ends_with(&self.kept);
+            ensure!(is_unchanged, "a loop's condition that changes the model's state is not supported");
+        } else {
+            operands.extend(&self.kept);
+        }
+        let output_types = operands.iter().map(|&value| self.graph.ty(value).clone()).collect();
+        self.insert(NewOp { name: "func.return".into(), operands, ..NewOp::default() });
+        let mut attrs = Attrs::default()
+            .with("sym_name", Attr::Str(self.file.functions[self.number].clone()))
+            .with("function_type", Attr::Type(Type::Function(input_types.into(), output_types)));
+        if subgraph.is_entry {
+            attrs.set("arg_attrs", self.names(&inputs, field::SIGNATURE_INPUTS)?);
+            attrs.set("res_attrs", self.names(&outputs, field::SIGNATURE_OUTPUTS)?);
+        } else {
+            attrs.set("sym_visibility", Attr::Str("private".into()));
+        }
+        if subgraph.is_entry && !self.kept.is_empty() {
+            attrs.set("cwise.state", Attr::List(state.firsts.iter().cloned().map(Attr::Dense).collect()));
+        }
+        if let Some(signature) = subgraph.signature {
+            let key = Attr::Str(signature.string(field::SIGNATURE_KEY)?.into());
+            attrs.set("tf_saved_model.exported_names", Attr::List([key].into()));
+        }
+        let function =
+            NewOp { name: "func.func".into(), attrs, regions: vec![vec![self.block]], ..NewOp::default() };
+        self.graph.insert(Place::End(self.graph.top()), function);
+        Ok(())
+    }
+
+    fn names(&self, tensors: &[i64], slot: usize) -> Result<Attr> {
+        let mut aliases = FxHashMap::default();
+        for alias in self.subgraph.signature.map_or(Ok(vec![]), |signature| signature.tables(slot))? {
+            aliases
+                .insert(i64::from(alias.scalar::<u32>(field::ALIASED_TENSOR)?), alias.string(field::ALIAS)?);
+        }
+        let named = |&number: &i64| {
+            let tensor = self.subgraph.tensor(number)?;
+            let name = aliases.get(&number).map_or_else(|| tensor.name(), |name| Ok(Name::from(&**name)));
+            let mut attrs = Attrs::default().with("cwise.name", Attr::Str(name?));
+            let (suggested, open) = (tensor.ty(false)?.dims, tensor.open_ty()?.dims);
+            if slot == field::SIGNATURE_INPUTS && suggested != open {
+                attrs.set("cwise.default_shape", Attr::Ints(suggested.unwrap_or_default().into()));
+            }
+            Ok(Attr::Dict(attrs))
+        };
+        let unnamed = self.kept.iter().map(|_| Ok(Attr::Dict(Attrs::default())));
+        Ok(Attr::List(tensors.iter().map(named).chain(unnamed).collect::<Result<_>>()?))
+    }
+
+    fn operator(&mut self, operator: &Operator) -> Result<()> {
+        let (row, state) = (operator.row, self.state);
+        if row.has_trait("variable") {
+            return self.access_variable(operator);
+        }
+        let [mut inputs, outputs] =
+            [&operator.inputs, &operator.outputs].map(|all| state.without_handles(self.number, all));
+        let location = match operator.outputs.first() {
+            Some(&first) => self.location(first)?,
+            None if row.has_trait("control") => Location::default(),
+            None => return Err(Error::new(format!("a {} has no output", row.name))),
+        };
+        let updates = row.property(":updates").and_then(|list| list.first()?.items()).unwrap_or_default();
+        let arity = |at: usize| row.operands.get(at).map(|operand| operand.arity);
+        // The long operand lists of recurrent ops have gaps.
+        let may_lack = |at: usize| {
+            arity(at) == Some(Arity::Optional) || (!updates.is_empty() && arity(0) == Some(Arity::Many))
+        };
+        while arity(inputs.len()) == Some(Arity::Optional) {
+            inputs.push(-1);
+        }
+        let operand = |(at, &tensor): (usize, &i64)| match (tensor, may_lack(at)) {
+            (-1, true) => {
+                let absent =
+                    NewOp { name: "tfl.no_value".into(), results: vec![Type::None], ..NewOp::default() };
+                Ok(self.insert(absent)[0])
+            }
+            (-1, _) => Err(Error::new(format!("{} lacks its operand {at}", row.name)).at(&location)),
+            _ => self.value(tensor),
+        };
+        let mut operands: Vec<Value> = inputs.iter().enumerate().map(operand).collect::<Result<_>>()?;
+        let mut attrs =
+            options::read(row, operator.table, &self.file.functions).map_err(|error| error.at(&location))?;
+        // The last of an integer LSTM's five intermediate tensors gives the scale of its hidden values.
+        if !updates.is_empty()
+            && let [_, _, _, _, hidden] = operator.table.ints(field::INTERMEDIATES)?[..]
+        {
+            attrs.set("hidden", Attr::Type(self.types(&[hidden], false)?.remove(0)));
+        }
+        let regions = match row.has_trait("has-region").then(|| attrs.remove("region")).flatten() {
+            Some(Attr::Symbol(callee)) => vec![vec![self.region(callee, &location)?]],
+            _ => vec![],
+        };
+
+        let updated =
+            |at: &Sexpr| state.of_tensor(self.number, *inputs.get(at.word()?.parse::<usize>().ok()?)?);
+        let mut updated = updates.iter().map(updated).collect::<Option<Vec<usize>>>().ok_or_else(|| {
+            Error::new(format!("the state of {} is not a variable tensor", row.name)).at(&location)
+        })?;
+        let passed = state.passed_to(self.number, operator);
+        operands.extend(passed.iter().map(|&number| self.kept[number]));
+        updated.extend(passed);
+        // No lowering works out the open sizes of a core op.
+        let mut results = self.types(&outputs, self.subgraph.is_entry && row.name.starts_with("tfl."))?;
+        results.extend(updated.iter().map(|&number| state.types[number].clone()));
+        let name = row.name.clone();
+        let results = self.insert(NewOp { name, operands, attrs, results, regions, location }).to_vec();
+        updated.iter().zip(&results[outputs.len()..]).for_each(|(&number, &next)| self.kept[number] = next);
+        outputs
+            .into_iter()
+            .zip(results)
+            .for_each(|(tensor, value)| self.values[tensor as usize] = Some(value));
+        Ok(())
+    }
+
+    /// Carries out an operator on resource variables, which leaves no op behind.
+    fn access_variable(&mut self, Operator { row, inputs, outputs, .. }: &Operator) -> Result<()> {
+        match (&*row.name, &inputs[..], &outputs[..]) {
+            ("tfl.read_variable", &[handle], &[value]) => {
+                self.values[value as usize] = Some(self.kept[self.state.of_handle(self.number, handle)?])
+            }
+            ("tfl.assign_variable", &[handle, value], _) => {
+                let number = self.state.of_handle(self.number, handle)?;
+                self.kept[number] = self.value(value)?;
+            }
+            ("tfl.var_handle" | "tfl.call_once", ..) => {}
+            _ => return Err(damaged()),
+        }
+        Ok(())
+    }
+
+    /// A block that calls another subgraph.
+    fn region(&mut self, callee: Name, location: &Location) -> Result<Block> {
+        let subgraph = &self.file.subgraphs[self.file.numbers[&callee]];
+        let types = |tensors: &[i64]| -> Result<Vec<Type>> {
+            tensors.iter().map(|&at| Ok(Type::Tensor(subgraph.tensor(at)?.ty(false)?.into()))).collect()
+        };
+        let block = self.graph.add_block(types(&subgraph.inputs)?);
+        let call = NewOp {
+            name: "func.call".into(),
+            operands: self.graph.arguments(block).to_vec(),
+            attrs: Attrs::default().with("callee", Attr::Symbol(callee)),
+            results: types(&subgraph.outputs)?,
+            regions: vec![],
+            location: location.clone(),
+        };
+        let call = self.graph.insert(Place::End(block), call);
+        let operands = self.graph.results(call).to_vec();
+        self.graph.insert(
+            Place::End(block),
+            NewOp { name: "stablehlo.return".into(), operands, ..NewOp::default() },
+        );
+        Ok(block)
+    }
+
+    fn insert(&mut self, new: NewOp) -> &[Value] {
+        let op = self.graph.insert(Place::End(self.block), new);
+        self.graph.results(op)
+    }
+
+    fn location(&self, tensor: i64) -> Result<Location> {
+        Ok(Location { layer: Some(self.subgraph.tensor(tensor)?.name()?), position: None })
+    }
+
+    fn placed<T>(&self, tensor: i64, result: Result<T>) -> Result<T> {
+        result.or_else(|error| Err(error.at(&self.location(tensor)?)))
+    }
+
+    fn types(&self, tensors: &[i64], may_be_open: bool) -> Result<Vec<Type>> {
+        let read = |tensor: Tensor| if may_be_open { tensor.open_ty() } else { tensor.ty(false) };
+        let ty = |&at: &i64| Ok(Type::Tensor(Arc::new(self.placed(at, read(self.subgraph.tensor(at)?))?)));
+        tensors.iter().map(ty).collect()
+    }
+
+    /// The value of a tensor. One that has none yet is a constant.
+    fn value(&mut self, number: i64) -> Result<Value> {
+        let tensor = self.subgraph.tensor(number)?;
+        let kept = || self.state.of_tensor(self.number, number).map(|at| self.kept[at]);
+        if let Some(value) = self.values[number as usize].or_else(kept) {
+            return Ok(value);
+        }
+        let mut value = self.constant(number)?;
+        if let Some(blocks) = self.placed(number, tensor.blocks())? {
+            let dims = self.graph.ty(value).dims().unwrap_or_default().to_vec();
+            let parts = [blocks.scales, blocks.zero_points].into_iter().filter(|&part| part >= 0);
+            let new = NewOp {
+                name: "tfl.dequantize_blocks".into(),
+                operands: [Ok(value)]
+                    .into_iter()
+                    .chain(parts.map(|part| self.constant(part)))
+                    .collect::<Result<_>>()?,
+                attrs: Attrs::default().with("block_size", Attr::int(blocks.size)),
+                results: vec![Type::tensor(dims, cwise_ir::Elem::F32)],
+                regions: vec![],
+                location: self.location(number)?,
+            };
+            value = self.insert(new)[0];
+        }
+        Ok(*self.values[number as usize].insert(value))
+    }
+
+    fn constant(&mut self, number: i64) -> Result<Value> {
+        let tensor = self.subgraph.tensor(number)?;
+        let ty = self.placed(number, tensor.ty(true))?;
+        let contents = self.placed(number, tensor.contents(&ty, &self.file.buffers, self.file.bytes))?;
+        let constant = NewOp {
+            name: if ty.quant.is_some() { "tfl.pseudo_qconst" } else { "tfl.pseudo_const" }.into(),
+            attrs: Attrs::default().with("value", Attr::Dense(contents)),
+            results: vec![Type::Tensor(Arc::new(ty))],
+            location: self.location(number)?,
+            ..NewOp::default()
+        };
+        Ok(self.insert(constant)[0])
+    }
+}
