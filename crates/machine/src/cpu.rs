@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use cwise_kernel::{Broadcast, Op, Target};
 
-use crate::{Isa, x86};
+use crate::{Isa, aarch64, ppc64le, x86};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Architecture {
@@ -18,6 +18,10 @@ pub enum Architecture {
 enum Level {
     Avx2,
     Avx512,
+    Neon,
+    Dotprod,
+    I8mm,
+    Power9,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +46,8 @@ pub struct UnsupportedHost;
 
 impl std::fmt::Display for UnsupportedHost {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let found = if cfg!(target_arch = "x86_64") { "lacks them" } else { "is not x86-64" };
-        write!(f, "native code needs an x86-64 CPU with AVX2, FMA and BMI2, and this one {found}")
+        let found = if cfg!(target_arch = "x86_64") { "lacks them" } else { "is neither" };
+        write!(f, "native code needs ARM64, or an x86-64 CPU with AVX2, FMA and BMI2, and this one {found}")
     }
 }
 
@@ -55,6 +59,12 @@ impl Cpu {
         // Name, instructions, multiply-add ports and latency, load ports, and the usual caches of one core.
         cpu("x86-64-v3", Level::Avx2, [2, 4], 2, [32, 512]),
         cpu("x86-64-v4", Level::Avx512, [2, 4], 2, [32, 1024]),
+        cpu("cortex-a53", Level::Neon, [1, 8], 1, [32, 128]),
+        cpu("cortex-a72", Level::Neon, [1, 4], 1, [32, 256]),
+        cpu("apple-m1", Level::Dotprod, [4, 4], 3, [128, 3072]),
+        cpu("cortex-a76", Level::Dotprod, [2, 4], 2, [64, 512]),
+        cpu("neoverse-v1", Level::I8mm, [4, 4], 3, [64, 1024]),
+        cpu("power9", Level::Power9, [2, 7], 2, [32, 256]),
     ];
 
     /// The CPU whose code runs on all the others of its architecture.
@@ -91,15 +101,19 @@ impl Cpu {
     pub fn architecture(&self) -> Architecture {
         match self.level {
             Level::Avx2 | Level::Avx512 => Architecture::X86_64,
+            Level::Neon | Level::Dotprod | Level::I8mm => Architecture::Aarch64,
+            Level::Power9 => Architecture::Ppc64le,
         }
     }
 
     pub fn target(&self) -> Target {
-        let (lanes, vector_registers, broadcast, pairs, quads): (_, _, _, _, Option<(Op, u8)>) =
-            match self.level {
-                Level::Avx2 => (8, 16, Broadcast::Register, 2, None),
-                Level::Avx512 => (16, 32, Broadcast::Memory, 2, None),
-            };
+        let (lanes, vector_registers, broadcast, pairs, quads) = match self.level {
+            Level::Avx2 => (8, 16, Broadcast::Register, 2, None),
+            Level::Avx512 => (16, 32, Broadcast::Memory, 2, None),
+            Level::Neon => (4, 32, Broadcast::Register, 3, None),
+            Level::Dotprod | Level::I8mm => (4, 32, Broadcast::Register, 3, Some((Op::DotQuads, 1))),
+            Level::Power9 => (4, 32, Broadcast::Register, 1, Some((Op::DotMixed, 1))),
+        };
         let Cpu { fma_ports, fma_latency, load_ports, l1_bytes, l2_bytes, .. } = *self;
         Target {
             lanes,
@@ -121,6 +135,10 @@ impl Cpu {
         match self.level {
             Level::Avx2 => &*x86::AVX2,
             Level::Avx512 => &*x86::AVX512,
+            Level::Neon => &*aarch64::NEON,
+            Level::Dotprod => &*aarch64::DOTPROD,
+            Level::I8mm => &*aarch64::I8MM,
+            Level::Power9 => &*ppc64le::POWER9,
         }
     }
 }
@@ -132,7 +150,12 @@ mod host {
     pub fn has(level: Level) -> bool {
         use std::arch::is_x86_feature_detected as has;
         let avx512 = || has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
-        has!("avx2") && has!("fma") && has!("bmi2") && (level == Level::Avx2 || avx512())
+        let avx2 = has!("avx2") && has!("fma") && has!("bmi2");
+        match level {
+            Level::Avx2 => avx2,
+            Level::Avx512 => avx2 && avx512(),
+            _ => false,
+        }
     }
 
     /// The sizes of the first two levels of data cache.
@@ -155,7 +178,36 @@ mod host {
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+mod host {
+    use super::Level;
+
+    pub fn has(level: Level) -> bool {
+        use std::arch::is_aarch64_feature_detected as has;
+        match level {
+            Level::Neon => true,
+            Level::Dotprod => has!("dotprod"),
+            Level::I8mm => has!("dotprod") && has!("i8mm"),
+            _ => false,
+        }
+    }
+
+    /// Only the kernel may ask the CPU. Linux lists a core's data cache first, then its instruction cache.
+    pub fn cache_bytes() -> [Option<i64>; 2] {
+        let kibibytes = |index| {
+            let cache = format!("/sys/devices/system/cpu/cpu0/cache/index{index}");
+            let read = |name| std::fs::read_to_string(format!("{cache}/{name}")).ok();
+            let sharers: u32 =
+                read("shared_cpu_map")?.chars().filter_map(|c| c.to_digit(16)).map(u32::count_ones).sum();
+            read("size")?.trim_end().strip_suffix('K')?.parse::<i64>().ok()?.checked_div(sharers.into())
+        };
+        [0, 2].map(|index| {
+            kibibytes(index).filter(|size| (16..=64 << 10).contains(size)).map(|size| size << 10)
+        })
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod host {
     pub fn has(_: super::Level) -> bool {
         false

@@ -3,11 +3,14 @@
 //! Each function is rewritten by rules until the target supports every op, lowered to steps through the target's
 //! instruction table, given registers, and assembled. A target is a folder that implements `Isa`.
 
+mod aarch64;
 mod allocate;
 mod cpu;
+mod fixed;
 mod inspect;
 mod lower;
 pub mod object;
+mod ppc64le;
 mod steps;
 mod table;
 mod x86;
@@ -45,7 +48,17 @@ trait Isa: Sync {
     fn select(&self, lowering: &mut lower::Lowering, inst: &Inst, result: Virtual) -> bool;
 
     /// Whether the rows that are marked `broadcasts` can do so on this CPU.
-    fn broadcasts_from_memory(&self) -> bool;
+    fn broadcasts_from_memory(&self) -> bool {
+        false
+    }
+
+    /// Whether the rows of `choice` can hold this immediate.
+    fn holds(&self, choice: table::ChoiceId, width: u8, imm: i64) -> bool;
+
+    /// Whether a scalar float is in every lane of its register, and not just in the first.
+    fn fills_lanes(&self) -> bool {
+        false
+    }
 
     /// With `lists`, the assembler also makes text.
     fn assembler(&self, lists: bool) -> Box<dyn Assembler + '_>;

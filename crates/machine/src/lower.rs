@@ -207,9 +207,19 @@ impl Lowering<'_> {
                 Action::CallPointer
             }
         };
-        inputs
-            .extend(call.args.iter().zip(registers.arguments).map(|(&arg, &reg)| (self.register(arg), reg)));
-        self.fixed(action, &inputs, &[], !registers.preserved);
+        self.forward(|this| {
+            for (&arg, &reg) in call.args.iter().zip(registers.arguments) {
+                let mut value = this.register(arg);
+                if let Some(op) =
+                    this.table.op("extend-argument").filter(|_| this.function[arg].ty == Ty::I32)
+                {
+                    value = this.temporary(Ty::I64);
+                    this.run_on_values(this.table.get(op, Kind::I32), 8, value, &[arg], 0);
+                }
+                inputs.push((value, reg));
+            }
+            this.fixed(action, &inputs, &[], !registers.preserved);
+        });
     }
 
     fn inst(&mut self, inst: &Inst, result: Virtual) {
@@ -229,12 +239,15 @@ impl Lowering<'_> {
     fn by_table(&mut self, inst: &Inst, result: Virtual) -> ChoiceId {
         let mut inputs = inst.args;
         let width = bytes(inst.ty).max(bytes(self.function[inputs[inst.op.arity() - 1]].ty));
-        let immediates = [self.immediate(inputs[0]), self.immediate(inputs[1])];
+        let immediates =
+            [0, 1].map(|i| Some(&self.function[inputs[i]]).filter(|it| it.op == Op::Const).map(|it| it.imm));
         if immediates != [None; 2]
             && let Some(choice) = find(self.table, self.function, inst, true)
         {
             let swaps = self.table[choice].commutes && immediates[1].is_none();
-            if let Some(imm) = immediates[usize::from(!swaps)] {
+            if let Some(imm) =
+                immediates[usize::from(!swaps)].filter(|&imm| self.isa.holds(choice, width, imm))
+            {
                 inputs.swap(0, usize::from(swaps));
                 self.run_on_values(choice, width, result, &inputs[..1], imm);
                 return choice;
@@ -360,6 +373,11 @@ impl Lowering<'_> {
         self.sites[value.0 as usize].block == self.here.block
     }
 
+    /// Whether the one instruction that uses `value` may as well compute it.
+    pub fn is_absorbable(&self, value: Value) -> bool {
+        self.is_near(value) && self.use_counts[value.0 as usize] == 1
+    }
+
     /// The constant `value`, if an instruction can hold it.
     pub fn immediate(&self, value: Value) -> Option<i64> {
         let inst = &self.function[value];
@@ -401,7 +419,8 @@ impl Lowering<'_> {
                 let from = self.function[inst.args[0]].ty;
                 from == inst.ty || (from, inst.ty) == (Ty::I64, Ty::I32)
             }
-            Op::Extract => inst.imm == 0 && keeps_class(),
+            Op::Extract => inst.imm == 0 && keeps_class() && !self.isa.fills_lanes(),
+            Op::Splat => self.isa.fills_lanes() && keeps_class(),
             Op::Shuffle => {
                 self.function.tables[inst.imm as usize].iter().zip(0..).all(|(&lane, i)| lane == i)
             }
@@ -446,6 +465,10 @@ impl Lowering<'_> {
                 _ => words[i] = lane(i) as i32,
             }
         }
+        if shape.class == Class::Vector && self.isa.fills_lanes() {
+            let given = usize::from(bytes(ty) / 4);
+            (given..4).for_each(|i| words[i] = words[i - given]);
+        }
         let id = self.constants.intern(&words[..usize::from(shape.bytes / 4)]);
         if let Some(&register) = self.constant_registers.get(&(id, shape)) {
             return register;
@@ -470,6 +493,7 @@ impl Lowering<'_> {
             Kind::Bools if self.isa.registers().by_class[Class::Mask as usize] != 0 => {
                 Shape { class: Class::Mask, bytes: 4 }
             }
+            _ if self.isa.fills_lanes() => Shape { class: Class::Vector, bytes: 16 },
             _ => Shape { class: Class::Vector, bytes: bytes(ty) },
         }
     }

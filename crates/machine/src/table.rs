@@ -7,7 +7,8 @@
 //! (`m` as wide as the instruction, `m/2` half that, `m4` four bytes), either (`v/m`), or `imm`.
 //!
 //! The last column lists `op.kind`, where the kind is that of the last input, or `op.kind>kind` with the result's
-//! too, and `=N` if the op needs that immediate. An op that kernel IR lacks is the target's own. Rows that implement
+//! too, and `=N` if the op needs that immediate. `vector` is any kind that a vector register of 16 bytes holds.
+//! An op that kernel IR lacks is the target's own. Rows that implement
 //! the same op are alternatives among which the allocator chooses. The traits are `commutes` (`a` and `b` may
 //! swap), `broadcasts` (memory may be one lane) and `tests` (the result is a condition code).
 
@@ -65,11 +66,13 @@ impl Kind {
             "int" => &[I32, I64],
             "f32" => &[F32],
             "f64" => &[F64],
+            "float" => &[F32, F64],
             "boolx" => &[Bools],
             "i32x" => &[I32s],
             "f32x" => &[F32s],
             "i64x" => &[I64s],
             "f64x" => &[F64s],
+            "vector" => &[F32, F64, Bools, I32s, F32s],
             "any" => &[Bool, I32, I64, F32, F64, Bools, I32s, F32s, I64s, F64s],
             _ => panic!("`{name}` is no kind"),
         }
@@ -131,7 +134,7 @@ pub struct Row {
     pub encoding: &'static str,
     pub broadcasts: bool,
     pub memory: Option<Extent>,
-    implements: &'static str,
+    pub implements: &'static str,
 }
 
 /// One way to run an op: a row, with its constraints in terms of the op's inputs.
@@ -236,6 +239,10 @@ impl Table {
 
     pub fn op(&self, name: &str) -> Option<OpId> {
         self.ops.get(name).copied()
+    }
+
+    pub fn ops(&self) -> impl Iterator<Item = (&'static str, OpId)> {
+        self.ops.iter().map(|(&name, &op)| (name, op))
     }
 
     pub fn find(&self, op: OpId, input: Kind, result: Kind, takes_immediate: bool) -> Option<ChoiceId> {

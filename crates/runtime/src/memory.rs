@@ -11,13 +11,27 @@ impl Code {
     pub fn new(bytes: &[u8]) -> io::Result<Code> {
         let mut memory = MmapMut::map_anon(bytes.len().max(1))?;
         memory[..bytes.len()].copy_from_slice(bytes);
-        memory.make_exec().map(Code)
+        let memory = memory.make_exec()?;
+        #[cfg(target_arch = "aarch64")]
+        flush_instructions(&memory);
+        Ok(Code(memory))
     }
 
     /// The address of the byte at `offset`.
     pub fn at(&self, offset: usize) -> *const u8 {
         self.0[offset..].as_ptr()
     }
+}
+
+/// ARM64 does not fetch instructions through its data cache.
+#[cfg(target_arch = "aarch64")]
+fn flush_instructions(code: &[u8]) {
+    unsafe extern "C" {
+        fn __clear_cache(start: *const u8, end: *const u8);
+    }
+    let Range { start, end } = code.as_ptr_range();
+    // SAFETY: the C compiler's runtime has this function, and the range is mapped.
+    unsafe { __clear_cache(start, end) }
 }
 
 /// Zeroed memory that starts at a page, and costs nothing until it is touched.

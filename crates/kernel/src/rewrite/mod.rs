@@ -9,6 +9,7 @@ mod host;
 use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::Table;
 use cwise_rules::{OpId, Rules};
+use rustc_hash::FxHashMap;
 
 use crate::{Block, Callee, Function, Inst, Op, Stmt, Value};
 
@@ -91,6 +92,7 @@ impl<'a> Rewriter<'a> {
             supports,
             replaced: vec![],
             block: vec![],
+            built: FxHashMap::default(),
             lacking: Lacking::None,
         };
         pass.run();
@@ -117,6 +119,8 @@ struct Pass<'p, 'a> {
     replaced: Vec<Value>,
     /// The statements so far of the block that is being rewritten.
     block: Block,
+    /// The casts and the target's own ops that rules have built in that block, so that each is built once.
+    built: FxHashMap<Inst, Value>,
     lacking: Lacking,
 }
 
@@ -134,6 +138,7 @@ impl Pass<'_, '_> {
 
     fn block(&mut self, block: Block) -> Block {
         let outer = std::mem::replace(&mut self.block, Block::with_capacity(block.len()));
+        let built_outside = std::mem::take(&mut self.built);
         for mut stmt in block {
             match &mut stmt {
                 Stmt::Inst(value) => {
@@ -164,6 +169,7 @@ impl Pass<'_, '_> {
             }
             self.block.push(stmt);
         }
+        self.built = built_outside;
         std::mem::replace(&mut self.block, outer)
     }
 
@@ -196,7 +202,13 @@ impl Pass<'_, '_> {
     }
 
     fn add(&mut self, inst: Inst) -> Value {
+        let is_shared = matches!(inst.op, Op::Bitcast | Op::Machine1 | Op::Machine2);
+        if is_shared && let Some(&value) = self.built.get(&inst) {
+            return value;
+        }
         let value = self.function.define(inst);
-        self.visit(value)
+        let value = self.visit(value);
+        self.built.extend(is_shared.then_some((inst, value)));
+        value
     }
 }

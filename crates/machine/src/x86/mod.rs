@@ -14,7 +14,7 @@ use cwise_kernel::{Function, Inst, Rewriter, RuleSource};
 use crate::allocate::Registers;
 use crate::lower::Lowering;
 use crate::steps::{Reg, Virtual};
-use crate::table::{Class, Row, Table};
+use crate::table::{ChoiceId, Class, Row, Table};
 use crate::{Assembler, Isa};
 use encode::{Encoding, FIRST_MASK, FIRST_VECTOR};
 
@@ -89,6 +89,10 @@ impl Isa for X86 {
 
     fn select(&self, lowering: &mut Lowering, inst: &Inst, result: Virtual) -> bool {
         self.select_special(lowering, inst, result)
+    }
+
+    fn holds(&self, _: ChoiceId, _: u8, imm: i64) -> bool {
+        i32::try_from(imm).is_ok()
     }
 
     fn broadcasts_from_memory(&self) -> bool {

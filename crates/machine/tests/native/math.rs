@@ -6,7 +6,12 @@ use cwise_kernel::{Builder, Module, Scalar, Ty, V, math};
 use cwise_machine::Cpu;
 use fastrand::Rng;
 
-use crate::{Native, cpus};
+use crate::Native;
+
+/// An emulated architecture's extensions have nothing that these functions use.
+fn cpus() -> impl Iterator<Item = &'static Cpu> {
+    crate::cpus().filter(|cpu| cpu.runs_here() || Cpu::default_for(cpu.architecture()) == Some(**cpu))
+}
 
 struct Case {
     name: &'static str,
@@ -101,9 +106,10 @@ fn single_arguments() -> Vec<f32> {
 #[test]
 fn single_precision_is_as_exact_as_stated_and_the_same_everywhere() {
     let arguments = single_arguments();
+    let is_tried = |&(cpu, lanes): &(&Cpu, u8)| lanes <= 4 || lanes == cpu.target().lanes;
     for case in CASES {
         let mut first = None;
-        for (cpu, lanes) in cpus().flat_map(|cpu| [1, 4, cpu.target().lanes].map(|lanes| (cpu, lanes))) {
+        for (cpu, lanes) in cpus().flat_map(|cpu| [1, 4, 8, 16].map(|lanes| (cpu, lanes))).filter(is_tried) {
             let mut results = arguments.clone();
             compile(case, Ty::new(Scalar::F32, lanes), cpu).run(&mut results, 0);
             let bits: Vec<u32> =
@@ -149,7 +155,7 @@ fn double_precision_is_near_libm() {
         *x = [f64::from_bits(rng.u64(..)), *x * rng.f64(), *x * 7.0, 5e-324 * f64::from(i)][i as usize % 4];
     }
     for (case, cpu) in CASES.iter().flat_map(|case| cpus().map(move |cpu| (case, cpu))) {
-        for lanes in [1, cpu.target().lanes / 2] {
+        for lanes in [1, cpu.target().lanes / 2].into_iter().filter(|&lanes| lanes != 2) {
             let mut results = arguments.clone();
             compile(case, Ty::new(Scalar::F64, lanes), cpu).run(&mut results, 0);
             let errors = arguments.iter().zip(&arguments[COUNT..]).zip(&results).map(|((&x, &y), &found)| {

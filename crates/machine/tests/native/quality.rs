@@ -1,7 +1,7 @@
 //! What inner loops cost: no move, no spill, and loads folded where they can be.
 
 use cwise_kernel::{Builder, Function, Module, Scalar, Ty, V};
-use cwise_machine::{Cpu, InnerLoop, inner_loops};
+use cwise_machine::{Architecture, Cpu, InnerLoop, inner_loops};
 
 use crate::differential::compare;
 
@@ -47,7 +47,8 @@ fn only_loop(function: Function, cpu: &Cpu) -> InnerLoop {
 fn tiles_that_fill_the_registers_have_no_move_or_spill() {
     let shapes: [&[(i64, i64)]; 2] =
         [&[(6, 2), (4, 3), (14, 1)], &[(6, 4), (7, 3), (14, 2), (9, 3), (28, 1), (31, 1)]];
-    for (cpu, shapes) in Cpu::ALL.iter().zip(shapes) {
+    for (name, shapes) in ["x86-64-v3", "x86-64-v4"].into_iter().zip(shapes) {
+        let cpu = &Cpu::named(name).unwrap();
         for (&(rows, vectors), temporaries) in shapes.iter().flat_map(|shape| [0, 6, 40].map(|n| (shape, n)))
         {
             let function = tiles(cpu.target().lanes, rows, vectors, temporaries);
@@ -65,7 +66,7 @@ fn tiles_that_fill_the_registers_have_no_move_or_spill() {
 
 #[test]
 fn an_indexed_loop_folds_its_addresses_and_loads() {
-    for cpu in Cpu::ALL {
+    for cpu in Cpu::ALL.iter().filter(|cpu| cpu.architecture() == Architecture::X86_64) {
         let (b, ty) = (Builder::default(), Ty::new(Scalar::F32, 8));
         let (from, to) = (b.param(Ty::PTR), b.param(Ty::PTR));
         b.each(100, |i| to.offset(i * 8).store(0, from.offset(i * 8).load(32, ty) * 3.0));
@@ -76,7 +77,7 @@ fn an_indexed_loop_folds_its_addresses_and_loads() {
 #[test]
 fn a_rare_arm_costs_the_loop_no_register() {
     for cpu in Cpu::ALL {
-        let (b, ty) = (Builder::default(), Ty::new(Scalar::F32, 8));
+        let (b, ty) = (Builder::default(), Ty::new(Scalar::F32, cpu.target().lanes));
         let memory = b.param(Ty::PTR);
         let inits: Vec<V> = (0..10).map(|i| memory.load(32 * i, ty)).collect();
         let sums = b.fold(100, &inits, |i, sums| {
@@ -88,7 +89,8 @@ fn a_rare_arm_costs_the_loop_no_register() {
             sums.iter().map(|&sum| sum + fixed[0]).collect()
         });
         sums.into_iter().zip(0..).for_each(|(sum, i)| memory.store(32 * i, sum));
-        assert_eq!(only_loop(b.finish(None), cpu).count("vaddps"), 10);
+        let round = only_loop(b.finish(None), cpu);
+        assert_eq!(["vaddps", "fadd", "xvadd"].map(|name| round.count(name)).iter().sum::<usize>(), 10);
     }
 }
 

@@ -84,6 +84,21 @@ impl<'b> Generator<'b> {
         }
     }
 
+    /// An operand, often of a form that some instruction takes whole.
+    fn factor(&mut self, ty: Ty) -> V<'b> {
+        let is_integer = matches!(ty.scalar, Scalar::I32 | Scalar::I64);
+        match self.rng.u32(..10) {
+            0 | 1 if ty.is_vector() => self.value(Ty::new(ty.scalar, 1)).splat(ty.lanes),
+            2 if is_integer => {
+                let amount = self.b.bits(ty, self.rng.i64(0..ty.scalar.bits().into()));
+                self.value(ty).binary(self.pick(&[Op::Shl, Op::SShr, Op::UShr]), amount)
+            }
+            3 if is_integer => self.value(ty) * self.value(ty),
+            4 if ty == Ty::I64 => self.value(Ty::I32).convert(Scalar::I64),
+            _ => self.value(ty),
+        }
+    }
+
     /// A pointer and an offset from it, with room for any access.
     fn address(&mut self) -> (V<'b>, i64) {
         let (mut pointer, offset) = (self.memory, self.rng.i64(0..128) * 4);
@@ -91,7 +106,7 @@ impl<'b> Generator<'b> {
             let index = self.value(Ty::I64) & 15;
             pointer = pointer.offset(index << self.rng.i64(0..5));
         }
-        let detour = self.pick(&[0, 0, 0, 64, -8192, 1 << 33]);
+        let detour = self.pick(&[0, 0, 0, 0, offset, offset, 3, 64, -8192, -70_001, 1 << 26, 1 << 33]);
         (pointer.offset(detour), offset - detour)
     }
 
@@ -139,6 +154,9 @@ impl<'b> Generator<'b> {
 
     fn across_lanes(&mut self, ty: Ty) -> V<'b> {
         let most = if ty.scalar.bits() == 64 { self.lanes / 2 } else { self.lanes };
+        if most < 4 {
+            return self.load(ty);
+        }
         let other = Ty::new(ty.scalar, self.ty().lanes.clamp(4, most));
         match self.rng.u32(..4) {
             0 if ty == Ty::BOOL => self.value(other).any(),
@@ -177,7 +195,7 @@ impl<'b> Generator<'b> {
         match self.pick(ops) {
             Add if ty.scalar == Scalar::I32 && ty.is_vector() && self.rng.bool() => {
                 let op = self.pick(&[DotPairs, DotQuads, DotMixed, DotSaturating]);
-                let product = self.value(ty).binary(op, self.value(ty));
+                let product = self.factor(ty).binary(op, self.factor(ty));
                 if self.rng.bool() { self.value(ty) + product } else { product }
             }
             Lt => self.compare(ty),
@@ -200,12 +218,16 @@ impl<'b> Generator<'b> {
                 x.binary(op, safe)
             }
             op => {
-                let mut operands: Vec<V> = (0..op.arity()).map(|_| self.value(ty)).collect();
-                if op == Fma && self.rng.bool() {
-                    let negated = self.rng.usize(..3);
-                    operands[negated] = -operands[negated];
+                let mut operands: Vec<V> = (0..op.arity()).map(|_| self.factor(ty)).collect();
+                for operand in operands.iter_mut().filter(|_| op == Fma) {
+                    *operand = if self.rng.u32(..4) == 0 { -*operand } else { *operand };
                 }
-                self.b.op(op, ty, &operands, 0)
+                let result = self.b.op(op, ty, &operands, 0);
+                match op {
+                    Fma if self.rng.u32(..4) == 0 => -result,
+                    Max if ty.scalar.is_float() && self.rng.bool() => self.b.bits(ty, 0).max(result) + 0.0,
+                    _ => result,
+                }
             }
         }
     }
