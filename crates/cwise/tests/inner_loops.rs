@@ -1,8 +1,12 @@
 //! The innermost loop of a generated product holds nothing but its loads and multiply-adds.
 
+use std::io::Write;
+use std::process::{Command, Stdio};
+
 use cwise::{Options, internal};
 use cwise_ir::Bytes;
-use cwise_machine::{Cpu, inner_loops};
+use cwise_kernel::{Function, Module};
+use cwise_machine::{Cpu, InnerLoop, inner_loops, listing};
 
 /// A product whose epilogue has a residual, three math functions and their dozens of constants.
 fn product_with_heavy_epilogue([m, k, n]: [i64; 3]) -> String {
@@ -22,29 +26,113 @@ fn product_with_heavy_epilogue([m, k, n]: [i64; 3]) -> String {
     )
 }
 
+fn depthwise([size, channels, taps]: [i64; 3]) -> String {
+    let (input, filter) = (
+        format!("tensor<1x{size}x{size}x{channels}xf32>"),
+        format!("tensor<{taps}x{taps}x1x{channels}xf32>"),
+    );
+    let out = format!("tensor<1x{0}x{0}x{channels}xf32>", size - taps + 1);
+    format!(
+        "func.func @main(%a: {input}, %b: {filter}) -> {out} {{
+           %0 = stablehlo.convolution(%a, %b) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f], window = {{}}
+             {{batch_group_count = 1 : i64, feature_group_count = {channels} : i64}} : ({input}, {filter}) -> {out}
+           %1 = stablehlo.tanh %0 : {out}
+           return %1 : {out}
+         }}"
+    )
+}
+
+/// The kernel that multiplies, which must have taken in the model's epilogue.
+fn product_kernel(text: String, cpu: &Cpu) -> Function {
+    let model = internal::read(Bytes::new(text)).unwrap();
+    let (graph, function) = internal::lowered(&model, &Options::default()).unwrap();
+    let options = cwise_schedule::Options { target: cpu.target(), threads: 2, strict: false, profile: false };
+    let schedule = cwise_schedule::schedule(&graph, function, &options).unwrap();
+    let product = schedule.kernels.iter().find(|kernel| kernel.multiply_adds > 0).unwrap();
+    assert!(product.fusions.contains(&"epilogue"));
+    schedule.module.functions[product.function.unwrap().0 as usize].clone()
+}
+
+fn assert_clean(loops: &[InnerLoop], shape: [i64; 3], cpu: &Cpu) {
+    assert!(!loops.is_empty());
+    for round in loops {
+        assert!(["vfmadd", "fmla", "xvmadd"].iter().any(|name| round.count(name) > 0), "{round:?}");
+        let waste = [round.moves, round.stack_accesses, round.count("ld1r"), round.count("dup")];
+        assert_eq!(waste, [0; 4], "{shape:?} on {}: {round:?}", cpu.name());
+    }
+}
+
 #[test]
 fn a_heavy_epilogue_puts_no_move_or_spill_in_the_inner_loop() {
     for cpu in Cpu::ALL {
         for shape in [[96, 256, 128], [49, 960, 160], [131, 200, 67], [784, 96, 16], [1, 640, 128]] {
-            let model = internal::read(Bytes::new(product_with_heavy_epilogue(shape))).unwrap();
-            let (graph, function) = internal::lowered(&model, &Options::default()).unwrap();
-            let options =
-                cwise_schedule::Options { target: cpu.target(), threads: 2, strict: false, profile: false };
-            let schedule = cwise_schedule::schedule(&graph, function, &options).unwrap();
-            let product = schedule.kernels.iter().find(|kernel| kernel.multiply_adds > 0).unwrap();
-            assert!(product.fusions.contains(&"epilogue"));
-            let loops =
-                inner_loops(schedule.module.functions[product.function.unwrap().0 as usize].clone(), cpu);
-            assert!(!loops.is_empty());
-            for round in loops {
-                assert!(round.count("vfmadd") > 0, "{round:?}");
-                assert_eq!(
-                    (round.moves, round.stack_accesses),
-                    (0, 0),
-                    "{shape:?} on {}: {round:?}",
-                    cpu.name()
-                );
-            }
+            assert_clean(
+                &inner_loops(product_kernel(product_with_heavy_epilogue(shape), cpu), cpu),
+                shape,
+                cpu,
+            );
         }
+    }
+}
+
+#[test]
+fn a_depthwise_convolution_has_no_move_or_spill_in_the_inner_loop() {
+    for cpu in Cpu::ALL {
+        for shape in [[58, 32, 3], [16, 384, 3], [18, 240, 5], [9, 960, 3]] {
+            assert_clean(&inner_loops(product_kernel(depthwise(shape), cpu), cpu), shape, cpu);
+        }
+    }
+}
+
+/// The multiply-adds that llvm-mca's Cortex-A76 finishes in a cycle of this loop, if llvm-mca is installed.
+fn simulated_rate(lines: &[&str]) -> Option<f64> {
+    let mut command = Command::new("llvm-mca");
+    command.args([
+        "-mtriple=aarch64",
+        "-mcpu=cortex-a76",
+        "-iterations=100",
+        "-all-views=false",
+        "-summary-view",
+    ]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().ok()?;
+    child.stdin.take().unwrap().write_all(lines.join("\n").as_bytes()).unwrap();
+    let report = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
+    let cycles = report.lines().find_map(|line| line.strip_prefix("Total Cycles:")).unwrap();
+    let multiply_adds = lines.iter().filter(|line| line.contains("fmla")).count();
+    Some(100.0 * multiply_adds as f64 / cycles.trim().parse::<f64>().unwrap())
+}
+
+/// The lines from each label to a branch back to it, with no label between.
+fn listed_loops(text: &str) -> Vec<Vec<&str>> {
+    let lines: Vec<&str> = text.lines().collect();
+    let looping = |block: &[&str]| {
+        let label = block[0].strip_suffix(':')?;
+        block.iter().position(|line| line.split(' ').next_back() == Some(label))
+    };
+    lines
+        .chunk_by(|_, next| !next.ends_with(':'))
+        .filter_map(|block| Some(block[..=looping(block)?].to_vec()))
+        .collect()
+}
+
+#[test]
+fn a_product_is_near_the_peak_of_a_simulated_cortex_a76() {
+    let independent: Vec<String> = (0..30).map(|sum| format!("fmla v{sum}.4s, v30.4s, v31.s[0]")).collect();
+    let Some(peak) = simulated_rate(&independent.iter().map(String::as_str).collect::<Vec<_>>()) else {
+        // Not `eprintln`, which the test harness would hide.
+        return writeln!(std::io::stderr(), "left out: the simulation, which needs llvm-mca").unwrap();
+    };
+    let cpu = Cpu::named("cortex-a76").unwrap();
+    for shape in [[96, 256, 128], [49, 960, 160], [784, 96, 16], [128, 3072, 768]] {
+        let functions = vec![product_kernel(product_with_heavy_epilogue(shape), &cpu)];
+        let text = listing(Module { functions }, &cpu).remove(0);
+        let widest = listed_loops(&text).into_iter().max_by_key(Vec::len).unwrap();
+        let share = simulated_rate(&widest).unwrap() / peak;
+        println!(
+            "{shape:?}: {:.0}% of {peak:.2} multiply-adds a cycle\n{}",
+            100.0 * share,
+            widest.join("\n")
+        );
+        assert!(share >= 0.85);
     }
 }
