@@ -187,6 +187,7 @@ fn names_stay_text() {
 fn bench_and_info_write_json() {
     let json = |line| serde_json::from_str::<serde_json::Value>(&Folder::new().exits(0, line).0).unwrap();
     let bench = json("bench DIGITS --seconds 0.01 --by-op --json");
+    Folder::new().exits(2, "bench DIGITS --by-op --engine reference");
     for key in ["compile_ms", "median_ms", "min_ms", "arena_bytes", "peak_gflops"] {
         assert!(bench[key].as_f64().unwrap() > 0.0, "{bench}");
     }

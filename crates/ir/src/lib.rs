@@ -7,6 +7,7 @@ pub mod display;
 mod error;
 pub mod flatbuffer;
 mod float;
+pub mod form;
 mod graph;
 mod layout;
 mod number;

@@ -1,7 +1,6 @@
 //! The notation of op tables and rules: words, strings and three kinds of list. `;` starts a comment.
 
 use crate::{Error, MAX_NESTING, Name, Position, Result};
-use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sexpr {
@@ -17,8 +16,6 @@ pub enum Kind {
     Parens(Vec<Sexpr>),
     Brackets(Vec<Sexpr>),
     Braces(Vec<Sexpr>),
-    /// The text of a list that [`parse_lazily`] skipped.
-    Unread(Name),
 }
 
 impl Sexpr {
@@ -44,17 +41,28 @@ impl Sexpr {
 
 /// Reads all the forms of a text.
 pub fn parse(text: &str) -> Result<Vec<Sexpr>> {
-    read(text, Position { line: 1, column: 1 }, false)
+    parse_at(text, Position { line: 1, column: 1 })
 }
 
-/// Like [`parse`], but leaves each `:means` and the body of each `def` unread. A model needs few of them.
-pub fn parse_lazily(text: &str) -> Result<Vec<Sexpr>> {
-    read(text, Position { line: 1, column: 1 }, true)
-}
-
-/// Reads the text of a [`Kind::Unread`] that stands at `position`.
-pub fn parse_unread(text: &str, position: Position) -> Result<Sexpr> {
-    read(text, position, false)?.pop().ok_or_else(|| Error::new("expected a list").at(&position.into()))
+/// The words of a built-in text, outside its comments and strings.
+pub(crate) fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        loop {
+            let bytes = text.as_bytes();
+            let length = match *bytes.first()? {
+                b';' => memchr::memchr(b'\n', bytes)?,
+                b'"' => memchr::memchr(b'"', &bytes[1..])? + 2,
+                byte if ENDS_WORD[usize::from(byte)] => 1,
+                _ => {
+                    let word;
+                    let length = bytes.iter().position(|&byte| ENDS_WORD[usize::from(byte)]);
+                    (word, text) = text.split_at(length.unwrap_or(text.len()));
+                    return Some(word);
+                }
+            };
+            text = &text[length..];
+        }
+    })
 }
 
 /// For each byte, whether it ends a word.
@@ -70,16 +78,16 @@ const ENDS_WORD: [bool; 256] = {
     table
 };
 
-/// Every start of cwise reads all the built-in tables with this, so it goes by bytes and not by characters.
-fn read(text: &str, mut position: Position, is_lazy: bool) -> Result<Vec<Sexpr>> {
+/// Reads a text that starts at `position`. It runs at every start of cwise, so it goes by bytes and not by characters.
+pub(crate) fn parse_at(text: &str, mut position: Position) -> Result<Vec<Sexpr>> {
     let text = text.trim_start_matches('\u{feff}');
     let (bytes, is_ascii, mut at) = (text.as_bytes(), text.is_ascii(), 0);
     // The items of all open lists, and for each list its bracket, position and first item.
-    let (mut items, mut open) = (Vec::<Sexpr>::new(), Vec::<(u8, Position, usize)>::new());
-    let mut words = FxHashMap::<&str, Name>::with_capacity_and_hasher(text.len() / 32, Default::default());
+    let (mut items, mut open) =
+        (Vec::<Sexpr>::with_capacity(24), Vec::<(u8, Position, usize)>::with_capacity(12));
     let fail = |message: String, position: Position| Err(Error::new(message).at(&position.into()));
     while let Some(&first) = bytes.get(at) {
-        let (rest, mut end, mut line_start) = (&bytes[at..], at + 1, at);
+        let (rest, mut end) = (&bytes[at..], at + 1);
         let up_to = |found: Option<usize>| at + found.unwrap_or(rest.len());
         match first {
             b'\n' => position = Position { line: position.line + 1, column: 0 },
@@ -88,17 +96,6 @@ fn read(text: &str, mut position: Position, is_lazy: bool) -> Result<Vec<Sexpr>>
             b';' => end = up_to(memchr::memchr(b'\n', rest)),
             b'(' | b'[' | b'{' if open.len() == MAX_NESTING => {
                 return fail(format!("lists nest deeper than {MAX_NESTING}"), position);
-            }
-            b'(' if is_lazy && open.len() == 1 && precedes_body(&items[open[0].2..]) => {
-                let Some(length) = list_length(rest) else {
-                    return fail("this `(` is never closed".into(), position);
-                };
-                end = at + length;
-                items.push(Sexpr { kind: Kind::Unread(text[at..end].into()), position });
-                for newline in memchr::memchr_iter(b'\n', &rest[..length]) {
-                    (position, line_start) =
-                        (Position { line: position.line + 1, column: 1 }, at + newline + 1);
-                }
             }
             b'(' | b'[' | b'{' => open.push((first, position, items.len())),
             b')' | b']' | b'}' => {
@@ -138,39 +135,16 @@ fn read(text: &str, mut position: Position, is_lazy: bool) -> Result<Vec<Sexpr>>
                     end = at + if length == 0 { space.len_utf8() } else { length };
                 }
                 if is_ascii || !text[at..].starts_with(char::is_whitespace) {
-                    let word = words.entry(&text[at..end]).or_insert_with(|| text[at..end].into());
-                    items.push(Sexpr { kind: Kind::Word(word.clone()), position });
+                    items.push(Sexpr { kind: Kind::Word(text[at..end].into()), position });
                 }
             }
         }
-        position.column +=
-            if is_ascii { end - line_start } else { text[line_start..end].chars().count() } as u32;
+        position.column += if is_ascii { end - at } else { text[at..end].chars().count() } as u32;
         at = end;
     }
     match open.pop() {
         Some((opener, start, _)) => fail(format!("this `{}` is never closed", opener as char), start),
         None => Ok(items),
-    }
-}
-
-fn precedes_body(form: &[Sexpr]) -> bool {
-    let is = |item: &Sexpr, text: &str| item.word().is_some_and(|word| &**word == text);
-    matches!(form, [head, _] if is(head, "def")) || matches!(form, [.., last] if is(last, ":means"))
-}
-
-/// The length of the list in parentheses that starts the text, if it ends.
-fn list_length(bytes: &[u8]) -> Option<usize> {
-    let (mut depth, mut at) = (0, 0);
-    loop {
-        at += bytes[at..].iter().position(|&byte| byte & !1 == b'(' || byte == b'"' || byte == b';')?;
-        match bytes[at] {
-            b'(' => depth += 1,
-            b')' if depth == 1 => return Some(at + 1),
-            b')' => depth -= 1,
-            b'"' => at += 1 + memchr::memchr(b'"', &bytes[at + 1..])?,
-            _ => at += memchr::memchr(b'\n', &bytes[at..])?,
-        }
-        at += 1;
     }
 }
 

@@ -8,11 +8,12 @@
 //! `name:kind`, or `(name:kind default)`. After `->` stands the name of the dialect's type rule. The other
 //! `:keywords` belong to whoever reads them: the parser, the rule engine, a file format.
 
+use crate::form::{self, Form};
 use crate::sexpr::{self, Kind, Sexpr};
 use crate::text::{Hook, Normalizer};
-use crate::{Attr, Attrs, Block, Elem, Error, Graph, Name, Result, Type, Value};
+use crate::{Attr, Attrs, Block, Elem, Graph, Name, Result, Type, Value};
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
+use std::sync::OnceLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arity {
@@ -55,7 +56,7 @@ pub struct OpDef {
     pub operands: Vec<OperandDef>,
     pub attrs: Vec<AttrDef>,
     pub type_rule: Name,
-    /// The function that `type_rule` names, once [`Table::load`] has found it.
+    /// The function that `type_rule` names, if the table has one.
     pub infer: Option<TypeRule>,
     /// The row's items from its first keyword on.
     properties: Vec<Sexpr>,
@@ -139,41 +140,83 @@ fn literal(item: &Sexpr) -> Result<Attr> {
     parsed.ok_or_else(|| item.error("expected a number, a string, `true`, `false` or a list of integers"))
 }
 
-/// The rows of one or more dialects. Cloning and merging share the rows.
-#[derive(Clone, Debug, Default)]
+type TypeRules = dyn Fn(&str) -> Option<TypeRule> + Send + Sync;
+
+/// A row, which is parsed when it is first needed.
+struct Row {
+    form: Form,
+    type_rules: &'static TypeRules,
+    def: OnceLock<Box<OpDef>>,
+}
+
+impl Row {
+    fn name(&self) -> &'static str {
+        self.form.words[1]
+    }
+
+    fn parse(&self) -> Result<Box<OpDef>> {
+        let def = OpDef::parse(self.form.parse()?)?;
+        Ok(Box::new(OpDef { infer: (self.type_rules)(&def.type_rule), ..def }))
+    }
+
+    fn def(&self) -> &OpDef {
+        self.def.get_or_init(|| self.parse().unwrap_or_else(|error| panic!("{}: {error}", self.name())))
+    }
+}
+
+/// The rows of one or more dialects, numbered from 0. Cloning and merging share the rows.
+#[derive(Clone, Default)]
 pub struct Table {
-    rows: FxHashMap<Name, Arc<OpDef>>,
+    rows: Vec<&'static Row>,
+    numbers: FxHashMap<&'static str, u32>,
     hooks: FxHashMap<&'static str, Hook>,
     normalizers: FxHashMap<&'static str, Normalizer>,
     spellings: Vec<(&'static str, &'static str)>,
     /// For each text, its forms that are not rows.
-    texts: Vec<Arc<[Sexpr]>>,
+    texts: Vec<&'static [Form]>,
 }
 
 impl Table {
-    /// Reads the `op` rows of a text, and keeps its other forms, which are rules. `type_rules` finds each
-    /// row's type rule; a build script that only checks rules may find none.
-    pub fn load(text: &str, type_rules: impl Fn(&str) -> Option<TypeRule>) -> Result<Table> {
-        let (mut table, mut others) = (Table::default(), vec![]);
-        for form in sexpr::parse_lazily(text)? {
-            if form.items().and_then(|items| items.first()?.word()).is_some_and(|head| &**head == "op") {
-                let place = form.position.into();
-                let row = OpDef::parse(form)?;
-                let row = OpDef { infer: type_rules(&row.type_rule), ..row };
-                if table.rows.insert(row.name.clone(), Arc::new(row)).is_some() {
-                    return Err(Error::new("this op has a row already").at(&place));
-                }
-            } else {
-                others.push(form);
-            }
+    /// Finds the `op` rows of a built-in text, and keeps its other forms, which are rules, for as long as the program
+    /// runs. `type_rules` finds each row's type rule; a build script that only checks rules may find none.
+    /// A faulty row is a panic where it is first used, so a build script or a test calls [`Table::check`].
+    pub fn load(
+        text: &'static str,
+        type_rules: impl Fn(&str) -> Option<TypeRule> + Send + Sync + 'static,
+    ) -> Result<Table> {
+        let (mut others, type_rules) = (form::split(text)?, &*Box::leak(Box::new(type_rules)));
+        let mut rows = Vec::with_capacity(others.iter().filter(|form| form.words[0] == "op").count());
+        let row = |form| Row { form, type_rules, def: OnceLock::new() };
+        rows.extend(others.extract_if(.., |form| form.words[0] == "op").map(row));
+        let mut table = Table { texts: vec![Box::leak(others.into_boxed_slice())], ..Table::default() };
+        table.numbers.reserve(rows.len());
+        match rows.leak().iter().find(|row| !table.add(row)) {
+            Some(again) => Err(again.form.error("this op has a row already")),
+            None => Ok(table),
         }
-        table.texts.push(others.into());
-        Ok(table)
+    }
+
+    /// Whether the row's name is new. If not, it takes the place of the earlier row.
+    fn add(&mut self, row: &'static Row) -> bool {
+        let number = *self.numbers.entry(row.name()).or_insert(self.rows.len() as u32) as usize;
+        let is_new = number == self.rows.len();
+        if is_new {
+            self.rows.push(row)
+        } else {
+            self.rows[number] = row
+        }
+        is_new
+    }
+
+    /// Parses every row.
+    pub fn check(&self) -> Result<()> {
+        self.rows.iter().try_for_each(|row| row.parse().map(drop))
     }
 
     pub fn merge(mut self, other: &Table) -> Table {
-        self.rows.extend(other.rows.iter().map(|(name, row)| (name.clone(), row.clone())));
-        self.texts.retain(|text| !other.texts.iter().any(|again| Arc::ptr_eq(text, again)));
+        self.numbers.reserve(other.rows.len());
+        other.rows.iter().for_each(|row| _ = self.add(row));
+        self.texts.retain(|text| !other.texts.iter().any(|again| std::ptr::eq(*text, *again)));
         self.texts.extend_from_slice(&other.texts);
         self.hooks.extend(&other.hooks);
         self.spellings.extend(&other.spellings);
@@ -214,16 +257,58 @@ impl Table {
     }
 
     /// The functions and rules that stand between the rows.
-    pub fn forms(&self) -> impl Iterator<Item = &Sexpr> {
-        self.texts.iter().flat_map(|text| text.iter())
+    pub fn forms(&self) -> impl Iterator<Item = &'static Form> {
+        self.texts.iter().copied().flatten()
     }
 
-    pub fn get(&self, name: &str) -> Option<&OpDef> {
-        self.rows.get(name).map(|row| &**row)
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.numbers.get(name).copied()
     }
 
-    /// The rows, in no order.
-    pub fn rows(&self) -> impl Iterator<Item = &OpDef> {
-        self.rows.values().map(|row| &**row)
+    pub fn row(&self, number: u32) -> &'static OpDef {
+        self.rows[number as usize].def()
     }
+
+    pub fn get(&self, name: &str) -> Option<&'static OpDef> {
+        Some(self.row(self.number(name)?))
+    }
+
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &'static str> {
+        self.rows.iter().map(|row| row.name())
+    }
+
+    /// All rows. It parses them, which is too slow for the way to compiled code.
+    pub fn rows(&self) -> impl Iterator<Item = &'static OpDef> {
+        self.rows.iter().map(|&row| row.def())
+    }
+
+    /// The number of each row that has `word` outside its comments, with the word after that. It parses none.
+    pub fn mentions(&self, word: &str) -> impl Iterator<Item = (u32, &'static str)> {
+        let finder = memchr::memmem::Finder::new(word);
+        self.rows.iter().zip(0..).filter_map(move |(row, number)| {
+            let text = row.form.text();
+            finder.find_iter(text.as_bytes()).find_map(|at| {
+                let line = memchr::memrchr(b'\n', &text.as_bytes()[..at]).unwrap_or(0);
+                // Only a comment or a string can hide the word.
+                let is_plain = memchr::memchr2(b';', b'"', &text.as_bytes()[line..at]).is_none()
+                    && text[..at].ends_with([' ', '(']);
+                let mut words = sexpr::words(&text[if is_plain { at } else { line }..]);
+                let found =
+                    if is_plain { words.next() == Some(word) } else { words.any(|other| other == word) };
+                found.then(|| (number, words.next().unwrap_or_default()))
+            })
+        })
+    }
+
+    pub fn has_trait(&self, name: &str) -> bool {
+        self.mentions(name).any(|(number, _)| self.row(number).has_trait(name))
+    }
+}
+
+#[test]
+fn rows_are_searched_without_parsing_them() {
+    let text = "(op a (x) -> t :code A) ; :code no\n(op b ] ; :code no\n  :codec no :syntax \":code no\" :code\n B)\n(op c)";
+    let table = Table::load(text, |_| None).unwrap();
+    assert_eq!(table.mentions(":code").collect::<Vec<_>>(), [(0, "A"), (1, "B")]);
+    assert!(table.get("a").is_some() && table.check().is_err());
 }

@@ -1,6 +1,6 @@
 //! The passes that are rule files.
 
-use cwise_ir::sexpr::{self, Sexpr};
+use cwise_ir::form::{self, Form};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Block, Dense, Graph, Layout, Op, Result, TensorType, Type, Value};
 use cwise_ir::{NewOp, Place};
@@ -9,13 +9,13 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::sync::LazyLock;
 
-type Forms = LazyLock<Vec<Sexpr>>;
+type Forms = LazyLock<Vec<Form>>;
 
 macro_rules! forms {
     ($($topic:literal)*) => {
         LazyLock::new(|| {
             let texts = [$(include_str!(concat!("rules/", $topic, ".rules"))),*];
-            texts.into_iter().flat_map(|text| sexpr::parse_lazily(text).expect("checked when built")).collect()
+            texts.into_iter().flat_map(|text| form::split(text).expect("checked when built")).collect()
         })
     };
 }
@@ -110,7 +110,7 @@ fn take_default_shapes(graph: &mut Graph, function: Op, body: Block) {
 
 /// Rewrites that change no value, in whichever dialect the ops are.
 pub fn canonicalize(graph: &mut Graph, table: &Table) -> Result<()> {
-    let has_implicit = table.rows().any(|row| row.has_trait("broadcasts"));
+    let has_implicit = table.has_trait("broadcasts");
     let forms = CANONICAL.iter().chain(if has_implicit { &IMPLICIT_BROADCASTS[..] } else { &[] });
     rewrite_graph(&Rules::new(table, forms)?, graph, &known)
 }
@@ -133,7 +133,7 @@ pub(crate) fn complex(graph: &mut Graph, table: &Table) -> Result<()> {
 
 /// Applies the rules of a file until none applies, after checking them all.
 pub fn apply(text: &str, graph: &mut Graph, table: &Table) -> Result<()> {
-    let forms = sexpr::parse(text)?;
+    let forms = form::parse(text)?;
     let rules = Rules::new(table, &forms)?;
     rules.check()?;
     rewrite_graph(&rules, graph, &known)

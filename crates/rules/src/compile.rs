@@ -2,7 +2,7 @@
 
 use crate::builtins::{self, Builtin};
 use crate::datum::Kind;
-use crate::index::{Source, head};
+use crate::index::{Source, head, rule_items};
 use crate::tree::*;
 use crate::{Datum, OpId, Rules};
 use cwise_ir::sexpr::{self, Kind as Form, Sexpr};
@@ -116,8 +116,9 @@ impl<'r, 'a> Compiler<'r, 'a> {
 
     pub fn rule(mut self, source: Source) -> Result<Rule> {
         let (form, items) = match source {
-            Source::Means(op, body) => return self.meaning(op, body),
-            Source::Rule(form, items) => (form, items),
+            Source::Means(op, [body]) => return self.meaning(op, body),
+            Source::Means(..) => cwise_ir::bail!("`:means` takes one expression"),
+            Source::Rule(form) => rule_items(form)?,
         };
         let (pattern, sections) = sexpr::sections(items, &["=>"]);
         let pattern = self.root_pattern(form, pattern)?;
@@ -201,7 +202,6 @@ impl<'r, 'a> Compiler<'r, 'a> {
         }
         match &item.kind {
             Form::Word(name) => self.name(item, name),
-            Form::Unread(text) => self.expr(&sexpr::parse_unread(text, item.position)?, wanted),
             Form::Brackets(items) => {
                 let inner = if wanted == Kind::Value { wanted } else { Kind::Any };
                 let items = self.spliced(items, inner)?;
@@ -294,7 +294,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
         if let Some(compiled) = self.special(item, name, args, wanted)? {
             Ok(compiled)
         } else if let Some(&def) = rules.def_ids.get(name) {
-            let count = rules.defs[def].parameters.len();
+            let count = rules.parameter_count(def)?;
             if args.iter().any(|arg| is_word(arg, "...")) {
                 return Ok((Expr::Def(def, self.spliced(args, Kind::Any)?), Kind::Any));
             } else if args.len() != count {
@@ -428,7 +428,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
     pub fn check_operand_count(&self, item: &Sexpr, target: Target, found: usize) -> Result<()> {
         let row = match target {
             Target::Op(op) => self.rules.row(op),
-            Target::View(view) => self.rules.row(self.rules.views[view].rows[0].0),
+            Target::View(view) => self.rules.row(self.rules.views()[view].rows[0].0),
             Target::Variable(_) => return Ok(()),
         };
         crate::eval::check_operand_count(row, found).map_err(|error| item.error(error.message))
@@ -446,7 +446,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
                 (&row.name, row.attrs.iter().map(|attr| (&*attr.name, Kind::of_attr(attr))).collect())
             }
             Target::View(view) => {
-                let view = &self.rules.views[view];
+                let view = &self.rules.views()[view];
                 (view.name, view.rows[0].1.iter().map(|_| ("", Kind::Any)).collect())
             }
             Target::Variable(_) => ("an op variable", vec![("", Kind::List)]),

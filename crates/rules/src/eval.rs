@@ -227,7 +227,7 @@ impl<'m, 'a> Machine<'m, 'a> {
                 other => return Err(other.is_not(Kind::Op)),
             },
             Target::View(view) => {
-                let (view, home) = (&rules.views[view], dialect(rules.row(self.root_op)));
+                let (view, home) = (&rules.views()[view], dialect(rules.row(self.root_op)));
                 let found = view.rows.iter().find(|(op, _)| dialect(rules.row(*op)) == home);
                 let missing = || Error::new(format!("no op of `{home}` has the view `{}`", view.name));
                 found.map(|(op, shown)| (*op, Some(shown))).ok_or_else(missing)?

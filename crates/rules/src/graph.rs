@@ -134,8 +134,7 @@ impl<'h> GraphHost<'h> {
     }
 
     fn is_pure(&self, op: Op) -> bool {
-        let has_trait =
-            |op: Op| self.rows[op.index()].is_some_and(|row| self.rules.ops[row as usize].is_pure);
+        let has_trait = |op: Op| self.rows[op.index()].is_some_and(|row| self.rules.op(row).is_pure);
         let mut nested = self.graph.regions(op).iter().flatten().flat_map(|&block| self.graph.walk(block));
         has_trait(op) && nested.all(|op| has_trait(op) || self.is_last(op))
     }

@@ -127,18 +127,18 @@ impl Machine<'_, '_> {
     fn matches_node(&mut self, pattern: &NodePattern, node: NodeId) -> bool {
         let Some(op) = self.host.op(node) else { return false };
         let rules = self.rules;
-        let row = &rules.ops[op as usize];
+        let row = rules.op(op);
         let attrs = &row.def.attrs;
         let mut shown = None;
         let has_head = match &pattern.head {
             Head::Op(wanted) => op == *wanted,
             // A view holds both ways only if the attributes that it hides have their defaults.
-            Head::View(view) => rules.views[*view].rows.iter().find(|row| row.0 == op).is_some_and(|row| {
+            Head::View(view) => rules.views()[*view].rows.iter().find(|row| row.0 == op).is_some_and(|row| {
                 shown = Some(&row.1);
                 let mut hidden = attrs.iter().enumerate().filter(|(number, _)| !row.1.contains(number));
                 hidden.all(|(_, attr)| self.host.attr(node, attr) == Datum::from(attr.default.as_ref()))
             }),
-            Head::Variable(admitted, name) => admitted[op as usize] && self.matches(name, &Datum::Op(op)),
+            head @ Head::Variable(_, name) => rules.admits(head, op) && self.matches(name, &Datum::Op(op)),
         };
         if !has_head {
             return false;

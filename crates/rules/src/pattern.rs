@@ -1,47 +1,23 @@
 //! Checks patterns, and turns them into trees. The first mention of a name binds it; later ones compare.
 
-use crate::OpId;
 use crate::compile::{Compiler, Parts, is_word, literal, parts, with_word};
 use crate::datum::Kind;
 use crate::index::head;
 use crate::tree::*;
 use cwise_ir::sexpr::{self, Kind as Form, Sexpr};
-use cwise_ir::{MAX_NESTING, Result};
+use cwise_ir::{MAX_NESTING, Name, Result};
 
 impl Compiler<'_, '_> {
-    /// The ops that the root of a rule may be.
-    pub fn roots(&mut self, form: &Sexpr, items: &[Sexpr]) -> Result<Vec<OpId>> {
+    /// What the root of a rule may be.
+    pub fn roots(&mut self, form: &Sexpr, items: &[Sexpr]) -> Result<Vec<Head>> {
         let root = sexpr::sections(items, &["=>"]).0.last().unwrap_or(form);
-        let all = 0..self.rules.ops.len() as OpId;
         let Some((name, _)) = head(root).filter(|_| !std::ptr::eq(root, form)) else {
             return Err(root.error("a rule's pattern is an op in parentheses"));
         };
         if name == "either" || self.rules.macros.contains_key(name) {
-            let pattern = self.root_pattern(form, sexpr::sections(items, &["=>"]).0)?;
-            return Ok(all.filter(|&op| self.may_be_root(&pattern, op)).collect());
+            return Ok(heads(self.root_pattern(form, sexpr::sections(items, &["=>"]).0)?));
         }
-        Ok(match self.node_head(root, name, 0)? {
-            Head::Op(op) => vec![op],
-            head => all.filter(|&op| self.admits(&head, op)).collect(),
-        })
-    }
-
-    fn may_be_root(&self, pattern: &Pattern, op: OpId) -> bool {
-        match pattern {
-            Pattern::Node(_, node) => self.admits(&node.head, op),
-            Pattern::Both(both) | Pattern::Either(both) => {
-                both.iter().any(|inner| self.may_be_root(inner, op))
-            }
-            _ => false,
-        }
-    }
-
-    fn admits(&self, head: &Head, op: OpId) -> bool {
-        match head {
-            Head::Op(only) => *only == op,
-            Head::View(view) => self.rules.views[*view].rows.iter().any(|row| row.0 == op),
-            Head::Variable(admitted, _) => admitted[op as usize],
-        }
+        Ok(vec![self.node_head(root, name, 0)?])
     }
 
     pub fn root_pattern(&mut self, form: &Sexpr, items: &[Sexpr]) -> Result<Pattern> {
@@ -195,15 +171,19 @@ impl Compiler<'_, '_> {
         if traits.is_empty() && self.lookup(variable).is_none() {
             return Err(item.error(format!("there is no op or view `{name}`")));
         }
-        let mut admitted = vec![true; rules.ops.len()];
-        for name in traits.split(':').filter(|name| !name.is_empty()) {
-            let having: Vec<bool> = rules.ops.iter().map(|row| row.def.has_trait(name)).collect();
-            if !having.contains(&true) {
-                return Err(item.error(format!("no op has the trait `{name}`")));
-            }
-            admitted.iter_mut().zip(having).for_each(|(admitted, has)| *admitted &= has);
+        let traits: Vec<Name> = traits.split(':').filter(|name| !name.is_empty()).map(Name::from).collect();
+        if let Some(name) = traits.iter().find(|name| !rules.table.has_trait(name)) {
+            return Err(item.error(format!("no op has the trait `{name}`")));
         }
-        Ok(Head::Variable(admitted, self.pattern(&with_word(item, variable), Kind::Op, floor)?))
+        Ok(Head::Variable(traits, self.pattern(&with_word(item, variable), Kind::Op, floor)?))
+    }
+}
+
+fn heads(pattern: Pattern) -> Vec<Head> {
+    match pattern {
+        Pattern::Node(_, node) => vec![node.head],
+        Pattern::Both(both) | Pattern::Either(both) => (*both).into_iter().flat_map(heads).collect(),
+        _ => vec![],
     }
 }
 
@@ -220,7 +200,7 @@ fn substitute(item: &Sexpr, parameters: &[Sexpr], args: &[Sexpr]) -> Sexpr {
                 _ => item.kind.clone(),
             }
         }
-        Form::Str(_) | Form::Unread(_) => item.kind.clone(),
+        Form::Str(_) => item.kind.clone(),
         Form::Parens(items) => Form::Parens(all(items)),
         Form::Brackets(items) => Form::Brackets(all(items)),
         Form::Braces(items) => Form::Braces(all(items)),

@@ -65,8 +65,8 @@ pub(crate) struct NodePattern {
 pub(crate) enum Head {
     Op(OpId),
     View(usize),
-    /// Any op whose entry is true, which is then matched as a datum.
-    Variable(Vec<bool>, Pattern),
+    /// Any op with these traits, which is then matched as a datum.
+    Variable(Vec<cwise_ir::Name>, Pattern),
 }
 
 #[derive(Debug)]

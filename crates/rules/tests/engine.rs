@@ -1,7 +1,7 @@
 //! The rule language, on a made-up dialect.
 
 use cwise_ir::table::{Table, TypeRule};
-use cwise_ir::{Attr, Attrs, Elem, Graph, Location, NewOp, Place, Result, Type, Value, sexpr};
+use cwise_ir::{Attr, Attrs, Elem, Graph, Location, NewOp, Place, Result, Type, Value, form};
 use cwise_rules::{Datum, Rules, rewrite_graph};
 
 const OPS: &str = r#"
@@ -31,7 +31,7 @@ fn table() -> Table {
 }
 
 fn run(graph: &mut Graph, rules: &str) -> Result<()> {
-    let (table, forms) = (table(), sexpr::parse(rules)?);
+    let (table, forms) = (table(), form::parse(rules)?);
     let rules = Rules::new(&table, &forms)?;
     rules.check()?;
     rewrite_graph(&rules, graph, &|_, _| None)

@@ -37,7 +37,8 @@ pub fn table() -> &'static Table {
     static TABLE: LazyLock<Table> = LazyLock::new(|| {
         let stated: TypeRule =
             |op| op.results.map(<[_]>::to_vec).ok_or_else(|| Error::new("a `tfl` op needs its result type"));
-        let load = |table: Table, text: &&str| Ok(table.merge(&Table::load(text, |_| Some(stated))?));
+        let load =
+            |table: Table, text: &&'static str| Ok(table.merge(&Table::load(text, move |_| Some(stated))?));
         let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
         loaded.expect("the rows are checked when they are built")
     });

@@ -151,8 +151,10 @@ pub fn read(file: Bytes) -> Result<Graph> {
 
 /// The row of each operator code. It is an error if any that is used has none.
 fn rows(model: Table, subgraphs: &[Table]) -> Result<Vec<Option<&'static OpDef>>> {
-    let key = |row: &'static OpDef| Some((&**row.property(":code")?.first()?.word()?, row));
-    let known: FxHashMap<&str, &OpDef> = crate::table().rows().filter_map(key).collect();
+    let codes = |table: &'static cwise_ir::table::Table| {
+        table.mentions(":code").map(move |(row, code)| (code, (table, row)))
+    };
+    let known: FxHashMap<&str, _> = codes(crate::stablehlo_builtins()).chain(codes(crate::table())).collect();
     let builtins: Vec<&str> = BUILTINS.split_whitespace().collect();
     let (mut rows, mut names) = (vec![], vec![]);
     for code in model.tables(field::OPERATOR_CODES)? {
@@ -162,8 +164,7 @@ fn rows(model: Table, subgraphs: &[Table]) -> Result<Vec<Option<&'static OpDef>>
             Some(name) => name.to_string(),
             None => format!("builtin number {number}"),
         };
-        let in_core = || crate::stablehlo_builtins().rows().filter_map(key).find(|(code, _)| *code == name);
-        rows.push(known.get(&*name).copied().or_else(|| Some(in_core()?.1)));
+        rows.push(known.get(&*name).map(|&(table, row)| table.row(row)));
         names.push(name);
     }
     let mut unsupported = BTreeMap::<&str, usize>::new();

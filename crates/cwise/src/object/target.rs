@@ -40,6 +40,7 @@ impl Target {
     pub(crate) fn cpu(self, name: Option<&str>) -> Result<Cpu> {
         let architecture = self.row().1;
         let cpu = match name {
+            None if self == Target::Aarch64Macos => Cpu::named("apple-m1"),
             None => Cpu::default_for(architecture),
             Some("native") => Some(Cpu::host().map_err(|problem| Error::new(problem.to_string()))?),
             Some(name) => Cpu::named(name),

@@ -36,10 +36,7 @@ fn digits() -> Model {
 }
 
 fn targets() -> impl Iterator<Item = Target> {
-    Target::ALL
-        .iter()
-        .copied()
-        .filter(|&target| model(TOTAL).compile_object("x", target, &Options::default()).is_ok())
+    Target::ALL.iter().copied()
 }
 
 fn has(tool: &str) -> bool {
@@ -166,7 +163,7 @@ fn strict_code_gives_the_same_bits_on_every_target_with_every_pool() {
 
 #[test]
 fn lld_links_objects_for_apple_silicon() {
-    if has("lld") && targets().any(|target| target == Target::Aarch64Macos) {
+    if has("lld") {
         let folder = three_models(Target::Aarch64Macos);
         let platform = "-flavor darwin -arch arm64 -platform_version macos 11.0 11.0";
         let roots = "-exported_symbol _digits_run -exported_symbol _total_init -dead_strip";

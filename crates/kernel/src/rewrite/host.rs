@@ -35,7 +35,7 @@ pub fn op_rows() -> String {
         let commutes =
             matches!(op, Op::Add | Op::Mul | Op::Fma | Op::And | Op::Or | Op::Xor | Op::Eq | Op::Ne);
         let (operands, traits) = (&" a b c"[..2 * op.arity()], if commutes { "commutative" } else { "" });
-        format!("(op {} ({operands}) {attr} -> {type_rule} :traits ({traits}))", op.name())
+        format!("(op {} ({operands}) {attr} -> {type_rule} :traits ({traits}))\n", op.name())
     };
     Op::ALL
         .iter()

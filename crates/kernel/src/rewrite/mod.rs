@@ -6,7 +6,8 @@
 mod expand;
 mod host;
 
-use cwise_ir::sexpr::{self, Sexpr};
+use cwise_ir::form::{self, Form};
+use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::Table;
 use cwise_rules::{OpId, Rules};
 use rustc_hash::FxHashMap;
@@ -16,8 +17,8 @@ use crate::{Block, Callee, Function, Inst, Op, Stmt, Value};
 /// The shared rules, and those of one target with the ops that they declare.
 pub struct RuleSource {
     table: Table,
-    simplify: Vec<Sexpr>,
-    expand: Vec<Sexpr>,
+    simplify: Vec<Form>,
+    expand: Vec<Form>,
 }
 
 fn head(form: &Sexpr) -> Option<&str> {
@@ -27,15 +28,15 @@ fn head(form: &Sexpr) -> Option<&str> {
 impl RuleSource {
     /// `select` is tried on every op, after the shared rules; `expand` on ops that the target lacks, before them.
     /// The texts are built in, so a fault in them is a panic.
-    pub fn new(select: &str, expand: &str) -> RuleSource {
-        let load = |text: &str| Table::load(text, |_| None).expect("built-in rules parse");
-        let parse = |text: &str| sexpr::parse_lazily(text).expect("built-in rules parse");
+    pub fn new(select: &'static str, expand: &'static str) -> RuleSource {
+        let load = |text| Table::load(text, |_| None).expect("built-in rules parse");
+        let parse = |text| form::split(text).expect("built-in rules parse");
         let (select, expand) = (load(select), load(expand));
         let (mut simplifying, mut expanding) = (parse(include_str!("simplify.rules")), Vec::new());
-        expanding.extend(simplifying.iter().filter(|form| head(form) == Some("def")).cloned());
+        expanding.extend(simplifying.iter().filter(|form| form.head()[0] == "def").cloned());
         expanding.extend(expand.forms().cloned().chain(parse(include_str!("expand.rules"))));
         simplifying.extend(select.forms().cloned());
-        let table = load(&host::op_rows()).merge(&select).merge(&expand);
+        let table = load(host::op_rows().leak()).merge(&select).merge(&expand);
         RuleSource { table, simplify: simplifying, expand: expanding }
     }
 }
@@ -57,19 +58,19 @@ impl<'a> Rewriter<'a> {
     pub fn new(source: &'a RuleSource, machine_op: impl Fn(&str) -> Option<u16>) -> Rewriter<'a> {
         let index = |forms| Rules::new(&source.table, forms).expect("built-in rules are well formed");
         let (simplify, expand) = (index(&source.simplify), index(&source.expand));
-        let describe = |row: &cwise_ir::table::OpDef| match Op::named(&row.name) {
+        let describe = |(name, id)| match Op::named(name) {
             Some(op) => (op, 0),
             None => {
-                let op = [Op::Machine1, Op::Machine2, Op::Machine3][row.operands.len() - 1];
-                (op, machine_op(&row.name).expect("the target has the ops of its rules").into())
+                let op = [Op::Machine1, Op::Machine2, Op::Machine3][source.table.row(id).operands.len() - 1];
+                (op, machine_op(name).expect("the target has the ops of its rules").into())
             }
         };
-        let ops: Vec<(Op, i64)> = source.table.rows().map(describe).collect();
+        let ops: Vec<(Op, i64)> = source.table.names().zip(0..).map(describe).collect();
         let machine_ids =
             ops.iter().zip(0..).filter(|((op, _), _)| op.is_machine()).map(|(op, id)| (op.1, id));
         let mut triggers = vec![0; Op::ALL.len()];
-        for rule in source.simplify.iter().filter(|form| head(form) == Some("rule")) {
-            let pattern = &rule.items().unwrap_or_default()[2];
+        for rule in source.simplify.iter().filter(|form| form.head()[0] == "rule") {
+            let pattern = &rule.parsed().expect("built-in rules parse").items().unwrap_or_default()[2];
             let root = head(pattern).and_then(Op::named).expect("a kernel rule starts with an op");
             let nested =
                 pattern.items().into_iter().flatten().find_map(|item| head(item).and_then(Op::named));

@@ -80,7 +80,7 @@ impl Fixed {
         fusions.sort_by_key(|fusion| fusion.2.0);
         let extra: String = features.iter().map(|feature| feature.1).collect();
         let expand = [description.expand, include_str!("expand.rules")].concat();
-        let rules = Box::leak(Box::new(RuleSource::new(&(extra + description.select), &expand)));
+        let rules = Box::leak(Box::new(RuleSource::new((extra + description.select).leak(), expand.leak())));
         let rewriter = Rewriter::new(rules, |name| table.op(name).map(|op| op.0));
         Fixed { description, table, encodings, fusions, rewriter }
     }
