@@ -128,11 +128,7 @@ fn a_product_is_near_the_peak_of_a_simulated_cortex_a76() {
         let text = listing(Module { functions }, &cpu).remove(0);
         let widest = listed_loops(&text).into_iter().max_by_key(Vec::len).unwrap();
         let share = simulated_rate(&widest).unwrap() / peak;
-        println!(
-            "{shape:?}: {:.0}% of {peak:.2} multiply-adds a cycle\n{}",
-            100.0 * share,
-            widest.join("\n")
-        );
-        assert!(share >= 0.85);
+        println!("{shape:?}: {:.0}% of {peak:.2} multiply-adds a cycle", 100.0 * share);
+        assert!(share >= 0.85, "{}", widest.join("\n"));
     }
 }

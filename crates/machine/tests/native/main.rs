@@ -6,6 +6,7 @@ mod guarded;
 mod math;
 mod quality;
 mod random;
+mod selection;
 
 use cwise_kernel::Module;
 use cwise_machine::Cpu;
