@@ -155,8 +155,9 @@ fn strict_code_gives_the_same_bits_on_every_target_with_every_pool() {
         folder.write("main.c", include_str!("pools.c"));
         folder.write("in", input[0].bytes());
         let pool = r#"-I"$ROOT/examples/c" "$ROOT/examples/c/pool.c" -pthread"#;
-        folder
-            .prints(&format!("{gnu}gcc -static main.c model.o {pool} -o main && {emulator} ./main <in >out"));
+        folder.prints(&format!(
+            "{gnu}gcc -static main.c model.o {pool} -o main && {emulator} ./main shared <in >out"
+        ));
         assert!(folder.read("out") == expected[0].bytes(), "{target}");
     }
 }

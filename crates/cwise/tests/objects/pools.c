@@ -1,4 +1,5 @@
-/* Runs a model of one input and one output with several pools. Prints the output if all give the same bits. */
+/* Runs a model of one input and one output with several pools. Prints the output if all give the same bits.
+   With an argument, the model must also share out some work. */
 #include <stdio.h>
 #include <string.h>
 
@@ -26,13 +27,14 @@ static int run(const cwise_pool *pool, char *output) {
   return model_run((const void *[]){input}, (void *[]){output}, arena, pool);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  (void)argv;
   const cwise_pool serial = {NULL, MODEL_MAX_THREADS + 3, forward}, reversed = {NULL, MODEL_MAX_THREADS - 1, backward};
   const cwise_pool *pools[] = {&serial, &reversed, pool_create(8)};
   if (fread(input, 1, sizeof input, stdin) != sizeof input || run(NULL, outputs[0])) return 1;
   for (int i = 0; i < 3; i++)
     if (run(pools[i], outputs[1]) || memcmp(outputs[0], outputs[1], sizeof outputs[0]))
       return fprintf(stderr, "pool %d gives other bits\n", i), 1;
-  if (most_tasks != MODEL_MAX_THREADS) return fprintf(stderr, "at most %d tasks ran at once\n", most_tasks), 1;
+  if (argc > 1 && most_tasks != MODEL_MAX_THREADS) return fprintf(stderr, "%d tasks were shared\n", most_tasks), 1;
   return fwrite(outputs[0], 1, sizeof outputs[0], stdout) != sizeof outputs[0];
 }
