@@ -6,6 +6,7 @@ pub use crate::native::peak_multiply_adds;
 use crate::object::Request;
 pub use crate::passes::{Need, PASSES, Pass};
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
+use cwise_ir::table::OpDef;
 use cwise_ir::{Bytes, Dense, Elem, Graph, Op, Type};
 
 /// One call of a kernel.
@@ -18,6 +19,11 @@ pub struct Kernel {
     pub multiply_adds: u64,
     /// The size of the tensors that it reads and writes.
     pub bytes: u64,
+}
+
+/// The ops that run. A front end's op has a row so that it can be read, but only a meaning makes it run.
+pub fn supported_ops() -> impl Iterator<Item = &'static OpDef> {
+    all_ops().rows().filter(|row| row.property(":means").is_some() || cwise_stablehlo::table().get(&row.name).is_some())
 }
 
 /// A model from the bytes of its file.

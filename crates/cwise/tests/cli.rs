@@ -249,6 +249,24 @@ fn ops_lists_the_types_that_compile() {
     assert!(out.contains("popcnt") && out.contains(" i32 ") && !out.contains("f32"), "{out}");
 }
 
+/// Each of these texts holds programs that a test runs, and whose results it checks.
+#[test]
+fn ops_lists_only_what_a_test_executes() {
+    let programs = [
+        include_str!("programs/every_op.mlir"),
+        include_str!("programs/plumbing.mlir"),
+        include_str!("elementwise/chlo.rs"),
+        include_str!("sessions.rs"),
+        include_str!("../../tflite/tests/ops.rs"),
+        include_str!("../../tflite/tests/ops.txt"),
+    ];
+    let lines = programs.iter().flat_map(|text| text.lines()).filter(|line| !line.trim().starts_with(['/', '#']));
+    let words = lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)));
+    let executed: std::collections::HashSet<&str> = words.collect();
+    let listed = cwise::internal::supported_ops().map(|row| &*row.name);
+    assert_eq!(Vec::from_iter(listed.filter(|name| !executed.contains(name))), [""; 0]);
+}
+
 #[test]
 fn ops_refuses_an_unknown_name() {
     Folder::new().refuses("ops tfl.mystery", &["no op or dialect", "\"tfl.mystery\"", "stablehlo, tfl"]);

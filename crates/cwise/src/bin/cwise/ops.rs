@@ -23,17 +23,13 @@ pub struct Ops {
 
 impl Ops {
     pub fn execute(&self) -> Result<()> {
-        // The ops of a front end have a row so that they can be read, but only a meaning makes them run.
-        let runs = |row: &&OpDef| {
-            row.property(":means").is_some() || cwise_stablehlo::table().get(&row.name).is_some()
-        };
         let mut dialects = BTreeMap::<&str, BTreeMap<&str, Option<Vec<&str>>>>::new();
-        for row in internal::all_ops().rows().filter(|row| row.name.starts_with(&self.prefix)).filter(runs) {
+        for row in internal::supported_ops().filter(|row| row.name.starts_with(&self.prefix)) {
             let (dialect, name) = row.name.split_once('.').unwrap_or_default();
             dialects.entry(dialect).or_default().insert(name, native_types(row));
         }
         if dialects.is_empty() {
-            let known = internal::all_ops().rows().filter(runs).filter_map(|row| row.name.split('.').next());
+            let known = internal::supported_ops().filter_map(|row| row.name.split('.').next());
             let known = Vec::from_iter(known.collect::<BTreeSet<_>>()).join(", ");
             let error =
                 Error::new(format!("there is no op or dialect whose name starts with {:?}", self.prefix));
