@@ -129,6 +129,21 @@ impl Session {
         self.run_into(inputs, &mut outputs).map(|()| outputs)
     }
 
+    /// Exchanges what the two sessions keep between calls. With it, the signatures of one model share their
+    /// variables.
+    pub fn swap_state(&mut self, other: &mut Session) -> Result<()> {
+        let [ours, theirs] = [self, other].map(|Session { program, arguments, .. }| {
+            let start = arguments.len() - program.0.kept.len();
+            &mut arguments[start..]
+        });
+        let kinds = |kept: &[Tensor]| Vec::from_iter(kept.iter().map(|x| (x.dtype(), x.shape().to_vec())));
+        if kinds(ours) != kinds(theirs) {
+            return Err(Error::new("the two sessions keep states of different types or shapes"));
+        }
+        ours.swap_with_slice(theirs);
+        Ok(())
+    }
+
     /// Like [`Session::run`], into tensors of the outputs' types and shapes. Native code allocates nothing,
     /// unless the outputs' sizes are open: then the tensors are replaced.
     pub fn run_into(&mut self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {

@@ -260,7 +260,8 @@ fn ops_lists_only_what_a_test_executes() {
         include_str!("../../tflite/tests/ops.rs"),
         include_str!("../../tflite/tests/ops.txt"),
     ];
-    let lines = programs.iter().flat_map(|text| text.lines()).filter(|line| !line.trim().starts_with(['/', '#']));
+    let lines =
+        programs.iter().flat_map(|text| text.lines()).filter(|line| !line.trim().starts_with(['/', '#']));
     let words = lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)));
     let executed: std::collections::HashSet<&str> = words.collect();
     let listed = cwise::internal::supported_ops().map(|row| &*row.name);

@@ -54,6 +54,7 @@ struct File<'a> {
 }
 
 struct Subgraph<'a> {
+    table: Table<'a>,
     tensors: Vec<Table<'a>>,
     inputs: Vec<i64>,
     outputs: Vec<i64>,
@@ -88,6 +89,7 @@ impl<'a> Subgraph<'a> {
             })
         };
         Ok(Subgraph {
+            table,
             tensors: table.tables(field::TENSORS)?,
             inputs: table.ints(field::INPUTS)?,
             outputs: table.ints(field::OUTPUTS)?,

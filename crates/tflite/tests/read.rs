@@ -139,17 +139,17 @@ fn sparse_constants_are_expanded() {
 
 #[test]
 fn blocks_have_their_own_scales() {
-    for (elem, packed) in [(17, &[0xf1, 0x1e][..]), (19, &[0b01_10_11_01])] {
+    for (rows, elem, packed) in [(2, 17, &[0xf1, 0x1e][..]), (3, 19, &[0b01_10_11_01])] {
         let mut model = Model::default();
-        let x = model.tensor("x", F32, &[1, 4], &[]);
+        let x = model.tensor("x", F32, &[rows, 4], &[]);
         let scales = model.tensor("scales", F32, &[1, 2], &floats(&[0.5, 4.0]));
         let weights = model.tensor("weights", elem, &[1, 4], packed);
         model.quantize_blocks(scales, 2);
         model.tensor("y", F32, &[1, 1], &[]);
         model.operator(9, &[x, weights], &[8]);
-        let output =
-            run(read(&model.bytes()).unwrap(), Elem::F32, &[1, 4], floats(&[1000.0, 100.0, 10.0, 1.0]));
-        assert_eq!(output.bytes(), floats(&[500.0 - 50.0 - 80.0 + 4.0]));
+        let input = floats(&[255.0, 100.0, 10.0, 1.0]).repeat(rows as usize);
+        let output = run(read(&model.bytes()).unwrap(), Elem::F32, &[rows.into(), 4], input);
+        assert_eq!(output.bytes(), floats(&[127.5 - 50.0 - 80.0 + 4.0]).repeat(rows as usize));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Variables and random streams, from call to call.
 
-use super::writer::Field::{Long, Word};
+use super::writer::Field::{Absent, Long, Table, Word};
 use super::writer::{F32, I32, Model, floats, text};
 use super::{BOOL, code, options, run, sessions};
 
@@ -50,6 +50,35 @@ fn a_variable_starts_at_its_first_value_in_each_session() {
     for mut session in sessions(&model) {
         assert_eq!([1.0, 2.0, 4.0].map(|x| run(&mut session, &[], &[x])[0]), [101.0, 103.0, 107.0]);
     }
+}
+
+#[test]
+fn signatures_hand_their_variables_on() {
+    let mut model = Model::default();
+    for (subgraph, key) in [(0, "add"), (1, "scale")] {
+        let (x, total) = (model.tensor("x", F32, &[], &[]), model.handle("total"));
+        let old = model.apply("READ_VARIABLE", F32, &[total]);
+        let new = model.apply(["ADD", "MUL"][subgraph as usize], F32, &[old, x]);
+        model.assign(total, new);
+        model.end_subgraph(&[x], &[new]);
+        model.signatures.push(Table(vec![Absent, Absent, text(key), Absent, Word(subgraph)]));
+    }
+    let model = cwise::internal::read(cwise_ir::Bytes::new(model.bytes())).unwrap();
+    let [mut add, mut scale] = ["add", "scale"].map(|key| {
+        let mut options = cwise::Options::default();
+        options.entry = Some(key.into());
+        model.compile(&options).unwrap().session().unwrap()
+    });
+    run(&mut add, &[], &[3.0]);
+    add.swap_state(&mut scale).unwrap();
+    assert_eq!(run(&mut scale, &[], &[10.0]), [30.0]);
+    add.swap_state(&mut scale).unwrap();
+    assert_eq!(run(&mut add, &[], &[1.0]), [31.0]);
+
+    let mut other = Model::default();
+    other.tensor("unused", F32, &[], &[]);
+    uniform(&mut other, [1, 2]);
+    assert!(add.swap_state(&mut sessions(&other)[0]).is_err());
 }
 
 /// `while total < limit { rounds += 1; if rounds < 3 { total += 10 } else { total += 1 } }`, giving `rounds`.

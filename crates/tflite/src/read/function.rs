@@ -37,6 +37,7 @@ impl Reader<'_, '_> {
             [&subgraph.inputs, &subgraph.outputs].map(|all| state.without_handles(self.number, all));
         let mut input_types = self.types(&inputs, subgraph.is_entry)?;
         input_types.extend(state.types.iter().filter(|_| state.is_taken[self.number]).cloned());
+        subgraph.table.spend(input_types.len())?;
         self.block = self.graph.add_block(input_types.iter().cloned());
         self.kept = self.graph.arguments(self.block)[inputs.len()..].to_vec();
         for (&tensor, &value) in inputs.iter().zip(self.graph.arguments(self.block)) {

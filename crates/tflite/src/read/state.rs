@@ -82,8 +82,7 @@ impl State {
                 }
             }
         }
-        state.spread(&calls);
-        Ok(state)
+        state.spread(file, &calls).map(|()| state)
     }
 
     fn visit(&mut self, file: &File, number: usize, operator: &Operator) -> Result<()> {
@@ -172,20 +171,21 @@ impl State {
     }
 
     /// If one subgraph of a call takes the state, so do the others, and their caller.
-    fn spread(&mut self, calls: &[Call]) {
+    fn spread(&mut self, file: &File, calls: &[Call]) -> Result<()> {
         let mut callers = vec![vec![]; self.is_taken.len()];
         calls.iter().for_each(|call| call.callees.iter().for_each(|&callee| callers[callee].push(call)));
         let mut pending: Vec<usize> = (0..callers.len()).filter(|&number| self.is_taken[number]).collect();
         while let Some(callee) = pending.pop() {
             for call in std::mem::take(&mut callers[callee]) {
-                if let Entry::Vacant(entry) = self.passed.entry((call.subgraph, call.place)) {
-                    entry.insert((0..self.types.len()).collect());
-                }
+                let Entry::Vacant(entry) = self.passed.entry((call.subgraph, call.place)) else { continue };
+                file.subgraphs[call.subgraph].table.spend(self.types.len())?;
+                entry.insert((0..self.types.len()).collect());
                 for &number in call.callees.iter().chain([&call.subgraph]) {
                     pending.extend((!std::mem::replace(&mut self.is_taken[number], true)).then_some(number));
                 }
             }
         }
+        Ok(())
     }
 
     /// The number of a piece of state, which `subgraph` touches.
