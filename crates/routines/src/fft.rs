@@ -1,14 +1,19 @@
 //! Fourier transforms, as Stockham's stages of small matrix products.
 //!
-//! A signal is a tensor `[2, n, columns]`: the real parts, then the imaginary ones, of columns of length `n`.
+//! Signals are the columns of a tensor `[groups, 2, n, columns]`: the real parts, then the imaginary ones. A group is
+//! small enough to go through all stages in the cache.
 
 use crate::Site;
 use crate::tensor::{T, concat};
 use cwise_ir::{Result, ensure};
 use std::f64::consts::FRAC_PI_2;
 
-/// The largest factor that a stage takes when it has the choice.
-const RADIX: i64 = 16;
+/// Up to this length, a stage has a matrix for each row that includes its twiddle factors, and prefers the smaller
+/// radix, which multiplies less. A longer one passes over its signals twice, and prefers the larger.
+const SHORT: i64 = 1024;
+const RADICES: [i64; 2] = [8, 16];
+/// The elements in a group of short signals.
+const GROUP: i64 = 8192;
 /// A length with a prime factor above this goes through a convolution.
 const LARGEST_PRIME: i64 = 127;
 /// The tables of roots are made at compile time, and are a few times as long as the transform.
@@ -24,36 +29,70 @@ fn root(k: i64, n: i64) -> [f64; 2] {
 
 /// Multiplies each row by a complex number.
 fn times(z: T, factors: impl Iterator<Item = [f64; 2]>) -> T {
-    let ((re, im), n): ((Vec<f64>, Vec<f64>), _) = (factors.map(|[re, im]| (re, im)).unzip(), z.size(1));
+    let ((re, im), n): ((Vec<f64>, Vec<f64>), _) = (factors.map(|[re, im]| (re, im)).unzip(), z.size(2));
     let crossed = z.builder.table(z.elem(), &[2, n, 1], im.iter().map(|x| -x).chain(im.iter().copied()));
-    z * z.builder.table(z.elem(), &[n, 1], re) + z.reverse(&[0]) * crossed
+    z * z.builder.table(z.elem(), &[n, 1], re) + z.reverse(&[1]) * crossed
 }
 
-/// `Σ z[j] exp(sign 2πi jk / n)` for each `k`.
+/// `Σ z[j] exp(sign 2πi jk / n)` for each `k`. The parts of `z` lie side by side: `[groups, n, 2, columns]`.
 fn transform(z: T, sign: i64) -> T {
-    let (n, columns) = (z.size(1), z.size(2));
-    let Some(radix) = (2..=RADIX).rev().chain(RADIX..=LARGEST_PRIME).find(|radix| n % radix == 0) else {
-        return if n == 1 { z } else { by_convolution(z, sign) };
+    let (groups, n, columns) = (z.size(0), z.size(1), z.size(3));
+    let best = RADICES[usize::from(n > SHORT)];
+    let Some(radix) = (2..=best).rev().chain(best..=LARGEST_PRIME).find(|radix| n % radix == 0) else {
+        return if n == 1 { swapped(z) } else { by_convolution(swapped(z), sign) };
     };
     let rest = n / radix;
-    let entry = |row: i64, column: i64| {
-        let [cos, sin] = root(sign * row * column, radix);
-        [[cos, -sin], [sin, cos]][(row / radix) as usize][(column / radix) as usize]
+    let rows = if n <= SHORT { rest } else { 1 };
+    let roots: Vec<[f64; 2]> = (0..radix * rows).map(|k| root(sign * k, radix * rows)).collect();
+    let entry = |i: i64| {
+        let (row, k, j) = (i / (4 * radix * radix), i / (2 * radix) % radix, i / 2 % radix);
+        let [cos, sin] = roots[(k * (j * rows + row) % (radix * rows)) as usize];
+        [[cos, -sin], [sin, cos]][(i / (2 * radix * radix) % 2) as usize][i as usize % 2]
     };
-    let entries = (0..2 * radix).flat_map(|row| (0..2 * radix).map(move |column| entry(row, column)));
-    let matrix = z.builder.table(z.elem(), &[2 * radix; 2], entries);
-    let mixed = matrix.dot(z.reshape(&[2 * radix, rest * columns])).reshape(&z.dims());
-    if rest == 1 {
-        return mixed;
-    }
-    let twiddled = times(mixed, (0..n).map(|i| root(sign * (i / rest) * (i % rest), n)));
-    let shorter = twiddled.reshape(&[2, radix, rest, columns]).transpose(&[0, 2, 1, 3]);
-    transform(shorter.reshape(&[2, rest, radix * columns]), sign).reshape(&z.dims())
+    let matrices =
+        z.builder.table(z.elem(), &[rows, 2 * radix, radix, 2], (0..rows * 4 * radix * radix).map(entry));
+    let z = z.reshape(&[groups, radix, rest, 2, columns]);
+    let mixed = if rows == rest {
+        matrices.contract(z, [&[0], &[2]], [&[2, 3], &[1, 3]]).transpose(&[2, 0, 1, 3])
+    } else {
+        let mixed = matrices.reshape(&[2 * radix, radix, 2]).contract(z, [&[], &[]], [&[1, 2], &[1, 3]]);
+        let twiddles = (0..n).map(|i| root(sign * (i / rest) * (i % rest), n));
+        let twiddled = times(mixed.transpose(&[1, 0, 2, 3]).reshape(&[groups, 2, n, columns]), twiddles);
+        twiddled.reshape(&[groups, 2 * radix, rest, columns]).transpose(&[0, 2, 1, 3])
+    };
+    transform(mixed.reshape(&[groups, rest, 2, radix * columns]), sign).reshape(&[groups, 2, n, columns])
+}
+
+/// Between parts that follow each other and parts that lie side by side.
+fn swapped(z: T) -> T {
+    z.transpose(&[0, 2, 1, 3])
+}
+
+/// The first half of the forward transform of real signals `[groups, n, columns]`, for an even `n`. Their even and odd
+/// elements are taken as the parts of signals half as long, whose transforms are then told apart by their symmetry.
+fn real_transform(x: T) -> [T; 2] {
+    let (half, elem) = (x.size(1) / 2, x.elem());
+    let z = transform(x.reshape(&[x.size(0), half, 2, x.size(2)]), -1);
+    let [re, im] = parts_of(concat(&[z, z.slice(2, 0..1)], 2));
+    let [mirrored_re, mirrored_im] = [re, im].map(|part| part.reverse(&[1]));
+    let (odd_re, odd_im) = (im + mirrored_im, mirrored_re - re);
+    let table = |part: usize| {
+        x.builder.table(elem, &[half + 1, 1], (0..=half).map(|k| root(-k, 2 * half)[part] / 2.0))
+    };
+    let (cos, sin) = (table(0), table(1));
+    [
+        (re + mirrored_re) * 0.5 + (odd_re * cos - odd_im * sin),
+        (im - mirrored_im) * 0.5 + (odd_im * cos + odd_re * sin),
+    ]
+}
+
+fn parts_of(z: T) -> [T; 2] {
+    [0..1, 1..2].map(|part| z.slice(1, part).reshape(&[z.size(0), z.size(2), z.size(3)]))
 }
 
 /// Bluestein's way: `2jk = j² + k² - (k - j)²`, so the transform is a convolution with a chirp.
 fn by_convolution(z: T, sign: i64) -> T {
-    let n = z.size(1);
+    let n = z.size(2);
     let length = (2 * n as u64 - 1).next_power_of_two() as i64;
     let chirp = |sign: i64| (0..n).map(move |j| root(sign * j * j, 2 * n));
     let mut filter = vec![[0.0; 2]; length as usize];
@@ -61,8 +100,8 @@ fn by_convolution(z: T, sign: i64) -> T {
         (filter[j as usize], filter[((length - j) % length) as usize]) = (value, value);
     }
     let response = spectrum(&filter).into_iter().map(|value| value.map(|part| part / length as f64));
-    let product = times(transform(times(z, chirp(sign)).pad(0, 1, 0, length - n), -1), response);
-    times(transform(product, 1).slice(1, 0..n), chirp(sign))
+    let product = times(transform(swapped(times(z, chirp(sign)).pad(0, 2, 0, length - n)), -1), response);
+    times(transform(swapped(product), 1).slice(2, 0..n), chirp(sign))
 }
 
 /// The forward transform of a table whose length is a power of two.
@@ -80,14 +119,38 @@ fn spectrum(x: &[[f64; 2]]) -> Vec<[f64; 2]> {
     x
 }
 
+/// Runs `f` on tensors `[groups, n, columns]` whose columns run along dimension `d`, and puts the dimensions back.
+fn in_groups<'b>(parts: &[T<'b>], d: usize, f: impl FnOnce(&[T<'b>]) -> [T<'b>; 2]) -> [T<'b>; 2] {
+    let dims = parts[0].dims();
+    let (n, [outer, inner]) =
+        (dims[d], [&dims[..d], &dims[d + 1..]].map(|sizes| sizes.iter().product::<i64>()));
+    let restored = |y: T<'b>, n: i64| y.reshape(&parts[0].dims_with(d, n));
+    if inner > 1 {
+        return f(&Vec::from_iter(parts.iter().map(|x| x.reshape(&[outer, n, inner]))))
+            .map(|y| restored(y, y.size(1)));
+    }
+    let most = (GROUP / n / 16).max(1) * 16;
+    let even = (most / 2..=2 * most).find(|columns| columns % 16 == 0 && outer % columns == 0);
+    let columns = even.unwrap_or(most).min(outer);
+    let groups = (outer + columns - 1) / columns;
+    let grouped = |x: &T<'b>| {
+        let rows = x.reshape(&[outer, n]).pad(0, 0, 0, groups * columns - outer);
+        rows.reshape(&[groups, columns, n]).transpose(&[0, 2, 1])
+    };
+    f(&Vec::from_iter(parts.iter().map(grouped))).map(|y| {
+        restored(
+            y.transpose(&[0, 2, 1]).reshape(&[groups * columns, y.size(1)]).slice(0, 0..outer),
+            y.size(1),
+        )
+    })
+}
+
 /// Transforms dimension `d` of the real and imaginary parts.
 fn along<'b>(parts: [T<'b>; 2], d: usize, sign: i64) -> [T<'b>; 2] {
-    let parts = T::by_columns(&parts, d, |parts| {
-        let dims = parts[0].dims();
-        let z = transform(concat(parts, 0).reshape(&[2, dims[0], dims[1]]), sign);
-        [0..1, 1..2].map(|part| z.slice(0, part).reshape(&dims)).to_vec()
-    });
-    [parts[0], parts[1]]
+    in_groups(&parts, d, |parts| {
+        let apart = [parts[0], parts[1]].map(|x| x.reshape(&[x.size(0), x.size(1), 1, x.size(2)]));
+        parts_of(transform(concat(&apart, 2), sign))
+    })
 }
 
 pub fn fft<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
@@ -103,6 +166,7 @@ pub fn fft<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
     let [re, im] = match kind {
         "FFT" => leading(along(parts, last, sign)),
         "IFFT" => leading(along(parts, last, sign)).map(scaled),
+        "RFFT" if n % 2 == 0 => leading(in_groups(&[x], last, |x| real_transform(x[0]))),
         "RFFT" => leading(along(parts, last, sign).map(|part| part.slice(last, 0..n / 2 + 1))),
         _ => {
             // The half that is left out mirrors the other, conjugated.

@@ -8,29 +8,54 @@ use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, Place, Result, bail, ensure};
 /// Up to this many, the greatest elements are found one by one. That takes whole vectors, where a sort takes scalars.
 const MOST_SELECTED: i64 = 64;
 
-/// Sorts the columns of matrices together, stably. `is_before` sees a row of each matrix, twice.
+/// A step of a merge waits for the one before, so it takes this many merges side by side to keep a core busy.
+const MERGES_IN_STEP: i64 = 128;
+
+type Order<'f, 'b> = &'f dyn Fn(&[T<'b>], &[T<'b>]) -> T<'b>;
+
+/// Merges runs of `width` rows in pairs, in all blocks of `rows` rows at once. Only the first `length` rows count.
+fn merge<'b>(runs: &[T<'b>], [rows, length]: [i64; 2], width: T<'b>, is_before: Order<'_, 'b>) -> Vec<T<'b>> {
+    let (builder, blocks, columns) = (width.builder, (length + rows - 1) / rows, runs[0].size(1));
+    let bases = builder.iota(Elem::I32, &[blocks, columns], 0) * rows;
+    let limits = bases + (-bases + length).min(rows);
+    let blanks = runs.iter().map(|x| builder.zeros(x.elem(), &[blocks, rows, columns]));
+    let merged = builder.repeat_all(rows, &Vec::from_iter(blanks.chain([bases])), |row, state| {
+        let first = row & -(width + width);
+        let start = bases + first;
+        let middle = start + width.min(limits - start);
+        let end = middle + width.min(limits - middle);
+        let left = row.eq(first).select(start, state[runs.len()]);
+        let right = middle + bases + row - left;
+        let [lefts, rights] = [left, right].map(|at| runs.iter().map(|x| x.take(0, at)).collect::<Vec<_>>());
+        let takes_right = left.ge(middle) | (right.lt(end) & is_before(&rights, &lefts));
+        // Most orders read only the first matrix, so the others need just one of their two rows.
+        let taken = |k: usize| match k {
+            0 => takes_right.select(rights[0], lefts[0]),
+            _ => runs[k].take(0, takes_right.select(right, left)),
+        };
+        let written = (0..runs.len()).map(|k| state[k].with(1, row, taken(k).reshape(&[blocks, 1, columns])));
+        written.chain([takes_right.select(left, left + 1)]).collect()
+    });
+    merged[..runs.len()].iter().map(|x| x.reshape(&[blocks * rows, columns])).collect()
+}
+
+/// Sorts the columns of matrices together, stably. `is_before` sees some rows of each matrix, twice.
 /// Whatever it answers, each merge takes each element once.
 pub fn merge_sort<'b>(matrices: &[T<'b>], is_before: impl Fn(&[T<'b>], &[T<'b>]) -> T<'b>) -> Vec<T<'b>> {
     let (builder, length) = (matrices[0].builder, matrices[0].size(0));
+    let halvings = (MERGES_IN_STEP / matrices[0].size(1).max(1)).min(length / 64).clamp(1, 16).ilog2();
     let levels = (length as u64).next_power_of_two().ilog2();
-    builder.repeat_all(levels.into(), matrices, |level, runs| {
-        let (width, left) = (builder.index(1) << level, builder.zeros(Elem::I32, &[1, runs[0].size(1)]));
-        let mut merged = builder.repeat_all(length, &[runs, &[left]].concat(), |place, state| {
-            let start = place & -(width + width);
-            let middle = start + width.min(-start + length);
-            let end = middle + width.min(-middle + length);
-            let left = place.eq(start).select(start, state[runs.len()]);
-            let right = middle + place - left;
-            let [lefts, rights] =
-                [left, right].map(|at| runs.iter().map(|x| x.take(0, at)).collect::<Vec<_>>());
-            let takes_right = left.ge(middle) | (right.lt(end) & is_before(&rights, &lefts));
-            let written =
-                (0..runs.len()).map(|k| state[k].with(0, place, takes_right.select(rights[k], lefts[k])));
-            written.chain([takes_right.select(left, left + 1)]).collect()
-        });
-        merged.pop();
-        merged
-    })
+    let rows = |level: u32| length.min(1 << level).max(1);
+    let first = levels - halvings;
+    let lengthened =
+        Vec::from_iter(matrices.iter().map(|x| x.pad(0, 0, 0, (-length).rem_euclid(rows(first)))));
+    let mut runs = builder.repeat_all(first.into(), &lengthened, |level, runs| {
+        merge(runs, [rows(first), length], builder.index(1) << level, &is_before)
+    });
+    for level in first..levels {
+        runs = merge(&runs, [rows(level + 1), length], builder.index(1 << level), &is_before);
+    }
+    runs.iter().map(|x| x.slice(0, 0..length)).collect()
 }
 
 fn sort_by_region<'b>(op: &Site<'b>, region: cwise_ir::Block, operands: &[T<'b>], d: usize) -> Vec<T<'b>> {

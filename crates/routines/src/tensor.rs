@@ -308,11 +308,19 @@ impl<'b> T<'b> {
 
     /// The slice of thickness 1 at a scalar index along dimension `d`. Like every index, it is clamped.
     pub fn at(self, d: usize, index: T<'b>) -> T<'b> {
-        self.window(&self.starts(d, index), &self.dims_with(d, 1))
+        self.slab(d, index, 1)
+    }
+
+    pub fn slab(self, d: usize, index: T<'b>, thickness: i64) -> T<'b> {
+        self.window(&self.starts(d, index), &self.dims_with(d, thickness))
     }
 
     pub fn with(self, d: usize, index: T<'b>, slice: T<'b>) -> T<'b> {
-        let operands = [vec![self, slice.broadcast(&self.dims_with(d, 1))], self.starts(d, index)].concat();
+        self.with_slab(d, index, slice.broadcast(&self.dims_with(d, 1)))
+    }
+
+    pub fn with_slab(self, d: usize, index: T<'b>, slab: T<'b>) -> T<'b> {
+        let operands = [vec![self, slab], self.starts(d, index)].concat();
         self.builder.op("dynamic_update_slice", &operands, Attrs::default(), &self.dims(), self.elem())
     }
 
@@ -354,18 +362,19 @@ impl<'b> T<'b> {
     pub fn dot(self, other: T<'b>) -> T<'b> {
         let last = self.rank() - 1;
         let batch: Vec<i64> = (0..last as i64 - 1).collect();
+        self.contract(other, [&batch, &batch], [&[last as i64], &[last as i64 - 1]])
+    }
+
+    /// A `dot_general`, by each operand's batch dimensions and summed ones.
+    pub fn contract(self, other: T<'b>, batch: [&[i64]; 2], summed: [&[i64]; 2]) -> T<'b> {
         let attrs = lists(&[
-            ("lhs_batching_dimensions", &batch),
-            ("rhs_batching_dimensions", &batch),
-            ("lhs_contracting_dimensions", &[last as i64]),
-            ("rhs_contracting_dimensions", &[last as i64 - 1]),
+            ("lhs_batching_dimensions", batch[0]),
+            ("rhs_batching_dimensions", batch[1]),
+            ("lhs_contracting_dimensions", summed[0]),
+            ("rhs_contracting_dimensions", summed[1]),
         ]);
-        self.builder.op(
-            "dot_general",
-            &[self, other],
-            attrs,
-            &self.dims_with(last, other.size(last)),
-            self.elem(),
-        )
+        let free = |x: T, side: usize| pick(&x.dims(), &other_dims(x.rank(), &[batch[side], summed[side]]));
+        let dims = [pick(&self.dims(), batch[0]), free(self, 0), free(other, 1)].concat();
+        self.builder.op("dot_general", &[self, other], attrs, &dims, self.elem())
     }
 }

@@ -1,7 +1,7 @@
 //! Random chains of a network's layers, which are long and regular enough for pipelines and Winograd's method.
 
 use crate::generate::{Generator, Value, array};
-use crate::ops::{biased, binary, centred, normalise, transposed};
+use crate::ops::{biased, binary, centred, normalise, reduced, rotate, transposed};
 use cwise_ir::Elem;
 
 const LAYERS: &[fn(&mut Generator, Value) -> Value] = &[
@@ -16,6 +16,8 @@ const LAYERS: &[fn(&mut Generator, Value) -> Value] = &[
     pool,
     join,
     attend,
+    correlate,
+    rotate,
     binary,
     normalise,
 ];
@@ -96,6 +98,17 @@ fn join(g: &mut Generator, x: Value) -> Value {
     }
     let dims = [&x.dims[..3], &[x.dims[3] + y.dims[3]]].concat();
     g.op("concatenate", &[&y, &x], "{dimension = 3 : i64}", &dims, x.elem)
+}
+
+/// Two long sums over all pixels, as in the gradients of a filter and a bias. They become outputs.
+fn correlate(g: &mut Generator, x: Value) -> Value {
+    let (y, channels) = (g.tame(&x), x.dims[3]);
+    let pixels = "lhs_contracting_dimensions = [0, 1, 2], rhs_contracting_dimensions = [0, 1, 2]";
+    let rest = format!("{{dot_dimension_numbers = #stablehlo.dot<{pixels}>}}");
+    let products = g.op("dot_general", &[&y, &y], &rest, &[channels, channels], x.elem);
+    let sums = reduced(g, &y, &[0, 1, 2]);
+    g.outputs.extend([products, sums]);
+    x
 }
 
 /// Attention among the rows of an image, whose columns are the heads.

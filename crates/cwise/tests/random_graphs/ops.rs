@@ -16,6 +16,7 @@ const STEPS: &[(u32, Step)] = &[
     (3, slice),
     (2, broadcast),
     (4, concatenate),
+    (2, rotate),
     (2, pad),
     (1, iota),
     (2, dynamic_slice),
@@ -244,6 +245,27 @@ fn transpose(g: &mut Generator, x: Value) -> Value {
     }
 }
 
+/// Adds `x` to itself, rotated along one dimension.
+pub fn rotate(g: &mut Generator, x: Value) -> Value {
+    let Some(axis) = g.rng.choice(0..x.dims.len()).filter(|&axis| x.dims[axis] > 1) else { return x };
+    let (size, rank) = (x.dims[axis], x.dims.len());
+    let cut = if g.rng.bool() { g.choose(&[1, size - 1]) } else { g.rng.i64(1..size) };
+    let pieces = [cut..size, 0..cut].map(|range| {
+        let [mut starts, mut limits, mut dims] = [vec![0; rank], x.dims.clone(), x.dims.clone()];
+        (starts[axis], limits[axis], dims[axis]) = (range.start, range.end, range.end - range.start);
+        let [starts, limits, steps] = [starts, limits, vec![1; rank]].map(|items| array(&items));
+        g.moved(
+            "slice",
+            &x,
+            &format!("{{start_indices = {starts}, limit_indices = {limits}, strides = {steps}}}"),
+            &dims,
+        )
+    });
+    let rotated =
+        g.op("concatenate", &pieces.each_ref(), &format!("{{dimension = {axis} : i64}}"), &x.dims, x.elem);
+    g.map("add", &[&x, &rotated])
+}
+
 fn slice(g: &mut Generator, x: Value) -> Value {
     let starts: Vec<i64> =
         x.dims.iter().map(|&size| if g.rng.bool() { 0 } else { g.rng.i64(0..=size / 2) }).collect();
@@ -432,7 +454,7 @@ fn folding(g: &mut Generator, x: &Value) -> (String, Value, Value) {
     if is_sum { (region, g.tame(x), g.tame(&init)) } else { (region, x.clone(), init) }
 }
 
-fn reduced(g: &mut Generator, x: &Value, dimensions: &[i64]) -> Value {
+pub fn reduced(g: &mut Generator, x: &Value, dimensions: &[i64]) -> Value {
     let dims: Vec<i64> =
         (0..).zip(&x.dims).filter(|(d, _)| !dimensions.contains(d)).map(|(_, &size)| size).collect();
     let (region, x, init) = folding(g, x);

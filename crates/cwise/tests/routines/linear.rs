@@ -59,6 +59,24 @@ fn cholesky_reads_one_triangle_and_reports_failure() {
 }
 
 #[test]
+fn a_large_cholesky_factor_is_found_in_panels() {
+    for n in [80, 203] {
+        let noise = random(3, n * n);
+        let l = matrix(n, n, |i, j| if i == j { 2.0 } else { f64::from(i > j) * noise[i * n + j] / 16.0 });
+        let entry = |i: usize, j: usize| (0..n).map(|k| l[i * n + k] * l[j * n + k]).sum();
+        let mut a = matrix(n, n, |i, j| if i < j { f64::NAN } else { entry(i, j) });
+        let square = format!("<{n}x{n}>");
+        let text = format!(
+            "(%a: {square}) -> {square} {{ %l = stablehlo.cholesky %a, lower = true : {square} return %l : {square} }}"
+        );
+        check(&text, &[&a], |out| assert_near(&out[0], &l, 1e-5));
+        a[(n - 5) * (n + 1)] = -1.0;
+        let text = call("potrf", &[("uplo", 'L')], &square, &[&square, "<i32>"]);
+        check(&text, &[&a], |out| assert_eq!(out[1], [(n - 4) as f64]));
+    }
+}
+
+#[test]
 fn every_form_of_triangular_system_is_solved() {
     let (a, b) = (random(1, 25), random(2, 25));
     let a = matrix(5, 5, |i, j| a[i * 5 + j] + if i == j { 3.0 } else { 0.0 });

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 
 #[test]
 fn transforms_of_any_length_equal_their_sums() {
-    for n in [1, 2, 7, 16, 34, 127, 131, 360, 2 * 137] {
+    for n in [1, 2, 7, 16, 34, 127, 131, 360, 2 * 137, 2 * 1040] {
         let (half, x, y) = (n / 2 + 1, random(1, n), random(2, n));
         let [whole, part] = [n, half].map(|n| format!("tensor<{n}xcomplex<f32>>"));
         let text = format!(
@@ -32,6 +32,24 @@ fn transforms_of_any_length_equal_their_sums() {
                 .for_each(|(got, want)| assert_near(got, want, 1e-6 * (n as f64).sqrt()));
             out[2..].iter().zip([&y, &x]).for_each(|(got, want)| assert_near(got, want, 2e-6));
         });
+    }
+}
+
+#[test]
+fn many_real_signals_are_transformed_in_groups() {
+    for (rows, n) in [(96, 300), (131, 200)] {
+        let (half, x) = (n / 2 + 1, random(4, rows * n));
+        let [result, part] = ["complex<f32>", "f32"].map(|elem| format!("tensor<{rows}x{half}x{elem}>"));
+        let text = format!(
+            "(%x: <{rows}x{n}>) -> {part} {{
+               %r = stablehlo.fft %x, type = RFFT, length = [{n}] : (<{rows}x{n}>) -> {result}
+               %0 = stablehlo.imag %r : ({result}) -> {part}
+               return %0 : {part} }}"
+        );
+        let term = |row: usize, k: usize, j: usize| x[row * n + j] * (-TAU * (j * k) as f64 / n as f64).sin();
+        let want: Vec<f64> =
+            (0..rows * half).map(|i| (0..n).map(|j| term(i / half, i % half, j)).sum()).collect();
+        check(&text, &[&x], |out| assert_near(&out[0], &want, 1e-6 * (n as f64).sqrt()));
     }
 }
 

@@ -119,7 +119,7 @@ impl<'b> Index<'b> {
     }
 
     /// The least and greatest sum of the terms.
-    fn reach(&self) -> (i64, i64) {
+    pub fn reach(&self) -> (i64, i64) {
         let extremes = self.terms.iter().map(|term| (term.bound - 1).saturating_mul(term.factor));
         extremes.fold((0i64, 0i64), |(low, high), end| {
             (low.saturating_add(end.min(0)), high.saturating_add(end.max(0)))

@@ -14,6 +14,7 @@ mod pipeline;
 mod reader;
 mod report;
 mod transform;
+mod transpose;
 
 pub use report::FUSIONS;
 

@@ -4,6 +4,7 @@ use super::index::{Index, width_for};
 use crate::plan::parts;
 use cwise_kernel::{Builder, Op, Ty, V};
 use std::cell::Cell;
+use std::ops::Range;
 
 /// Enough tasks that a worker who is held up leaves little for the others to wait for.
 const TASKS_PER_WORKER: i64 = 8;
@@ -109,6 +110,8 @@ pub struct Nest {
     pub width: u8,
     /// Vectors in one round of the innermost loop.
     pub unroll: i64,
+    /// The rounds at which that loop stops and another starts.
+    splits: Vec<i64>,
 }
 
 pub type Fold<'f, 'b> = &'f dyn Fn(&[Index<'b>], &[V<'b>]) -> Vec<V<'b>>;
@@ -128,7 +131,27 @@ impl Nest {
         let (run, outer) =
             (above[0], above.windows(2).rev().map(|pair| (pair[1] / pair[0], pair[0])).collect());
         let active = (lanes / chain[unit] * chain[unit]).min(run);
-        Nest { outer, run, active, width: width_for(active), unroll: unroll.min(parts(run, active)) }
+        Nest {
+            outer,
+            run,
+            active,
+            width: width_for(active),
+            unroll: unroll.min(parts(run, active)),
+            splits: vec![],
+        }
+    }
+
+    /// Keeps the pieces of these rows apart, where a run is a row: a round that has several is a loop of its own.
+    pub fn split_at<'a>(mut self, rows: impl Iterator<Item = &'a [i64]>) -> Nest {
+        let (step, rounds) = (self.active * self.unroll, self.rounds());
+        let ends = rows.filter(|ends| ends.last() == Some(&self.run)).flatten();
+        self.splits = ends
+            .flat_map(|&end| [end / step, parts(end, step)])
+            .filter(|round| (1..rounds).contains(round))
+            .collect();
+        self.splits.sort_unstable();
+        self.splits.dedup();
+        self
     }
 
     fn rounds(&self) -> i64 {
@@ -143,9 +166,13 @@ impl Nest {
             .collect()
     }
 
-    fn round<'b>(&self, run: &Index<'b>, round: V<'b>) -> Vec<Index<'b>> {
+    /// Number `round` of some rounds.
+    fn round<'b>(&self, run: &Index<'b>, rounds: Range<i64>, round: V<'b>) -> Vec<Index<'b>> {
         let step = self.active * self.unroll;
-        self.vectors(run.clone().plus_term(round, self.rounds(), step), step)
+        self.vectors(
+            run.clone().plus(rounds.start * step).plus_term(round, rounds.end - rounds.start, step),
+            step,
+        )
     }
 
     fn tail<'b>(&self, run: &Index<'b>) -> Vec<Index<'b>> {
@@ -166,10 +193,13 @@ impl Nest {
                 self.fold_from(builder, depth + 1, &first.clone().plus_term(i, size, step), carried, body)
             });
         }
-        let (carried, tail) = (
-            builder.fold(self.rounds(), inits, |round, carried| body(&self.round(first, round), carried)),
-            self.tail(first),
-        );
+        let (mut carried, mut start, tail) = (inits.to_vec(), 0, self.tail(first));
+        for end in self.splits.iter().copied().chain([self.rounds()]) {
+            carried = builder.fold(end - start, &carried, |round, carried| {
+                body(&self.round(first, start..end, round), carried)
+            });
+            start = end;
+        }
         if tail.is_empty() { carried } else { body(&tail, &carried) }
     }
 
@@ -197,9 +227,9 @@ impl Nest {
             .team
             .as_ref()
             .is_some_and(|team| sizes.iter().product::<i64>() < TASKS_PER_WORKER * team.workers);
-        if has_few_runs && self.rounds() > 1 {
+        if has_few_runs && self.rounds() > 1 && self.splits.is_empty() {
             tasks.each(&[&sizes[..], &[self.rounds()]].concat(), &|at| {
-                body(&self.round(&run(at), at[sizes.len()]))
+                body(&self.round(&run(at), 0..self.rounds(), at[sizes.len()]))
             });
             if !self.tail(first).is_empty() {
                 tasks.each(&sizes, &|at| body(&self.tail(&run(at))));

@@ -31,13 +31,19 @@ impl<'b> Reader<'_, 'b> {
         match work {
             Work::Compute(id) => {
                 let (first, count) = slice.of(plan.flow[*id].count);
+                if let Some(view) = plan.transposed_by(work) {
+                    return self.transpose(view, (first, count), tasks, &|index, value| {
+                        self.write(*id, index, value)
+                    });
+                }
                 let lanes = plan.lanes_to_compute(*id);
                 let nest = Nest::new(
                     count,
                     plan.cuts(&reads).into_iter().chain(plan.place_cuts(*id)),
                     lanes,
                     self.unroll(&reads, lanes),
-                );
+                )
+                .split_at(plan.seams(&reads).iter().map(|(_, ends)| &ends[..]));
                 nest.each(tasks, &first, &|indices| {
                     let values = self.builder.interleave(
                         indices.iter().map(|index| || self.compute(*id, index, &mut Known::new())),
@@ -55,13 +61,19 @@ impl<'b> Reader<'_, 'b> {
                     self.unroll(&reads, lanes),
                 );
                 let shift = shift.map_or(self.builder.index(0), |shift| self.scalar(shift));
-                nest.each(tasks, &first, &|indices| {
-                    for index in indices {
-                        let target =
-                            index.through(layout, self.builder).plus_shift(shift, plan.flow[*into].count);
-                        self.write(*into, &target, self.read(*value, index));
-                    }
-                });
+                let write = |index: &Index<'b>, value| {
+                    self.write(
+                        *into,
+                        &index.through(layout, self.builder).plus_shift(shift, plan.flow[*into].count),
+                        value,
+                    )
+                };
+                match plan.transposed_by(work) {
+                    Some(view) => self.transpose(view, (first, count), tasks, &write),
+                    None => nest.each(tasks, &first, &|indices| {
+                        indices.iter().for_each(|index| write(index, self.read(*value, index)))
+                    }),
+                }
             }
             Work::Border(id) => self.border(*id, slice),
             Work::Transform { root, node } => self.transform(*root, *node, slice.block),
@@ -83,6 +95,7 @@ impl<'b> Reader<'_, 'b> {
         match reads.cost {
             _ if lanes == 1 => 1,
             _ if self.plan.reads_concat(reads) => 4,
+            _ if !self.plan.seams(reads).is_empty() => 1,
             ..=4 => 2,
             5..=100 => in_flight,
             _ => 1,

@@ -4,7 +4,7 @@ use super::access::{self, mask, permute};
 use super::index::{Index, Lanes};
 use crate::element;
 use crate::flow::{Body, Id, Kind};
-use crate::plan::{Plan, Role};
+use crate::plan::{Plan, Role, common_divisor};
 use cwise_ir::Dense;
 use cwise_kernel::{Builder, Scalar, V};
 use rustc_hash::FxHashMap;
@@ -80,11 +80,24 @@ impl<'b> Reader<'_, 'b> {
 
     fn concatenate(&self, pieces: &[Id], rows: i64, row_width: i64, index: &Index<'b>) -> V<'b> {
         let (row, column) = index.split(row_width, self.builder);
+        let lanes = (0..index.active).map(|lane| column.constant + column.lane(lane));
+        let (least, most) = (
+            lanes.clone().min().unwrap_or(0) + column.reach().0,
+            lanes.max().unwrap_or(0) + column.reach().1,
+        );
+        let unit = common_divisor(pieces.iter().map(|&piece| self.plan.flow[piece].count / rows));
         let (mut merged, mut end) = (None::<V>, 0);
         for &piece in pieces {
             let (start, width) = (end, self.plan.flow[piece].count / rows);
             end += width;
             let mut inner = row.times(width);
+            if end <= least || most < start {
+                continue;
+            }
+            if start <= least && most < end {
+                inner.add(&column, 1);
+                return self.read(piece, &inner.plus(-start));
+            }
             let is_past_start = if column.terms.is_empty() {
                 let at = |lane: usize| column.constant + column.lane(lane);
                 let Some(some_lane) = (0..index.active).find(|&lane| (start..end).contains(&at(lane))) else {
@@ -100,9 +113,13 @@ impl<'b> Reader<'_, 'b> {
                 );
                 mask(self.builder.index(0), index.width, |lane| at(lane) >= start)
             } else {
-                let at = column.value(self.builder, Scalar::I32);
-                inner = inner.plus_shift((at - start).max(0).min(width - 1), width);
-                at.ge(start)
+                // Where all lanes are in one piece, this is scalar arithmetic.
+                let (block, within) = column.split(unit, self.builder);
+                let is_shared = block.lanes == Lanes::Step(0) && !block.has_vector_terms();
+                let at = block.value(self.builder, if is_shared { Scalar::I64 } else { Scalar::I32 });
+                inner.add(&within, 1);
+                inner = inner.plus_term((at - start / unit).max(0).min(width / unit - 1), width / unit, unit);
+                at.ge(start / unit)
             };
             let value = self.read(piece, &inner);
             merged = Some(merged.map_or(value, |earlier| is_past_start.select(value, earlier)));

@@ -13,6 +13,8 @@ pub const FUSIONS: &[(&str, Occurs)] = &[
         matches!(work, Work::Compute(_)) && plan.reads_of(work).list.iter().any(|read| !read.hops.is_empty())
     }),
     ("concat in lanes", |plan, _, work| plan.reads_concat(&plan.reads_of(work))),
+    ("concat by pieces", |plan, _, work| plan.written(work).iter().any(|id| plan.seamed.contains(id))),
+    ("transpose", |plan, _, work| plan.transposed_by(work).is_some()),
     (
         "into reduction",
         |plan, _, work| matches!(work, Work::Reduce(id) if plan.reduce(*id).inputs.iter().any(|&input| is_inline_map(plan, input))),
@@ -43,10 +45,9 @@ pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
     let (mut kinds, mut nodes, mut multiply_adds) = (Vec::<String>::new(), vec![], 0);
     for work in &kernel.works {
         let (kind, main) = match work {
+            _ if plan.transposed_by(work).is_some() => ("transpose".into(), plan.written(work)[0]),
             Work::Compute(id) => ("elementwise".into(), *id),
-            Work::Copy { into, .. } => {
-                (if matches!(plan.flow[*into].kind, Kind::Pad(_)) { "pad" } else { "copy" }.into(), *into)
-            }
+            Work::Copy { into, .. } => ("copy".into(), *into),
             Work::Border(id) => ("pad".into(), *id),
             Work::Transform { root, node } => {
                 (format!("winograd {0}x{0}", plan.transform(*node).variant.side), *root)

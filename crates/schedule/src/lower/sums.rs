@@ -3,6 +3,7 @@
 use super::integers::{I16, is_exact_in_f32};
 use super::movement::{Edges, concat, padded};
 use super::{Lowerer, Site, product};
+use crate::element::{Function, is_narrow_float};
 use crate::flow::{Body, Contract, Dim, Id, Kind, Reduce, View};
 use cwise_ir::{Block, Elem, Layout, SUM_BLOCK};
 use cwise_stablehlo::other_dims;
@@ -66,6 +67,37 @@ impl<'a> Lowerer<'a> {
         self.fold_by_adding(partial_sums, init, kept)
     }
 
+    /// Where a few neighbouring results would leave the lanes idle, folds many rows of terms side by side first.
+    /// Gives the partial results, and the layout that reads them for the rest of the work.
+    fn fold_across_lanes(
+        &mut self,
+        input: Id,
+        layout: &Layout,
+        kept: i64,
+        function: &Function,
+    ) -> Option<(Id, Layout)> {
+        let (elem, lanes) = (self.flow[input].elem, i64::from(self.options.target.lanes));
+        let (identity, dims) =
+            (function.identity(elem, self.options.strict)?, Vec::from_iter(layout.merged().dims()));
+        let [ref outer @ .., (width, 1), (terms, step)] = dims[..] else { return None };
+        if step != width || width > 2 * lanes || terms * kept != layout.count() || is_narrow_float(elem) {
+            return None;
+        }
+        let sides = (2..=(4 * lanes / width).max(lanes).min(terms / 8)).filter(|side| terms % side == 0);
+        let side = sides.min_by_key(|side| (side * width % lanes != 0, (side * width - 4 * lanes).abs()))?;
+        let dims = [outer, &[(side * width, 1), (terms / side, side * width)]].concat();
+        let (input, identity) =
+            (self.flow.view(input, Layout::from_dims(dims, layout.offset)), self.flow.scalar(elem, identity));
+        let partial = match function.name {
+            "add" => self.sum(input, identity, kept * side),
+            name => {
+                let body = self.body_with(&[elem; 2], |l, params| vec![l.flow.map(name, params)])?;
+                self.fold(vec![input], vec![identity], kept * side, body)[0]
+            }
+        };
+        Some((partial, Layout::dense(&[kept / width, side, width]).transpose(&[0, 2, 1])))
+    }
+
     /// Reduces what `layout` reads of each input, whose last dimensions are the reduced ones.
     fn reduce(
         &mut self,
@@ -83,8 +115,12 @@ impl<'a> Lowerer<'a> {
                 .collect()
         };
         let (inputs, inits) = (promoted(inputs), promoted(inits));
+        let function = body.operator(&self.flow);
+        let narrowed =
+            function.and_then(|function| self.fold_across_lanes(inputs[0], &layout, kept, function));
+        let (inputs, layout) = narrowed.map_or((inputs, layout), |(partial, layout)| (vec![partial], layout));
         let inputs: Vec<Id> = inputs.iter().map(|&input| self.flow.view(input, layout.clone())).collect();
-        Some(match body.operator(&self.flow) {
+        Some(match function {
             Some(function) if function.name == "add" => vec![self.sum(inputs[0], inits[0], kept)],
             _ => self.fold(inputs, inits, kept, body),
         })
@@ -93,7 +129,7 @@ impl<'a> Lowerer<'a> {
     /// Adds a contraction that gives `elem`: in tiles where they pay, and otherwise as a sum of products.
     pub(super) fn contract(&mut self, mut contract: Contract, elem: Elem) -> Option<Id> {
         let wide = match elem {
-            _ if crate::element::is_narrow_float(elem) => Elem::F32,
+            _ if is_narrow_float(elem) => Elem::F32,
             Elem::Int(..=32) | Elem::UInt(..=32) => Elem::I32,
             _ => elem,
         };
@@ -110,6 +146,9 @@ impl<'a> Lowerer<'a> {
             contract.operands[side] = source;
             contract.set_layout(side, &layout);
         }
+        if let Some(result) = self.contract_in_parts(&contract, wide, count) {
+            return Some(self.flow.convert(result, elem));
+        }
         let result = match self.tiled(&contract, wide).filter(|_| work > 0) {
             Some(tiled) if wide == Elem::I32 => self.integer_contract(tiled, count),
             Some(tiled) => self.flow.add(Kind::Contract(Box::new(tiled)), wide, count),
@@ -121,6 +160,34 @@ impl<'a> Lowerer<'a> {
             }
         };
         Some(self.flow.convert(result, elem))
+    }
+
+    /// A sum so long that a panel of it would not stay in the cache, as a sum of partial results.
+    fn contract_in_parts(&mut self, contract: &Contract, elem: Elem, count: i64) -> Option<Id> {
+        let (target, (first, rest)) = (&self.options.target, contract.sum.split_first()?);
+        let (longest, terms) = (target.l2_bytes / 32 / i64::from(target.lanes), contract.terms());
+        let is_shared = |side: usize| {
+            contract.out.iter().filter(|dim| dim.strides[side] == 0).map(|dim| dim.size).product::<i64>()
+                >= 16
+        };
+        if terms <= 3 * longest || elem != Elem::F32 || self.options.strict || !is_shared(0) || !is_shared(1)
+        {
+            return None;
+        }
+        let least = (terms / longest).min(first.size);
+        let parts = (least..=first.size.min(2 * least)).find(|parts| first.size % parts == 0)?;
+        if count.saturating_mul(4 * parts) > target.l2_bytes {
+            return None;
+        }
+        let size = first.size / parts;
+        let out =
+            [&[Dim { size: parts, strides: first.strides.map(|stride| stride * size) }], &contract.out[..]]
+                .concat();
+        let sum = [&[Dim { size, ..*first }], rest].concat();
+        let partial = self.contract(Contract { out, sum, ..contract.clone() }, elem)?;
+        let terms = self.flow.view(partial, Layout::dense(&[parts, count]).transpose(&[1, 0]));
+        let zero = self.flow.scalar(elem, 0);
+        Some(self.sum(terms, zero, count))
     }
 
     fn integer_contract(&mut self, mut contract: Contract, count: i64) -> Id {

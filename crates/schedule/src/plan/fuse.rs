@@ -118,6 +118,12 @@ impl Plan {
             {
                 self.contracts.insert(stage, id);
             }
+            if let (Kind::Concat { .. }, Role::Inline, Demand::Once { stage, .. }) =
+                (&self.flow[id].kind, role, demand)
+                && !self.is_interleaved(id)
+            {
+                self.seamed.insert(stage);
+            }
             // Results and carried values are written whether or not anything reads them.
             let carried =
                 if let Kind::While(looped) = &self.flow[id].kind { &looped.carried[..] } else { &[] };
@@ -142,10 +148,28 @@ impl Plan {
         // A node that needs fewer lanes than its readers would use has a loop of its own.
         let may_inline = demand != Demand::Stored && self.lanes_to_compute(id) == self.lanes_to_read(id);
         let is_once = matches!(demand, Demand::Once { .. }) && !self.is_small(id);
+        let into_map = match demand {
+            Demand::Once { stage, via }
+                if matches!(self.flow[stage].kind, Kind::Map(..)) && self.role(stage) == Role::Stored =>
+            {
+                Some((stage, via))
+            }
+            _ => None,
+        };
         match &self.flow[id].kind {
+            Kind::View(_) if into_map.is_some() && self.crossing(id).is_some() => Role::Stored,
             Kind::View(_) | Kind::Iota if may_inline => Role::Inline,
             Kind::Map(..) if may_inline && is_once => Role::Inline,
             Kind::Concat { .. } if may_inline && is_once && self.is_interleaved(id) => Role::Inline,
+            Kind::Concat { pieces, .. }
+                if may_inline
+                    && is_once
+                    && self.are_slices(pieces)
+                    && into_map
+                        .is_some_and(|(stage, via)| stage == via && !self.contracts.contains_key(&stage)) =>
+            {
+                Role::Inline
+            }
             Kind::Contract(_) | Kind::Transform(_) => match demand {
                 Demand::Once { stage, via }
                     if stage == via && self.takes_contract(stage) && !self.has_few_lanes(id) =>
@@ -162,6 +186,15 @@ impl Plan {
         }
     }
 
+    /// Whether a concatenation's pieces are few, and would all have to be copied, as those of a rotation would.
+    fn are_slices(&self, pieces: &[Id]) -> bool {
+        let is_slice = |&piece: &Id| {
+            matches!(self.flow[piece].kind, Kind::View(View { shift: None, .. }))
+                && self.crossing(piece).is_none()
+        };
+        pieces.len() <= 3 && pieces.iter().all(is_slice)
+    }
+
     /// Whether a contraction's tiles leave most lanes idle, so that an epilogue is quicker as a pass of its own.
     fn has_few_lanes(&self, id: Id) -> bool {
         let Kind::Contract(contract) = &self.flow[id].kind else { return false };
@@ -171,7 +204,10 @@ impl Plan {
 
     fn takes_contract(&self, stage: Id) -> bool {
         let is_vector_map = matches!(self.flow[stage].kind, Kind::Map(..)) && !self.is_wide(stage);
-        is_vector_map && self.role(stage) == Role::Stored && !self.contracts.contains_key(&stage)
+        is_vector_map
+            && self.role(stage) == Role::Stored
+            && !self.contracts.contains_key(&stage)
+            && !self.seamed.contains(&stage)
     }
 
     /// What a node asks of its operands, when `demand` is how it is computed.
@@ -187,7 +223,8 @@ impl Plan {
             Kind::View(view) => match (view.shift, demand) {
                 (Some(shift), _) => vec![(view.source, Demand::Stored), (shift, demand)],
                 (None, Demand::Once { stage, .. })
-                    if !view.repeats_elements(self.flow[view.source].count) =>
+                    if !view.repeats_elements(self.flow[view.source].count)
+                        && (stage != id || self.crossing(id).is_none()) =>
                 {
                     vec![(view.source, Demand::Once { stage, via: id })]
                 }

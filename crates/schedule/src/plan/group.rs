@@ -36,6 +36,14 @@ impl Plan {
     /// Into how many slices to cut a lone pass, so that a pipeline can run it a part at a time.
     pub(super) fn slices(&self, work: &Work) -> i64 {
         let (reads, mut weight) = (self.reads_of(work), 1);
+        if let Some((view, crossing)) = self.transposed_by(work) {
+            return self.flow[view].count / crossing.extent;
+        }
+        if let seams @ [_, ..] = &self.seams(&reads)[..]
+            && matches!(work, Work::Compute(id) if self.seamed.contains(id))
+        {
+            return common_divisor(seams.iter().map(|(rows, _)| *rows));
+        }
         let mut cuts = self.cuts(&reads);
         let count = match work {
             Work::Compute(id) => {
@@ -75,6 +83,7 @@ impl Group {
         let (reads, written) = (plan.reads_of(&work), plan.written(&work));
         let mut cuts = plan.cuts(&reads);
         let elements = match &work {
+            _ if plan.transposed_by(&work).is_some() => return Err(work),
             Work::Compute(id) => {
                 cuts.extend(plan.place_cuts(*id));
                 plan.flow[*id].count
@@ -97,7 +106,10 @@ impl Group {
             .filter(|read| self.written.contains(&read.leaf))
             .map(|read| plan.aligned_slices(read))
             .collect();
-        let rows = common_divisor(shared.iter().copied().chain([self.rows, plan.flow[written[0]].count]));
+        let seams = plan.seams(&reads).into_iter().map(|(rows, _)| rows);
+        let rows = common_divisor(
+            shared.iter().copied().chain(seams).chain([self.rows, plan.flow[written[0]].count]),
+        );
         let fits_cache = 4 * self.largest().max(elements) / rows <= plan.options.target.l2_bytes / 4;
         let keeps_workers_busy = rows >= plan.options.threads as i64
             || 4 * self.largest().max(elements) <= plan.options.target.l1_bytes;

@@ -11,7 +11,7 @@ mod steps;
 mod tiling;
 
 pub use pipeline::{Pipeline, STAGE_ENTRIES, WINDOW_ENTRIES};
-pub use reads::{Reads, cuts_of};
+pub use reads::{Crossing, Reads, cuts_of};
 pub use tiling::{Axis, Tiling};
 
 use crate::Options;
@@ -98,6 +98,8 @@ pub struct Plan {
     pub roles: Vec<Role>,
     /// The contraction or transform inside each expression that has one.
     contracts: FxHashMap<Id, Id>,
+    /// The expressions that read a concatenation piece by piece.
+    pub seamed: FxHashSet<Id>,
     pub places: FxHashMap<Id, Place>,
     /// The buffers that hold more than one tensor at a time.
     hosts: FxHashSet<Id>,
@@ -118,6 +120,7 @@ pub fn plan(mut flow: Flow, options: &Options) -> Result<Plan> {
         options: options.clone(),
         roles: vec![],
         contracts: FxHashMap::default(),
+        seamed: FxHashSet::default(),
         places: FxHashMap::default(),
         hosts: FxHashSet::default(),
         outputs: FxHashMap::default(),

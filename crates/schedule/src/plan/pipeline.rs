@@ -189,7 +189,11 @@ impl<'p> Chain<'p> {
                 // Weights that are fetched again come ahead of their use, and so cost less.
                 let per_round =
                     if weights > cache * 5 / 8 { weights / 2 } else { 0 } + stages.len() as i64 * cache / 256;
-                (best[first].0 + kept - (bytes / self.room(weights) * per_round + cache / 16) as f64, first)
+                (
+                    best[first].0 + kept
+                        - ((bytes / self.room(weights)).max(1) * per_round + cache / 16) as f64,
+                    first,
+                )
             };
             let choice =
                 (earliest..last).map(saving).fold((best[last].0, last), |a, b| if b.0 > a.0 { b } else { a });

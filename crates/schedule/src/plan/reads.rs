@@ -1,8 +1,8 @@
 //! How a fused expression reads memory: which tensors, through which index maps, and what loops suit those.
 
 use super::{Plan, Role, Work, common_divisor};
-use crate::flow::{Id, Kind, Pad, Reduce, Transform};
-use cwise_ir::Layout;
+use crate::flow::{Id, Kind, Pad, Reduce, Transform, View};
+use cwise_ir::{Elem, Layout};
 use smallvec::SmallVec;
 
 /// A read of a tensor that is not inline, or of an iota.
@@ -17,6 +17,16 @@ pub struct Read {
 pub struct Reads {
     pub list: Vec<Read>,
     pub cost: i64,
+}
+
+/// A view whose source is dense along another dimension than its own last.
+pub struct Crossing {
+    pub shape: Vec<i64>,
+    pub dim: usize,
+    /// The side of the squares that are transposed in registers.
+    pub side: i64,
+    /// The elements in the dimensions from `dim` on.
+    pub extent: i64,
 }
 
 /// The strides of the flat index at which a layout's dimensions meet.
@@ -104,6 +114,46 @@ impl Plan {
         }
     }
 
+    pub(super) fn crossing(&self, id: Id) -> Option<Crossing> {
+        let Kind::View(View { layout, shift: None, .. }) = &self.flow[id].kind else { return None };
+        let (dim, (length, step)) =
+            (layout.strides.iter().position(|stride| stride.abs() == 1)?, layout.dims().last()?);
+        let side = 1 << layout.shape[dim].min(length).min(self.lanes_to_compute(id)).ilog2();
+        let pays = side >= self.lanes().min(8) && step.abs() > 4 && layout.count() >= 4 * side * side;
+        let (shape, extent) = (layout.shape.clone(), layout.shape[dim..].iter().product());
+        (pays && !layout.strides.contains(&0) && self.flow[id].elem != Elem::Bool).then_some(Crossing {
+            shape,
+            dim,
+            side,
+            extent,
+        })
+    }
+
+    /// The view that a work only copies, if it does so in squares.
+    pub fn transposed_by(&self, work: &Work) -> Option<(Id, Crossing)> {
+        let id = match *work {
+            Work::Compute(id) => id,
+            Work::Copy { value, .. } if self.role(value) == Role::Inline => value,
+            _ => return None,
+        };
+        Some((id, self.crossing(id)?))
+    }
+
+    /// The concatenations that are read at an expression's own index: each one's rows, and where its pieces end in one.
+    pub fn seams(&self, reads: &Reads) -> Vec<(i64, Vec<i64>)> {
+        let seams = |read: &Read| {
+            let Kind::Concat { rows, pieces } = &self.flow[*read.hops.first()?].kind else { return None };
+            let end = |end: &mut i64, &piece: &Id| {
+                *end += self.flow[piece].count / rows;
+                Some(*end)
+            };
+            Some((*rows, pieces.iter().scan(0, end).collect()))
+        };
+        let mut all: Vec<_> = reads.list.iter().filter_map(seams).collect();
+        all.dedup();
+        all
+    }
+
     pub fn pad(&self, id: Id) -> &Pad {
         let Kind::Pad(pad) = &self.flow[id].kind else { unreachable!("a padding") };
         pad
@@ -140,7 +190,13 @@ impl Plan {
                         }
                         outer
                     }
-                    Kind::Concat { rows, .. } => vec![self.flow[hop].count / rows],
+                    Kind::Concat { rows, pieces } => {
+                        let unit = common_divisor(pieces.iter().map(|&piece| self.flow[piece].count / rows));
+                        [self.flow[hop].count / rows]
+                            .into_iter()
+                            .chain((unit >= 4 * self.lanes()).then_some(unit))
+                            .collect()
+                    }
                     _ => vec![],
                 };
             }
@@ -153,13 +209,9 @@ impl Plan {
         self.strided(id).into_iter().flat_map(cuts_of)
     }
 
-    /// Whether any read is of a concatenation, whose pieces can only be told apart in an unrolled row.
+    /// Whether any read is of an interleaved concatenation, whose pieces can only be told apart in an unrolled row.
     pub fn reads_concat(&self, reads: &Reads) -> bool {
-        reads
-            .list
-            .iter()
-            .flat_map(|read| &read.hops)
-            .any(|&hop| matches!(self.flow[hop].kind, Kind::Concat { .. }))
+        reads.list.iter().flat_map(|read| &read.hops).any(|&hop| self.is_interleaved(hop))
     }
 
     /// How many reads would be of scattered elements, in lanes that are `step` apart.

@@ -342,7 +342,7 @@ impl Plan {
         );
 
         let reach: i64 = tiling.sum.iter().map(|dim| 4 * dim.size * dim.strides[1].abs()).max().unwrap_or(0);
-        let gains_by_packing = tiling.band.parts() * tiling.row.parts() > 2 && reach > target.l1_bytes;
+        let gains_by_packing = tiling.band.size * tiling.row.size > 32 && reach > target.l1_bytes;
         let is_packed = tiling.is_padded || is_strided || columns.strides[1] != 1 || gains_by_packing;
         let packing = if is_packed { self.pack(&mut tiling, filters) } else { vec![] };
         tiling.sum = merged(&tiling.sum, |_| !tiling.is_lanewise());

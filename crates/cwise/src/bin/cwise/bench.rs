@@ -9,8 +9,8 @@ use cwise_ir::Result;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
-/// Runs that are shorter than this are timed in batches, so that neither the clock nor the list of times weighs.
 const MOST_PROFILES: usize = 2000;
+/// Runs that are shorter than this are timed in batches, so that neither the clock nor the list of times weighs.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(20);
 
 #[derive(clap::Args)]
@@ -72,16 +72,17 @@ impl Bench {
         let program = compiled.model.compile(&options)?;
         let mut session = program.session()?;
         let mut outputs = session.run(&compiled.inputs)?;
-let (start, mut totals) = (Instant::now(), vec![internal::ticks(&session)]);
-while totals.len() < 2 || (start.elapsed() < self.seconds && totals.len() <= MOST_PROFILES) {
-    session.run_into(&compiled.inputs, &mut outputs)?;
-    totals.push(internal::ticks(&session));
-}
-let median = |kernel: usize| {
-    let mut runs: Vec<u64> = totals.windows(2).map(|pair| pair[1][kernel] - pair[0][kernel]).collect();
-    *runs.select_nth_unstable((totals.len() - 1) / 2).1
-};
-let ticks: Vec<u64> = (0..totals[0].len()).map(median).collect();
+        let (start, mut totals) = (Instant::now(), vec![internal::ticks(&session)]);
+        while totals.len() < 2 || (start.elapsed() < self.seconds && totals.len() <= MOST_PROFILES) {
+            session.run_into(&compiled.inputs, &mut outputs)?;
+            totals.push(internal::ticks(&session));
+        }
+        let median = |kernel: usize| {
+            let mut runs: Vec<u64> =
+                totals.windows(2).map(|pair| pair[1][kernel] - pair[0][kernel]).collect();
+            *runs.select_nth_unstable((totals.len() - 1) / 2).1
+        };
+        let ticks: Vec<u64> = (0..totals[0].len()).map(median).collect();
         let total = ticks.iter().sum::<u64>().max(1) as f64;
         let part = |(kernel, &ticks): (&Kernel, &u64)| {
             let share = ticks as f64 / total;
