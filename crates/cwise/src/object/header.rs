@@ -25,10 +25,11 @@ pub fn element_types(dtype: DType) -> [&'static str; 2] {
 
 /// Distinct identifiers for the tensors. The prefix keeps them apart from keywords and macros.
 pub fn parameters(prefix: &str, infos: &[TensorInfo]) -> Vec<String> {
-    let mut taken = HashSet::new();
+    // The first could hide the function of a model that is called `in` or `out`.
+    let mut taken = HashSet::from([format!("{prefix}_run"), prefix.into()]);
     let name = |(index, info): (usize, &TensorInfo)| {
         let mut name = words(&format!("{prefix} {}", info.name));
-        while name == prefix || !taken.insert(name.clone()) {
+        while !taken.insert(name.clone()) {
             name += &format!("_{index}");
         }
         name

@@ -1,6 +1,7 @@
 //! `cwise compile`, and `cwise test --target`.
 
-use crate::{Folder, TOTAL, runnable, targets};
+use crate::{Folder, TOTAL, runnable};
+use cwise::Target;
 
 const OPEN: &str = "func.func @main(%x: tensor<?x3xf32>) -> tensor<?x3xf32> { return %x : tensor<?x3xf32> }";
 const UNIQUE: &str = r#"func.func @main(%x: tensor<6xf32>) -> tensor<?xf32> {
@@ -63,8 +64,8 @@ fn a_refusal_explains_itself_and_leaves_no_file() {
 
 #[test]
 fn jobs_keep_their_logs_together_and_outlast_a_failure() {
-    let (folder, count) = (folder(), targets().count());
-    let flags: String = targets().map(|target| format!(" --target {target}")).collect();
+    let (folder, count) = (folder(), Target::ALL.len());
+    let flags: String = Target::ALL.iter().map(|target| format!(" --target {target}")).collect();
     for level in ["-q", "-v", "-vv"] {
         let line = format!(
             r#""$CWISE" compile missing.tflite digits.tflite total.mlir {flags} --out-dir out -j 4 {level}"#
@@ -82,7 +83,7 @@ fn jobs_keep_their_logs_together_and_outlast_a_failure() {
             assert!(if piece.starts_with("missing.tflite for ") { causes } else { is_whole }, "{piece}");
         }
     }
-    for target in targets() {
+    for target in Target::ALL {
         folder.prints(&format!(
             r#""$CWISE" compile digits.tflite --target {target} && cmp digits.o out/{target}/digits.o"#
         ));

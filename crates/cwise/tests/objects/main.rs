@@ -2,6 +2,7 @@
 #![cfg(feature = "cli")]
 
 mod command;
+mod division;
 
 use cwise::{Model, Options, Target, Tensor, internal};
 use cwise_ir::Bytes;
@@ -35,10 +36,6 @@ fn digits() -> Model {
     cwise::load(format!("{ROOT}/examples/digits.tflite")).unwrap()
 }
 
-fn targets() -> impl Iterator<Item = Target> {
-    Target::ALL.iter().copied()
-}
-
 fn has(tool: &str) -> bool {
     let is_there = Command::new(tool).arg("--version").output().is_ok();
     // The test harness hides `eprintln!`.
@@ -54,7 +51,11 @@ fn runnable() -> impl Iterator<Item = (Target, &'static str, &'static str)> {
         Target::Ppc64leLinux => Some((target, "powerpc64le-linux-gnu-", "qemu-ppc64le")),
         _ => Some((target, "x86_64-linux-gnu-", "qemu-x86_64")),
     };
-    targets().filter_map(tools).filter(|(_, gnu, emulator)| has(&format!("{gnu}gcc")) && has(emulator))
+    Target::ALL
+        .iter()
+        .copied()
+        .filter_map(tools)
+        .filter(|(_, gnu, emulator)| has(&format!("{gnu}gcc")) && has(emulator))
 }
 
 struct Folder(tempfile::TempDir);
@@ -176,43 +177,5 @@ fn lld_links_objects_for_apple_silicon() {
             ["_digits_run", "_digits_weights", "_digits_k1_"].iter().all(|name| kept.contains(name)),
             "{map}"
         );
-    }
-}
-
-#[test]
-fn division_by_a_constant_takes_no_divide_instruction() {
-    let mut options = Options::default();
-    options.listing = true;
-    let divides = |target, ty: &str, divisor: &str| {
-        let model = model(&format!(
-            "func.func @main(%x: {ty}) -> ({ty}, {ty}) {{
-              %d = {divisor} : {ty}
-              %0 = stablehlo.divide %x, %d : {ty}
-              %1 = stablehlo.remainder %x, %d : {ty}
-              return %0, %1 : {ty}, {ty}
-            }}"
-        ));
-        let object = model.compile_object("m", target, &options).unwrap();
-        let instructions = internal::listing(&object).unwrap().lines().filter(|line| line.starts_with(' '));
-        instructions.flat_map(|line| line.split_whitespace().next()).any(|name| name.contains("div"))
-    };
-    let divisors = [
-        ("i8", "-128 -1 0 3"),
-        ("ui16", "7 65535"),
-        ("i32", "-2147483648 -7 -1 0 1 10"),
-        ("ui32", "7 2147483648 4294967295"),
-        ("i64", "-9223372036854775808 -1 1000000007"),
-        ("ui64", "10 18446744073709551615"),
-    ];
-    for target in targets().filter(|&target| target != Target::Aarch64Macos) {
-        assert!(divides(target, "tensor<i32>", "stablehlo.not %x"));
-        for (elem, divisor) in
-            divisors.iter().flat_map(|(elem, all)| all.split(' ').map(move |one| (elem, one)))
-        {
-            for ty in [format!("tensor<{elem}>"), format!("tensor<37x{elem}>")] {
-                let constant = format!("stablehlo.constant dense<{divisor}>");
-                assert!(!divides(target, &ty, &constant), "{ty} by {divisor} on {target}");
-            }
-        }
     }
 }
