@@ -42,8 +42,8 @@ impl Model {
 
 #[test]
 fn elementwise_builtins_are_the_ops_of_their_names() {
-    type Meaning = fn(f32, f32) -> f32;
-    let on_floats: [(&str, usize, Meaning); 18] = [
+    type Meaning<T> = fn(T, T) -> T;
+    let on_floats: [(&str, usize, Meaning<f32>); 18] = [
         ("ABS", 1, |a, _| a.abs()),
         ("CBRT", 1, |a, _| a.cbrt()),
         ("COSINE", 1, |a, _| a.cos()),
@@ -69,15 +69,15 @@ fn elementwise_builtins_are_the_ops_of_their_names() {
         model.stablehlo(name, &[0, other][..count], F32, &[2, 3], vec![]);
         model.gives(&X.map(|x| meaning(x, 2.5)));
     }
-    let on_integers: [(&str, fn(i32) -> i32); 3] =
-        [("AND", |a| a & 3), ("OR", |a| a | 3), ("SHIFT_LEFT", |a| a << 3)];
+    let on_integers: [(&str, Meaning<i32>); 3] =
+        [("AND", |a, b| a & b), ("OR", |a, b| a | b), ("SHIFT_LEFT", |a, b| a << b)];
     for (name, meaning) in on_integers {
         let mut model = start();
         let threes = model.tensor("threes", I32, &[2, 3], &3i32.to_le_bytes().repeat(6));
         let whole = model.stablehlo("CONVERT", &[0], I32, &[2, 3], vec![]);
         let result = model.stablehlo(name, &[whole, threes], I32, &[2, 3], vec![]);
         model.stablehlo("CONVERT", &[result], F32, &[2, 3], vec![]);
-        model.gives(&X.map(|x| meaning(x as i32) as f32));
+        model.gives(&X.map(|x| meaning(x as i32, 3) as f32));
     }
 }
 
