@@ -137,11 +137,11 @@ impl Dense {
         self.0.stored
     }
 
-    /// The same values in a type wider than the stored one, for the conversions that weights go through.
+    /// The same values in a type as wide as the stored one or wider, for the conversions that weights go through.
     pub fn widen(&self, elem: Elem) -> Option<Dense> {
         let is_lazy = match self.0.stored {
             Elem::F16 => elem == Elem::F32,
-            Elem::I8 => matches!(elem, Elem::Int(16 | 32) | Elem::F32),
+            Elem::I8 => matches!(elem, Elem::Int(8 | 16 | 32) | Elem::F32),
             _ => false,
         };
         is_lazy.then(|| Dense(Arc::new(View { elem, ..View::clone(&self.0) })))
@@ -212,12 +212,15 @@ impl Dense {
         }
         let copy = Transfer::new(layout, layout.offset - first, strides);
         match (stored.bytes(), elem.bytes()) {
-            (1, 1) => copy.run::<1, 1>(&source, out, |x| x),
+            (1, 1) => match copy.in_groups(4) {
+                Some(quads) => quads.run::<4, 4>(&source, out, |x| x),
+                None => copy.run::<1, 1>(&source, out, |x| x),
+            },
             (2, 2) => copy.run::<2, 2>(&source, out, |x| x),
             (4, 4) => copy.run::<4, 4>(&source, out, |x| x),
             (8, 8) => copy.run::<8, 8>(&source, out, |x| x),
             (2, 4) => copy.run(&source, out, |x| half::f16::from_le_bytes(x).to_f32_const().to_le_bytes()),
-            (1, 2) => match copy.in_pairs() {
+            (1, 2) => match copy.in_groups(2) {
                 Some(pairs) => pairs
                     .run(&source, out, |[x, y]: [u8; 2]| [x, (x as i8 >> 7) as u8, y, (y as i8 >> 7) as u8]),
                 None => copy.run(&source, out, |x| i16::from(i8::from_le_bytes(x)).to_le_bytes()),

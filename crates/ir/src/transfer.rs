@@ -28,12 +28,12 @@ impl Transfer {
         Transfer { dims, offset }
     }
 
-    /// The same copy in elements twice as wide, if neighbours always move together.
-    pub fn in_pairs(&self) -> Option<Transfer> {
-        let outer = self.dims.strip_suffix(&[(2, 1, 1)]).filter(|_| self.offset % 2 == 0)?;
-        let halved =
-            |&(size, from, to): &Dim| (from % 2 == 0 && to % 2 == 0).then_some((size, from / 2, to / 2));
-        Some(Transfer { dims: outer.iter().map(halved).collect::<Option<_>>()?, offset: self.offset / 2 })
+    /// The same copy in elements `n` times as wide, if that many neighbours always move together.
+    pub fn in_groups(&self, n: i64) -> Option<Transfer> {
+        let outer = self.dims.strip_suffix(&[(n, 1, 1)]).filter(|_| self.offset % n == 0)?;
+        let wider =
+            |&(size, from, to): &Dim| (from % n == 0 && to % n == 0).then_some((size, from / n, to / n));
+        Some(Transfer { dims: outer.iter().map(wider).collect::<Option<_>>()?, offset: self.offset / n })
     }
 
     pub fn run<const A: usize, const B: usize>(

@@ -3,8 +3,10 @@
 //! A tensor has a count but no shape, so a reshape is nothing at all. Shapes live in the layouts that address it.
 
 use crate::element::{self, Function};
+use crate::lower::Narrowed;
 use crate::winograd::Variant;
 use cwise_ir::{Dense, Elem, Layout, Op};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// A node's number. Its operands, and all the nodes in its regions, have lower ones.
@@ -119,6 +121,8 @@ pub struct Contract {
     pub sum: Vec<Dim>,
     pub init: Option<Id>,
     pub filters: Option<Filters>,
+    /// The first operand stands for numbers that are this much greater.
+    pub lift: i64,
 }
 
 /// The second operand is 3x3 filters, and the dimension before the last of `out` picks a cell of their transforms.
@@ -207,6 +211,10 @@ pub struct Flow {
     pub region: Region,
     pub scope: usize,
     pub origin: Option<Op>,
+    /// The form of the bytes that the target multiplies, if it does.
+    pub byte: Option<Elem>,
+    /// The nodes whose values go through such bytes.
+    pub narrowed: FxHashMap<Id, Narrowed>,
 }
 
 impl std::ops::Index<Id> for Flow {
@@ -358,7 +366,7 @@ impl Flow {
                 && elem != Elem::UInt(32)
                 && self.range(id).is_some_and(|range| range.fits(elem)) =>
             {
-                self.exact(id, elem)
+                self.through_bytes(id, elem)
             }
             _ => self.apply(element::named("convert"), elem, &[id]),
         }

@@ -92,6 +92,7 @@ impl Flow {
         *fuel = fuel.checked_sub(1)?;
         let mut range = |id: Id| self.range_with(id, fuel);
         match &self[id].kind {
+            _ if self.narrowed.contains_key(&id) => range(self.exact_source(id)?),
             Kind::Constant(values) => Range::of_values(values),
             Kind::View(view) => range(view.source),
             Kind::Pad(pad) => Some(range(pad.source)?.join(range(pad.fill)?)),

@@ -9,7 +9,7 @@ mod routines;
 
 use cwise::{Engine, Model, Options, Tensor, internal};
 use cwise_ir::{Bytes, Dense, Elem};
-use cwise_kernel::{Broadcast, Interpreter, Target};
+use cwise_kernel::{Broadcast, Interpreter, Op, Target};
 use cwise_machine::Cpu;
 use generate::{Case, Generator, mixture};
 use networks::network;
@@ -166,8 +166,8 @@ fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
     let mut engine = |model: &Model, case: &Case, strict| {
         let targets = [
             (made_up(4, 32, Broadcast::Register), 1),
-            (made_up(4, 32, Broadcast::Register), 3),
-            (made_up(16, 32, Broadcast::Memory), 2),
+            (Target { quads: Some((Op::DotQuads, 1)), ..made_up(4, 32, Broadcast::Register) }, 3),
+            (Target { quads: Some((Op::DotMixed, 1)), ..made_up(16, 32, Broadcast::Memory) }, 2),
         ];
         targets
             .map(|(target, threads)| {

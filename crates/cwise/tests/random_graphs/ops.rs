@@ -574,6 +574,19 @@ fn maybe_centred(g: &mut Generator, x: Value) -> Value {
 }
 
 pub fn centred(g: &mut Generator, x: Value) -> Value {
+    if x.elem == Elem::I32 && g.rng.bool() {
+        // As `requantize` leaves it.
+        let low = g.choose(&[0.0, -135.0, -128.0, 3.0]);
+        let (real, [low, high]) =
+            (g.convert(&x, Elem::I8), [low, low + 255.0].map(|end| g.splat(&[], Elem::F32, end)));
+        let (real, factor) = (g.convert(&real, Elem::F32), g.splat(&x.dims, Elem::F32, 2.5));
+        let scaled = g.map("multiply", &[&real, &factor]);
+        let clamped = g.op("clamp", &[&low, &scaled, &high], "", &x.dims, Elem::F32);
+        let rounded = g.map("round_nearest_even", &[&clamped]);
+        let short = g.convert(&rounded, Elem::Int(16));
+        g.pool.push(short.clone());
+        return g.convert(&short, Elem::I32);
+    }
     let bytes = g.convert(&x, Elem::I8);
     let zero = g.choose(&[0.0, -128.0, 7.0]);
     let (wide, zero) = (g.convert(&bytes, Elem::I32), g.splat(&x.dims, Elem::I32, zero));

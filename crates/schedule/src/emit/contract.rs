@@ -42,7 +42,7 @@ struct Tile<'a, 'b> {
     builder: &'b Builder,
     tiling: &'a Tiling,
     ty: Ty,
-    fuses: bool,
+    product: Op,
     /// Each row's offset in the first operand and in the result.
     rows: Vec<(i64, i64)>,
     /// Each vector's first column and active lanes.
@@ -114,7 +114,12 @@ impl<'b> Reader<'_, 'b> {
             builder,
             tiling,
             ty: Ty::new(element::held_as(node.elem), tiling.lanes as u8),
-            fuses: node.elem.is_float() && !self.plan.options.strict,
+            product: match (tiling.group, self.plan.options.target.quads) {
+                (4, Some((op, _))) => op,
+                (2, _) => Op::DotPairs,
+                _ if node.elem.is_float() && !self.plan.options.strict => Op::Fma,
+                _ => Op::Mul,
+            },
             rows: (0..height * length).map(|i| (offset(i, 0), offset(i, 2))).collect(),
             vectors: (0..width)
                 .step_by(tiling.lanes as usize)
@@ -133,7 +138,12 @@ impl<'b> Reader<'_, 'b> {
 
         builder.fence();
         let init = |index| {
-            details.init.map_or(builder.bits(tile.ty, 0), |init| self.read(init, index).splat(tile.ty.lanes))
+            let parts = details
+                .init
+                .iter()
+                .chain(&tiling.lifts)
+                .map(|&part| self.read(part, index).splat(tile.ty.lanes));
+            parts.reduce(|sum, part| sum + part).unwrap_or(builder.bits(tile.ty, 0))
         };
         let mut state: Vec<V> = results.iter().map(init).collect();
         let start = |side: usize| {
@@ -192,11 +202,7 @@ impl<'b> Tile<'_, 'b> {
     fn round(&self, [a_step, b_step]: [i64; 2], [a, b]: [V<'b>; 2], mut state: Vec<V<'b>>) -> Vec<V<'b>> {
         let (terms, across) = (self.tiling.unroll, self.vectors.len());
         let add = |sum: &mut V<'b>, x: V<'b>, y: V<'b>| {
-            *sum = match self.tiling.group {
-                2 => *sum + x.dot_pairs(y),
-                _ if self.fuses => x.fma(y, *sum),
-                _ => *sum + x * y,
-            }
+            *sum = if self.product == Op::Fma { x.fma(y, *sum) } else { *sum + x.binary(self.product, y) }
         };
         let weights = |term: i64, (first, active): (i64, i64)| {
             self.load(

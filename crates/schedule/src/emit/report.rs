@@ -27,6 +27,10 @@ pub const FUSIONS: &[(&str, Occurs)] = &[
         |plan, _, work| matches!(work, Work::Contract { contract, .. } if matches!(&plan.flow[*contract].kind, Kind::Contract(c) if c.init.is_some())),
     ),
     ("16-bit pairs", |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.group == 2)),
+    (
+        "byte quads",
+        |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.group == 4 && tiling.lifts.is_some()),
+    ),
     ("epilogue", |_, _, work| matches!(work, Work::Contract { root, contract, .. } if root != contract)),
     ("into slice", |plan, _, work| plan.written(work).iter().any(|&id| plan.strided(id).is_some())),
     // A buffer that is taken over is older than its heir, and a host is younger than its pieces.

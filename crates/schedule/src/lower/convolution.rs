@@ -92,7 +92,15 @@ fn contraction(op: &Site, input: Id, image: &Layout, sweeps: &[Sweep]) -> Contra
         Dim { size: groups, strides: [group_stride, per_group * filter.strides[outputs]] },
         Dim { size: per_group, strides: [0, filter.strides[outputs]] },
     ];
-    Contract { operands: [input, op.ids[1]], offsets, out: out.concat(), sum, init: None, filters: None }
+    Contract {
+        operands: [input, op.ids[1]],
+        offsets,
+        out: out.concat(),
+        sum,
+        init: None,
+        lift: 0,
+        filters: None,
+    }
 }
 
 impl Sweep {
@@ -295,6 +303,7 @@ impl Lowerer<'_> {
             ],
             sum: vec![Dim { size: inputs, strides: [1, input_stride] }],
             init: None,
+            lift: 0,
             filters: Some(Filters { variant, tap_strides: [sweeps[0].tap_stride, sweeps[1].tap_stride] }),
         };
         let source = self.flow.add(Kind::Contract(Box::new(contract)), elem, count * cells * outputs);

@@ -1,16 +1,82 @@
 //! Integer sums of products in narrower arithmetic, where the operands' ranges keep that exact.
 //!
-//! Pairs of 16-bit products take half the memory and, on some CPUs, fewer instructions. Where terms do not come
+//! Quads of bytes and pairs of 16-bit numbers take less memory and, on some CPUs, fewer instructions. Where terms do not come
 //! in pairs, as in a depthwise convolution, whole numbers in f32 take one multiply-add a term.
 
 use super::Lowerer;
 use crate::element;
-use crate::flow::{Flow, Id, Kind, Pad};
+use crate::flow::{Contract, Flow, Id, Kind, Pad};
+use crate::range::Range;
 use cwise_ir::{Dense, Elem};
 
 pub const I16: Elem = Elem::Int(16);
 
+/// A tensor that is computed from `source` by way of `bytes`, which are `lift` less.
+#[derive(Clone, Copy)]
+pub struct Narrowed {
+    source: Id,
+    bytes: Id,
+    lift: i64,
+}
+
 impl Flow {
+    /// What to take from numbers in a range so that they are bytes of the form that the target multiplies.
+    fn lift_for(&self, range: Range) -> Option<i64> {
+        let (byte, low) = (self.byte?, range.low as i64);
+        let fits = range.is_whole && range.high - range.low <= 255.0 && range.fits(I16);
+        fits.then(|| if range.fits(byte) { 0 } else { low - byte.integer_range().0 as i64 })
+    }
+
+    fn plus(&mut self, id: Id, constant: i64) -> Id {
+        if constant == 0 { id } else { self.map_with("add", id, constant) }
+    }
+
+    fn lowered(&mut self, id: Id, lift: i64) -> Id {
+        let whole = self.as_factor(id, Elem::I32);
+        let lowered = self.plus(whole, -lift);
+        self.exact(lowered, self.byte.expect("a target with quads"))
+    }
+
+    /// An exact conversion. A quantized layer's result goes through bytes, so that if the next layer has them stored,
+    /// its other readers need no second copy.
+    pub fn through_bytes(&mut self, source: Id, elem: Elem) -> Id {
+        let lift = self.range(source).and_then(|range| self.lift_for(range));
+        let Some(lift) = lift.filter(|_| elem == I16 && self[source].elem == Elem::F32) else {
+            return self.exact(source, elem);
+        };
+        let bytes = self.lowered(source, lift);
+        let whole = self.exact(bytes, Elem::I32);
+        let whole = self.plus(whole, lift);
+        let result = self.exact(whole, elem);
+        self.narrowed.insert(result, Narrowed { source, bytes, lift });
+        result
+    }
+
+    /// The numbers of `id` as bytes that are less by what is given beside them.
+    fn as_bytes(&mut self, id: Id) -> Option<(Id, i64)> {
+        let (byte, lift) = (self.byte?, self.lift_for(self.range(id)?)?);
+        if let Kind::Pad(pad) = &self[id].kind
+            && !matches!(self[pad.source].kind, Kind::Pad(_))
+            && let (pad, fill) = (Pad::clone(pad), self.range(pad.fill)?)
+            && let Some((source, lift)) = self.as_bytes(pad.source)
+            && (Range { low: fill.low - lift as f64, high: fill.high - lift as f64, ..fill }).fits(byte)
+        {
+            let fill = self.lowered(pad.fill, lift);
+            return Some((
+                self.add(Kind::Pad(Box::new(Pad { source, fill, ..pad })), byte, self[id].count),
+                lift,
+            ));
+        }
+        let known = self
+            .exact_sources(id)
+            .find_map(|id| self.narrowed.get(&id).map(|known| (known.bytes, known.lift)));
+        Some(known.unwrap_or_else(|| (self.lowered(id, lift), lift)))
+    }
+
+    fn exact_sources(&self, id: Id) -> impl Iterator<Item = Id> {
+        std::iter::successors(Some(id), |&id| self.exact_source(id)).take(8)
+    }
+
     /// A conversion that is known to keep every value.
     pub fn exact(&mut self, id: Id, elem: Elem) -> Id {
         self.apply(element::named("exact"), elem, &[id])
@@ -19,6 +85,7 @@ impl Flow {
     /// What a node is an exact conversion of.
     pub fn exact_source(&self, id: Id) -> Option<Id> {
         match &self[id].kind {
+            _ if self.narrowed.contains_key(&id) => Some(self.narrowed[&id].source),
             Kind::Map(function, operands) if function.name == "exact" => Some(operands[0]),
             _ => None,
         }
@@ -26,10 +93,7 @@ impl Flow {
 
     /// The whole numbers of `id`, which `elem` can hold, as a factor. A 0 may become -0.
     pub fn as_factor(&mut self, id: Id, elem: Elem) -> Id {
-        if let Some(earlier) = std::iter::successors(Some(id), |&id| self.exact_source(id))
-            .take(8)
-            .find(|&id| self[id].elem == elem)
-        {
+        if let Some(earlier) = self.exact_sources(id).find(|&id| self[id].elem == elem) {
             return earlier;
         }
         match &self[id].kind {
@@ -80,19 +144,37 @@ impl Lowerer<'_> {
         [target.quads.map_or(0.0, |quads| rate(4, quads.1)).max(pairs).max(rate(1, 1)), pairs]
     }
 
-    /// The type in which to multiply two i32 operands. `has_pairs` says that the second is the one that tiles
-    /// pack, and that terms come in pairs of neighbours in the first.
-    pub(super) fn factor_type(&self, operands: [Id; 2], terms: i64, has_pairs: bool) -> Elem {
-        let are_short =
-            || operands.iter().all(|&id| self.flow.range(id).is_some_and(|range| range.fits(I16)));
-        let is_constant = matches!(self.flow[operands[1]].kind, Kind::Constant(_));
-        if has_pairs && is_constant && self.options.target.pair_instructions.is_some() && are_short() {
-            I16
-        } else if self.sum_bound(operands, terms).is_some_and(is_exact_in_f32) {
-            Elem::F32
-        } else {
-            Elem::I32
+    /// Adds a tiled contraction of i32 operands, in the narrowest arithmetic that is exact.
+    pub(super) fn integer_contract(&mut self, mut contract: Contract, count: i64) -> Id {
+        let (target, [inputs, weights]) = (&self.options.target, contract.operands);
+        // A lane takes neighbouring terms of the first operand, and the second is packed to match.
+        let has_groups = |terms: i64| {
+            matches!(self.flow[weights].kind, Kind::Constant(_))
+                && contract.out.last().is_some_and(|dim| dim.strides[0] == 0)
+                && contract.sum.last().is_some_and(|dim| dim.size % terms == 0 && dim.strides[0] == 1)
+        };
+        let fits = |id: Id, elem: Elem| self.flow.range(id).is_some_and(|range| range.fits(elem));
+        let has_pairs =
+            has_groups(2) && target.pair_instructions.is_some() && fits(inputs, I16) && fits(weights, I16);
+        if has_groups(4)
+            && fits(weights, Elem::I8)
+            && let Some((bytes, lift)) = self.flow.as_bytes(inputs)
+        {
+            let operands = [bytes, self.flow.as_factor(weights, Elem::I8)];
+            return self.flow.add(
+                Kind::Contract(Box::new(Contract { operands, lift, ..contract })),
+                Elem::I32,
+                count,
+            );
         }
+        let [factors, sums] = match self.sum_bound(contract.operands, contract.terms()) {
+            _ if has_pairs => [I16, Elem::I32],
+            Some(bound) if is_exact_in_f32(bound) => [Elem::F32; 2],
+            _ => [Elem::I32; 2],
+        };
+        contract.operands = contract.operands.map(|operand| self.flow.as_factor(operand, factors));
+        let result = self.flow.add(Kind::Contract(Box::new(contract)), sums, count);
+        if sums == Elem::F32 { self.flow.exact(result, Elem::I32) } else { result }
     }
 }
 

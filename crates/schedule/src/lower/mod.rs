@@ -7,6 +7,8 @@ mod integers;
 mod movement;
 mod sums;
 
+pub use integers::Narrowed;
+
 use crate::flow::{Body, Flow, Id, Kind, Region};
 use crate::{Options, element};
 use cwise_ir::{Attrs, Block, Elem, Error, Graph, Op, Result, Value};
@@ -121,8 +123,18 @@ fn product(sizes: &[i64]) -> i64 {
 
 pub fn lower(graph: &Graph, function: Op, options: &Options) -> Result<Flow> {
     let nodes = vec![None; graph.value_capacity()];
-    let mut lowerer =
-        Lowerer { graph, options, flow: Flow::default(), nodes, scopes: 0, refused: BTreeMap::new() };
+    let byte = options
+        .target
+        .quads
+        .map(|(op, _)| if op == cwise_kernel::Op::DotQuads { Elem::I8 } else { Elem::UInt(8) });
+    let mut lowerer = Lowerer {
+        graph,
+        options,
+        flow: Flow { byte, ..Flow::default() },
+        nodes,
+        scopes: 0,
+        refused: BTreeMap::new(),
+    };
     let block = graph.regions(function)[0][0];
     let mut inputs = vec![];
     for (i, &argument) in graph.arguments(block).iter().enumerate() {

@@ -1,6 +1,6 @@
 //! Reductions, windows and dot products.
 
-use super::integers::{I16, is_exact_in_f32};
+use super::integers::is_exact_in_f32;
 use super::movement::{Edges, concat, padded};
 use super::{Lowerer, Site, product};
 use crate::element::{Function, is_narrow_float};
@@ -190,20 +190,6 @@ impl<'a> Lowerer<'a> {
         Some(self.sum(terms, zero, count))
     }
 
-    fn integer_contract(&mut self, mut contract: Contract, count: i64) -> Id {
-        let is_shared = contract.out.last().is_some_and(|dim| dim.strides[0] == 0);
-        let has_pairs =
-            is_shared && contract.sum.last().is_some_and(|dim| dim.size % 2 == 0 && dim.strides[0] == 1);
-        let factors = self.factor_type(contract.operands, contract.terms(), has_pairs);
-        contract.operands = contract.operands.map(|operand| self.flow.as_factor(operand, factors));
-        let sums = self.flow.add(
-            Kind::Contract(Box::new(contract)),
-            if factors == I16 { Elem::I32 } else { factors },
-            count,
-        );
-        if factors == Elem::F32 { self.flow.exact(sums, Elem::I32) } else { sums }
-    }
-
     /// The contraction `sums`, started from the constant `bias`.
     fn biased(&mut self, sums: Id, bias: Id) -> Option<Id> {
         let inner = self.flow.exact_source(sums).unwrap_or(sums);
@@ -360,6 +346,7 @@ pub fn dot_in_order(l: &mut Lowerer, op: &Site, order: &[i64]) -> Option<Id> {
             out,
             sum: paired(summed),
             init: None,
+            lift: 0,
             filters: None,
         },
         op.elem(),

@@ -335,6 +335,7 @@ impl Sequencer<'_> {
                 // The tiles read the packed operand, not the one that the contraction names.
                 list.retain(|read| !read.hops.contains(contract));
                 operands.extend(tiling.operands);
+                list.extend(plan.reads(tiling.lifts.as_slice()).list);
                 (cost, elements) = (cost + tiling.terms(), i64::MAX);
             }
             let read = list.iter().map(|read| read.leaf).chain(scalars).filter(|&id| plan.needs_address(id));

@@ -5,7 +5,7 @@
 
 use super::{Plan, Role, Work, parts};
 use crate::flow::{Contract, Dim, Filters, Id, Kind, Piece};
-use cwise_ir::{Elem, Layout};
+use cwise_ir::{Dense, Elem, Layout};
 use cwise_kernel::{Broadcast, Target};
 
 /// The cycles that a sum of a tile must save to be worth its code, which takes a few microseconds to compile.
@@ -35,7 +35,9 @@ pub struct Tiling {
     pub sum: Vec<Dim>,
     /// The products that a lane adds at once, from neighbouring elements that fill its 32 bits.
     pub group: i64,
-    /// The instructions that this takes.
+    /// What each sum lacks because the first operand was lowered into bytes.
+    pub lifts: Option<Id>,
+    /// The instructions that a group takes.
     instructions: i64,
     /// The lanes of the tile's vectors.
     pub lanes: i64,
@@ -304,6 +306,7 @@ impl Plan {
         let is_batch =
             |axis: &Axis| [0, 2].iter().any(|&side| axis.strides[side].abs() >= band.strides[side].abs());
         outer.sort_by_key(|axis| !is_batch(axis));
+        let lifts = (contract.lift != 0).then(|| self.lifts(&contract));
         let Contract { operands, offsets, mut sum, filters, .. } = contract;
         let group = 4 / self.flow[operands[0]].elem.bytes() as i64;
         if let Some(dim) = sum.last_mut() {
@@ -312,6 +315,7 @@ impl Plan {
         let instructions = match self.flow[id].elem {
             Elem::F32 => 1 + i64::from(self.options.strict),
             _ if group == 2 => self.options.target.pair_instructions.map_or(2, i64::from),
+            _ if group == 4 => self.options.target.quads.map_or(1, |quads| quads.1.into()),
             _ => 3,
         };
         let mut tiling = Tiling {
@@ -324,6 +328,7 @@ impl Plan {
             columns,
             sum,
             group,
+            lifts,
             instructions,
             lanes,
             unroll: 1,
@@ -349,6 +354,28 @@ impl Plan {
         tiling.choose_loops(&target);
         tiling.prefetches &= is_packed;
         (tiling, packing)
+    }
+
+    /// The lift times the sum of each result's weights, as a tensor like the result.
+    fn lifts(&mut self, contract: &Contract) -> Id {
+        let Kind::Constant(weights) = &self.flow[contract.operands[1]].kind else {
+            unreachable!("constant weights")
+        };
+        let own = |dim: &Dim| if dim.strides[1] == 0 { 1 } else { dim.size };
+        let (shape, mut layout) = (Vec::from_iter(contract.out.iter().map(own)), contract.layout(1));
+        layout.shape[..shape.len()].copy_from_slice(&shape);
+        let weights = weights.view(&layout);
+        let lift = |terms: &[u8]| {
+            let sum = terms.iter().fold(0i32, |sum, &weight| sum.wrapping_add((weight as i8).into()));
+            sum.wrapping_mul(contract.lift as i32) as u64
+        };
+        let lifts =
+            Dense::from_bits(Elem::I32, &shape, weights.bytes().chunks(contract.terms() as usize).map(lift));
+        let lifts = self.flow.add(Kind::Constant(lifts.clone()), Elem::I32, lifts.count());
+        let (sizes, dims): (Vec<i64>, Vec<i64>) = contract.out.iter().map(|dim| dim.size).zip(0..).unzip();
+        let lifts = self.added(lifts, Role::Stored);
+        let spread = self.flow.shifted(lifts, Layout::dense(&shape).broadcast(&sizes, &dims), None);
+        self.added(spread, Role::Inline)
     }
 
     /// Replaces the second operand by one laid out as `[batches][panel][terms][width][group]`.
