@@ -110,8 +110,9 @@ impl Cpu {
         let (lanes, vector_registers, broadcast, pairs, quads) = match self.level {
             Level::Avx2 => (8, 16, Broadcast::Register, 2, None),
             Level::Avx512 => (16, 32, Broadcast::Memory, 2, None),
-            Level::Neon => (4, 32, Broadcast::Register, 3, None),
-            Level::Dotprod | Level::I8mm => (4, 32, Broadcast::Register, 3, Some((Op::DotQuads, 1))),
+            // One register of the 32 is for the scalar that is loaded early.
+            Level::Neon => (4, 31, Broadcast::Register, 3, None),
+            Level::Dotprod | Level::I8mm => (4, 31, Broadcast::Register, 3, Some((Op::DotQuads, 1))),
             Level::Power9 => (4, 32, Broadcast::Register, 1, Some((Op::DotMixed, 1))),
         };
         let Cpu { fma_ports, fma_latency, load_ports, l1_bytes, l2_bytes, .. } = *self;

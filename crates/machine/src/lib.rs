@@ -60,6 +60,9 @@ trait Isa: Sync {
         false
     }
 
+    /// Puts the steps into a better order for the CPU's pipeline.
+    fn reorder(&self, _: &mut steps::Steps) {}
+
     /// With `lists`, the assembler also makes text.
     fn assembler(&self, lists: bool) -> Box<dyn Assembler + '_>;
 }
@@ -92,5 +95,7 @@ fn translate(mut function: Function, isa: &dyn Isa, constants: &mut Constants) -
     debug_assert_eq!(function.verify(), Ok(()), "in {function}");
     isa.rewriter().run(&mut function, &|function, inst| isa.supports(function, inst));
     debug_assert_eq!(function.verify(), Ok(()), "after rewriting, in {function}");
-    allocate::allocate(lower::lower(&function, isa, constants), isa.table(), isa.registers())
+    let mut steps = lower::lower(&function, isa, constants);
+    isa.reorder(&mut steps);
+    allocate::allocate(steps, isa.table(), isa.registers())
 }

@@ -17,6 +17,7 @@ pub const FIELDS: &[(&str, Field)] = &[
     ("lanes-left", |it| unsigned(it.imm, 5)),
     ("lanes-right", |it| unsigned(32i64.wrapping_sub(it.imm), 5)),
     ("lane", |it| unsigned(it.imm, 2)),
+    ("factor-lane", |it| unsigned(it.imm, 2).map(|lane| (lane & 1) << 21 | (lane >> 1) << 11)),
     ("same-lane", |it| lanes_in_steps(it, 0)),
     ("rotation", |it| lanes_in_steps(it, 1)),
     ("swapped-neighbours", |it| (it.imm == 0b10_11_00_01).then_some(0)),

@@ -6,6 +6,7 @@
 mod emit;
 pub mod encode;
 mod layout;
+mod order;
 #[cfg(test)]
 mod round_trip;
 mod select;
@@ -15,7 +16,7 @@ use smallvec::SmallVec;
 
 use crate::allocate::Registers;
 use crate::lower::Lowering;
-use crate::steps::{Reg, Virtual};
+use crate::steps::{Reg, Steps, Virtual};
 use crate::table::{ChoiceId, Kind, OpId, Table};
 use crate::{Assembler, Isa};
 use encode::{Encoding, Field, Operands, Syntax};
@@ -127,6 +128,10 @@ impl Isa for Fixed {
 
     fn fills_lanes(&self) -> bool {
         self.description.fills_lanes
+    }
+
+    fn reorder(&self, steps: &mut Steps) {
+        order::load_early(steps);
     }
 
     fn assembler(&self, lists: bool) -> Box<dyn Assembler + '_> {

@@ -6,7 +6,7 @@ use super::Fixed;
 use crate::Isa;
 use crate::lower::{Lowering, bytes, find};
 use crate::steps::{Action, Address, Virtual};
-use crate::table::{ChoiceId, Kind};
+use crate::table::{ChoiceId, Kind, Operand};
 
 const WORDS: Ty = Ty::new(cwise_kernel::Scalar::I32, 4);
 
@@ -80,6 +80,7 @@ impl Fixed {
                 let choice = to.choice(inst).expect("a row for it");
                 to.run_on_values(choice, 16, result, inst.operands(), inst.imm);
             }
+            Op::Machine2 | Op::Machine3 => return self.by_lane(to, inst, result),
             Op::Shuffle => self.shuffle(to, a, &to.function.tables[inst.imm as usize], result),
             _ if inst.ty == Ty::BOOL => {
                 let Some(holds) = to.test(inst) else { return false };
@@ -92,6 +93,21 @@ impl Fixed {
             _ => return self.fuse(to, inst, result),
         }
         true
+    }
+
+    /// Lowers `inst` if its row names a lane of `b`, and `b` is a lane that was taken from a vector.
+    fn by_lane(&self, to: &mut Lowering, inst: &Inst, result: Virtual) -> bool {
+        let (choice, mut scalar) = (to.choice(inst).expect("a row for it"), to.function[inst.args[1]]);
+        if scalar.op == Op::Bitcast {
+            scalar = to.function[scalar.args[0]];
+        }
+        let names_lane =
+            self.table.rows[usize::from(self.first_row(choice))].operands.iter().any(Operand::is_immediate);
+        if names_lane && scalar.op == Op::Extract {
+            let inputs = [inst.args[0], scalar.args[0], inst.args[2]];
+            to.run_on_values(choice, 16, result, &inputs[..inst.op.arity()], scalar.imm);
+        }
+        names_lane && scalar.op == Op::Extract
     }
 
     /// Lowers `inst` together with the definition of an operand, if the table has an op that does both.

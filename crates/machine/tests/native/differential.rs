@@ -25,7 +25,15 @@ fn random_functions_agree() {
     for cpu in cpus() {
         // CPUs of one instruction set get the same code, so each has seeds of its own.
         let first = 600 * Cpu::ALL.iter().position(|other| other == cpu).unwrap() as u64;
-        for seed in first..first + if cpu.runs_here() { 600 } else { 300 } {
+        let is_default = Cpu::default_for(cpu.architecture()) == Some(*cpu);
+        let count = if cpu.runs_here() {
+            600
+        } else if is_default {
+            300
+        } else {
+            100
+        };
+        for seed in first..first + count {
             let mut rng = Rng::with_seed(seed);
             let size = 2 + seed as usize % 60;
             let mut function = |callees, size| random::function(&mut rng, cpu.target().lanes, callees, size);

@@ -89,6 +89,7 @@ impl<'b> Generator<'b> {
         let is_integer = matches!(ty.scalar, Scalar::I32 | Scalar::I64);
         match self.rng.u32(..10) {
             0 | 1 if ty.is_vector() => self.value(Ty::new(ty.scalar, 1)).splat(ty.lanes),
+            5 if ty.is_vector() => self.value(ty).lane(self.rng.usize(..4)).splat(ty.lanes),
             2 if is_integer => {
                 let amount = self.b.bits(ty, self.rng.i64(0..ty.scalar.bits().into()));
                 self.value(ty).binary(self.pick(&[Op::Shl, Op::SShr, Op::UShr]), amount)

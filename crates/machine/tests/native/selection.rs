@@ -39,6 +39,8 @@ fn arm64_takes_operands_whole() {
         ("cortex-a53", Ty::I64, |at, [x, ..]| at.offset(x * 8).load(0, Ty::I64), "ldr ldr str"),
         ("cortex-a53", FLOATS, |at, _| at.load(256, FLOATS) + at.load(272, FLOATS), "ldp fadd str"),
         ("cortex-a53", FLOATS, |at, [x, y, _]| scalar(at, x).fma(x, y), "ldr ldr ldr fmla str"),
+        ("cortex-a53", FLOATS, |_, [x, y, z]| z.lane(3).splat(4).fma(x, y), "ldr ldr ldr fmla str"),
+        ("cortex-a53", FLOATS, |at, [x, y, _]| (x + y) * scalar(at, x), "ldr ldr ldr fadd fmul str"),
         ("cortex-a53", FLOATS, |_, [x, ..]| x.constant(0.0).max(x) + 0.0, "ldr movi fmax str"),
         (
             "cortex-a53",
@@ -47,7 +49,7 @@ fn arm64_takes_operands_whole() {
                 let shared = scalar(at, x);
                 z + shared.dot_pairs(x) + shared.dot_pairs(y)
             },
-            "ldr ldr ldr rev32 uzp1 ldr zip1 zip1 smlal smlal2 rev32 uzp1 smlal smlal2 str",
+            "ldr ldr ldr ldr rev32 uzp1 zip1 zip1 smlal smlal2 rev32 uzp1 smlal smlal2 str",
         ),
         (
             "cortex-a76",
