@@ -46,9 +46,7 @@ def main() -> None:
     print(f"{accuracy:.1%} of {HELD_OUT} held-out images are classified correctly")
 
     image = keras.Input((8, 8, 1), batch_size=1, name="image")
-    converter = tf.lite.TFLiteConverter.from_keras_model(
-        keras.Model(image, model(image))
-    )
+    converter = tf.lite.TFLiteConverter.from_keras_model(keras.Model(image, model(image)))
     (HERE / "digits.tflite").write_bytes(converter.convert())
     seven = images[:HELD_OUT][labels[:HELD_OUT] == 7][0, :, :, 0]
     pixels = np.kron(np.round(seven * 255), np.ones((8, 8))).astype(np.uint8)
