@@ -128,6 +128,7 @@ impl Tensor {
             ))
         };
         storage.try_reserve_exact(room).map_err(too_large)?;
+        cwise_runtime::prefer_huge_pages(&mut storage);
         storage.resize(room, 0);
         Ok(Tensor { dtype, shape: shape.to_vec(), storage })
     }

@@ -157,7 +157,7 @@ ops! {
     Sqrt "sqrt" 1 Pure;
     /// `a * b + c`, rounded once.
     Fma "fma" 3 Pure;
-    /// `a` times 2 to the `b`, rounded once. `a` is between ½ and 2, and `b` is a whole number that is at most
+    /// `a` times 2 to the `b`, rounded once. `a` is 0 or between ½ and 2, and `b` is a whole number that is at most
     /// 250 in size (2000 for `F64`), or both are NaN.
     Scale "scale" 2 Pure;
     Floor "floor" 1 Pure;

@@ -5,5 +5,5 @@ mod memory;
 #[allow(unsafe_code)]
 mod pool;
 
-pub use memory::{Buffer, Code, MappedFile, physical_memory};
+pub use memory::{Buffer, Code, MappedFile, physical_memory, prefer_huge_pages};
 pub use pool::{Pool, default_threads};

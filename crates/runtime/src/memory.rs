@@ -56,6 +56,19 @@ impl Buffer {
     }
 }
 
+/// Asks for huge pages behind the room of an empty vector, which spares the TLB. It is only advice.
+pub fn prefer_huge_pages(room: &mut Vec<u8>) {
+    let skipped = room.as_ptr().align_offset(HUGE_PAGE);
+    let length = room.capacity().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the pages lie within the vector's allocation, and the advice changes none of their bytes.
+        unsafe {
+            libc::madvise(room.as_mut_ptr().add(skipped).cast(), length, libc::MADV_HUGEPAGE)
+        };
+    }
+}
+
 impl Deref for Buffer {
     type Target = [u8];
 

@@ -41,7 +41,11 @@ fn remainder<'b>(x: V<'b>, k: V<'b>) -> V<'b> {
 
 /// 2^k e^r.
 fn scaled_exp<'b>(k: V<'b>, r: V<'b>) -> V<'b> {
-    tail(r).fma(r, 1.0).fma(r, 1.0).binary(Op::Scale, k)
+    small_exp(r).binary(Op::Scale, k)
+}
+
+fn small_exp(r: V) -> V {
+    tail(r).fma(r, 1.0).fma(r, 1.0)
 }
 
 /// The whole number nearest to `x * factor`. With this bias, a target that must expand `scale` finds half of
@@ -58,8 +62,10 @@ pub(super) fn in_range(x: V) -> (V, V) {
 
 /// e^x, within 1 ULP.
 pub fn exp(x: V) -> V {
-    let (x, k) = in_range(x);
-    scaled_exp(k, remainder(x, k))
+    let (near, k) = in_range(x);
+    // Masked scores underflow all the time, and a product that does so takes some CPUs a hundred cycles.
+    let vanishes = x.le(by_precision(x, -104.0, -746.0));
+    vanishes.select(x.constant(0.0), small_exp(remainder(near, k))).binary(Op::Scale, k)
 }
 
 /// 2^x, within 1 ULP, and exact for whole numbers.

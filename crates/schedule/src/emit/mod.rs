@@ -13,6 +13,7 @@ mod passes;
 mod pipeline;
 mod reader;
 mod report;
+mod scatter;
 mod transform;
 mod transpose;
 

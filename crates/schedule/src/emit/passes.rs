@@ -1,11 +1,11 @@
-//! The loops of element-wise passes, copies, reductions and scatters.
+//! The loops of element-wise passes, copies, borders and reductions.
 
-use super::access::{self, mask, permute};
+use super::access::{mask, permute};
 use super::index::Index;
 use super::nest::{Nest, Tasks};
 use super::reader::{Known, Reader};
 use crate::element;
-use crate::flow::{Body, Id, Kind, Reduce, Scatter};
+use crate::flow::{Body, Id, Kind, Reduce};
 use crate::plan::{Reads, Work, cuts_of};
 use cwise_ir::Layout;
 use cwise_kernel::V;
@@ -102,7 +102,7 @@ impl<'b> Reader<'_, 'b> {
         }
     }
 
-    fn lanes_for(&self, body: &Body, tensors: &[Id]) -> i64 {
+    pub(super) fn lanes_for(&self, body: &Body, tensors: &[Id]) -> i64 {
         let most = if body.is_wide { self.plan.wide_lanes() } else { self.plan.lanes() };
         tensors.iter().map(|&id| self.plan.lanes_to_read(id)).fold(most, i64::min)
     }
@@ -222,43 +222,6 @@ impl<'b> Reader<'_, 'b> {
                     .zip(totals)
                     .for_each(|(&result, &total)| self.write(result, index, total));
             }
-        });
-    }
-
-    fn scatter(&self, scatter: &Scatter, reads: &Reads) {
-        let (plan, builder, alone) = (self.plan, self.builder, Tasks::alone(self.builder));
-        let cuts: Vec<i64> = plan.cuts(reads).into_iter().chain(cuts_of(&scatter.layout)).collect();
-        let lanes = self.lanes_for(&scatter.body, &[scatter.results[0], scatter.updates[0]]);
-        let outer_cuts = cuts.iter().filter(|&cut| cut % scatter.window == 0).map(|cut| cut / scatter.window);
-        let windows = Nest::new(scatter.layout.count() / scatter.window, outer_cuts, 1, 1);
-        let elements = Nest::new(scatter.window, cuts.iter().copied(), lanes, 1);
-        windows.each(&alone, &Index::at(0), &|window| {
-            builder.fence();
-            let first = window[0].times(scatter.window);
-            let shift = self.read(scatter.shift, &first);
-            let combine = |index: &Index<'b>| {
-                let target = index
-                    .through(&scatter.layout, builder)
-                    .plus_shift(shift, plan.flow[scatter.results[0]].count);
-                let old = |&id: &Id| {
-                    access::load(self.pointers[&id], plan.flow[id].elem, &target, plan.lanes_to_read(id))
-                };
-                let arguments: Vec<V> = scatter
-                    .results
-                    .iter()
-                    .map(old)
-                    .chain(scatter.updates.iter().map(|&id| self.read(id, index)))
-                    .collect();
-                let values = self.apply(&scatter.body, &arguments, index.width);
-                scatter
-                    .results
-                    .iter()
-                    .zip(values)
-                    .for_each(|(&result, value)| self.write(result, &target, value));
-            };
-            builder.when(shift.ge(0), || {
-                elements.each(&alone, &first, &|indices| indices.iter().for_each(combine))
-            });
         });
     }
 }
