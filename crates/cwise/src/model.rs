@@ -36,7 +36,7 @@ pub struct Options {
     /// Fuse no product into a sum and reorder no sum.
     pub strict: bool,
     pub engine: Engine,
-    /// `x86-64-v3` (AVX2) or `x86-64-v4` (AVX-512). By default, the best that this machine runs.
+    /// Such as `x86-64-v3` (AVX2) or `x86-64-v4` (AVX-512). By default, the best that this machine runs.
     pub cpu: Option<String>,
     /// The most bytes that weights, inputs, outputs and arena may take. By default, what the machine has.
     pub max_memory: Option<usize>,

@@ -26,6 +26,23 @@ fn product_with_heavy_epilogue([m, k, n]: [i64; 3]) -> String {
     )
 }
 
+/// A product of bytes, with an epilogue in float.
+fn integer_product([m, k, n]: [i64; 3]) -> String {
+    let (lhs, rhs, sums) =
+        (format!("tensor<{m}x{k}xi8>"), format!("tensor<{k}x{n}xi8>"), format!("tensor<{m}x{n}xi32>"));
+    let (out, weights) = (format!("tensor<{m}x{n}xf32>"), (0..k * n).map(|i| format!("{:02x}", i % 251)));
+    format!(
+        "func.func @main(%a: {lhs}) -> {out} {{
+           %b = stablehlo.constant dense<\"0x{}\"> : {rhs}
+           %0 = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0] : ({lhs}, {rhs}) -> {sums}
+           %1 = stablehlo.convert %0 : ({sums}) -> {out}
+           %2 = stablehlo.tanh %1 : {out}
+           return %2 : {out}
+         }}",
+        weights.collect::<String>()
+    )
+}
+
 fn depthwise([size, channels, taps]: [i64; 3]) -> String {
     let (input, filter) = (
         format!("tensor<1x{size}x{size}x{channels}xf32>"),
@@ -80,6 +97,21 @@ fn a_depthwise_convolution_has_no_move_or_spill_in_the_inner_loop() {
     for cpu in Cpu::ALL {
         for shape in [[58, 32, 3], [16, 384, 3], [18, 240, 5], [9, 960, 3]] {
             assert_clean(&inner_loops(product_kernel(depthwise(shape), cpu), cpu), shape, cpu);
+        }
+    }
+}
+
+#[test]
+fn a_product_of_bytes_is_vpdpbusd_with_no_move_or_spill() {
+    for cpu in ["alderlake", "cascadelake"].map(|name| Cpu::named(name).unwrap()) {
+        for shape in [[96, 256, 128], [49, 960, 160], [131, 200, 67], [784, 96, 16], [1, 640, 128]] {
+            let loops = inner_loops(product_kernel(integer_product(shape), &cpu), &cpu);
+            assert!(!loops.is_empty());
+            for round in loops {
+                assert!(round.count("vpdpbusd") > 0, "{shape:?} on {}: {round:?}", cpu.name());
+                let waste = [round.moves, round.stack_accesses, round.count("vpadd")];
+                assert_eq!(waste, [0; 3], "{shape:?} on {}: {round:?}", cpu.name());
+            }
         }
     }
 }

@@ -17,7 +17,9 @@ pub enum Architecture {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
     Avx2,
+    AvxVnni,
     Avx512,
+    Avx512Vnni,
     Neon,
     Dotprod,
     I8mm,
@@ -58,7 +60,9 @@ impl Cpu {
     pub const ALL: &[Cpu] = &[
         // Name, instructions, multiply-add ports and latency, load ports, and the usual caches of one core.
         cpu("x86-64-v3", Level::Avx2, [2, 4], 2, [32, 512]),
+        cpu("alderlake", Level::AvxVnni, [2, 4], 3, [48, 1280]),
         cpu("x86-64-v4", Level::Avx512, [2, 4], 2, [32, 1024]),
+        cpu("cascadelake", Level::Avx512Vnni, [2, 4], 2, [32, 1024]),
         cpu("cortex-a53", Level::Neon, [1, 8], 1, [32, 128]),
         cpu("cortex-a72", Level::Neon, [1, 4], 1, [32, 256]),
         cpu("apple-m1", Level::Dotprod, [4, 4], 3, [128, 3072]),
@@ -75,7 +79,8 @@ impl Cpu {
     /// The most capable CPU whose code runs here, with this machine's caches.
     pub fn host() -> Result<Cpu, UnsupportedHost> {
         static HOST: LazyLock<Option<Cpu>> = LazyLock::new(|| {
-            let usual = *Cpu::ALL.iter().rfind(|cpu| cpu.runs_here())?;
+            // No AVX-VNNI code has been executed, so it is made only on request.
+            let usual = *Cpu::ALL.iter().rfind(|cpu| cpu.level != Level::AvxVnni && cpu.runs_here())?;
             let [l1, l2] = host::cache_bytes();
             Some(Cpu {
                 l1_bytes: l1.unwrap_or(usual.l1_bytes),
@@ -100,7 +105,7 @@ impl Cpu {
 
     pub fn architecture(&self) -> Architecture {
         match self.level {
-            Level::Avx2 | Level::Avx512 => Architecture::X86_64,
+            Level::Avx2 | Level::AvxVnni | Level::Avx512 | Level::Avx512Vnni => Architecture::X86_64,
             Level::Neon | Level::Dotprod | Level::I8mm => Architecture::Aarch64,
             Level::Power9 => Architecture::Ppc64le,
         }
@@ -109,6 +114,8 @@ impl Cpu {
     pub fn target(&self) -> Target {
         let (lanes, vector_registers, broadcast, pairs, quads) = match self.level {
             Level::Avx2 => (8, 16, Broadcast::Register, 2, None),
+            Level::AvxVnni => (8, 16, Broadcast::Register, 1, Some((Op::DotMixed, 1))),
+            Level::Avx512Vnni => (16, 32, Broadcast::Memory, 1, Some((Op::DotMixed, 1))),
             Level::Avx512 => (16, 32, Broadcast::Memory, 2, None),
             // One register of the 32 is for the scalar that is loaded early.
             Level::Neon => (4, 31, Broadcast::Register, 3, None),
@@ -135,7 +142,9 @@ impl Cpu {
     pub(crate) fn isa(&self) -> &'static dyn Isa {
         match self.level {
             Level::Avx2 => &*x86::AVX2,
+            Level::AvxVnni => &*x86::AVX_VNNI,
             Level::Avx512 => &*x86::AVX512,
+            Level::Avx512Vnni => &*x86::AVX512_VNNI,
             Level::Neon => &*aarch64::NEON,
             Level::Dotprod => &*aarch64::DOTPROD,
             Level::I8mm => &*aarch64::I8MM,
@@ -154,7 +163,9 @@ mod host {
         let avx2 = has!("avx2") && has!("fma") && has!("bmi2");
         match level {
             Level::Avx2 => avx2,
+            Level::AvxVnni => avx2 && has!("avxvnni"),
             Level::Avx512 => avx2 && avx512(),
+            Level::Avx512Vnni => avx2 && avx512() && has!("avx512vnni"),
             _ => false,
         }
     }

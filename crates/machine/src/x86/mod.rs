@@ -1,4 +1,4 @@
-//! x86-64 with AVX2 and FMA, or with AVX-512, under the System V calling convention.
+//! x86-64 with AVX2 and FMA, or with AVX-512, either with or without VNNI, under the System V calling convention.
 
 mod emit;
 mod encode;
@@ -27,11 +27,19 @@ const RBP: Reg = 5;
 const RSI: Reg = 6;
 const RDI: Reg = 7;
 
-pub static AVX2: LazyLock<X86> = LazyLock::new(|| X86::new(false));
-pub static AVX512: LazyLock<X86> = LazyLock::new(|| X86::new(true));
+pub static AVX2: LazyLock<X86> = LazyLock::new(|| X86::new(false, false));
+pub static AVX_VNNI: LazyLock<X86> = LazyLock::new(|| X86::new(false, true));
+pub static AVX512: LazyLock<X86> = LazyLock::new(|| X86::new(true, false));
+pub static AVX512_VNNI: LazyLock<X86> = LazyLock::new(|| X86::new(true, true));
 
 static RULES: LazyLock<RuleSource> =
     LazyLock::new(|| RuleSource::new(include_str!("select.rules"), include_str!("expand.rules")));
+static VNNI_RULES: LazyLock<RuleSource> = LazyLock::new(|| {
+    RuleSource::new(
+        concat!(include_str!("select.rules"), include_str!("vnni_select.rules")),
+        concat!(include_str!("expand.rules"), include_str!("vnni_expand.rules")),
+    )
+});
 
 pub struct X86 {
     has_avx512: bool,
@@ -43,16 +51,18 @@ pub struct X86 {
 }
 
 impl X86 {
-    fn new(has_avx512: bool) -> X86 {
+    fn new(has_avx512: bool, has_vnni: bool) -> X86 {
         let mut encodings = Vec::new();
         let table = Table::parse(include_str!("x86.table"), |row: &Row| {
-            let encoding = Encoding::parse(row);
+            let mut encoding = Encoding::parse(row);
+            // The shorter form of these is an extension of its own, which AVX-512 VNNI does not imply.
+            encoding.has_vex &= !(encoding.needs_vnni && has_avx512);
             let names = |class| row.operands.iter().any(|operand| operand.class == Some(class));
             // Only EVEX can name all 32 vector registers.
             let is_available = match has_avx512 {
                 true => encoding.has_evex || !names(Class::Vector),
                 false => (encoding.has_vex || !encoding.has_evex) && !names(Class::Mask),
-            };
+            } && (has_vnni || !encoding.needs_vnni);
             encodings.extend(is_available.then_some(encoding));
             is_available
         });
@@ -65,7 +75,8 @@ impl X86 {
             result: RAX,
             callee: RAX,
         };
-        let rewriter = Rewriter::new(&RULES, |name| table.op(name).map(|op| op.0));
+        let rules = if has_vnni { &VNNI_RULES } else { &RULES };
+        let rewriter = Rewriter::new(rules, |name| table.op(name).map(|op| op.0));
         X86 { has_avx512, table, encodings, registers, rewriter }
     }
 }

@@ -1,10 +1,10 @@
 //! Every row, with random operands, against an independent decoder.
 
 use fastrand::Rng;
-use iced_x86::{Decoder, DecoderOptions, EncodingKind, Instruction, OpKind, Register};
+use iced_x86::{CpuidFeature, Decoder, DecoderOptions, EncodingKind, Instruction, OpKind, Register};
 
 use super::encode::{Encoding, FIRST_VECTOR, Memory, Operands, number};
-use super::{AVX2, AVX512, X86};
+use super::{AVX_VNNI, AVX2, AVX512, AVX512_VNNI, X86};
 use crate::allocate::members;
 use crate::steps::{Address, Reg};
 use crate::table::{Class, Row};
@@ -116,7 +116,13 @@ fn check(row: &Row, encoding: &Encoding, operands: &Operands, found: &Instructio
 #[test]
 fn every_row_decodes_to_what_it_says() {
     let mut rng = Rng::with_seed(1);
-    for isa in [&*AVX2, &*AVX512] {
+    let levels = [
+        (&*AVX2, None),
+        (&*AVX_VNNI, Some(CpuidFeature::AVX_VNNI)),
+        (&*AVX512, None),
+        (&*AVX512_VNNI, Some(CpuidFeature::AVX512_VNNI)),
+    ];
+    for (isa, vnni) in levels {
         for (row, encoding) in isa.table.rows.iter().zip(&isa.encodings) {
             for _ in 0..200 {
                 let operands = random_operands(&mut rng, isa, row, encoding);
@@ -132,6 +138,9 @@ fn every_row_decodes_to_what_it_says() {
                 let outcome = std::panic::catch_unwind(|| {
                     assert_eq!(found.len(), bytes.len());
                     check(row, encoding, &operands, &found);
+                    let needs = |feature: &CpuidFeature| found.cpuid_features().contains(feature);
+                    let needed = [CpuidFeature::AVX_VNNI, CpuidFeature::AVX512_VNNI].into_iter().find(needs);
+                    assert_eq!(needed, vnni.filter(|_| encoding.needs_vnni));
                 });
                 assert!(
                     outcome.is_ok(),
@@ -147,4 +156,5 @@ fn every_row_decodes_to_what_it_says() {
 #[test]
 fn the_rules_are_well_formed() {
     assert_eq!(AVX2.rewriter.check(), Ok(()));
+    assert_eq!(AVX_VNNI.rewriter.check(), Ok(()));
 }

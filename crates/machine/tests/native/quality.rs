@@ -1,6 +1,6 @@
 //! What inner loops cost: no move, no spill, and loads folded where they can be.
 
-use cwise_kernel::{Builder, Function, Module, Scalar, Ty, V};
+use cwise_kernel::{Builder, Function, Module, Op, Scalar, Ty, V};
 use cwise_machine::{Architecture, Cpu, InnerLoop, inner_loops};
 
 use crate::differential::compare;
@@ -61,6 +61,28 @@ fn tiles_that_fill_the_registers_have_no_move_or_spill() {
                 assert_eq!(compare(&Module { functions: vec![function] }, cpu, memory, 0), Ok(()));
             }
         }
+    }
+}
+
+#[test]
+fn x86_sums_of_dot_products_take_the_fewest_instructions() {
+    let cases: &[(&str, Op, &[&str])] = &[
+        ("x86-64-v3", Op::DotSaturating, &["vpmaddubsw", "vpmaddwd", "vpaddd"]),
+        ("x86-64-v4", Op::DotSaturating, &["vpmaddubsw", "vpmaddwd", "vpaddd"]),
+        ("alderlake", Op::DotPairs, &["vpdpwssd"]),
+        ("alderlake", Op::DotMixed, &["vpdpbusd"]),
+        ("cascadelake", Op::DotPairs, &["vpdpwssd"]),
+        ("cascadelake", Op::DotMixed, &["vpdpbusd"]),
+    ];
+    for &(cpu, op, wanted) in cases {
+        let (b, ty) = (Builder::default(), Ty::new(Scalar::I32, 8));
+        let memory = b.param(Ty::PTR);
+        b.each(100, |_| {
+            memory.store(0, memory.load(0, ty) + memory.load(32, ty).binary(op, memory.load(64, ty)))
+        });
+        let mut found = only_loop(b.finish(None), &Cpu::named(cpu).unwrap()).instructions;
+        found.retain(|name| name.starts_with("vp"));
+        assert_eq!(found, wanted, "{op:?} on {cpu}");
     }
 }
 
