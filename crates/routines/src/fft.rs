@@ -73,17 +73,18 @@ fn swapped(z: T) -> T {
 fn real_transform(x: T) -> [T; 2] {
     let (half, elem) = (x.size(1) / 2, x.elem());
     let z = transform(x.reshape(&[x.size(0), half, 2, x.size(2)]), -1);
-    let [re, im] = parts_of(concat(&[z, z.slice(2, 0..1)], 2));
-    let [mirrored_re, mirrored_im] = [re, im].map(|part| part.reverse(&[1]));
-    let (odd_re, odd_im) = (im + mirrored_im, mirrored_re - re);
-    let table = |part: usize| {
-        x.builder.table(elem, &[half + 1, 1], (0..=half).map(|k| root(-k, 2 * half)[part] / 2.0))
+    let z = concat(&[z, z.slice(2, 0..1)], 2);
+    let roots: Vec<[f64; 2]> = (0..=half).map(|k| root(-k, 2 * half)).collect();
+    // The factors for the real parts of the results, then for the imaginary ones.
+    let halved = |factors: fn(f64, f64) -> [f64; 2]| {
+        let all = (0..2).flat_map(|part| roots.iter().map(move |&[cos, sin]| factors(cos, sin)[part] / 2.0));
+        x.builder.table(elem, &[2, half + 1, 1], all)
     };
-    let (cos, sin) = (table(0), table(1));
-    [
-        (re + mirrored_re) * 0.5 + (odd_re * cos - odd_im * sin),
-        (im - mirrored_im) * 0.5 + (odd_im * cos + odd_re * sin),
-    ]
+    let (mirrored, crossed) = (z.reverse(&[2]), z.reverse(&[1]));
+    let alike = z * halved(|_, sin| [1.0 + sin; 2]) + mirrored * halved(|_, sin| [1.0 - sin, sin - 1.0]);
+    parts_of(
+        alike + (crossed * halved(|cos, _| [cos, -cos]) + z.reverse(&[1, 2]) * halved(|cos, _| [cos; 2])),
+    )
 }
 
 fn parts_of(z: T) -> [T; 2] {
@@ -130,8 +131,8 @@ fn in_groups<'b>(parts: &[T<'b>], d: usize, f: impl FnOnce(&[T<'b>]) -> [T<'b>; 
             .map(|y| restored(y, y.size(1)));
     }
     let most = (GROUP / n / 16).max(1) * 16;
-    let even = (most / 2..=2 * most).find(|columns| columns % 16 == 0 && outer % columns == 0);
-    let columns = even.unwrap_or(most).min(outer);
+    let even = (most..=6 * most).rev().find(|columns| columns % 16 == 0 && outer % columns == 0);
+    let columns = even.unwrap_or(2 * most).min(outer);
     let groups = (outer + columns - 1) / columns;
     let grouped = |x: &T<'b>| {
         let rows = x.reshape(&[outer, n]).pad(0, 0, 0, groups * columns - outer);

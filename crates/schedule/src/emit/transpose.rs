@@ -37,9 +37,13 @@ impl<'b> Reader<'_, 'b> {
         let (whole, mut counts) = (Layout::dense(&shape), shape.clone());
         let crossed = [1, shape.len() - 1];
         crossed.iter().for_each(|&d| counts[d] = parts(shape[d], side));
+        // The innermost loop follows the source, since a load that misses the cache costs more than a store.
+        counts[1..].rotate_left(1);
         tasks.each(&counts, &|at| {
+            let mut at = at.to_vec();
+            at[1..].rotate_right(1);
             let corner =
-                whole.dims().zip(at).enumerate().fold(first.clone(), |index, (d, ((size, step), &i))| {
+                whole.dims().zip(&at).enumerate().fold(first.clone(), |index, (d, ((size, step), &i))| {
                     match size % side {
                         _ if !crossed.contains(&d) => index.plus_term(i, size, step),
                         0 => index.plus_term(i, size / side, step * side),

@@ -143,8 +143,20 @@ impl<'a> Lowerer<'a> {
             let operand = self.flow.convert(contract.operands[side], elem);
             let operand = self.flow.convert(operand, wide);
             let (source, layout) = self.flow.look_through(operand, contract.layout(side));
-            contract.operands[side] = source;
-            contract.set_layout(side, &layout);
+            // Packing can transpose whole squares, but would gather elements that have few neighbours.
+            let has_rows =
+                |layout: &Layout| layout.dims().any(|(size, stride)| stride.abs() == 1 && size >= 8);
+            if has_rows(&layout)
+                || !has_rows(&contract.layout(side))
+                || layout.count() > 64 * self.flow[operand].count
+                || self.flow[source].count != self.flow[operand].count
+                || matches!(self.flow[source].kind, Kind::Constant(_))
+            {
+                contract.operands[side] = source;
+                contract.set_layout(side, &layout);
+            } else {
+                contract.operands[side] = operand;
+            }
         }
         if let Some(result) = self.contract_in_parts(&contract, wide, count) {
             return Some(self.flow.convert(result, elem));

@@ -18,6 +18,8 @@ struct Sequencer<'p> {
     guests: FxHashMap<Id, Vec<Id>>,
     /// Kernels that come before `group`, and may yet become a pipeline.
     chain: Vec<Kernel>,
+    /// Directly within a loop, the copies that pack what is the same in all its rounds.
+    before_loop: Option<Vec<Work>>,
 }
 
 const NEVER: Id = Id(usize::MAX);
@@ -48,8 +50,15 @@ pub fn order(plan: &mut Plan, top: &Region, outputs: &[Id]) -> Vec<Step> {
     top.yields.iter().for_each(|&yielded| note(yielded, NEVER));
     let mut guests = FxHashMap::<Id, Vec<Id>>::default();
     plan.places.iter().for_each(|(&id, place)| guests.entry(place.buffer).or_default().push(id));
-    let mut sequencer =
-        Sequencer { plan, last_readers, steps: vec![], group: Group::default(), guests, chain: vec![] };
+    let mut sequencer = Sequencer {
+        plan,
+        last_readers,
+        steps: vec![],
+        group: Group::default(),
+        guests,
+        chain: vec![],
+        before_loop: None,
+    };
     sequencer.nested(|sequencer| sequencer.region(top, outputs))
 }
 
@@ -93,8 +102,15 @@ impl Sequencer<'_> {
                     let squares = transform.layouts[0].shape[..3].iter().product();
                     return self.link(vec![Work::Transform { root: id, node: inner }], squares);
                 }
-                let (tiling, packing) = self.plan.tile(id, inner);
-                packing.into_iter().for_each(|copy| self.link(vec![copy], 1));
+                let Kind::Contract(contract) = &self.plan.flow[inner].kind else {
+                    unreachable!("a contraction")
+                };
+                let is_invariant = self.plan.flow[contract.operands[1]].scope != self.plan.flow[inner].scope;
+                let (tiling, packing) = self.plan.tile(id, inner, is_invariant && self.before_loop.is_some());
+                match &mut self.before_loop {
+                    Some(copies) if is_invariant => copies.extend(packing),
+                    _ => packing.into_iter().for_each(|copy| self.link(vec![copy], 1)),
+                }
                 self.link(vec![Work::Contract { root: id, contract: inner, tiling: Box::new(tiling) }], 1);
             }
             // The inside is written twice, so workers could not repeat each other's rows.
@@ -146,10 +162,14 @@ impl Sequencer<'_> {
         for (&param, &result) in carried.iter().zip(&results) {
             self.plan.places.insert(param, self.plan.place(result));
         }
-        let nexts = body.yields.clone();
+        let (nexts, outer) = (body.yields.clone(), self.before_loop.replace(vec![]));
         let [condition, body] =
             [condition, body].map(|region| self.nested(|sequencer| sequencer.region(&region, &[])));
         let carry = self.nested(|sequencer| sequencer.hand_over(nexts, &carried));
+        std::mem::replace(&mut self.before_loop, outer)
+            .into_iter()
+            .flatten()
+            .for_each(|copy| self.at_once(copy));
         self.steps.push(Step::While { node, condition, body, carry });
     }
 
@@ -162,6 +182,7 @@ impl Sequencer<'_> {
         for (&param, &result) in params.iter().flat_map(|params| params.iter().zip(&started)) {
             self.plan.places.insert(param, self.plan.place(result));
         }
+        let outer = self.before_loop.take();
         let arm = |arm: Region| {
             self.nested(|sequencer| {
                 sequencer.region(&arm, &[]);
@@ -170,6 +191,7 @@ impl Sequencer<'_> {
             })
         };
         let arms = arms.into_iter().map(arm).collect();
+        self.before_loop = outer;
         self.steps.push(Step::Case { node, arms });
     }
 

@@ -279,7 +279,8 @@ fn merged(dims: &[Dim], may_join: impl Fn(i64) -> bool) -> Vec<Dim> {
 
 impl Plan {
     /// Tiles the contraction inside `root`. The works pack its second operand, and must run first.
-    pub(super) fn tile(&mut self, root: Id, id: Id) -> (Tiling, Vec<Work>) {
+    /// `packs_once` says that they serve many runs of it.
+    pub(super) fn tile(&mut self, root: Id, id: Id, packs_once: bool) -> (Tiling, Vec<Work>) {
         let Kind::Contract(contract) = &self.flow[id].kind else { unreachable!("a contraction") };
         let mut contract = Contract::clone(contract);
         if let Some(place) = self.strided(contract.operands[0]) {
@@ -347,7 +348,8 @@ impl Plan {
         );
 
         let reach: i64 = tiling.sum.iter().map(|dim| 4 * dim.size * dim.strides[1].abs()).max().unwrap_or(0);
-        let gains_by_packing = tiling.band.size * tiling.row.size > 32 && reach > target.l1_bytes;
+        let gains_by_packing =
+            tiling.band.size * tiling.row.size > if packs_once { 1 } else { 32 } && reach > target.l1_bytes;
         let is_packed = tiling.is_padded || is_strided || columns.strides[1] != 1 || gains_by_packing;
         let packing = if is_packed { self.pack(&mut tiling, filters) } else { vec![] };
         tiling.sum = merged(&tiling.sum, |_| !tiling.is_lanewise());
