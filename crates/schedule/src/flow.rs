@@ -4,10 +4,12 @@
 
 use crate::element::{self, Function};
 use crate::lower::Narrowed;
+use crate::range::Range;
 use crate::winograd::Variant;
 use cwise_ir::{Dense, Elem, Layout, Op};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::cell::RefCell;
 
 /// A node's number. Its operands, and all the nodes in its regions, have lower ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -215,6 +217,7 @@ pub struct Flow {
     pub byte: Option<Elem>,
     /// The nodes whose values go through such bytes.
     pub narrowed: FxHashMap<Id, Narrowed>,
+    pub ranges: RefCell<FxHashMap<Id, Option<Range>>>,
 }
 
 impl std::ops::Index<Id> for Flow {

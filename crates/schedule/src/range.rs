@@ -3,8 +3,8 @@
 use crate::flow::{Flow, Id, Kind};
 use cwise_ir::{Dense, Elem};
 
-/// The most nodes that one question looks at.
-const FUEL: u32 = 48;
+/// The longest chain of nodes that one question follows.
+const DEPTH: u32 = 48;
 /// Below this, f64 arithmetic on bounds is exact.
 const EXACT: f64 = (1u64 << 53) as f64;
 
@@ -72,25 +72,30 @@ impl Range {
 
 impl Flow {
     pub fn range(&self, id: Id) -> Option<Range> {
-        self.range_with(id, &mut { FUEL })
+        self.range_with(id, DEPTH)
     }
 
-    fn range_with(&self, id: Id, fuel: &mut u32) -> Option<Range> {
+    fn range_with(&self, id: Id, depth: u32) -> Option<Range> {
+        if let Some(&known) = self.ranges.borrow().get(&id) {
+            return known;
+        }
         let elem = self[id].elem;
-        match self.derived_range(id, fuel).filter(|range| range.magnitude() < EXACT) {
+        let range = match self.derived_range(id, depth).filter(|range| range.magnitude() < EXACT) {
             // Rounding is monotonic, and leaves a whole number whole.
             Some(range) if elem == Elem::F32 => {
                 Some(Range { low: (range.low as f32).into(), high: (range.high as f32).into(), ..range })
             }
             Some(range) if range.fits(elem) => Some(range),
             _ => Range::of_type(elem).filter(|_| elem.is_integer()),
-        }
+        };
+        self.ranges.borrow_mut().insert(id, range);
+        range
     }
 
     /// The range before it is rounded or wrapped to the node's type.
-    fn derived_range(&self, id: Id, fuel: &mut u32) -> Option<Range> {
-        *fuel = fuel.checked_sub(1)?;
-        let mut range = |id: Id| self.range_with(id, fuel);
+    fn derived_range(&self, id: Id, depth: u32) -> Option<Range> {
+        let depth = depth.checked_sub(1)?;
+        let range = |id: Id| self.range_with(id, depth);
         match &self[id].kind {
             _ if self.narrowed.contains_key(&id) => range(self.exact_source(id)?),
             Kind::Constant(values) => Range::of_values(values),
@@ -106,6 +111,11 @@ impl Flow {
                             high: high.round_ties_even(),
                             is_whole: true,
                         });
+                    }
+                    "fma" => {
+                        let product = range(operands[0])?.through(range(operands[1])?, |a, b| a * b);
+                        return Some(product.through(range(operands[2])?, |a, b| a + b))
+                            .filter(|_| product.magnitude() < EXACT);
                     }
                     "add" => |a, b| a + b,
                     "subtract" => |a, b| a - b,

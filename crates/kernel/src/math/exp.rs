@@ -62,10 +62,14 @@ pub(super) fn in_range(x: V) -> (V, V) {
 
 /// e^x, within 1 ULP.
 pub fn exp(x: V) -> V {
-    let (near, k) = in_range(x);
+    exp_below_overflow(at_most(x, by_precision(x, 89.0, 710.0)))
+}
+
+fn exp_below_overflow(x: V) -> V {
+    let least = x.constant(by_precision(x, -104.0, -746.0));
+    let k = power_of_two(least.max(x), LOG2_E);
     // Masked scores underflow all the time, and a product that does so takes some CPUs a hundred cycles.
-    let vanishes = x.le(by_precision(x, -104.0, -746.0));
-    vanishes.select(x.constant(0.0), small_exp(remainder(near, k))).binary(Op::Scale, k)
+    x.le(least).select(x.constant(0.0), small_exp(remainder(least.max(x), k))).binary(Op::Scale, k)
 }
 
 /// 2^x, within 1 ULP, and exact for whole numbers.
@@ -98,8 +102,7 @@ pub fn tanh(x: V) -> V {
 
 /// 1 / (1 + e^-x), within 2.5 ULP.
 pub fn logistic(x: V) -> V {
-    let falling = x.constant(by_precision(x, -104.0, -746.0)).max(x | -0.0);
-    let k = power_of_two(falling, LOG2_E);
-    let small = scaled_exp(k, remainder(falling, k));
+    // Beyond this the result is 1, and no slow subnormal need arise on the way.
+    let small = exp_below_overflow(at_most(x, 80.0) | -0.0);
     x.lt(0.0).select(small, 1.0) / (small + 1.0)
 }

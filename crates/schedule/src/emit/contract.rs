@@ -5,6 +5,7 @@
 use super::access::address;
 use super::index::Index;
 use super::nest::{Tasks, digits, each_between};
+use super::prefetch::{Lead, STREAM_LEAD};
 use super::reader::Reader;
 use crate::element;
 use crate::flow::{Dim, Id, Kind};
@@ -52,7 +53,7 @@ struct Tile<'a, 'b> {
 }
 
 impl<'b> Reader<'_, 'b> {
-    pub fn contract(&self, root: Id, contract: Id, tiling: &Tiling, tasks: &Tasks<'b>) {
+    pub fn contract(&self, nodes: [Id; 2], tiling: &Tiling, leads: &[Lead], tasks: &Tasks<'b>) {
         let (builder, Tiling { outer, band, row, columns, block, .. }) = (self.builder, tiling);
         let sizes: Vec<i64> = outer.iter().map(|axis| axis.size).collect();
         let panel = |at: &[V<'b>], [first_band, end_band]: [V<'b>; 2]| {
@@ -69,7 +70,7 @@ impl<'b> Reader<'_, 'b> {
                         builder.each(row.parts(), |along| {
                             let turn = (number - first_band) * row.parts() + along;
                             at_part(row, along, corner, &|corner, length| {
-                                self.tile(root, contract, tiling, corner, [height, length, width], turn)
+                                self.tile(nodes, tiling, leads, corner, [height, length, width], turn)
                             });
                         });
                     });
@@ -97,9 +98,9 @@ impl<'b> Reader<'_, 'b> {
     /// Computes and stores one tile. It is number `turn` among those that use its panel in this block.
     fn tile(
         &self,
-        root: Id,
-        contract: Id,
+        [root, contract]: [Id; 2],
         tiling: &Tiling,
+        leads: &[Lead],
         corner: &Corner<'b>,
         [height, length, width]: [i64; 3],
         turn: V<'b>,
@@ -137,6 +138,7 @@ impl<'b> Reader<'_, 'b> {
             .collect();
 
         builder.fence();
+        self.prefetch_leads(leads, &results);
         let init = |index| {
             let parts = details
                 .init
@@ -152,7 +154,8 @@ impl<'b> Reader<'_, 'b> {
             pointer.offset(offset)
         };
         if tiling.prefetches {
-            state.push(start(1).offset(turn * (rounds * tile.prefetched) + tiling.panel_bytes()));
+            let lead = if turns > 1 { tiling.panel_bytes() } else { STREAM_LEAD };
+            state.push(start(1).offset(turn * (rounds * tile.prefetched) + lead));
         }
         let sums = tile.sum(&tiling.sum, [start(0), start(1)], state);
 

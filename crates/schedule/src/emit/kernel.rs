@@ -38,11 +38,11 @@ pub fn function(plan: &Plan, kernel: &Kernel) -> Function {
 
 pub fn body<'b>(reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, worker: V<'b>) {
     let (plan, blocks) = (reader.plan, kernel.blocks);
+    let leads = super::prefetch::leads(plan, kernel);
     if blocks == 1 {
-        return kernel
-            .works
-            .iter()
-            .for_each(|work| reader.work(work, tasks, Slice { block: reader.builder.index(0), blocks }));
+        return kernel.works.iter().zip(&leads).for_each(|(work, leads)| {
+            reader.work(work, leads, tasks, Slice { block: reader.builder.index(0), blocks })
+        });
     }
     let slice = |at: &[V<'b>]| {
         let mut reader = reader.clone();
@@ -51,8 +51,8 @@ pub fn body<'b>(reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, work
             let scratch = reader.pointers[&id].offset(worker * plan.scratch_bytes(id, blocks));
             reader.pointers.insert(id, scratch.offset(at[0] * -(plan.flow[id].bytes() / blocks)));
         }
-        kernel.works.iter().for_each(|work| {
-            reader.work(work, &Tasks::alone(reader.builder), Slice { block: at[0], blocks })
+        kernel.works.iter().zip(&leads).for_each(|(work, leads)| {
+            reader.work(work, leads, &Tasks::alone(reader.builder), Slice { block: at[0], blocks })
         });
     };
     match tasks.units {

@@ -11,6 +11,7 @@ mod kernel;
 mod nest;
 mod passes;
 mod pipeline;
+mod prefetch;
 mod reader;
 mod report;
 mod scatter;

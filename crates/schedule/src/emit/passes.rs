@@ -3,6 +3,7 @@
 use super::access::{mask, permute};
 use super::index::Index;
 use super::nest::{Nest, Tasks};
+use super::prefetch::Lead;
 use super::reader::{Known, Reader};
 use crate::element;
 use crate::flow::{Body, Id, Kind, Reduce};
@@ -25,7 +26,7 @@ impl<'b> Slice<'b> {
 }
 
 impl<'b> Reader<'_, 'b> {
-    pub fn work(&self, work: &Work, tasks: &Tasks<'b>, slice: Slice<'b>) {
+    pub fn work(&self, work: &Work, leads: &[Lead], tasks: &Tasks<'b>, slice: Slice<'b>) {
         let (plan, reads) = (self.plan, self.plan.reads_of(work));
         self.builder.fence();
         match work {
@@ -45,6 +46,7 @@ impl<'b> Reader<'_, 'b> {
                 )
                 .split_at(plan.seams(&reads).iter().map(|(_, ends)| &ends[..]));
                 nest.each(tasks, &first, &|indices| {
+                    self.prefetch_leads(leads, indices);
                     let values = self.builder.interleave(
                         indices.iter().map(|index| || self.compute(*id, index, &mut Known::new())),
                     );
@@ -78,14 +80,18 @@ impl<'b> Reader<'_, 'b> {
             Work::Border(id) => self.border(*id, slice),
             Work::Transform { root, node } => self.transform(*root, *node, slice.block),
             Work::Reduce(id) => match plan.identity_along_terms(plan.reduce(*id), &reads) {
-                Some(identity) => self.reduce_along_terms(plan.reduce(*id), &reads, identity, tasks, slice),
+                Some(identity) => {
+                    self.reduce_along_terms(plan.reduce(*id), (&reads, leads), identity, tasks, slice)
+                }
                 None => self.reduce_in_order(plan.reduce(*id), &reads, tasks, slice),
             },
             Work::Scatter(id) => {
                 let Kind::Scatter(scatter) = &plan.flow[*id].kind else { unreachable!("a scatter") };
                 self.scatter(scatter, &reads);
             }
-            Work::Contract { root, contract, tiling } => self.contract(*root, *contract, tiling, tasks),
+            Work::Contract { root, contract, tiling } => {
+                self.contract([*root, *contract], tiling, leads, tasks)
+            }
         }
     }
 
@@ -138,7 +144,7 @@ impl<'b> Reader<'_, 'b> {
     fn reduce_along_terms(
         &self,
         reduce: &Reduce,
-        reads: &Reads,
+        (reads, leads): (&Reads, &[Lead]),
         identity: u64,
         tasks: &Tasks<'b>,
         slice: Slice<'b>,
@@ -158,6 +164,7 @@ impl<'b> Reader<'_, 'b> {
             let inits = vec![neutral.splat(width); terms.unroll as usize];
             let mut partials =
                 terms.fold(self.builder, &at[0].times(reduce.terms), &inits, &|indices, partials| {
+                    self.prefetch_leads(leads, indices);
                     let values = self
                         .builder
                         .interleave(indices.iter().map(|index| || self.read(reduce.inputs[0], index)));

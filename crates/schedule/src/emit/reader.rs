@@ -168,7 +168,7 @@ impl<'b> Reader<'_, 'b> {
         element::from_stored(elem, self.builder.table(element::stored_as(elem).0, &lanes))
     }
 
-    fn in_place(&self, id: Id, index: &Index<'b>) -> Index<'b> {
+    pub fn in_place(&self, id: Id, index: &Index<'b>) -> Index<'b> {
         self.plan.strided(id).map_or_else(|| index.clone(), |layout| index.through(layout, self.builder))
     }
 

@@ -1,40 +1,38 @@
 //! The loop of a scatter: one window after another, with the memory of later ones on its way.
 
-use super::access::{self, address};
+use super::access;
 use super::index::Index;
 use super::nest::{Nest, Tasks};
 use super::reader::Reader;
 use crate::flow::{Id, Kind, Scatter, View};
 use crate::plan::{Reads, cuts_of};
-use cwise_kernel::{Op, Scalar, Ty, V};
+use cwise_kernel::{Scalar, V};
 
 /// Enough windows to cover the wait for memory.
 const WINDOWS_AHEAD: i64 = 16;
 
 impl<'b> Reader<'_, 'b> {
-    /// Prefetches the first lines of a window that is contiguous in a tensor too large for the cache.
-    fn prefetch(&self, id: Id, first: &Index<'b>, window: i64) {
-        let (plan, bytes) = (self.plan, self.plan.flow[id].elem.bytes() as i64);
-        if plan.flow[id].bytes() > plan.options.target.l2_bytes {
-            let (pointer, offset) = address(self.pointers[&id], first, bytes);
-            for line in (0..(window * bytes).min(256)).step_by(64) {
-                self.builder.op(Op::Prefetch, Ty::PTR, &[pointer], offset + line);
-            }
-        }
-    }
-
-    /// Prefetches what a window will change, and what its updates will gather.
+    /// Prefetches the first lines of what a window will change, and of what its updates will gather.
     fn prefetch_window(&self, scatter: &Scatter, reads: &Reads, first: &Index<'b>) {
-        let shifted = |layout, shift: Id, id: Id| {
-            first.through(layout, self.builder).plus_shift(self.read(shift, first), self.plan.flow[id].count)
+        let prefetch = |id: Id, layout, shift: Id| {
+            let node = &self.plan.flow[id];
+            if node.bytes() > self.plan.options.target.l2_bytes {
+                let (index, line) = (
+                    first.through(layout, self.builder).plus_shift(self.read(shift, first), node.count),
+                    64 / node.elem.bytes(),
+                );
+                (0..scatter.window)
+                    .step_by(line)
+                    .take(4)
+                    .for_each(|further| self.prefetch(id, &index, further));
+            }
         };
-        let target = scatter.results[0];
-        self.prefetch(target, &shifted(&scatter.layout, scatter.shift, target), scatter.window);
+        prefetch(scatter.results[0], &scatter.layout, scatter.shift);
         for read in &reads.list {
             if let [hop] = read.hops[..]
                 && let Kind::View(View { layout, shift: Some(shift), .. }) = &self.plan.flow[hop].kind
             {
-                self.prefetch(read.leaf, &shifted(layout, *shift, read.leaf), scatter.window);
+                prefetch(read.leaf, layout, *shift);
             }
         }
     }

@@ -208,7 +208,7 @@ impl Lowerer<'_> {
             } else {
                 0.0
             };
-            arithmetic.max(fetching) + 0.3 * arithmetic.min(fetching)
+            arithmetic.max(fetching) + 0.15 * arithmetic.min(fetching)
         };
         let [direct_rate, rate] =
             if bytes == 4 { [f64::from(target.fma_ports); 2] } else { self.integer_rates() };

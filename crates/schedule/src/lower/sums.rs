@@ -5,6 +5,7 @@ use super::movement::{Edges, concat, padded};
 use super::{Lowerer, Site, product};
 use crate::element::{Function, is_narrow_float};
 use crate::flow::{Body, Contract, Dim, Id, Kind, Reduce, View};
+use crate::plan::parts;
 use cwise_ir::{Block, Elem, Layout, SUM_BLOCK};
 use cwise_stablehlo::other_dims;
 
@@ -174,23 +175,38 @@ impl<'a> Lowerer<'a> {
         Some(self.flow.convert(result, elem))
     }
 
-    /// A sum so long that a panel of it would not stay in the cache, as a sum of partial results.
-    fn contract_in_parts(&mut self, contract: &Contract, elem: Elem, count: i64) -> Option<Id> {
-        let (target, (first, rest)) = (&self.options.target, contract.sum.split_first()?);
-        let (longest, terms) = (target.l2_bytes / 32 / i64::from(target.lanes), contract.terms());
-        let is_shared = |side: usize| {
+    /// Into how many parts to cut the outermost dimension of a sum, if its result is quicker as a sum of theirs.
+    fn parts_of_sum(&self, contract: &Contract, count: i64) -> Option<i64> {
+        let (target, terms, size) = (&self.options.target, contract.terms(), contract.sum.first()?.size);
+        let reuse = |side: usize| {
             contract.out.iter().filter(|dim| dim.strides[side] == 0).map(|dim| dim.size).product::<i64>()
-                >= 16
         };
-        if terms <= 3 * longest || elem != Elem::F32 || self.options.strict || !is_shared(0) || !is_shared(1)
-        {
-            return None;
+        let in_parts_of = |most: i64| {
+            let least = parts(terms, most).min(size);
+            (least..=size.min(2 * least)).find(|parts| size % parts == 0).filter(|&parts| parts > 1)
+        };
+        // A matrix that is read once, straight from memory, streams well only a few whole rows at a time.
+        let (last, matrix) = (contract.out.last()?, &self.flow[contract.operands[1]]);
+        let is_streamed = reuse(1) <= 2
+            && last.strides == [0, 1]
+            && last.size >= 16 * i64::from(target.lanes)
+            && !matches!(matrix.kind, Kind::Constant(_))
+            && count.saturating_mul(terms) > target.l2_bytes / 2;
+        // Two panels, two vectors wide, should take at most half of the cache.
+        let longest = target.l2_bytes / 32 / i64::from(target.lanes);
+        match () {
+            _ if is_streamed => in_parts_of(16).filter(|parts| terms / parts >= 8),
+            _ if 2 * terms > 3 * longest && reuse(0).min(reuse(1)) >= 16 => {
+                in_parts_of(longest).filter(|parts| count.saturating_mul(4 * parts) <= target.l2_bytes)
+            }
+            _ => None,
         }
-        let least = (terms / longest).min(first.size);
-        let parts = (least..=first.size.min(2 * least)).find(|parts| first.size % parts == 0)?;
-        if count.saturating_mul(4 * parts) > target.l2_bytes {
-            return None;
-        }
+    }
+
+    fn contract_in_parts(&mut self, contract: &Contract, elem: Elem, count: i64) -> Option<Id> {
+        let parts =
+            self.parts_of_sum(contract, count).filter(|_| elem == Elem::F32 && !self.options.strict)?;
+        let (first, rest) = contract.sum.split_first()?;
         let size = first.size / parts;
         let out =
             [&[Dim { size: parts, strides: first.strides.map(|stride| stride * size) }], &contract.out[..]]

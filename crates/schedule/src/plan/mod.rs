@@ -79,6 +79,8 @@ pub struct Kernel {
     pub cycles: i64,
     /// It runs the range of its slices, or of its bands of tiles, that a pipeline asks for.
     pub is_stage: bool,
+    /// The buffers that its pipeline keeps in the cache.
+    pub windows: Vec<Id>,
     pub is_parallel: bool,
     /// It is so small that it goes in the calling function.
     pub is_inline: bool,

@@ -79,6 +79,7 @@ impl Plan {
             windows.iter().map(|&(buffer, _)| buffer).chain([table, frames]).collect();
         for (kernel, longest) in kernels.iter_mut().zip(longest) {
             (kernel.is_stage, kernel.is_parallel, kernel.is_inline) = (true, false, false);
+            kernel.windows = windows.iter().map(|&(buffer, _)| buffer).collect();
             if let Work::Contract { tiling, .. } = &mut kernel.works[0] {
                 tiling.run_in_stages(longest, &self.options.target);
             }

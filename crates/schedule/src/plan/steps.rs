@@ -385,7 +385,17 @@ impl Sequencer<'_> {
         let is_parallel =
             plan.options.threads > 1 && can_share && cycles >= plan.options.target.sharing_cycles;
         let is_inline = elements <= 2 * plan.lanes() && blocks == 1;
-        Kernel { works, blocks, local, operands, cycles, is_stage: false, is_parallel, is_inline }
+        Kernel {
+            works,
+            blocks,
+            local,
+            operands,
+            cycles,
+            is_stage: false,
+            windows: vec![],
+            is_parallel,
+            is_inline,
+        }
     }
 }
 

@@ -47,7 +47,7 @@ pub struct Tiling {
     pub block: i64,
     /// Whether the second operand is padded to whole vectors.
     pub is_padded: bool,
-    /// Whether to fetch the next panel while this one is in use.
+    /// Whether to fetch the next panel while this one is in use or, if one tile uses it, its own next lines.
     pub prefetches: bool,
 }
 
@@ -253,9 +253,10 @@ impl Tiling {
             _ => (target.l2_bytes / 2).max(weights / 4) / read,
         };
         self.block = parts(self.band.parts(), parts(self.band.parts(), block.max(1)));
-        let is_reused = self.block * self.row.parts() > 1 && !self.is_lanewise();
+        let is_reused = self.block * self.row.parts() > 1;
+        let least = if is_reused { target.l1_bytes } else { 4 * target.l2_bytes };
         self.prefetches =
-            is_reused && self.weight_bytes() > target.l1_bytes && self.block * 8 >= self.band.parts();
+            !self.is_lanewise() && self.weight_bytes() > least && self.block * 8 >= self.band.parts();
     }
 }
 
@@ -297,8 +298,12 @@ impl Plan {
         };
         let mut outer: Vec<Axis> = out.iter().zip(steps).map(axis).collect();
         let columns = outer.pop().expect("a dimension for the lanes");
-        let mut shared_axis =
-            || outer.iter().rposition(|axis| axis.strides[1] == 0).map(|at| outer.remove(at));
+        let mut shared_axis = || {
+            let shared = (0..outer.len()).rev().filter(|&at| outer[at].strides[1] == 0);
+            shared
+                .min_by_key(|&at| outer[at].strides[0].abs().max(outer[at].strides[2]))
+                .map(|at| outer.remove(at))
+        };
         let (band, row) = match (shared_axis(), shared_axis()) {
             (Some(row), Some(band)) => (band, row),
             (only, _) => (only.unwrap_or(Axis::SINGLE), Axis::SINGLE),
