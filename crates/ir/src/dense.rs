@@ -91,8 +91,11 @@ impl Dense {
 
     /// A tensor whose elements are the low bits of each item. Panics unless there is one item, or one per element.
     pub fn from_bits(elem: Elem, shape: &[i64], items: impl IntoIterator<Item = u64>) -> Dense {
-        let bytes: Vec<u8> =
-            items.into_iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(elem.bytes())).collect();
+        let (mut bytes, width) = (vec![], elem.bytes().min(8));
+        for bits in items {
+            bytes.extend(bits.to_le_bytes());
+            bytes.truncate(bytes.len() - (8 - width));
+        }
         Dense::new(elem, shape, Bytes::new(bytes)).expect("one item per element")
     }
 
@@ -169,7 +172,10 @@ impl Dense {
 
     /// Each element's bits, zero-extended. For a complex type, those of its first 8 bytes.
     pub fn bits(&self) -> Vec<u64> {
-        self.bytes().chunks_exact(self.elem().bytes()).map(word).collect()
+        match self.elem().bytes() {
+            4 => self.bytes().as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes).into()).collect(),
+            width => self.bytes().chunks_exact(width).map(word).collect(),
+        }
     }
 
     /// The elements of an integer tensor.

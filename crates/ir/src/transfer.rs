@@ -59,12 +59,16 @@ impl Transfer {
                         source[(from + row + (column + i as i64) * from_column) as usize..]
                             .first_chunk::<SIDE>()
                     };
-                    let square: [&[[u8; A]; SIDE]; SIDE] =
-                        std::array::from_fn(|i| line(i).expect("within the plane"));
+                    let mut square = [[[0; A]; SIDE]; SIDE];
+                    for (i, copy) in square.iter_mut().enumerate() {
+                        *copy = *line(i).expect("within the plane");
+                    }
                     for i in 0..SIDE {
                         let line = out[(to + (row + i as i64) * to_row + column) as usize..]
                             .first_chunk_mut::<SIDE>();
-                        *line.expect("within the plane") = std::array::from_fn(|j| convert(square[j][i]));
+                        for (out, from) in line.expect("within the plane").iter_mut().zip(&square) {
+                            *out = convert(from[i]);
+                        }
                     }
                 }
             }

@@ -1,4 +1,4 @@
-//! The functions that rules cannot define for themselves. The rest are in `prelude.rules`.
+//! The functions that rules cannot define for themselves, or that run for every channel of a layer. The rest are in `prelude.rules`.
 
 use crate::datum::Kind::{self, *};
 use crate::{Datum, Host};
@@ -91,6 +91,12 @@ builtins! { host a:
 
     "length" (List) -> Int = a[0].list()?.len();
     "at" (List Int) -> Any = a[0].list()?[index(&a[0], &a[1], 0)?].clone();
+    "first" (List) -> Any = a[0].list()?[index(&a[0], &Datum::Int(0), 0)?].clone();
+    "repeat" (Int Any) -> List = std::iter::repeat_n(a[1].clone(), list_length(a[0].int()?)?).collect::<Datum>();
+    "rescale" (List Number Number) -> List = {
+        let (factor, divisor) = (a[1].float()?, a[2].float()?);
+        a[0].list()?.iter().map(|x| Ok(x.float()? * factor / divisor)).collect::<Result<Vec<_>>>()?.into_iter().collect::<Datum>()
+    };
     "take" (List Int) -> List = Datum::List(a[0].list()?[..index(&a[0], &a[1], 1)?].into());
     "drop" (List Int) -> List = Datum::List(a[0].list()?[index(&a[0], &a[1], 1)?..].into());
     "range" (Int Int) -> List = range(a[0].int()?, a[1].int()?)?;
@@ -182,8 +188,13 @@ fn index(list: &Datum, place: &Datum, beyond: i128) -> Result<usize> {
     Ok((if place < 0 { place + count } else { place }) as usize)
 }
 
+fn list_length(count: i128) -> Result<usize> {
+    ensure!(count <= MAX_LIST, "a list may have at most {MAX_LIST} items");
+    Ok(count.max(0) as usize)
+}
+
 fn range(start: i128, end: i128) -> Result<Datum> {
-    ensure!(end.saturating_sub(start) <= MAX_LIST, "a list may have at most {MAX_LIST} items");
+    list_length(end.saturating_sub(start))?;
     Ok((start..end).collect())
 }
 
@@ -268,7 +279,7 @@ fn not_constant() -> Error {
 }
 
 fn elements(dense: &Dense) -> Result<Datum> {
-    ensure!(i128::from(dense.count()) <= MAX_LIST, "a list may have at most {MAX_LIST} items");
+    list_length(dense.count().into())?;
     dense.bits().into_iter().map(|bits| decode(dense.elem(), bits)).collect()
 }
 

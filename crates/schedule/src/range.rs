@@ -36,7 +36,7 @@ impl Range {
             Some(elem.decode(bits)).filter(|value| value.abs() < EXACT).map(|value| Range {
                 low: value,
                 high: value,
-                is_whole: value.fract() == 0.0,
+                is_whole: value == value as i64 as f64,
             })
         };
         (elem.is_integer() || elem == Elem::F32)

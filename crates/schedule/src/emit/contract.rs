@@ -161,15 +161,33 @@ impl<'b> Reader<'_, 'b> {
 
         builder.fence();
         // A few sums at a time go through the epilogue, which needs registers of its own.
-        for (indices, sums) in results.chunks(2).zip(sums.chunks(2)) {
-            let values = builder.interleave(
-                indices
-                    .iter()
-                    .zip(sums)
-                    .map(|(index, &sum)| move || self.finish(root, index, (contract, sum))),
-            );
-            indices.iter().zip(values).for_each(|(index, value)| self.write(root, index, value));
-        }
+        let finish = |indices: &[Index<'b>], sum: &dyn Fn(usize) -> V<'b>| {
+            for (first, indices) in (0..).step_by(2).zip(indices.chunks(2)) {
+                let values = builder.interleave(
+                    (first..)
+                        .zip(indices)
+                        .map(|(at, index)| move || self.finish(root, index, (contract, sum(at)))),
+                );
+                indices.iter().zip(values).for_each(|(index, value)| self.write(root, index, value));
+            }
+        };
+        let Some(scratch) = tiling.scratch.map(|scratch| self.pointers[&scratch]) else {
+            return finish(&results, &|at| sums[at]);
+        };
+        let (across, bytes) = (tile.vectors.len(), 4 * tiling.lanes);
+        (0..).zip(&sums[..results.len()]).for_each(|(at, &sum)| scratch.store(at * bytes, sum));
+        builder.each(height, |band| {
+            builder.each(length, |row| {
+                let moved = |index: &Index<'b>| {
+                    let index = index.clone().plus_term(band, height, tiling.band.strides[2]);
+                    index.plus_term(row, length, tiling.row.strides[2])
+                };
+                let sums = scratch.offset((band * length + row) * (across as i64 * bytes));
+                finish(&Vec::from_iter(results[..across].iter().map(moved)), &|at| {
+                    sums.load(at as i64 * bytes, tile.ty)
+                });
+            })
+        });
     }
 }
 

@@ -3,7 +3,7 @@
 use super::nest::{COUNTER_BYTES, Tasks, Team, each_between};
 use super::passes::Slice;
 use super::reader::Reader;
-use crate::plan::{Kernel, Plan};
+use crate::plan::{Kernel, Plan, Work};
 use cwise_kernel::{Builder, Callee, Function, Scalar, Ty, V};
 use std::cell::Cell;
 
@@ -36,9 +36,18 @@ pub fn function(plan: &Plan, kernel: &Kernel) -> Function {
     builder.finish(None)
 }
 
-pub fn body<'b>(reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, worker: V<'b>) {
+pub fn body<'b>(mut reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, worker: V<'b>) {
     let (plan, blocks) = (reader.plan, kernel.blocks);
     let leads = super::prefetch::leads(plan, kernel);
+    if let [Work::Contract { tiling, .. }] = &kernel.works[..]
+        && let Some(scratch) = tiling.scratch
+    {
+        reader.pointers.insert(
+            scratch,
+            reader.pointers[&scratch]
+                .offset(worker * (plan.flow[scratch].bytes() / plan.options.threads as i64)),
+        );
+    }
     if blocks == 1 {
         return kernel.works.iter().zip(&leads).for_each(|(work, leads)| {
             reader.work(work, leads, tasks, Slice { block: reader.builder.index(0), blocks })

@@ -356,7 +356,7 @@ impl Sequencer<'_> {
             if let Work::Contract { contract, tiling, .. } = work {
                 // The tiles read the packed operand, not the one that the contraction names.
                 list.retain(|read| !read.hops.contains(contract));
-                operands.extend(tiling.operands);
+                operands.extend(tiling.operands.into_iter().chain(tiling.scratch));
                 list.extend(plan.reads(tiling.lifts.as_slice()).list);
                 (cost, elements) = (cost + tiling.terms(), i64::MAX);
             }

@@ -11,6 +11,9 @@ use cwise_kernel::{Broadcast, Target};
 /// The cycles that a sum of a tile must save to be worth its code, which takes a few microseconds to compile.
 const CYCLES_PER_SUM: f64 = 40.0;
 
+/// From this many instructions on, a store and a load more do not slow an epilogue.
+const LONG_EPILOGUE: i64 = 16;
+
 /// A dimension of the result, cut into parts of at most two sizes.
 #[derive(Clone, Copy, Debug)]
 pub struct Axis {
@@ -49,6 +52,8 @@ pub struct Tiling {
     pub is_padded: bool,
     /// Whether to fetch the next panel while this one is in use or, if one tile uses it, its own next lines.
     pub prefetches: bool,
+    /// Where each worker puts a tile's sums, if the epilogue is so long that it should be a loop over their rows.
+    pub scratch: Option<Id>,
 }
 
 impl Axis {
@@ -288,8 +293,8 @@ impl Plan {
             contract
                 .set_layout(0, &place.compose(&contract.layout(0)).expect("checked before it was placed"));
         }
-        let cuts: Vec<i64> =
-            self.cuts(&self.own_reads(root)).into_iter().chain(self.place_cuts(root)).collect();
+        let reads = self.own_reads(root);
+        let cuts: Vec<i64> = self.cuts(&reads).into_iter().chain(self.place_cuts(root)).collect();
         let is_strided = self.strided(contract.operands[1]).is_some();
         let out = merged(&contract.out, |unit| !cuts.contains(&unit) && contract.filters.is_none());
         let steps = Layout::dense(&out.iter().map(|dim| dim.size).collect::<Vec<_>>()).strides;
@@ -341,6 +346,7 @@ impl Plan {
             block: 1,
             is_padded: false,
             prefetches: false,
+            scratch: None,
         };
 
         let target = self.options.target.clone();
@@ -360,6 +366,12 @@ impl Plan {
         tiling.sum = merged(&tiling.sum, |_| !tiling.is_lanewise());
         tiling.choose_loops(&target);
         tiling.prefetches &= is_packed;
+        let rows = tiling.band.part() * tiling.row.part();
+        if reads.cost >= LONG_EPILOGUE && rows >= 3 {
+            let sums = parts(rows * parts(tiling.columns.part(), lanes) * lanes, 16) * 16;
+            let scratch = self.flow.add(Kind::Held, self.flow[id].elem, sums * self.options.threads as i64);
+            tiling.scratch = Some(self.added(scratch, Role::Stored));
+        }
         (tiling, packing)
     }
 
