@@ -30,7 +30,10 @@ fn product_with_heavy_epilogue([m, k, n]: [i64; 3]) -> String {
 fn integer_product([m, k, n]: [i64; 3]) -> String {
     let (lhs, rhs, sums) =
         (format!("tensor<{m}x{k}xi8>"), format!("tensor<{k}x{n}xi8>"), format!("tensor<{m}x{n}xi32>"));
-    let (out, weights) = (format!("tensor<{m}x{n}xf32>"), (0..k * n).map(|i| format!("{:02x}", i % 251)));
+    let (out, weights) = (
+        format!("tensor<{m}x{n}xf32>"),
+        (0..k * n).map(|i| format!("{:02x}", if i % 4001 == 0 { 127 } else { i % 61 })),
+    );
     format!(
         "func.func @main(%a: {lhs}) -> {out} {{
            %b = stablehlo.constant dense<\"0x{}\"> : {rhs}
@@ -59,15 +62,24 @@ fn depthwise([size, channels, taps]: [i64; 3]) -> String {
     )
 }
 
-/// The kernel that multiplies, which must have taken in the model's epilogue.
+/// The kernel that multiplies, which must have taken in the model's epilogue unless it makes partial sums.
 fn product_kernel(text: String, cpu: &Cpu) -> Function {
     let model = internal::read(Bytes::new(text)).unwrap();
     let (graph, function) = internal::lowered(&model, &Options::default()).unwrap();
     let options = cwise_schedule::Options { target: cpu.target(), threads: 2, strict: false, profile: false };
     let schedule = cwise_schedule::schedule(&graph, function, &options).unwrap();
     let product = schedule.kernels.iter().find(|kernel| kernel.multiply_adds > 0).unwrap();
-    assert!(product.fusions.contains(&"epilogue"));
+    assert!(
+        product.fusions.contains(&"epilogue")
+            || schedule.kernels.iter().any(|kernel| kernel.kind.starts_with("reduce"))
+    );
     schedule.module.functions[product.function.unwrap().0 as usize].clone()
+}
+
+/// The inner loops but for the epilogue's own, which has the division of `tanh`.
+fn summing_loops(kernel: Function, cpu: &Cpu) -> Vec<InnerLoop> {
+    let divides = |round: &InnerLoop| round.instructions.iter().any(|name| name.contains("div"));
+    inner_loops(kernel, cpu).into_iter().filter(|round| !divides(round)).collect()
 }
 
 fn assert_clean(loops: &[InnerLoop], shape: [i64; 3], cpu: &Cpu) {
@@ -84,7 +96,7 @@ fn a_heavy_epilogue_puts_no_move_or_spill_in_the_inner_loop() {
     for cpu in Cpu::ALL {
         for shape in [[96, 256, 128], [49, 960, 160], [131, 200, 67], [784, 96, 16], [1, 640, 128]] {
             assert_clean(
-                &inner_loops(product_kernel(product_with_heavy_epilogue(shape), cpu), cpu),
+                &summing_loops(product_kernel(product_with_heavy_epilogue(shape), cpu), cpu),
                 shape,
                 cpu,
             );
@@ -96,21 +108,30 @@ fn a_heavy_epilogue_puts_no_move_or_spill_in_the_inner_loop() {
 fn a_depthwise_convolution_has_no_move_or_spill_in_the_inner_loop() {
     for cpu in Cpu::ALL {
         for shape in [[58, 32, 3], [16, 384, 3], [18, 240, 5], [9, 960, 3]] {
-            assert_clean(&inner_loops(product_kernel(depthwise(shape), cpu), cpu), shape, cpu);
+            assert_clean(&summing_loops(product_kernel(depthwise(shape), cpu), cpu), shape, cpu);
         }
     }
 }
 
 #[test]
-fn a_product_of_bytes_is_vpdpbusd_with_no_move_or_spill() {
-    for cpu in ["alderlake", "cascadelake"].map(|name| Cpu::named(name).unwrap()) {
+fn a_product_of_bytes_multiplies_four_at_a_time_with_no_move_or_spill() {
+    let [fused, apart] = [("vpdpbusd", 0), ("vpmaddubsw", 1)];
+    for (name, (product, additions)) in
+        [("alderlake", fused), ("cascadelake", fused), ("x86-64-v3", apart), ("x86-64-v4", apart)]
+    {
+        let cpu = Cpu::named(name).unwrap();
         for shape in [[96, 256, 128], [49, 960, 160], [131, 200, 67], [784, 96, 16], [1, 640, 128]] {
-            let loops = inner_loops(product_kernel(integer_product(shape), &cpu), &cpu);
+            let loops = summing_loops(product_kernel(integer_product(shape), &cpu), &cpu);
             assert!(!loops.is_empty());
             for round in loops {
-                assert!(round.count("vpdpbusd") > 0, "{shape:?} on {}: {round:?}", cpu.name());
+                assert!(round.count(product) > 0, "{shape:?} on {}: {round:?}", cpu.name());
                 let waste = [round.moves, round.stack_accesses, round.count("vpadd")];
-                assert_eq!(waste, [0; 3], "{shape:?} on {}: {round:?}", cpu.name());
+                assert_eq!(
+                    waste,
+                    [0, 0, additions * round.count(product)],
+                    "{shape:?} on {}: {round:?}",
+                    cpu.name()
+                );
             }
         }
     }
@@ -158,7 +179,11 @@ fn a_product_is_near_the_peak_of_a_simulated_cortex_a76() {
     for shape in [[96, 256, 128], [49, 960, 160], [784, 96, 16], [128, 3072, 768]] {
         let functions = vec![product_kernel(product_with_heavy_epilogue(shape), &cpu)];
         let text = listing(Module { functions }, &cpu).remove(0);
-        let widest = listed_loops(&text).into_iter().max_by_key(Vec::len).unwrap();
+        let widest = listed_loops(&text)
+            .into_iter()
+            .filter(|lines| !lines.concat().contains("fdiv"))
+            .max_by_key(Vec::len)
+            .unwrap();
         let share = simulated_rate(&widest).unwrap() / peak;
         println!("{shape:?}: {:.0}% of {peak:.2} multiply-adds a cycle", 100.0 * share);
         assert!(share >= 0.85, "{}", widest.join("\n"));

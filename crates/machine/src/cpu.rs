@@ -113,10 +113,10 @@ impl Cpu {
 
     pub fn target(&self) -> Target {
         let (lanes, vector_registers, broadcast, pairs, quads) = match self.level {
-            Level::Avx2 => (8, 16, Broadcast::Register, 2, None),
+            Level::Avx2 => (8, 16, Broadcast::Register, 2, Some((Op::DotSaturating, 3))),
             Level::AvxVnni => (8, 16, Broadcast::Register, 1, Some((Op::DotMixed, 1))),
             Level::Avx512Vnni => (16, 32, Broadcast::Memory, 1, Some((Op::DotMixed, 1))),
-            Level::Avx512 => (16, 32, Broadcast::Memory, 2, None),
+            Level::Avx512 => (16, 32, Broadcast::Memory, 2, Some((Op::DotSaturating, 3))),
             // One register of the 32 is for the scalar that is loaded early.
             Level::Neon => (4, 31, Broadcast::Register, 3, None),
             Level::Dotprod | Level::I8mm => (4, 31, Broadcast::Register, 3, Some((Op::DotQuads, 1))),

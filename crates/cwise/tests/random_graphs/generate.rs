@@ -285,7 +285,8 @@ impl Generator {
     pub fn weights(&mut self, dims: &[i64], elem: Elem) -> Value {
         let is_constant = !self.chance(3);
         if elem == Elem::I32 && !self.chance(3) {
-            let bytes = self.leaf(dims, Elem::I8, is_constant, false);
+            let is_small = self.chance(4);
+            let bytes = self.leaf(dims, Elem::I8, is_constant, is_small);
             return self.convert(&bytes, elem);
         }
         self.leaf(dims, elem, is_constant, !self.strict)

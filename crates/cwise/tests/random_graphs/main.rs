@@ -165,7 +165,7 @@ fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
     let mut fusions = BTreeSet::new();
     let mut engine = |model: &Model, case: &Case, strict| {
         let targets = [
-            (made_up(4, 32, Broadcast::Register), 1),
+            (Target { quads: Some((Op::DotSaturating, 1)), ..made_up(4, 32, Broadcast::Register) }, 1),
             (Target { quads: Some((Op::DotQuads, 1)), ..made_up(4, 32, Broadcast::Register) }, 3),
             (Target { quads: Some((Op::DotMixed, 1)), ..made_up(16, 32, Broadcast::Memory) }, 2),
         ];

@@ -9,7 +9,7 @@ use super::prefetch::{Lead, STREAM_LEAD};
 use super::reader::Reader;
 use crate::element;
 use crate::flow::{Dim, Id, Kind};
-use crate::plan::{Axis, Tiling, parts};
+use crate::plan::{Axis, Remainders, Tiling, parts};
 use cwise_kernel::{Access, Builder, Op, Stored, Ty, V};
 
 /// The indices of a tile's first element in the two operands and the result.
@@ -70,7 +70,14 @@ impl<'b> Reader<'_, 'b> {
                         builder.each(row.parts(), |along| {
                             let turn = (number - first_band) * row.parts() + along;
                             at_part(row, along, corner, &|corner, length| {
-                                self.tile(nodes, tiling, leads, corner, [height, length, width], turn)
+                                self.tile(
+                                    nodes,
+                                    tiling,
+                                    leads,
+                                    corner,
+                                    [height, length, width],
+                                    [at[at.len() - 1], turn],
+                                )
                             });
                         });
                     });
@@ -103,7 +110,7 @@ impl<'b> Reader<'_, 'b> {
         leads: &[Lead],
         corner: &Corner<'b>,
         [height, length, width]: [i64; 3],
-        turn: V<'b>,
+        [panel, turn]: [V<'b>; 2],
     ) {
         let (builder, node) = (self.builder, &self.plan.flow[contract]);
         let Kind::Contract(details) = &node.kind else { unreachable!("a contraction") };
@@ -157,7 +164,16 @@ impl<'b> Reader<'_, 'b> {
             let lead = if turns > 1 { tiling.panel_bytes() } else { STREAM_LEAD };
             state.push(start(1).offset(turn * (rounds * tile.prefetched) + lead));
         }
-        let sums = tile.sum(&tiling.sum, [start(0), start(1)], state);
+        let mut sums = tile.sum(&tiling.sum, [start(0), start(1)], state);
+        if let Some(Remainders { firsts, offsets, weights }) = tiling.remainders {
+            let firsts =
+                self.pointers[&firsts].offset(panel * (8 * parts(tiling.columns.part(), tiling.lanes)));
+            tile.add_remainders(
+                start(0),
+                [firsts, self.pointers[&offsets], self.pointers[&weights]],
+                &mut sums,
+            );
+        }
 
         builder.fence();
         // A few sums at a time go through the epilogue, which needs registers of its own.
@@ -209,6 +225,29 @@ impl<'b> Tile<'_, 'b> {
             });
         results.truncate(state.len());
         results
+    }
+
+    fn add_remainders(&self, inputs: V<'b>, [firsts, offsets, weights]: [V<'b>; 3], sums: &mut [V<'b>]) {
+        let across = self.vectors.len();
+        for column in 0..across {
+            let [first, end] = [0, 8].map(|next| firsts.load(8 * column as i64 + next, Ty::I64));
+            let places = || (0..self.rows.len()).map(|row| row * across + column);
+            let (bytes, end) = (4 * self.tiling.lanes, offsets.offset(end * 8));
+            let state = Vec::from_iter(
+                places().map(|at| sums[at]).chain([offsets.offset(first * 8), weights.offset(first * bytes)]),
+            );
+            let results = self.builder.repeat(&state, |state| {
+                let (sums, &[offset, weights]) = state.split_last_chunk().expect("two pointers");
+                let (inputs, vector) = (inputs.offset(offset.load(0, Ty::I64)), weights.load(0, self.ty));
+                let add = |(&sum, &(row, _)): (&V<'b>, &(i64, i64))| {
+                    sum + inputs.load(row, Ty::I32).binary(self.product, vector)
+                };
+                let mut next: Vec<V> = sums.iter().zip(&self.rows).map(add).collect();
+                next.extend([offset.offset(8), weights.offset(bytes)]);
+                (next, offset.offset(8).ult(end))
+            });
+            places().zip(results).for_each(|(at, sum)| sums[at] = sum);
+        }
     }
 
     fn bytes(&self, elements: i64) -> i64 {

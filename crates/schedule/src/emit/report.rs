@@ -31,6 +31,11 @@ pub const FUSIONS: &[(&str, Occurs)] = &[
         "byte quads",
         |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.group == 4 && tiling.lifts.is_some()),
     ),
+    ("remainders", |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.remainders.is_some())),
+    (
+        "epilogue in a loop",
+        |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.scratch.is_some()),
+    ),
     ("epilogue", |_, _, work| matches!(work, Work::Contract { root, contract, .. } if root != contract)),
     ("into slice", |plan, _, work| plan.written(work).iter().any(|&id| plan.strided(id).is_some())),
     // A buffer that is taken over is older than its heir, and a host is younger than its pieces.
@@ -70,9 +75,10 @@ pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
                 };
                 (
                     format!(
-                        "{generator} {}x{}",
+                        "{generator} {}x{}{}",
                         tiling.band.part() * tiling.row.part(),
-                        tiling.columns.part()
+                        tiling.columns.part(),
+                        ["", " in pairs", " in quads"][tiling.group as usize / 2]
                     ),
                     *root,
                 )

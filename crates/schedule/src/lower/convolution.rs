@@ -201,7 +201,7 @@ impl Lowerer<'_> {
         let target = &self.options.target;
         let vectors = channels.map(|count| parts(count, target.lanes.into()) as f64);
         let products = |places: i64, cells: i64, per_cycle: f64| {
-            let arithmetic = (places * cells * channels[0]) as f64 * vectors[1] / per_cycle;
+            let arithmetic = (places * cells * channels[0]) as f64 * vectors[1] / (0.85 * per_cycle);
             let weights = cells * channels[0] * channels[1] * bytes;
             let fetching = if weights > target.l2_bytes / 2 {
                 weights as f64 / target.memory_bytes_per_cycle
@@ -215,9 +215,11 @@ impl Lowerer<'_> {
         let cycles = |variant: &Variant| {
             let squares = batch * parts(height, variant.side) * parts(width, variant.side);
             let transforms = vectors[0] * variant.cycles[0] + vectors[1] * variant.cycles[1];
-            products(squares, variant.cells(), rate) + squares as f64 * transforms
+            // Other things being equal, the smaller weights are better.
+            let size = (variant.cells() * channels[0] * channels[1] * bytes) as f64 / 64.0;
+            products(squares, variant.cells(), rate) + squares as f64 * transforms + size
         };
-        let bar = 0.85 * products(batch * height * width, 9, direct_rate) - LEAST_SAVING;
+        let bar = 0.92 * products(batch * height * width, 9, direct_rate) - LEAST_SAVING;
         let mut ranked: Vec<&Variant> = VARIANTS.iter().filter(|variant| cycles(variant) < bar).collect();
         ranked.sort_by(|a, b| cycles(a).total_cmp(&cycles(b)));
         ranked.into_iter().find(|variant| allowed(variant))

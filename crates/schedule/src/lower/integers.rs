@@ -6,8 +6,10 @@
 use super::Lowerer;
 use crate::element;
 use crate::flow::{Contract, Flow, Id, Kind, Pad};
+use crate::plan::{excess, parts};
 use crate::range::Range;
-use cwise_ir::{Dense, Elem};
+use cwise_ir::{Dense, Elem, Layout};
+use cwise_kernel::Op;
 
 pub const I16: Elem = Elem::Int(16);
 
@@ -141,7 +143,39 @@ impl Lowerer<'_> {
         let rate =
             |terms: u8, instructions: u8| f64::from(terms * target.fma_ports) / f64::from(instructions);
         let pairs = rate(2, target.pair_instructions.unwrap_or(6));
-        [target.quads.map_or(0.0, |quads| rate(4, quads.1)).max(pairs).max(rate(1, 1)), pairs]
+        [
+            target
+                .quads
+                .filter(|quads| quads.0 != Op::DotSaturating)
+                .map_or(0.0, |quads| rate(4, quads.1))
+                .max(pairs)
+                .max(rate(1, 1)),
+            pairs,
+        ]
+    }
+
+    /// Where pairs saturate, whether a sample of the weights has so few remainders that quads beat 16-bit pairs.
+    fn quads_pay(&self, contract: &Contract) -> bool {
+        const SAMPLE: i64 = 4096;
+        let (target, weights) = (&self.options.target, &self.flow[contract.operands[1]].kind);
+        let (Some((Op::DotSaturating, instructions)), Kind::Constant(weights)) = (target.quads, weights)
+        else {
+            return true;
+        };
+        let Some((columns, outer)) = contract.out.split_last() else { return false };
+        let (terms, step) =
+            (contract.terms(), parts(columns.size * contract.terms(), SAMPLE).min(columns.size / 4).max(1));
+        if terms < 32 || outer.iter().any(|dim| dim.strides[1] != 0) {
+            return false;
+        }
+        let sums = contract.sum.iter().map(|dim| (dim.size, dim.strides[1]));
+        let dims = [(columns.size / step, columns.strides[1] * step)].into_iter().chain(sums);
+        let sample = weights.view(&Layout::from_dims(dims, contract.offsets[1])).bits();
+        let clipped = sample.chunks(2).filter(|pair| excess([pair[0] as u8, pair[1] as u8]) != 0).count();
+        let spared = (1.0 - 2.0 * clipped as f64 / sample.len() as f64).powi(2 * i32::from(target.lanes));
+        // Each vector's list of remainders also takes a loop, which costs as much as about six terms.
+        let work = 2.0 - spared + 6.0 / terms as f64;
+        work * f64::from(instructions) < 2.0 * f64::from(target.pair_instructions.unwrap_or(6))
     }
 
     /// Adds a tiled contraction of i32 operands, in the narrowest arithmetic that is exact.
@@ -158,6 +192,7 @@ impl Lowerer<'_> {
             has_groups(2) && target.pair_instructions.is_some() && fits(inputs, I16) && fits(weights, I16);
         if has_groups(4)
             && fits(weights, Elem::I8)
+            && self.quads_pay(&contract)
             && let Some((bytes, lift)) = self.flow.as_bytes(inputs)
         {
             let operands = [bytes, self.flow.as_factor(weights, Elem::I8)];

@@ -7,11 +7,13 @@ mod host;
 mod pipeline;
 mod reach;
 mod reads;
+mod remainders;
 mod steps;
 mod tiling;
 
 pub use pipeline::{Pipeline, STAGE_ENTRIES, WINDOW_ENTRIES};
 pub use reads::{Crossing, Reads, cuts_of};
+pub use remainders::{Remainders, excess};
 pub use tiling::{Axis, Tiling};
 
 use crate::Options;

@@ -192,7 +192,7 @@ impl<'p> Chain<'p> {
                     if weights > cache * 5 / 8 { weights / 2 } else { 0 } + stages.len() as i64 * cache / 256;
                 (
                     best[first].0 + kept
-                        - ((bytes / self.room(weights)).max(1) * per_round + cache / 16) as f64,
+                        - (parts(bytes, self.room(weights)).max(2) * per_round + cache / 16) as f64,
                     first,
                 )
             };

@@ -357,6 +357,9 @@ impl Sequencer<'_> {
                 // The tiles read the packed operand, not the one that the contraction names.
                 list.retain(|read| !read.hops.contains(contract));
                 operands.extend(tiling.operands.into_iter().chain(tiling.scratch));
+                operands.extend(
+                    tiling.remainders.iter().flat_map(|more| [more.firsts, more.offsets, more.weights]),
+                );
                 list.extend(plan.reads(tiling.lifts.as_slice()).list);
                 (cost, elements) = (cost + tiling.terms(), i64::MAX);
             }

@@ -3,10 +3,10 @@
 //! A tile is `band x row` results high and some vectors wide. Its sums stay in registers. The second operand is
 //! packed in panels as wide as a tile, so that a tile reads it as one stream; the first is read where it is.
 
-use super::{Plan, Role, Work, parts};
+use super::{Plan, Remainders, Role, Work, parts};
 use crate::flow::{Contract, Dim, Filters, Id, Kind, Piece};
 use cwise_ir::{Dense, Elem, Layout};
-use cwise_kernel::{Broadcast, Target};
+use cwise_kernel::{Broadcast, Op, Target};
 
 /// The cycles that a sum of a tile must save to be worth its code, which takes a few microseconds to compile.
 const CYCLES_PER_SUM: f64 = 40.0;
@@ -40,6 +40,7 @@ pub struct Tiling {
     pub group: i64,
     /// What each sum lacks because the first operand was lowered into bytes.
     pub lifts: Option<Id>,
+    pub remainders: Option<Remainders>,
     /// The instructions that a group takes.
     instructions: i64,
     /// The lanes of the tile's vectors.
@@ -340,6 +341,7 @@ impl Plan {
             sum,
             group,
             lifts,
+            remainders: None,
             instructions,
             lanes,
             unroll: 1,
@@ -355,7 +357,9 @@ impl Plan {
         let needs_mask = columns.size % lanes != 0 && (tiling.is_lanewise() || !tiling.is_padded);
         tiling.choose_tile(
             &target,
-            i64::from(target.vector_registers) - i64::from(instructions > 1) - i64::from(needs_mask),
+            i64::from(target.vector_registers)
+                - (instructions - 1).min(1 + i64::from(group == 4))
+                - i64::from(needs_mask),
         );
 
         let reach: i64 = tiling.sum.iter().map(|dim| 4 * dim.size * dim.strides[1].abs()).max().unwrap_or(0);
@@ -365,6 +369,9 @@ impl Plan {
         let packing = if is_packed { self.pack(&mut tiling, filters) } else { vec![] };
         tiling.sum = merged(&tiling.sum, |_| !tiling.is_lanewise());
         tiling.choose_loops(&target);
+        if group == 4 && matches!(target.quads, Some((Op::DotSaturating, _))) {
+            self.clip_pairs(&mut tiling);
+        }
         tiling.prefetches &= is_packed;
         let rows = tiling.band.part() * tiling.row.part();
         if reads.cost >= LONG_EPILOGUE && rows >= 3 {
