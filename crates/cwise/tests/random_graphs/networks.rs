@@ -14,6 +14,7 @@ const LAYERS: &[fn(&mut Generator, Value) -> Value] = &[
     |g, x| convolve(g, x, 3, [1, 2], false),
     |g, x| convolve(g, x, 4, [1, 2], false),
     pool,
+    frame,
     join,
     attend,
     correlate,
@@ -86,6 +87,22 @@ fn pool(g: &mut Generator, x: Value) -> Value {
         array(&[1, stride, stride, 1]),
     );
     g.op("reduce_window", &[&x, &init], &rest, &dims, x.elem)
+}
+
+/// Pads an image with one of its own elements.
+fn frame(g: &mut Generator, x: Value) -> Value {
+    let x = g.map("negate", &[&x]);
+    let corner =
+        format!("{{start_indices = {}, limit_indices = {1}, strides = {1}}}", array(&[0; 4]), array(&[1; 4]));
+    let corner = g.moved("slice", &x, &corner, &[1; 4]);
+    let (fill, edges) = (g.moved("reshape", &corner, "", &[]), [0, g.rng.i64(0..3), g.rng.i64(0..3), 0]);
+    let rest = format!(
+        "{{edge_padding_low = {0}, edge_padding_high = {0}, interior_padding = {1}}}",
+        array(&edges),
+        array(&[0; 4])
+    );
+    let dims: Vec<i64> = x.dims.iter().zip(edges).map(|(size, edge)| size + 2 * edge).collect();
+    g.op("pad", &[&x, &fill], &rest, &dims, x.elem)
 }
 
 /// A skip connection from an earlier image of this size.

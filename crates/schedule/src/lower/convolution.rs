@@ -236,7 +236,9 @@ impl Lowerer<'_> {
         let is_image = sweeps.iter().zip(1..).all(is_plain)
             && [op.int("input_feature_dimension"), op.int("output_feature_dimension")] == [3, 3]
             && op.int("feature_group_count").max(op.int("batch_group_count")) <= 1
-            && self.flow[op.ids[0]].count > 0;
+            && self.flow[op.ids[0]].count > 0
+// Fewer results than this are quicker with their terms in the lanes.
+&& outputs >= 4;
         let (elem, is_float) = (op.elem(), op.elem() == Elem::F32);
         let is_allowed = if is_float { !self.options.strict } else { elem == Elem::I32 && inputs % 2 == 0 };
         let Kind::Constant(weights) = &self.flow[op.ids[1]].kind else { return None };

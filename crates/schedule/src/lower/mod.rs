@@ -5,6 +5,7 @@ mod convolution;
 mod indexing;
 mod integers;
 mod movement;
+mod products;
 mod sums;
 
 pub use integers::Narrowed;
@@ -26,7 +27,7 @@ static OPS: &[(&str, Lowering)] = &[
     ("stablehlo.compare", compare),
     ("stablehlo.clamp", clamp),
     ("stablehlo.maximum", |l, op| Some(vec![l.maximum(op.ids[0], op.ids[1])])),
-    ("stablehlo.add", sums::add),
+    ("stablehlo.add", products::add),
     ("stablehlo.iota", movement::iota),
     ("stablehlo.broadcast_in_dim", movement::broadcast_in_dim),
     ("stablehlo.transpose", movement::transpose),
@@ -40,7 +41,7 @@ static OPS: &[(&str, Lowering)] = &[
     ("stablehlo.scatter", indexing::scatter),
     ("stablehlo.reduce", sums::reduce),
     ("stablehlo.reduce_window", sums::reduce_window),
-    ("stablehlo.dot_general", sums::dot_general),
+    ("stablehlo.dot_general", products::dot_general),
     ("stablehlo.convolution", convolution::convolution),
     ("stablehlo.while", control::while_loop),
     ("stablehlo.case", control::case),

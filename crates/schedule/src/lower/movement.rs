@@ -28,7 +28,7 @@ pub fn transpose(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
     if let Some(dot) =
         l.sole_producer(op, 0).filter(|dot| &**op.graph.name(dot.op) == "stablehlo.dot_general")
     {
-        return Some(vec![super::sums::dot_in_order(l, &dot, order)?]);
+        return Some(vec![super::products::dot_in_order(l, &dot, order)?]);
     }
     Some(vec![l.flow.view(op.ids[0], Layout::dense(op.shape(0)).transpose(order))])
 }

@@ -231,7 +231,7 @@ impl Plan {
                 _ => vec![(view.source, Demand::Repeated)],
             },
             Kind::Concat { pieces, .. } => pieces.iter().copied().map(piece).collect(),
-            Kind::Pad(pad) => vec![piece(pad.source), piece(pad.fill)],
+            Kind::Pad(pad) => vec![piece(pad.source), (pad.fill, Demand::Stored)],
             Kind::Update { base, piece, shift, .. } => {
                 vec![(*base, stage), (*piece, Demand::Stored), (*shift, Demand::Stored)]
             }

@@ -4,6 +4,8 @@ mod arena;
 mod fuse;
 mod group;
 mod host;
+mod kernel;
+mod packing;
 mod pipeline;
 mod reach;
 mod reads;

@@ -107,7 +107,7 @@ impl Plan {
                 .paths
                 .extend(written.iter().map(|&id| self.placed_path(id, true, vec![written_by.clone()])));
         }
-        // Scalars, such as the value that a reduction starts from.
+        // Tables and scalars. A scalar that is not read at the work's own index is always a tensor by itself.
         for &id in &kernel.operands {
             if reach.paths.iter().all(|path| path.buffer != self.place(id).buffer) {
                 reach.paths.push(self.whole_path(id, reach.repeats * reach.rows.size));

@@ -270,11 +270,11 @@ impl Sequencer<'_> {
     }
 
     fn link(&mut self, works: Vec<Work>, blocks: i64) {
-        self.chain.push(self.kernel(works, blocks));
+        self.chain.push(self.plan.kernel(works, blocks, &self.last_readers));
     }
 
     fn at_once(&mut self, work: Work) {
-        self.alone(self.kernel(vec![work], 1));
+        self.alone(self.plan.kernel(vec![work], 1, &self.last_readers));
     }
 
     /// Turns all waiting work into steps.
@@ -331,84 +331,5 @@ impl Sequencer<'_> {
         self.steps.push(Step::Kernel(self.plan.kernels.len()));
         self.plan.most_operands = self.plan.most_operands.max(kernel.operands.len());
         self.plan.kernels.push(kernel);
-    }
-
-    fn kernel(&self, works: Vec<Work>, blocks: i64) -> Kernel {
-        let plan = &*self.plan;
-        let (mut operands, mut written, mut cycles, mut elements) = (vec![], vec![], 0i64, 0i64);
-        for work in &works {
-            let reads = plan.reads_of(work);
-            let (count, scalars) = match work {
-                Work::Compute(id) | Work::Contract { root: id, .. } => (plan.flow[*id].count, vec![]),
-                Work::Transform { root, .. } => (8 * plan.flow[*root].count, vec![]),
-                Work::Border(id) => (plan.pad(*id).borders.iter().map(Layout::count).sum(), vec![]),
-                Work::Copy { value, shift, .. } => (plan.flow[*value].count, Vec::from_iter(*shift)),
-                Work::Reduce(id) => {
-                    let reduce = plan.reduce(*id);
-                    (plan.flow[reduce.inputs[0]].count, [&reduce.inits[..], &reduce.body.captures].concat())
-                }
-                Work::Scatter(id) => match &plan.flow[*id].kind {
-                    Kind::Scatter(scatter) => (scatter.layout.count(), scatter.body.captures.clone()),
-                    _ => unreachable!("a scatter"),
-                },
-            };
-            let (mut cost, mut list) = (reads.cost + 2, reads.list);
-            if let Work::Contract { contract, tiling, .. } = work {
-                // The tiles read the packed operand, not the one that the contraction names.
-                list.retain(|read| !read.hops.contains(contract));
-                operands.extend(tiling.operands.into_iter().chain(tiling.scratch));
-                operands.extend(
-                    tiling.remainders.iter().flat_map(|more| [more.firsts, more.offsets, more.weights]),
-                );
-                list.extend(plan.reads(tiling.lifts.as_slice()).list);
-                (cost, elements) = (cost + tiling.terms(), i64::MAX);
-            }
-            let read = list.iter().map(|read| read.leaf).chain(scalars).filter(|&id| plan.needs_address(id));
-            cycles = cycles.saturating_add(count.saturating_mul(cost) / (2 * plan.lanes()));
-            elements = elements.saturating_add(count);
-            operands.extend(read);
-            written.extend(plan.written(work));
-        }
-        let is_local = |&&id: &&Id| {
-            !plan.places.contains_key(&id) && written.iter().any(|&last| self.last_readers[id.0] <= last)
-        };
-        let local = if blocks > 1 && works.len() > 1 {
-            written.iter().filter(is_local).copied().collect()
-        } else {
-            vec![]
-        };
-        let mut seen = rustc_hash::FxHashSet::default();
-        operands.extend(written);
-        operands.retain(|&id| seen.insert(id));
-        let can_share = blocks > 1
-            || matches!(
-                works[..],
-                [Work::Compute(_) | Work::Copy { .. } | Work::Reduce(_) | Work::Contract { .. }]
-            );
-        let is_parallel =
-            plan.options.threads > 1 && can_share && cycles >= plan.options.target.sharing_cycles;
-        let is_inline = elements <= 2 * plan.lanes() && blocks == 1;
-        Kernel {
-            works,
-            blocks,
-            local,
-            operands,
-            cycles,
-            is_stage: false,
-            windows: vec![],
-            is_parallel,
-            is_inline,
-        }
-    }
-}
-
-impl Plan {
-    /// Whether reading a leaf may take its address. Iotas and scalar constants are written into the code.
-    pub fn needs_address(&self, id: Id) -> bool {
-        match self.flow[id].kind {
-            Kind::Iota => self.role(id) != Role::Inline,
-            Kind::Constant(_) => self.flow[id].count > 1,
-            _ => true,
-        }
     }
 }
