@@ -72,14 +72,24 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
 /// The rows of every dialect.
 pub fn all_ops() -> &'static Table {
     static TABLE: LazyLock<Table> =
+        LazyLock::new(|| core_and_tfl_ops().clone().merge(cwise_tensorflow::table()));
+    &TABLE
+}
+
+/// All that a `.tflite` file or a JAX export needs, which is quicker to load.
+fn core_and_tfl_ops() -> &'static Table {
+    static TABLE: LazyLock<Table> =
         LazyLock::new(|| cwise_stablehlo::table().clone().merge(cwise_tflite::table()));
     &TABLE
 }
 
 impl Model {
     pub(crate) fn read(bytes: Bytes, is_tflite: bool) -> Result<Model> {
-        let table = timed("tables", all_ops);
         let is_tflite = is_tflite || cwise_tflite::is_tflite(&bytes);
+        let table = timed(
+            "tables",
+            if is_tflite || portable::is_portable(&bytes) { core_and_tfl_ops } else { all_ops },
+        );
         let tflite_file = is_tflite.then(|| bytes.clone());
         let graph = timed("read", || match bytes {
             _ if is_tflite => cwise_tflite::read(bytes),
