@@ -51,6 +51,9 @@ pub fn table() -> &'static Table {
         let load = |text| Table::load(text, type_rule).expect("the rows are tested");
         let others = [
             include_str!("notation.ops"),
+            include_str!("arrays.ops"),
+            include_str!("layers.ops"),
+            include_str!("selection.ops"),
             include_str!("composites.ops"),
             include_str!("complex.ops"),
             include_str!("chlo.ops"),
