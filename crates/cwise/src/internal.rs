@@ -1,10 +1,13 @@
 //! What the command line and the tests need beyond the public API. It may change in any release.
 
+pub use crate::dump::{Stage, graph as dump_graph, recorded};
 pub use crate::model::all_ops;
 use crate::model::{bytes_of, compile, returned};
 pub use crate::native::peak_multiply_adds;
 use crate::object::Request;
+pub use crate::object::stage as stage_file;
 pub use crate::passes::{Need, PASSES, Pass};
+pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::OpDef;
 use cwise_ir::{Bytes, Dense, Elem, Graph, Op, Type};
@@ -35,6 +38,10 @@ pub fn read(bytes: Bytes) -> Result<Model> {
 
 pub fn graph(model: &Model) -> &Graph {
     &model.graph
+}
+
+pub fn rule_file(rules: &crate::Rules) -> &cwise_optimize::RuleFile {
+    &rules.0
 }
 
 pub fn tflite_file(model: &Model) -> Option<&Bytes> {

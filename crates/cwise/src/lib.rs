@@ -14,6 +14,7 @@
 
 #[cfg(feature = "build")]
 pub mod build;
+mod dump;
 mod error;
 #[doc(hidden)]
 pub mod internal;
@@ -23,6 +24,7 @@ mod native;
 mod object;
 mod passes;
 mod program;
+mod rules;
 mod staged;
 mod tensor;
 
@@ -30,6 +32,7 @@ pub use error::Error;
 pub use model::{Engine, Model, Options, load};
 pub use object::{Object, Target};
 pub use program::{Program, Session};
+pub use rules::Rules;
 pub use tensor::{DType, Quantization, Tensor, TensorInfo};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -40,6 +40,8 @@ pub struct Options {
     pub cpu: Option<String>,
     /// The most bytes that weights, inputs, outputs and arena may take. By default, what the machine has.
     pub max_memory: Option<usize>,
+    /// Rules of your own, which are applied to the model's own ops and then to the core's.
+    pub rules: Vec<crate::Rules>,
     #[doc(hidden)]
     pub profile: bool,
     #[doc(hidden)]
@@ -112,12 +114,14 @@ impl Model {
         outputs(&self.graph, entry(&self.graph, entry_name)?)
     }
 
-    /// The entry alone, with the given input shapes.
+    /// The entry alone, with the given input shapes and the user's rules applied.
     fn selected(&self, options: &Options) -> Result<Graph> {
         let mut graph = self.graph.clone();
         select_entry(&mut graph, options.entry.as_deref())?;
         let function = entry(&graph, None)?;
-        fix_shapes(&mut graph, function, &options.input_shapes).map(|()| graph)
+        fix_shapes(&mut graph, function, &options.input_shapes)?;
+        crate::dump::graph("input", &graph, self.table);
+        crate::rules::apply(&options.rules, &mut graph, self.table).map(|_| graph)
     }
 
     /// The entry alone, in core ops with fixed shapes.
@@ -197,12 +201,19 @@ pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> {
 /// Runs the passes that follow the shaping ones.
 pub(crate) fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Result<()> {
     let relaxes = options.engine == Engine::Native && !options.strict;
-    let mut passes = PASSES.iter().filter(|pass| {
+    let passes = PASSES.iter().filter(|pass| {
         pass.need != Need::Shaping
             && (pass.need != Need::Relaxing || relaxes)
             && (pass.need != Need::Native || options.engine == Engine::Native)
     });
-    Ok(passes.try_for_each(|pass| pass.apply(graph, table))?)
+    for pass in passes {
+        pass.apply(graph, table)?;
+        // Users' rules see the canonical core, and may give back a front end's ops.
+        if pass.name == "canonicalize" && crate::rules::apply(&options.rules, graph, table)? {
+            shape(graph, table)?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes a shaped function runnable.

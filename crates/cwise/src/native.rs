@@ -91,6 +91,11 @@ pub fn schedule(
         profile: options.profile,
     };
     let schedule = timed("schedule", || cwise_schedule::schedule(graph, function, &wanted))?;
+    crate::dump::text("kernel IR", || schedule.module.to_string());
+    crate::dump::text(cpu.name(), || {
+        let functions = cwise_machine::listing(schedule.module.clone(), cpu).into_iter().enumerate();
+        functions.map(|(number, text)| format!("function_{number}:\n{text}\n")).collect()
+    });
     let sizes = tensor_bytes(graph, function).into_iter().flatten();
     options.check_memory(
         sizes.chain([schedule.arena_bytes, schedule.data.bytes()]).fold(0, usize::saturating_add),

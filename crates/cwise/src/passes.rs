@@ -60,6 +60,7 @@ pub fn timed<T>(name: &str, stage: impl FnOnce() -> T) -> T {
 impl Pass {
     pub fn apply(&self, graph: &mut Graph, table: &Table) -> Result<()> {
         timed(self.name, || (self.run)(graph, table))?;
+        crate::dump::graph(self.name, graph, table);
         // Inlining can bring inputs of clashing shapes together. The model's own assertion explains that best, and
         // `specialize` comes to it first.
         if cfg!(debug_assertions) && self.name != "inline" { cwise_ir::verify(graph, table) } else { Ok(()) }

@@ -25,13 +25,15 @@ pub struct Error {
     /// What was found.
     pub message: String,
     pub location: Location,
+    /// The file that the position is in, if that is not the model's.
+    pub file: Option<Name>,
     /// What to do about it.
     pub help: Option<String>,
 }
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Error { message: message.into(), location: Location::default(), help: None }
+        Error { message: message.into(), location: Location::default(), file: None, help: None }
     }
 
     /// Places the error, unless a more exact place is known already.
@@ -40,6 +42,15 @@ impl Error {
             self.location = location.clone();
         }
         self
+    }
+
+    /// Places the error in a file other than the model's, unless a more exact place is known already.
+    pub fn in_file(self, file: &Name, position: Position) -> Self {
+        if self.file.is_some() {
+            self
+        } else {
+            Error { file: Some(file.clone()), location: position.into(), ..self }
+        }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
@@ -55,6 +66,9 @@ impl From<Position> for Location {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = &self.file {
+            write!(f, "{file}:")?;
+        }
         if let Some(Position { line, column }) = self.location.position {
             write!(f, "{line}:{column}: ")?;
         }

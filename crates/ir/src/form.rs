@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 pub struct Form {
     /// From its parenthesis to the next form's. Empty if it came parsed.
     text: &'static str,
-    position: Position,
+    pub position: Position,
     /// Its first three words, whether in lists or not. They are empty if it came parsed.
     pub(crate) words: [&'static str; 3],
     parsed: OnceLock<Box<Sexpr>>,

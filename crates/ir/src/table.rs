@@ -1,7 +1,7 @@
 //! Op tables. Each op is one row of a dialect's `.ops` file:
 //!
 //! ```lisp
-//! (op stablehlo.concatenate (inputs*) [dimension:int] -> concatenate :traits (pure) :view (concat [dimension] inputs*))
+//! (op stablehlo.concatenate (inputs*) [dimension:int] -> concatenate :traits (pure))
 //! ```
 //!
 //! An operand is `name`, `name?` (its value may have type `none`) or `name*` (any number). An attribute is

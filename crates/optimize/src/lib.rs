@@ -1,5 +1,6 @@
 //! Internal to cwise: passes over graphs.
 
+mod annotations;
 mod build;
 mod complex;
 mod cse;
@@ -9,6 +10,7 @@ mod fold;
 mod inline;
 mod known_composite;
 mod loops;
+mod rule_file;
 pub mod rules;
 mod scan;
 mod specialize;
@@ -21,5 +23,6 @@ pub use flatten::{flatten, leaves};
 pub use fold::fold;
 pub use inline::inline;
 pub use loops::simplify_loops;
+pub use rule_file::RuleFile;
 pub use specialize::specialize;
 pub use unshard::unshard;

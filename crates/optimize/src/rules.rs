@@ -20,6 +20,7 @@ macro_rules! forms {
     };
 }
 
+pub(crate) static VIEWS: Forms = forms!("views");
 static CANONICAL: Forms = forms!("identities" "movement" "quantized" "softmax");
 static IMPLICIT_BROADCASTS: Forms = forms!("implicit_broadcasts");
 static COMPLEX: Forms = forms!("complex");
@@ -111,7 +112,8 @@ fn take_default_shapes(graph: &mut Graph, function: Op, body: Block) {
 /// Rewrites that change no value, in whichever dialect the ops are.
 pub fn canonicalize(graph: &mut Graph, table: &Table) -> Result<()> {
     let has_implicit = table.has_trait("broadcasts");
-    let forms = CANONICAL.iter().chain(if has_implicit { &IMPLICIT_BROADCASTS[..] } else { &[] });
+    let forms =
+        VIEWS.iter().chain(&*CANONICAL).chain(if has_implicit { &IMPLICIT_BROADCASTS[..] } else { &[] });
     rewrite_graph(&Rules::new(table, forms)?, graph, &known)
 }
 
@@ -131,16 +133,8 @@ pub(crate) fn complex(graph: &mut Graph, table: &Table) -> Result<()> {
     rewrite_graph(&Rules::new(table, &*COMPLEX)?, graph, &known)
 }
 
-/// Applies the rules of a file until none applies, after checking them all.
-pub fn apply(text: &str, graph: &mut Graph, table: &Table) -> Result<()> {
-    let forms = form::parse(text)?;
-    let rules = Rules::new(table, &forms)?;
-    rules.check()?;
-    rewrite_graph(&rules, graph, &known)
-}
-
 /// The elements of a constant, or of a cast or broadcast of one.
-fn known(graph: &Graph, value: Value) -> Option<Dense> {
+pub(crate) fn known(graph: &Graph, value: Value) -> Option<Dense> {
     let stated = |op: Op| graph.attrs(op).dense("value").filter(|_| graph.operands(op).is_empty()).cloned();
     let op = graph.producer(value)?;
     let source = || stated(graph.producer(*graph.operands(op).first()?)?);

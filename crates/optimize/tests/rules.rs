@@ -128,17 +128,3 @@ fn checks_can_fail() {
         assert!(check_lines(source, "a\nb\nc").is_err(), "{source}");
     }
 }
-
-#[test]
-fn a_users_rule_is_checked_and_applied() {
-    let table = cwise_stablehlo::table();
-    let source = "func.func @main(%x: tensor<2xi32>) -> tensor<2xi32> {
-        %0 = stablehlo.add %x, %x : tensor<2xi32>
-        return %0 : tensor<2xi32>
-    }";
-    let mut graph = text::parse(Bytes::new(source), table).unwrap();
-    let error = rules::apply("(rule r (stablehlo.add x x) => (convert f32 x))", &mut graph.clone(), table);
-    assert!(error.unwrap_err().to_string().ends_with("r gives tensor<2xf32> where tensor<2xi32> is needed"));
-    rules::apply("(rule r (stablehlo.add x x) :if (is-integer x) => (shl x 1))", &mut graph, table).unwrap();
-    assert!(text::print(&graph, table).contains("stablehlo.shift_left"));
-}

@@ -119,7 +119,12 @@ builtins! { host a:
     "vector" (Int Typed) -> Type = Datum::Lanes(elem(host, &a[1])?, a[0].int()?.clamp(1, 1 << 16) as u32);
     "shape" (Typed) -> List = with_dims(host, &a[0], |dims| dims.iter().copied().collect::<Datum>())?;
     "rank" (Typed) -> Int = with_dims(host, &a[0], <[i64]>::len)?;
-    "tensor" (List Typed) -> Type = tensor(a[0].ints()?, elem(host, &a[1])?, quant(host, &a[1]).ok())?;
+    "tensor" (List Typed) -> Type = tensor(Some(a[0].ints()?), elem(host, &a[1])?, quant(host, &a[1]).ok())?;
+    "with-elem" (Typed Typed) -> Type = match type_of(host, &a[0])?.ty()?.as_tensor() {
+        Some(shaped) => tensor(shaped.dims.clone(), elem(host, &a[1])?, quant(host, &a[1]).ok())?,
+        None => bail!("expected a tensor, found {}", type_of(host, &a[0])?),
+    };
+    "is-ranked" (Typed) -> Bool = type_of(host, &a[0])?.ty()?.dims().is_some();
     "is-quantized" (Typed) -> Bool = type_of(host, &a[0])?.ty()?.as_tensor().is_some_and(|ty| ty.quant.is_some());
     "scales" (Typed) -> List = quant(host, &a[0])?.scales.iter().copied().collect::<Datum>();
     "zero-points" (Typed) -> List = quant(host, &a[0])?.zero_points.iter().copied().collect::<Datum>();
@@ -227,16 +232,12 @@ fn quant(host: &dyn Host, datum: &Datum) -> Result<Arc<Quant>> {
     quant.ok_or_else(|| Error::new("expected a quantized tensor"))
 }
 
-fn tensor(dims: Vec<i64>, elem: Elem, quant: Option<Arc<Quant>>) -> Result<cwise_ir::Type> {
+fn tensor(dims: Option<Vec<i64>>, elem: Elem, quant: Option<Arc<Quant>>) -> Result<cwise_ir::Type> {
+    let sizes = dims.as_deref().unwrap_or_default();
     let count =
-        dims.iter().try_fold(16i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= OPEN));
-    ensure!(dims.len() <= MAX_RANK && count.is_some(), "no tensor can have the shape {dims:?}");
-    Ok(cwise_ir::Type::Tensor(Arc::new(TensorType {
-        dims: Some(dims),
-        elem,
-        quant,
-        bounds: Default::default(),
-    })))
+        sizes.iter().try_fold(16i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= OPEN));
+    ensure!(sizes.len() <= MAX_RANK && count.is_some(), "no tensor can have the shape {sizes:?}");
+    Ok(cwise_ir::Type::Tensor(Arc::new(TensorType { dims, elem, quant, bounds: Default::default() })))
 }
 
 /// The integer of this type that has the low bits of `value`.
@@ -278,7 +279,7 @@ fn not_constant() -> Error {
     Error::new("an operand that gives a shape, an axis or another option is not a constant")
 }
 
-fn elements(dense: &Dense) -> Result<Datum> {
+pub(crate) fn elements(dense: &Dense) -> Result<Datum> {
     list_length(dense.count().into())?;
     dense.bits().into_iter().map(|bits| decode(dense.elem(), bits)).collect()
 }

@@ -4,6 +4,7 @@ use crate::builtins::{self, Builtin};
 use crate::datum::Kind;
 use crate::index::{Source, head, rule_items};
 use crate::tree::*;
+use crate::view::Side;
 use crate::{Datum, OpId, Rules};
 use cwise_ir::sexpr::{self, Kind as Form, Sexpr};
 use cwise_ir::table::{Arity, AttrDef};
@@ -18,6 +19,12 @@ pub(crate) struct Compiler<'r, 'a> {
     pub slots: usize,
     /// How many named patterns were expanded, which bounds those that name themselves.
     pub expansions: usize,
+    /// Whether the text is a user's, whose own functions and patterns hide the built-in ones.
+    is_users: bool,
+    /// The number of the dialect whose ops the views stand for.
+    pub dialect: usize,
+    /// Whether the text names a view that this dialect lacks.
+    pub lacks_view: bool,
 }
 
 /// The items after the head of `(op <type> [attributes] operands {regions})`.
@@ -93,8 +100,16 @@ pub(crate) fn literal(item: &Sexpr) -> Option<(Datum, Kind)> {
 type Typed = Result<(Expr, Kind)>;
 
 impl<'r, 'a> Compiler<'r, 'a> {
-    pub fn new(rules: &'r Rules<'a>) -> Self {
-        Compiler { rules, scope: vec![], slots: 0, expansions: 0 }
+    pub fn new(rules: &'r Rules<'a>, is_users: bool, dialect: usize) -> Self {
+        Compiler { rules, scope: vec![], slots: 0, expansions: 0, is_users, dialect, lacks_view: false }
+    }
+
+    fn def(&self, name: &str) -> Option<usize> {
+        self.rules.names(self.is_users).find_map(|names| names.defs.get(name).copied())
+    }
+
+    pub fn named_pattern(&self, name: &str) -> Option<(&'a [Sexpr], &'a Sexpr)> {
+        self.rules.names(self.is_users).find_map(|names| names.patterns.get(name).copied())
     }
 
     pub fn declare(&mut self, name: &Name, kind: Kind) -> Slot {
@@ -114,14 +129,18 @@ impl<'r, 'a> Compiler<'r, 'a> {
         compiled
     }
 
-    pub fn rule(mut self, source: Source) -> Result<Rule> {
+    /// There is none in a dialect that lacks one of the rule's views.
+    pub fn rule(mut self, source: Source) -> Result<Option<Rule>> {
         let (form, items) = match source {
-            Source::Means(op, [body]) => return self.meaning(op, body),
+            Source::Means(op, [body]) => return self.meaning(op, body).map(Some),
             Source::Means(..) => cwise_ir::bail!("`:means` takes one expression"),
             Source::Rule(form) => rule_items(form)?,
         };
         let (pattern, sections) = sexpr::sections(items, &["=>"]);
         let pattern = self.root_pattern(form, pattern)?;
+        if self.lacks_view {
+            return Ok(None);
+        }
         let Some(((_, [replacement]), sections)) =
             sections.split_last().filter(|(last, _)| &**last.0 == "=>")
         else {
@@ -139,7 +158,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
         }
         let mut replacement = self.expect(replacement, Kind::Value)?;
         give_root_types(&mut replacement);
-        Ok(Rule { pattern, clauses, replacement, slots: self.slots })
+        Ok((!self.lacks_view).then_some(Rule { pattern, clauses, replacement, slots: self.slots }))
     }
 
     /// The rule that a row's `:means` stands for. It binds the row's names, and `out` to the result's type.
@@ -212,7 +231,8 @@ impl<'r, 'a> Compiler<'r, 'a> {
             }
             _ => {
                 let (name, args) = head(item).ok_or_else(|| item.error("expected `(NAME ARGUMENT...)`"))?;
-                self.form(item, name, args, wanted)
+                let (expr, kind) = self.form(item, name, args, wanted)?;
+                Ok((if self.is_users { Expr::At(item.position, Box::new(expr)) } else { expr }, kind))
             }
         }
     }
@@ -221,7 +241,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
         let function = |callee| Ok((Expr::Literal(Datum::Function(Callable(callee))), Kind::Any));
         if let Some(slot) = self.lookup(name) {
             Ok((Expr::Local(slot), self.scope[slot].1))
-        } else if let Some(&def) = self.rules.def_ids.get(name) {
+        } else if let Some(def) = self.def(name) {
             function(Callee::Def(def))
         } else if let Some(builtin) = builtins::find(name) {
             function(Callee::Builtin(builtin))
@@ -275,7 +295,8 @@ impl<'r, 'a> Compiler<'r, 'a> {
         };
         let (value, kind) = self.expr(value, Kind::Any)?;
         // Rows do not say how many results an op has.
-        let may_be_several = matches!(value, Expr::Build(_)) && target.items().is_some();
+        let bare = if let Expr::At(_, inner) = &value { inner } else { &value };
+        let may_be_several = matches!(bare, Expr::Build(_)) && target.items().is_some();
         Ok((self.fresh_pattern(target, if may_be_several { Kind::Any } else { kind })?, value))
     }
 
@@ -293,7 +314,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
         }
         if let Some(compiled) = self.special(item, name, args, wanted)? {
             Ok(compiled)
-        } else if let Some(&def) = rules.def_ids.get(name) {
+        } else if let Some(def) = self.def(name) {
             let count = rules.parameter_count(def)?;
             if args.iter().any(|arg| is_word(arg, "...")) {
                 return Ok((Expr::Def(def, self.spliced(args, Kind::Any)?), Kind::Any));
@@ -304,8 +325,10 @@ impl<'r, 'a> Compiler<'r, 'a> {
             Ok((Expr::Def(def, args), Kind::Any))
         } else if let Some(builtin) = builtins::find(name) {
             self.builtin(item, builtin, args)
-        } else if let Some(target) = op.map(Target::Op).or_else(|| rules.view_id(name).map(Target::View)) {
-            self.build(item, target, args)
+        } else if let Some(op) = op {
+            self.build(item, Target::Op(op), args)
+        } else if let Some(spelled) = self.through_view(item, name, args, Side::Replacement)? {
+            self.expr(&spelled, wanted)
         } else {
             Err(item.error(format!("there is no op or function `{name}`")))
         }
@@ -428,7 +451,6 @@ impl<'r, 'a> Compiler<'r, 'a> {
     pub fn check_operand_count(&self, item: &Sexpr, target: Target, found: usize) -> Result<()> {
         let row = match target {
             Target::Op(op) => self.rules.row(op),
-            Target::View(view) => self.rules.row(self.rules.views()[view].rows[0].0),
             Target::Variable(_) => return Ok(()),
         };
         crate::eval::check_operand_count(row, found).map_err(|error| item.error(error.message))
@@ -444,10 +466,6 @@ impl<'r, 'a> Compiler<'r, 'a> {
             Target::Op(op) => {
                 let row = self.rules.row(op);
                 (&row.name, row.attrs.iter().map(|attr| (&*attr.name, Kind::of_attr(attr))).collect())
-            }
-            Target::View(view) => {
-                let view = &self.rules.views()[view];
-                (view.name, view.rows[0].1.iter().map(|_| ("", Kind::Any)).collect())
             }
             Target::Variable(_) => ("an op variable", vec![("", Kind::List)]),
         };
@@ -477,7 +495,7 @@ fn give_root_types(expr: &mut Expr) {
     match expr {
         Expr::Build(build) if build.types.is_none() => build.types = Some(Expr::RootTypes),
         Expr::If(arms) => arms[1..].iter_mut().for_each(give_root_types),
-        Expr::Let(_, body) => give_root_types(body),
+        Expr::Let(_, body) | Expr::At(_, body) => give_root_types(body),
         _ => {}
     }
 }

@@ -4,7 +4,7 @@ use crate::datum::Kind;
 use crate::tree::*;
 use crate::{Build, Datum, Host, NodeId, OpId, RegionId, Rules, Values};
 use cwise_ir::table::{Arity, OpDef};
-use cwise_ir::{Error, MAX_NESTING, Result, bail, ensure};
+use cwise_ir::{MAX_NESTING, Result, bail, ensure};
 use smallvec::{SmallVec, smallvec};
 use std::sync::Arc;
 
@@ -18,7 +18,10 @@ pub(crate) struct Machine<'m, 'a> {
     pub rules: &'m Rules<'a>,
     pub host: &'m mut dyn Host,
     pub root: NodeId,
-    root_op: OpId,
+    /// The number of the dialect in which views are built.
+    dialect: usize,
+    /// The ops that the current match has met.
+    pub matched: SmallVec<[NodeId; 8]>,
     /// The frames of the rule and of the functions that are running.
     stack: SmallVec<[Datum; 16]>,
     base: usize,
@@ -36,15 +39,27 @@ pub(crate) fn check_operand_count(row: &OpDef, found: usize) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn dialect(row: &OpDef) -> &str {
-    row.name.split_once('.').map_or("", |(dialect, _)| dialect)
+pub(crate) fn dialect(op_name: &str) -> &str {
+    op_name.split_once('.').map_or("", |(dialect, _)| dialect)
 }
 
 impl<'m, 'a> Machine<'m, 'a> {
     #[inline]
-    pub fn new(rules: &'m Rules<'a>, host: &'m mut dyn Host, root: NodeId, root_op: OpId) -> Self {
-        let stack = SmallVec::new();
-        Machine { rules, host, root, root_op, stack, base: 0, depth: 0, steps: 0, choices: 0, chosen: 0 }
+    pub fn new(rules: &'m Rules<'a>, host: &'m mut dyn Host, root: NodeId, dialect: usize) -> Self {
+        let (stack, matched) = (SmallVec::new(), SmallVec::new());
+        Machine {
+            rules,
+            host,
+            root,
+            dialect,
+            matched,
+            stack,
+            base: 0,
+            depth: 0,
+            steps: 0,
+            choices: 0,
+            chosen: 0,
+        }
     }
 
     #[inline]
@@ -119,7 +134,7 @@ impl<'m, 'a> Machine<'m, 'a> {
             }
             Expr::Def(def, args) => {
                 let args = self.arguments(args)?;
-                self.run(self.rules.function(*def)?, &[], args)
+                self.run(self.rules.function(*def, self.dialect)?, &[], args)
             }
             Expr::Call(slot, args) => {
                 let (function, args) = (self.local(*slot).clone(), self.arguments(args)?);
@@ -127,6 +142,7 @@ impl<'m, 'a> Machine<'m, 'a> {
             }
             Expr::Build(build) => self.build(build),
             Expr::RootTypes => Ok(self.result_types(self.root)),
+            Expr::At(position, inner) => self.eval(inner).map_err(|error| self.rules.place(error, *position)),
         }
     }
 
@@ -192,7 +208,9 @@ impl<'m, 'a> Machine<'m, 'a> {
                 builtin.check_count(args.len())?;
                 (builtin.run)(self.host, &args)
             }
-            Datum::Function(Callable(Callee::Def(def))) => self.run(self.rules.function(*def)?, &[], args),
+            Datum::Function(Callable(Callee::Def(def))) => {
+                self.run(self.rules.function(*def, self.dialect)?, &[], args)
+            }
             Datum::Function(Callable(Callee::Closure(closure))) => self.run(&closure.0, &closure.1, args),
             Datum::Op(op) => {
                 let operands =
@@ -220,18 +238,12 @@ impl<'m, 'a> Machine<'m, 'a> {
 
     fn build(&mut self, build: &BuildExpr) -> Result<Datum> {
         let rules = self.rules;
-        let (op, shown) = match build.target {
-            Target::Op(op) => (op, None),
+        let op = match build.target {
+            Target::Op(op) => op,
             Target::Variable(slot) => match self.local(slot) {
-                Datum::Op(op) => (*op, None),
+                Datum::Op(op) => *op,
                 other => return Err(other.is_not(Kind::Op)),
             },
-            Target::View(view) => {
-                let (view, home) = (&rules.views()[view], dialect(rules.row(self.root_op)));
-                let found = view.rows.iter().find(|(op, _)| dialect(rules.row(*op)) == home);
-                let missing = || Error::new(format!("no op of `{home}` has the view `{}`", view.name));
-                found.map(|(op, shown)| (*op, Some(shown))).ok_or_else(missing)?
-            }
         };
         let row = rules.row(op);
         let operands = self.values(&build.operands)?;
@@ -246,7 +258,7 @@ impl<'m, 'a> Machine<'m, 'a> {
                 );
                 attrs.clone_from_slice(datum.spread());
             } else {
-                attrs[shown.map_or(*number, |shown| shown[*number])] = datum;
+                attrs[*number] = datum;
             }
         }
         let types = build.types.as_ref().map(|types| self.eval(types)).transpose()?;
@@ -279,7 +291,8 @@ impl<'m, 'a> Machine<'m, 'a> {
     ) -> Result<Datum> {
         let row = self.rules.row(op);
         check_operand_count(row, operands.len())?;
-        let results = self.host.build(Build { op, row, operands, attrs, types, regions })?;
+        let like = self.matched.iter().copied().find(|&node| self.host.op(node) == Some(op));
+        let results = self.host.build(Build { op, row, operands, attrs, types, regions, like })?;
         Ok(Datum::gather(results.into_iter().map(Datum::Value)))
     }
 }

@@ -4,9 +4,14 @@ use crate::eval::dialect;
 use crate::{Build, Datum, Host, NodeId, OpId, RegionId, Rewrite, Rules, ValueId, Values};
 use cwise_ir::table::{AttrDef, OpDef, Signature};
 use cwise_ir::{Attrs, Block, Dense, Error, Graph, NewOp, Op, Place, Result, Type, Value, bail, ensure};
+use std::collections::BTreeMap;
 
 /// Gives the elements of a value that can be known before the program runs.
 pub type Folder<'f> = &'f dyn Fn(&Graph, Value) -> Option<Dense>;
+
+/// Hands on to a new op the attributes that no row declares. It is given the op that is replaced, and the matched
+/// op of the new one's own name.
+pub type Heir<'f> = &'f dyn Fn(&Graph, &mut NewOp, Op, Option<Op>);
 
 /// A sweep follows each rewrite forward at once. Another is needed only where an earlier op lost a use.
 const MAX_SWEEPS: usize = 8;
@@ -18,28 +23,38 @@ pub fn rewrite_graph(rules: &Rules, graph: &mut Graph, folder: Folder) -> Result
 
 /// Like [`rewrite_graph`]. A rule that needs the elements of a value that `folder` does not know asks `oracle`.
 pub fn rewrite_graph_asking(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder) -> Result<()> {
+    drive(rules, graph, folder, oracle, &|_, _, _, _| ()).map(drop)
+}
+
+/// Like [`rewrite_graph`], for a graph that is its user's to keep. Tells whether any rule fired.
+pub fn rewrite_graph_keeping(rules: &Rules, graph: &mut Graph, folder: Folder, heir: Heir) -> Result<bool> {
+    drive(rules, graph, folder, &|_, _| None, heir)
+}
+
+fn drive(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, heir: Heir) -> Result<bool> {
     let mut ops = graph.walk(graph.top());
-    let Some(&root) = ops.first() else { return Ok(()) };
+    let Some(&root) = ops.first() else { return Ok(false) };
     let mut rows = vec![None; graph.op_capacity()];
     ops.iter().for_each(|&op| rows[op.index()] = rules.op_id(graph.name(op)));
-    let mut host = GraphHost { rules, graph, folder, oracle, rows, root, open: vec![], built: vec![] };
-    let mut budget = 10_000 + 100 * ops.len();
+    let mut host = GraphHost { rules, graph, folder, oracle, heir, rows, root, open: vec![], built: vec![] };
+    let (mut budget, mut fired) = (10_000 + 100 * ops.len(), BTreeMap::<&str, usize>::new());
     ops.iter().rev().for_each(|&op| host.erase_if_dead(op));
     for _ in 0..MAX_SWEEPS {
         let mut may_enable_more = false;
         ops.reverse();
         while let Some(op) = ops.pop() {
-            let Some(rewrite) = host.rewrite(op).map_err(|error| error.at(host.graph.location(op)))? else {
-                continue;
-            };
-            if budget == 0 {
+            let Some(rewrite) = host.rewrite(op).map_err(|error| host.located(error, op))? else { continue };
+            // A user's rule pays for its size too, or one that doubles a list would fill the memory first.
+            let size = |_| host.built.iter().map(|&op| 1 + host.graph.operands(op).len()).sum::<usize>();
+            budget = budget.checked_sub(1 + rewrite.position.map_or(0, size) / 16).ok_or_else(|| {
                 let error = Error::new(format!("the rules never settle: `{}` keeps firing", rewrite.rule));
-                return Err(error
-                    .at(host.graph.location(op))
-                    .help("make each rule's result simpler than its pattern"));
+                let error = error.help("make each rule's result simpler than its pattern");
+                host.located(host.blame(error, &rewrite), op)
+            })?;
+            if !rewrite.is_meaning {
+                may_enable_more = true;
+                *fired.entry(rewrite.rule).or_default() += 1;
             }
-            budget -= 1;
-            may_enable_more |= !rewrite.is_meaning;
             ops.extend(host.built.drain(..).rev());
         }
         if !may_enable_more {
@@ -47,7 +62,10 @@ pub fn rewrite_graph_asking(rules: &Rules, graph: &mut Graph, folder: Folder, or
         }
         ops = host.graph.walk(host.graph.top());
     }
-    Ok(())
+    for (rule, &count) in &fired {
+        tracing::info!("rule {rule} fired {count} time{}", if count == 1 { "" } else { "s" });
+    }
+    Ok(!fired.is_empty())
 }
 
 struct GraphHost<'h> {
@@ -55,6 +73,7 @@ struct GraphHost<'h> {
     graph: &'h mut Graph,
     folder: Folder<'h>,
     oracle: Folder<'h>,
+    heir: Heir<'h>,
     /// The row of each op.
     rows: Vec<Option<OpId>>,
     root: Op,
@@ -102,27 +121,46 @@ impl<'h> GraphHost<'h> {
         let results = ids(self.graph.results(root));
         let rewrite = self.rules.rewrite(self, root.index() as NodeId)?;
         let rewrite = rewrite.filter(|rewrite| results.is_empty() || rewrite.values != results);
-        if let Some(Rewrite { rule, values, is_meaning }) = &rewrite {
-            let is_used =
-                |op: &Op| self.graph.operands(*op).iter().any(|&v| self.graph.producer(v) == Some(root));
-            ensure!(!self.built.iter().any(is_used), "rule {rule}: the replacement uses what it replaces");
-            for (&old, &new) in results.iter().zip(values) {
-                let (wanted, found) = (self.graph.ty(value(old)), self.graph.ty(value(new)));
-                // An op that is yet to be lowered takes any shape, and the caller sees to what a function returns.
-                let adapts =
-                    |&(user, _): &(Op, u32)| self.takes_shape_from_meaning(user) || self.is_last(user);
-                let fits = wanted.meet(found).is_some()
-                    || *is_meaning
-                        && self.takes_shape_from_meaning(root)
-                        && have_same_elements(wanted, found)
-                        && self.graph.uses(value(old)).iter().all(adapts);
-                ensure!(fits, "{rule} gives {found} where {wanted} is needed");
-                self.graph.replace_uses(value(old), value(new));
-            }
-            self.erase(root);
+        if let Some(rewrite) = &rewrite {
+            self.replace(root, rewrite).map_err(|error| self.blame(error, rewrite))?;
         }
         (0..self.built.len()).rev().for_each(|at| self.erase_if_dead(self.built[at]));
         Ok(rewrite)
+    }
+
+    fn replace(&mut self, root: Op, Rewrite { rule, values, is_meaning, .. }: &Rewrite) -> Result<()> {
+        let is_used =
+            |op: &Op| self.graph.operands(*op).iter().any(|&v| self.graph.producer(v) == Some(root));
+        ensure!(!self.built.iter().any(is_used), "rule {rule}: the replacement uses what it replaces");
+        for (old, &new) in ids(self.graph.results(root)).into_iter().zip(values) {
+            let (wanted, found) = (self.graph.ty(value(old)), self.graph.ty(value(new)));
+            // An op that is yet to be lowered takes any shape, and the caller sees to what a function returns.
+            let adapts = |&(user, _): &(Op, u32)| self.takes_shape_from_meaning(user) || self.is_last(user);
+            let fits = wanted.meet(found).is_some()
+                || *is_meaning
+                    && self.takes_shape_from_meaning(root)
+                    && have_same_elements(wanted, found)
+                    && self.graph.uses(value(old)).iter().all(adapts);
+            ensure!(fits, "{rule} gives {found} where {wanted} is needed");
+            self.graph.replace_uses(value(old), value(new));
+        }
+        self.erase(root);
+        Ok(())
+    }
+
+    fn blame(&self, error: Error, rewrite: &Rewrite) -> Error {
+        rewrite.position.into_iter().fold(error, |error, position| self.rules.place(error, position))
+    }
+
+    /// An error in a user's rule stays at its place in their file, and names the op too.
+    fn located(&self, mut error: Error, op: Op) -> Error {
+        let (name, location) = (self.graph.name(op), self.graph.location(op));
+        if error.file.is_some() {
+            error.location.layer = location.layer.clone();
+            let line = location.position.map(|position| format!(" at line {} of the model", position.line));
+            error.message += &format!(" (on {name}{})", line.unwrap_or_default());
+        }
+        error.at(location)
     }
 
     fn takes_shape_from_meaning(&self, op: Op) -> bool {
@@ -206,7 +244,10 @@ impl Host for GraphHost<'_> {
         self.graph.uses(value(id)).len()
     }
 
-    fn build(&mut self, Build { op, row, operands, attrs: given, types, regions }: Build) -> Result<Values> {
+    fn build(
+        &mut self,
+        Build { op, row, operands, attrs: given, types, regions, like }: Build,
+    ) -> Result<Values> {
         let mut attrs = Attrs::default();
         for (def, datum) in row.attrs.iter().zip(given) {
             match (datum, &def.default) {
@@ -235,7 +276,9 @@ impl Host for GraphHost<'_> {
             (None, None) => bail!("`{}` needs its result type, as `<TYPE>`", row.name),
         };
         let (name, location) = (row.name.clone(), self.graph.location(self.root).clone());
-        let built = self.insert(NewOp { name, operands, attrs, results, regions, location }, Some(op));
+        let mut new = NewOp { name, operands, attrs, results, regions, location };
+        (self.heir)(self.graph, &mut new, self.root, like.map(self::op));
+        let built = self.insert(new, Some(op));
         Ok(ids(self.graph.results(built)))
     }
 
@@ -262,7 +305,7 @@ impl Host for GraphHost<'_> {
     }
 
     fn close_region(&mut self, owner: &OpDef, results: &[ValueId]) -> Result<RegionId> {
-        let name = format!("{}.return", dialect(owner));
+        let name = format!("{}.return", dialect(&owner.name));
         let (row, location) = (self.rules.op_id(&name), self.graph.location(self.root).clone());
         let operands = results.iter().copied().map(value).collect();
         self.insert(NewOp { name: name.into(), operands, location, ..NewOp::default() }, row);

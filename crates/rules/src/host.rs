@@ -25,6 +25,8 @@ pub struct Build<'a> {
     /// The result types, if the rule states them or the op replaces the matched one. Else the host infers them.
     pub types: Option<&'a [Datum]>,
     pub regions: &'a [RegionId],
+    /// The outermost op of the same row that the rule matched.
+    pub like: Option<NodeId>,
 }
 
 pub trait Host {

@@ -1,14 +1,14 @@
 //! A set of rules, indexed by the op at their root. Making one parses next to nothing: an op's row is read when the op
 //! is first met, and a rule is parsed and checked when it is first tried, or by `check`.
 
-use crate::compile::{Compiler, parts};
-use crate::eval::Machine;
+use crate::compile::Compiler;
+use crate::eval::{Machine, dialect};
 use crate::tree::{Function, Head, Rule};
-use crate::{Host, NodeId, OpId, Values};
+use crate::{Host, NodeId, OpId, Values, view};
 use cwise_ir::form::{self, Form};
 use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::{OpDef, Table};
-use cwise_ir::{Error, Result};
+use cwise_ir::{Error, Name, Position, Result};
 use rustc_hash::FxHashMap;
 use std::path::Path;
 use std::sync::{LazyLock, OnceLock};
@@ -19,10 +19,14 @@ static PRELUDE: LazyLock<Vec<Form>> =
 pub struct Rules<'a> {
     pub(crate) table: &'a Table,
     ops: Vec<OnceLock<Box<Row>>>,
-    views: OnceLock<Result<Vec<View>>>,
+    /// The dialects that views speak of. The ops of any other count as the first's.
+    pub(crate) dialects: Vec<&'a str>,
+    pub(crate) views: FxHashMap<&'a str, &'a Form>,
     defs: Vec<Def<'a>>,
-    pub(crate) def_ids: FxHashMap<&'a str, usize>,
-    pub(crate) macros: FxHashMap<&'a str, (&'a [Sexpr], &'a Sexpr)>,
+    built_in: Names<'a>,
+    users: Names<'a>,
+    /// The name of the user's file, if there is one.
+    file: Option<Name>,
     /// The rules in the order they are tried, each with what its root may be.
     entries: Vec<(Entry<'a>, Vec<Head>)>,
     /// Whether a row's `:means` is one of the rules.
@@ -33,26 +37,35 @@ pub(crate) struct Row {
     pub def: &'static OpDef,
     pub is_commutative: bool,
     pub is_pure: bool,
+    dialect: usize,
     /// The entries that may match this op. Its meaning is tried after them.
     entries: Vec<usize>,
     meaning: Option<Entry<'static>>,
 }
 
-pub(crate) struct View {
-    pub name: &'static str,
-    /// The rows that have this view, each with the numbers of the attributes that it shows.
-    pub rows: Vec<(OpId, Vec<usize>)>,
+#[derive(Default)]
+pub(crate) struct Names<'a> {
+    pub defs: FxHashMap<&'a str, usize>,
+    /// The parameters and the body of each.
+    pub patterns: FxHashMap<&'a str, (&'a [Sexpr], &'a Sexpr)>,
 }
+
+const MAX_DIALECTS: usize = 3;
+
+/// What a text compiles to in each dialect.
+type Compiled<T> = [OnceLock<Box<Result<T>>>; MAX_DIALECTS];
 
 struct Def<'a> {
     form: &'a Form,
-    compiled: OnceLock<Box<Result<Function>>>,
+    is_users: bool,
+    compiled: Compiled<Function>,
 }
 
 struct Entry<'a> {
     name: &'a str,
     source: Source<'a>,
-    compiled: OnceLock<Box<Result<Rule>>>,
+    is_users: bool,
+    compiled: Compiled<Option<Rule>>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +82,8 @@ pub struct Rewrite<'a> {
     pub values: Values,
     /// Whether the rule is the op's `:means`.
     pub is_meaning: bool,
+    /// Where the rule stands, if it is a user's.
+    pub position: Option<Position>,
 }
 
 impl<'a> Rules<'a> {
@@ -78,22 +93,48 @@ impl<'a> Rules<'a> {
         let mut rules = Rules {
             table,
             ops: table.names().map(|_| OnceLock::new()).collect(),
-            views: OnceLock::new(),
+            dialects: vec![],
+            views: FxHashMap::default(),
             defs: Vec::with_capacity(shared + 32),
-            def_ids: FxHashMap::with_capacity_and_hasher(shared + 32, Default::default()),
-            macros: FxHashMap::default(),
+            built_in: Names::default(),
+            users: Names::default(),
+            file: None,
             entries: vec![],
             is_lowered: |_| false,
         };
+        rules.built_in.defs.reserve(shared + 32);
         for form in PRELUDE.iter().chain(table.forms()) {
             rules.add_form(form)?;
         }
+        rules.add_forms(forms).map(|()| rules)
+    }
+
+    /// Adds the forms of a user's file, which hide no function from the built-in ones, and checks them.
+    pub fn with_file(mut self, file: &Name, forms: impl IntoIterator<Item = &'a Form>) -> Result<Rules<'a>> {
+        self.file = Some(file.clone());
+        let checked = self.add_forms(forms).and_then(|()| self.check_forms(true));
+        checked.map(|()| self).map_err(|error| Error { file: Some(file.clone()), ..error })
+    }
+
+    fn add_forms(&mut self, forms: impl IntoIterator<Item = &'a Form>) -> Result<()> {
         let mut found = vec![];
         for form in forms {
-            found.extend(rules.add_form(form)?);
+            found.extend(self.add_form(form)?);
         }
-        found.into_iter().try_for_each(|form| rules.add_rule(form))?;
-        Ok(rules)
+        found.into_iter().try_for_each(|form| self.add_rule(form))
+    }
+
+    /// Where a text looks for a name, in order.
+    pub(crate) fn names(&self, is_users: bool) -> impl Iterator<Item = &Names<'a>> {
+        is_users.then_some(&self.users).into_iter().chain([&self.built_in])
+    }
+
+    /// Puts an error at a place in the user's file.
+    pub(crate) fn place(&self, error: Error, position: Position) -> Error {
+        match &self.file {
+            Some(file) => error.in_file(file, position),
+            None => error,
+        }
     }
 
     /// The rules that stand in the table's own files, then the `:means` of each row that is `chosen`.
@@ -105,14 +146,27 @@ impl<'a> Rules<'a> {
     /// Checks every row, function and rule now, and reports the first fault at its place.
     pub fn check(&self) -> Result<()> {
         self.table.check()?;
-        self.checked_views().as_ref().map_err(Error::clone)?;
-        (0..self.defs.len()).try_for_each(|def| self.function(def).map(drop))?;
-        let meanings = (0..self.ops.len()).flat_map(|op| &self.op(op as OpId).meaning);
-        self.entries
-            .iter()
-            .map(|entry| &entry.0)
-            .chain(meanings)
-            .try_for_each(|entry| self.rule(entry).map(drop))
+        self.check_forms(false)?;
+        let mut meanings = (0..self.ops.len()).flat_map(|op| &self.op(op as OpId).meaning);
+        meanings.try_for_each(|entry| self.rule(entry, 0).map(drop))
+    }
+
+    fn check_forms(&self, are_users: bool) -> Result<()> {
+        let all = 0..self.dialects.len().max(1);
+        for def in (0..self.defs.len()).filter(|&def| self.defs[def].is_users == are_users) {
+            all.clone().try_for_each(|dialect| self.function(def, dialect).map(drop))?;
+        }
+        for (entry, roots) in self.entries.iter().filter(|(entry, _)| entry.is_users == are_users) {
+            let has_root = |dialect: &usize| {
+                roots.iter().any(|root| !matches!(root, Head::Op(op) if self.op_dialect(*op) != *dialect))
+            };
+            all.clone().filter(has_root).try_for_each(|dialect| self.rule(entry, dialect).map(drop))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn op_dialect(&self, op: OpId) -> usize {
+        self.dialects.iter().position(|&name| name == dialect(&self.row(op).name)).unwrap_or(0)
     }
 
     /// The number by which a [`Host`] names this row.
@@ -134,8 +188,9 @@ impl<'a> Rules<'a> {
                 def,
                 is_commutative: def.has_trait("commutative"),
                 is_pure: def.has_trait("pure"),
+                dialect: self.op_dialect(op),
                 entries: (0..self.entries.len()).filter(may_match).collect(),
-                meaning: means.map(|items| Entry::new(&def.name, Source::Means(op, items))),
+                meaning: means.map(|items| Entry::new(&def.name, Source::Means(op, items), false)),
             })
         })
     }
@@ -143,7 +198,6 @@ impl<'a> Rules<'a> {
     pub(crate) fn admits(&self, head: &Head, op: OpId) -> bool {
         match head {
             Head::Op(only) => *only == op,
-            Head::View(view) => self.views()[*view].rows.iter().any(|row| row.0 == op),
             Head::Variable(traits, _) => traits.iter().all(|name| self.row(op).has_trait(name)),
         }
     }
@@ -163,18 +217,24 @@ impl<'a> Rules<'a> {
     /// Builds the replacement of the first rule that applies to the node. The caller redirects the uses.
     pub fn rewrite(&self, host: &mut dyn Host, node: NodeId) -> Result<Option<Rewrite<'a>>> {
         let Some(op) = host.op(node).filter(|&op| self.has_rules(op)) else { return Ok(None) };
-        let mut machine = Machine::new(self, host, node, op);
-        let Row { entries, meaning, .. } = self.op(op);
+        let Row { entries, meaning, dialect, .. } = self.op(op);
+        let mut machine = Machine::new(self, host, node, *dialect);
         for entry in entries.iter().map(|&entry| &self.entries[entry].0).chain(meaning) {
-            let rule = self.rule(entry)?;
+            let Some(rule) = self.rule(entry, *dialect)? else { continue };
             let is_meaning = matches!(entry.source, Source::Means(..));
             if machine.applies(rule) {
+                let position = match entry.source {
+                    Source::Rule(form) if entry.is_users => Some(form.position),
+                    _ => None,
+                };
                 let values = machine.replacement(rule).map_err(|error| {
                     let culprit = if is_meaning { "" } else { "rule " };
-                    Error { message: format!("{culprit}{}: {}", entry.name, error.message), ..error }
+                    let error =
+                        Error { message: format!("{culprit}{}: {}", entry.name, error.message), ..error };
+                    position.into_iter().fold(error, |error, position| self.place(error, position))
                 })?;
                 tracing::debug!("rule {} fired on {}", entry.name, self.row(op).name);
-                return Ok(Some(Rewrite { rule: entry.name, values, is_meaning }));
+                return Ok(Some(Rewrite { rule: entry.name, values, is_meaning, position }));
             } else if is_meaning {
                 let count = machine.host.operands(node).len();
                 return Err(Error::new(format!("{} cannot take {count} operands", entry.name)));
@@ -183,94 +243,69 @@ impl<'a> Rules<'a> {
         Ok(None)
     }
 
-    fn rule<'e>(&self, entry: &'e Entry<'a>) -> Result<&'e Rule> {
-        let compile = || Box::new(within(entry.name, Compiler::new(self).rule(entry.source)));
-        entry.compiled.get_or_init(compile).as_ref().as_ref().map_err(Error::clone)
+    fn rule<'e>(&self, entry: &'e Entry<'a>, dialect: usize) -> Result<Option<&'e Rule>> {
+        let compile = || within(entry.name, Compiler::new(self, entry.is_users, dialect).rule(entry.source));
+        let compiled = entry.compiled[dialect].get_or_init(|| Box::new(compile()));
+        compiled.as_ref().as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
     pub(crate) fn parameter_count(&self, def: usize) -> Result<usize> {
         Ok(definition(self.defs[def].form)?.0.len())
     }
 
-    pub(crate) fn function(&self, def: usize) -> Result<&Function> {
-        let Def { form, compiled } = &self.defs[def];
+    pub(crate) fn function(&self, def: usize, dialect: usize) -> Result<&Function> {
+        let Def { form, is_users, compiled } = &self.defs[def];
         let compile = || {
             let (parameters, body) = definition(form)?;
-            within(form.head()[1], Compiler::new(self).function(parameters, body))
+            within(form.head()[1], Compiler::new(self, *is_users, dialect).function(parameters, body))
         };
-        compiled.get_or_init(|| Box::new(compile())).as_ref().as_ref().map_err(Error::clone)
+        compiled[dialect].get_or_init(|| Box::new(compile())).as_ref().as_ref().map_err(Error::clone)
     }
 
-    fn checked_views(&self) -> &Result<Vec<View>> {
-        self.views.get_or_init(|| {
-            let mut views = vec![];
-            for (op, _) in self.table.mentions(":view") {
-                let mut forms = self.row(op).property(":view").into_iter().flatten();
-                forms.try_for_each(|form| self.add_view(&mut views, op, form))?;
-            }
-            Ok(views)
-        })
-    }
-
-    pub(crate) fn views(&self) -> &[View] {
-        self.checked_views().as_deref().unwrap_or_default()
-    }
-
-    pub(crate) fn view_id(&self, name: &str) -> Option<usize> {
-        self.views().iter().position(|view| view.name == name)
-    }
-
-    fn add_view(&self, views: &mut Vec<View>, op: OpId, form: &'static Sexpr) -> Result<()> {
-        let (name, rest) =
-            head(form).ok_or_else(|| form.error("expected `(VIEW [ATTRIBUTE...] OPERAND...)`"))?;
-        let row = self.row(op);
-        let number = |item: &Sexpr| {
-            let found = row.attrs.iter().position(|attr| Some(&attr.name) == item.word());
-            found.ok_or_else(|| item.error(format!("`{}` has no such attribute", row.name)))
-        };
-        let shown: Vec<usize> = parts(rest)?.attrs.iter().map(number).collect::<Result<_>>()?;
-        match views.iter_mut().find(|view| view.name == name) {
-            Some(view) if view.rows[0].1.len() != shown.len() => {
-                return Err(form.error(format!("other rows give the view `{name}` other attributes")));
-            }
-            Some(view) => view.rows.push((op, shown)),
-            None => views.push(View { name, rows: vec![(op, shown)] }),
-        }
-        Ok(())
-    }
-
-    /// Takes in a function or a pattern, and gives a rule back.
+    /// Takes in a function, a pattern or a view, and gives a rule back.
     fn add_form(&mut self, form: &'a Form) -> Result<Option<&'a Form>> {
-        // A later definition hides an earlier one, so a new built-in function breaks no user's file.
+        let is_users = self.file.is_some();
+        let names = if is_users { &mut self.users } else { &mut self.built_in };
         match form.head() {
             ["rule", _] => return Ok(Some(form)),
             ["def", name] => {
-                self.def_ids.insert(name, self.defs.len());
-                self.defs.push(Def { form, compiled: OnceLock::new() });
+                names.defs.insert(name, self.defs.len());
+                self.defs.push(Def { form, is_users, compiled: Default::default() });
             }
-            ["pattern", name] => _ = self.macros.insert(name, definition(form)?),
+            ["pattern", name] => _ = names.patterns.insert(name, definition(form)?),
+            ["view", name] if !is_users => _ = self.views.insert(name, form),
+            ["dialects", _] if !is_users => {
+                let words =
+                    head(form.parsed()?).into_iter().flat_map(|(_, items)| items).filter_map(Sexpr::word);
+                self.dialects = words.map(|word| &**word).take(MAX_DIALECTS).collect();
+            }
             _ => return Err(form.error(EXPECTED_FORM)),
         }
         Ok(None)
     }
 
     fn add_rule(&mut self, form: &'a Form) -> Result<()> {
-        let (name, root) = (form.head()[1], form.third_word());
-        let roots = match self.op_id(root).filter(|_| !self.macros.contains_key(root)) {
-            Some(op) => vec![Head::Op(op)],
-            None => {
+        let (name, root, is_users) = (form.head()[1], form.third_word(), self.file.is_some());
+        let roots = match (self.op_id(root), self.views.get(root)) {
+            (Some(op), _) if !self.built_in.patterns.contains_key(root) => vec![Head::Op(op)],
+            (_, Some(view)) => view::roots(view, self)?,
+            _ => {
                 let (form, items) = rule_items(form)?;
-                within(name, Compiler::new(self).roots(form, items))?
+                let each = |dialect| within(name, Compiler::new(self, is_users, dialect).roots(form, items));
+                // A named pattern may stand for a view, whose ops differ from dialect to dialect.
+                let is_plain = root.contains(':') || self.dialects.is_empty();
+                let all = (0..if is_plain { 1 } else { self.dialects.len() }).map(each);
+                all.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect()
             }
         };
-        self.entries.push((Entry::new(name, Source::Rule(form)), roots));
+        self.entries.push((Entry::new(name, Source::Rule(form), is_users), roots));
         Ok(())
     }
 }
 
 impl<'a> Entry<'a> {
-    fn new(name: &'a str, source: Source<'a>) -> Entry<'a> {
-        Entry { name, source, compiled: OnceLock::new() }
+    fn new(name: &'a str, source: Source<'a>, is_users: bool) -> Entry<'a> {
+        Entry { name, source, is_users, compiled: Default::default() }
     }
 }
 
@@ -306,7 +341,7 @@ fn within<T>(name: &str, result: Result<T>) -> Result<T> {
 }
 
 /// For a build script: checks the `.ops` files in some folders, each folder against those before it, and the
-/// `.rules` files among them against all. A fault fails the build.
+/// `.rules` files among them against all, and against the file of views. A fault fails the build.
 pub fn check_folders(folders: &[&str]) {
     fn passed<T>(path: &Path, result: Result<T, impl std::fmt::Display>) -> T {
         result.unwrap_or_else(|error| panic!("{}: {error}", path.display()))
@@ -330,7 +365,9 @@ pub fn check_folders(folders: &[&str]) {
         }
         passed(folder, Rules::lowering(&table, |_| true).and_then(|rules| rules.check()));
     }
+    let views =
+        || rule_files.iter().filter(|(_, path)| path.ends_with("views.rules")).flat_map(|file| &file.0);
     for (forms, path) in &rule_files {
-        passed(path, Rules::new(&table, forms).and_then(|rules| rules.check()));
+        passed(path, Rules::new(&table, views().chain(forms)).and_then(|rules| rules.check()));
     }
 }

@@ -13,8 +13,9 @@ mod index;
 mod matcher;
 mod pattern;
 mod tree;
+mod view;
 
 pub use datum::Datum;
-pub use graph::{Folder, rewrite_graph, rewrite_graph_asking};
+pub use graph::{Folder, Heir, rewrite_graph, rewrite_graph_asking, rewrite_graph_keeping};
 pub use host::{Build, Host, NodeId, OpId, RegionId, ValueId, Values};
 pub use index::{Rewrite, Rules, check_folders};

@@ -3,9 +3,11 @@
 //! A match makes a two-way choice at each commutative op and each `either`. When the match or one of its
 //! conditions fails, it is replayed with the last untried choice taken the other way.
 
+use crate::builtins::elements;
 use crate::eval::Machine;
 use crate::tree::*;
 use crate::{Datum, NodeId, ValueId};
+use cwise_ir::{Dense, MAX_RANK};
 
 /// Later choices of one match always go the first way, which bounds the replays.
 const MAX_CHOICES: u32 = 12;
@@ -17,6 +19,7 @@ impl Machine<'_, '_> {
         self.choices = 0;
         loop {
             self.chosen = 0;
+            self.matched.clear();
             if self.matches_root(&rule.pattern) && rule.clauses.iter().all(|clause| self.holds(clause)) {
                 return true;
             }
@@ -76,6 +79,17 @@ impl Machine<'_, '_> {
                 let arm = self.choose();
                 self.matches(&arms[arm], datum)
             }
+            (Pattern::Integers { is_list, inner }, &Datum::Value(value)) => {
+                let is_small =
+                    |dense: &Dense| dense.elem().is_integer() && dense.count() <= 2 * MAX_RANK as i64;
+                let numbers =
+                    self.host.constant(value).filter(is_small).and_then(|dense| elements(&dense).ok());
+                match numbers.as_ref().map(Datum::spread) {
+                    Some(items) if *is_list => self.matches(inner, &Datum::List(items.into())),
+                    Some([only]) => self.matches(inner, only),
+                    _ => self.matches(inner, datum),
+                }
+            }
             (Pattern::Node(number, pattern), &Datum::Value(value)) => {
                 self.host.producer(value).is_some_and(|node| {
                     self.matches_node(pattern, node) && {
@@ -129,20 +143,14 @@ impl Machine<'_, '_> {
         let rules = self.rules;
         let row = rules.op(op);
         let attrs = &row.def.attrs;
-        let mut shown = None;
         let has_head = match &pattern.head {
             Head::Op(wanted) => op == *wanted,
-            // A view holds both ways only if the attributes that it hides have their defaults.
-            Head::View(view) => rules.views()[*view].rows.iter().find(|row| row.0 == op).is_some_and(|row| {
-                shown = Some(&row.1);
-                let mut hidden = attrs.iter().enumerate().filter(|(number, _)| !row.1.contains(number));
-                hidden.all(|(_, attr)| self.host.attr(node, attr) == Datum::from(attr.default.as_ref()))
-            }),
             head @ Head::Variable(_, name) => rules.admits(head, op) && self.matches(name, &Datum::Op(op)),
         };
         if !has_head {
             return false;
         }
+        self.matched.push(node);
         if let Some(ty) = &pattern.ty {
             let types = self.result_types(node);
             if !self.matches(ty, &types) {
@@ -152,7 +160,7 @@ impl Machine<'_, '_> {
         for (number, wanted) in &pattern.attrs {
             let found = match pattern.head {
                 Head::Variable(..) => attrs.iter().map(|attr| self.host.attr(node, attr)).collect(),
-                _ => self.host.attr(node, &attrs[shown.map_or(*number, |shown| shown[*number])]),
+                _ => self.host.attr(node, &attrs[*number]),
             };
             if !self.matches(wanted, &found) {
                 return false;

@@ -4,6 +4,7 @@ use crate::compile::{Compiler, Parts, is_word, literal, parts, with_word};
 use crate::datum::Kind;
 use crate::index::head;
 use crate::tree::*;
+use crate::view::{self, Side};
 use cwise_ir::sexpr::{self, Kind as Form, Sexpr};
 use cwise_ir::{MAX_NESTING, Name, Result};
 
@@ -14,7 +15,9 @@ impl Compiler<'_, '_> {
         let Some((name, _)) = head(root).filter(|_| !std::ptr::eq(root, form)) else {
             return Err(root.error("a rule's pattern is an op in parentheses"));
         };
-        if name == "either" || self.rules.macros.contains_key(name) {
+        if let Some(view) = self.rules.views.get(name).filter(|_| self.named_pattern(name).is_none()) {
+            return view::roots(view, self.rules);
+        } else if name == "either" || self.named_pattern(name).is_some() {
             return Ok(heads(self.root_pattern(form, sexpr::sections(items, &["=>"]).0)?));
         }
         Ok(vec![self.node_head(root, name, 0)?])
@@ -72,6 +75,10 @@ impl Compiler<'_, '_> {
                 let (name, args) = head(item).ok_or_else(|| item.error("expected a pattern"))?;
                 match name {
                     "either" => self.either(item, args, kind, floor),
+                    "as-int" | "as-ints" if let ([inner], Kind::Value) = (args, kind) => {
+                        let inner = Box::new(self.pattern(inner, Kind::Any, floor)?);
+                        Ok(Pattern::Integers { is_list: name == "as-ints", inner })
+                    }
                     _ if kind == Kind::Value => self.op_pattern(item, name, args, floor),
                     _ => Ok(Pattern::Equal(self.expect(item, kind)?)),
                 }
@@ -119,7 +126,7 @@ impl Compiler<'_, '_> {
     }
 
     fn op_pattern(&mut self, item: &Sexpr, name: &str, args: &[Sexpr], floor: Slot) -> Result<Pattern> {
-        if let Some(&(parameters, body)) = self.rules.macros.get(name) {
+        if let Some((parameters, body)) = self.named_pattern(name) {
             self.expansions += 1;
             if args.len() != parameters.len() {
                 return Err(item.error(format!("`{name}` takes {} arguments", parameters.len())));
@@ -127,6 +134,9 @@ impl Compiler<'_, '_> {
                 return Err(item.error(format!("`{name}` expands without end")));
             }
             return self.pattern(&substitute(body, parameters, args), Kind::Value, floor);
+        }
+        if let Some(spelled) = self.through_view(item, name, args, Side::Pattern)? {
+            return self.pattern(&spelled, Kind::Value, floor);
         }
         if let ("result", [number, inner]) = (name, args) {
             let number = number.word().and_then(|word| word.parse().ok());
@@ -139,7 +149,6 @@ impl Compiler<'_, '_> {
         let head = self.node_head(item, name, floor)?;
         let target = match head {
             Head::Op(op) => Target::Op(op),
-            Head::View(view) => Target::View(view),
             Head::Variable(..) => Target::Variable(0),
         };
         let ty = ty.map(|ty| self.pattern(&ty, Kind::Type, floor)).transpose()?;
@@ -161,11 +170,11 @@ impl Compiler<'_, '_> {
         Ok(Pattern::Node(None, Box::new(NodePattern { head, ty, attrs, operands, regions })))
     }
 
-    /// An op, a view, `variable:trait:trait`, or a variable that is bound already.
+    /// An op, `variable:trait:trait`, or a variable that is bound already.
     fn node_head(&mut self, item: &Sexpr, name: &str, floor: Slot) -> Result<Head> {
         let rules = self.rules;
-        if let Some(head) = rules.op_id(name).map(Head::Op).or_else(|| rules.view_id(name).map(Head::View)) {
-            return Ok(head);
+        if let Some(op) = rules.op_id(name) {
+            return Ok(Head::Op(op));
         }
         let (variable, traits) = name.split_once(':').unwrap_or((name, ""));
         if traits.is_empty() && self.lookup(variable).is_none() {

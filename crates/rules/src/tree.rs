@@ -29,6 +29,11 @@ pub(crate) enum Pattern {
     List(Sequence),
     Both(Box<[Pattern; 2]>),
     Either(Box<[Pattern; 2]>),
+    /// An operand that stands for an attribute: its integers if it is a constant, and else the value itself.
+    Integers {
+        is_list: bool,
+        inner: Box<Pattern>,
+    },
     /// The result with this number, or the only one, of a matching op.
     Node(Option<usize>, Box<NodePattern>),
 }
@@ -54,7 +59,7 @@ pub(crate) struct Repeat {
 pub(crate) struct NodePattern {
     pub head: Head,
     pub ty: Option<Pattern>,
-    /// Each with the number of the attribute in the row or view. An op variable has one, for the list of all.
+    /// Each with the number of the attribute in the row. An op variable has one, for the list of all.
     pub attrs: Vec<(usize, Pattern)>,
     pub operands: Sequence,
     /// The arguments and the returned values of each region.
@@ -64,7 +69,6 @@ pub(crate) struct NodePattern {
 #[derive(Debug)]
 pub(crate) enum Head {
     Op(OpId),
-    View(usize),
     /// Any op with these traits, which is then matched as a datum.
     Variable(Vec<cwise_ir::Name>, Pattern),
 }
@@ -87,6 +91,8 @@ pub(crate) enum Expr {
     Call(Slot, Vec<Expr>),
     Build(Box<BuildExpr>),
     RootTypes,
+    /// An expression of a user's file, with its place there.
+    At(cwise_ir::Position, Box<Expr>),
 }
 
 #[derive(Debug)]
@@ -102,7 +108,6 @@ pub(crate) struct BuildExpr {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {
     Op(OpId),
-    View(usize),
     Variable(Slot),
 }
 

@@ -11,8 +11,8 @@ const OPS: &str = r#"
 (op t.scale (x) [by:int] -> same :traits (pure unary))
 (op t.add (a b) -> same :traits (pure commutative))
 (op t.sub (a b) -> same :traits (pure) :means (t.add a (t.neg b)))
-(op t.join (xs*) [axis:int] -> same :traits (pure) :view (concat [axis] xs*))
-(op u.join (xs*) [(fused:bool false) dim:int] -> same :traits (pure) :view (concat [dim] xs*))
+(op t.join (xs*) [axis:int] -> same :traits (pure))
+(op u.join (xs*) [(fused:bool false) dim:int] -> same :traits (pure))
 (op t.pair (x) -> pair :traits (pure))
 (op t.reduce (x) -> same :traits (pure))
 (op t.print (x) -> same)
@@ -99,7 +99,8 @@ fn commutative_ops_are_retried_until_the_conditions_hold() {
     declines("(rule r (t.sub x (t.neg y)) => (t.add x y))", "(t.sub (t.neg a) b)");
 }
 
-const HOIST: &str = "(rule r (concat [d] y*:(f:unary [attrs] x*) ...) :if (all single-use y*)
+const HOIST: &str = "(dialects t u) (view (concat [d] xs*) (t.join [d] xs*) (u.join [false d] xs*))
+                     (rule r (concat [d] y*:(f:unary [attrs] x*) ...) :if (all single-use y*)
                        => (f [attrs] (concat [d] x* ...)))";
 
 #[test]

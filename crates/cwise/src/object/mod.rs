@@ -202,7 +202,7 @@ impl Object {
 }
 
 /// A temporary file with these bytes, and the path beside it that it is to get.
-fn stage(path: &Path, bytes: &[u8]) -> std::io::Result<(tempfile::TempPath, PathBuf)> {
+pub fn stage(path: &Path, bytes: &[u8]) -> std::io::Result<(tempfile::TempPath, PathBuf)> {
     // A link keeps pointing where it did.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     if path.exists() && !path.is_file() {

@@ -3,7 +3,7 @@
 use crate::inputs::Inputs;
 use crate::port::Port;
 use clap::builder::RangedU64ValueParser;
-use cwise::{Engine, Model, Options, Program, Tensor};
+use cwise::{Engine, Model, Options, Program, Rules, Tensor};
 use cwise_ir::Result;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ pub struct Job {
 #[command(next_help_heading = "Compiling")]
 pub struct Flags {
     #[command(flatten)]
-    common: Common,
+    pub common: Common,
     /// How many threads to use [default: as many as the process has cores]
     #[arg(long, value_name = "N", value_parser = threads())]
     threads: Option<usize>,
@@ -47,6 +47,9 @@ pub struct Common {
     /// Refuse a model that needs more memory, as in 512M or 4G [default: what the machine has]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_memory: Option<usize>,
+    /// Apply the rewrite rules of this file; several apply in the order given
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
 }
 
 pub fn threads() -> RangedU64ValueParser<usize> {
@@ -74,6 +77,11 @@ pub struct Compiled {
 }
 
 impl Common {
+    pub fn rules(&self) -> Result<Vec<Rules>> {
+        Ok(self.rules.iter().map(Rules::load).collect::<Result<_, _>>()?)
+    }
+
+    /// All but the rules.
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         (options.entry, options.strict, options.max_memory) =
@@ -95,6 +103,7 @@ impl Job {
     pub fn compile(&self) -> Result<Compiled> {
         let mut options = self.flags.options();
         let start = Instant::now();
+        options.rules = self.flags.common.rules()?;
         let model = cwise::load(&self.model)?;
         let (infos, loading) = (model.inputs(options.entry.as_deref())?, start.elapsed());
         let metadata = crate::metadata::read(&model, options.entry.as_deref());

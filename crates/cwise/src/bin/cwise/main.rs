@@ -4,6 +4,7 @@ mod array;
 mod batch;
 mod bench;
 mod compile;
+mod dump;
 mod info;
 mod inputs;
 mod metadata;

@@ -37,6 +37,8 @@ pub struct Compile {
     #[arg(long, value_name = "[NAME=]SHAPE", value_parser = inputs::shape)]
     shape: Vec<(Option<String>, Vec<i64>)>,
     #[command(flatten)]
+    dump: crate::dump::Dump,
+    #[command(flatten)]
     common: Common,
     /// The most workers of the caller's pool that the code will use [default: 4]
     #[arg(long, value_name = "N", value_parser = threads())]
@@ -75,6 +77,9 @@ impl Compile {
         }
         if self.out_dir.is_none() && self.models.len() * targets.len() > 1 {
             return Err("several models or targets need --out-dir".into());
+        }
+        if self.dump.dump_html.is_some() && self.models.len() * targets.len() > 1 {
+            return Err("--dump-html shows one model for one target".into());
         }
         for cpu in &self.cpu {
             let refusals = targets.iter().map(|&target| internal::check_cpu(target, cpu).err());
@@ -155,7 +160,7 @@ impl Compile {
 
     /// Compiles and saves one job. Gives a row of the summary, or shows the error.
     fn attempt(&self, job: &Job, effect: Option<&str>) -> Option<Vec<String>> {
-        let object = batch::contained(|| self.compile(job));
+        let object = self.dump.around(job.model, || batch::contained(|| self.compile(job)));
         let object = object.inspect_err(|error| report::failure(effect, error, job.model)).ok()?;
         let row = |prefix: &PathBuf| {
             let sizes = format!("{} bytes, arena {} bytes", object.bytes().len(), object.arena_bytes());
@@ -165,7 +170,11 @@ impl Compile {
     }
 
     pub fn execute(&self) -> ExitCode {
-        let jobs = self.jobs().unwrap_or_else(|problem| misuse("compile", problem));
+        let mut jobs = self.jobs().unwrap_or_else(|problem| misuse("compile", problem));
+        let Ok(rules) = self.common.rules().inspect_err(|error| report::error(error, Path::new(""))) else {
+            return ExitCode::FAILURE;
+        };
+        jobs.iter_mut().for_each(|job| job.options.rules = rules.clone());
         let (summary, failed) = if self.out_dir.is_none() {
             let row = self.attempt(&jobs[0], None);
             let line = row

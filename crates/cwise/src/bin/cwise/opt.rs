@@ -2,8 +2,8 @@
 
 use crate::report::{io_error, output};
 use clap::builder::PossibleValuesParser;
-use cwise::Model;
 use cwise::internal::{self, PASSES};
+use cwise::{Model, Rules};
 use cwise_ir::{Bytes, Position, Result, text};
 use std::path::PathBuf;
 
@@ -16,28 +16,41 @@ pub struct Opt {
     /// A pass to run; several run in the order given
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(PASSES.iter().map(|pass| pass.name)))]
     pass: Vec<String>,
+    /// Apply the rewrite rules of this file, first and after each pass
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+    #[command(flatten)]
+    dump: crate::dump::Dump,
     /// Treat each part between `// -----` lines as a module of its own
     #[arg(long)]
     split_input_file: bool,
 }
 
 impl Opt {
-    fn transform(&self, model: &Model) -> Result<String> {
+    fn transform(&self, model: &Model, rules: &[Rules]) -> Result<String> {
         let (mut graph, table) = (internal::graph(model).clone(), internal::all_ops());
+        internal::dump_graph("input", &graph, table);
+        internal::apply_rules(rules, &mut graph, table)?;
         for pass in self.pass.iter().filter_map(|name| PASSES.iter().find(|pass| pass.name == name)) {
             pass.apply(&mut graph, table)?;
+            internal::apply_rules(rules, &mut graph, table)?;
         }
         Ok(text::print(&graph, table))
     }
 
     pub fn execute(&self) -> Result<()> {
+        let rules = self.rules.iter().map(Rules::load).collect::<Result<Vec<_>, _>>()?;
+        output(&self.dump.around(&self.file, || self.text(&rules))?)
+    }
+
+    fn text(&self, rules: &[Rules]) -> Result<String> {
         if !self.split_input_file {
-            return output(&self.transform(&cwise::load(&self.file)?)?);
+            return self.transform(&cwise::load(&self.file)?, rules);
         }
         let source =
             std::fs::read_to_string(&self.file).map_err(|error| io_error("read", &self.file, error))?;
-        let parts = pieces(&source, |piece| self.transform(&internal::read(piece)?));
-        output(&parts.collect::<Result<Vec<_>>>()?.join(&format!("\n{SEPARATOR}\n")))
+        let parts = pieces(&source, |piece| self.transform(&internal::read(piece)?, rules));
+        Ok(parts.collect::<Result<Vec<_>>>()?.join(&format!("\n{SEPARATOR}\n")))
     }
 }
 
@@ -53,7 +66,9 @@ pub fn parts(source: &str) -> Vec<(u32, Bytes)> {
 
 /// Makes the line of an error in a part count from the start of the whole text.
 pub fn in_whole(mut error: cwise_ir::Error, skipped: u32) -> cwise_ir::Error {
-    error.location.position.get_or_insert(Position { line: 1, column: 1 }).line += skipped;
+    if error.file.is_none() {
+        error.location.position.get_or_insert(Position { line: 1, column: 1 }).line += skipped;
+    }
     error
 }
 

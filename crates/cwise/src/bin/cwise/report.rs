@@ -111,7 +111,7 @@ fn excerpt(path: &Path, position: Position) -> Option<(String, String)> {
     Some((clean(before), clean(after.trim_ascii_end())))
 }
 
-/// Shows an error the way rustc does. Its position, if it has one, is in the file `model`.
+/// Shows an error the way rustc does. Its position is in the file `model`, unless it names another.
 pub fn error(error: &Error, model: &Path) {
     failure(None, error, model);
 }
@@ -119,6 +119,7 @@ pub fn error(error: &Error, model: &Path) {
 /// Shows an error as the cause of what could not be done.
 pub fn failure(effect: Option<&str>, error: &Error, model: &Path) {
     let lines = |text: &str| text.lines().map(printable).collect::<Vec<_>>().join("\n");
+    let model = error.file.as_deref().map_or(model, Path::new);
     let path = printable(&model.display().to_string());
     let effect = effect.map(|effect| Group::with_title(Level::ERROR.primary_title(printable(effect))));
     let level = if effect.is_some() { Level::ERROR.with_name("caused by") } else { Level::ERROR };

@@ -21,6 +21,8 @@ pub struct Run {
     #[arg(long, value_name = "FILE.npz")]
     expect: Option<PathBuf>,
     #[command(flatten)]
+    dump: crate::dump::Dump,
+    #[command(flatten)]
     tolerance: Tolerance,
     #[command(flatten)]
     pub job: Job,
@@ -28,6 +30,10 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self) -> Result<()> {
+        self.dump.around(&self.job.model, || self.run())
+    }
+
+    fn run(&self) -> Result<()> {
         let read =
             |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| io_error("read", path, error));
         let given = self.labels.as_ref().map(read).transpose()?.map(|text| Labels::new(&text, false));

@@ -50,7 +50,8 @@ impl Test {
             !skipped.iter().any(|end| whole.ends_with(end))
         });
         cwise_ir::ensure!(!files.is_empty(), "there is no .mlir file to test");
-        let (options, mut failed) = (self.flags.options(), 0);
+        let (mut options, mut failed) = (self.flags.options(), 0);
+        options.rules = self.flags.common.rules()?;
         for batch in files.chunks(if self.target.is_some() { LINKED_FILES } else { 1 }) {
             for (file, errors) in batch.iter().zip(run_files(batch, self.target, &options)?) {
                 failed += usize::from(!errors.is_empty());

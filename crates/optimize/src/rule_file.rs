@@ -1,0 +1,41 @@
+//! A user's file of rules.
+
+use crate::rules::{VIEWS, known};
+use cwise_ir::form::{self, Form};
+use cwise_ir::table::Table;
+use cwise_ir::{Error, Graph, Name, Result};
+use cwise_rules::Rules;
+
+#[derive(Debug)]
+pub struct RuleFile {
+    /// What errors call the file.
+    pub name: Name,
+    pub forms: Vec<Form>,
+}
+
+impl RuleFile {
+    /// Reads the text and checks all of it against the table.
+    pub fn parse(name: &str, text: &str, table: &Table) -> Result<RuleFile> {
+        let forms = form::parse(text).map_err(|error| Error { file: Some(name.into()), ..error })?;
+        let file = RuleFile { name: name.into(), forms };
+        file.rules(table)?;
+        Ok(file)
+    }
+
+    /// The file's rules alone, with the built-in views and functions.
+    pub fn rules<'a>(&'a self, table: &'a Table) -> Result<Rules<'a>> {
+        Rules::new(table, &*VIEWS)?.with_file(&self.name, &self.forms)
+    }
+
+    /// Applies the rules until none does, and tells whether any did.
+    pub fn apply(&self, graph: &mut Graph, table: &Table) -> Result<bool> {
+        let has_fired = crate::annotations::rewrite(&self.rules(table)?, graph, table, &known)?;
+        if has_fired {
+            cwise_ir::verify(graph, table).map_err(|error| Error {
+                message: format!("after the rules of {}: {}", self.name, error.message),
+                ..error
+            })?;
+        }
+        Ok(has_fired)
+    }
+}
