@@ -143,7 +143,7 @@ impl Dense {
     /// The same values in a type as wide as the stored one or wider, for the conversions that weights go through.
     pub fn widen(&self, elem: Elem) -> Option<Dense> {
         let is_lazy = match self.0.stored {
-            Elem::F16 => elem == Elem::F32,
+            Elem::F16 => matches!(elem, Elem::F16 | Elem::F32),
             Elem::I8 => matches!(elem, Elem::Int(8 | 16 | 32) | Elem::F32),
             _ => false,
         };
@@ -218,9 +218,10 @@ impl Dense {
         }
         let copy = Transfer::new(layout, layout.offset - first, strides);
         match (stored.bytes(), elem.bytes()) {
-            (1, 1) => match copy.in_groups(4) {
-                Some(quads) => quads.run::<4, 4>(&source, out, |x| x),
-                None => copy.run::<1, 1>(&source, out, |x| x),
+            (1, 1) => match (copy.in_groups(4), copy.in_groups(8)) {
+                (Some(quads), _) => quads.run::<4, 4>(&source, out, |x| x),
+                (_, Some(eights)) => eights.run::<8, 8>(&source, out, |x| x),
+                _ => copy.run::<1, 1>(&source, out, |x| x),
             },
             (2, 2) => copy.run::<2, 2>(&source, out, |x| x),
             (4, 4) => copy.run::<4, 4>(&source, out, |x| x),

@@ -65,7 +65,7 @@ impl Ty {
     }
 }
 
-/// How a lane is held in memory. The narrow forms belong to `I32` lanes: loads extend them and stores truncate.
+/// How a lane is held in memory. The narrow integers belong to `I32` lanes: loads extend them and stores truncate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Stored {
     #[default]
@@ -74,6 +74,8 @@ pub enum Stored {
     U8,
     I16,
     U16,
+    /// Only for loading all the lanes of an `F32` vector.
+    F16,
 }
 
 impl Stored {
@@ -81,7 +83,7 @@ impl Stored {
         match self {
             Stored::Whole => i64::from(scalar.bits() / 8),
             Stored::I8 | Stored::U8 => 1,
-            Stored::I16 | Stored::U16 => 2,
+            Stored::I16 | Stored::U16 | Stored::F16 => 2,
         }
     }
 }

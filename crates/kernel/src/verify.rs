@@ -144,7 +144,13 @@ impl Verifier<'_> {
         let is_bool = ty.scalar == Scalar::Bool;
         let fits_memory = !is_bool
             && access.lanes <= ty.lanes
-            && (access.stored == Stored::Whole || ty.scalar == Scalar::I32);
+            && match access.stored {
+                Stored::Whole => true,
+                Stored::F16 => {
+                    inst.op == Load && ty.scalar == Scalar::F32 && ty.is_vector() && access.lanes == ty.lanes
+                }
+                _ => ty.scalar == Scalar::I32,
+            };
         match inst.op {
             Param => false,
             Const | Machine1 | Machine2 | Machine3 => true,

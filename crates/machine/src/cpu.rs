@@ -49,7 +49,10 @@ pub struct UnsupportedHost;
 impl std::fmt::Display for UnsupportedHost {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let found = if cfg!(target_arch = "x86_64") { "lacks them" } else { "is neither" };
-        write!(f, "native code needs ARM64, or an x86-64 CPU with AVX2, FMA and BMI2, and this one {found}")
+        write!(
+            f,
+            "native code needs ARM64, or an x86-64 CPU with AVX2, FMA, F16C and BMI2, and this one {found}"
+        )
     }
 }
 
@@ -160,7 +163,7 @@ mod host {
     pub fn has(level: Level) -> bool {
         use std::arch::is_x86_feature_detected as has;
         let avx512 = || has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
-        let avx2 = has!("avx2") && has!("fma") && has!("bmi2");
+        let avx2 = has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2");
         match level {
             Level::Avx2 => avx2,
             Level::AvxVnni => avx2 && has!("avxvnni"),

@@ -91,7 +91,10 @@ fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<(
         }
     }
     // Each new op was checked when it was built, but not against a function that it calls.
-    let has_calls = graph.walk(graph.top()).iter().any(|&op| &**graph.name(op) == "func.call");
+    let has_calls = graph
+        .walk(graph.top())
+        .iter()
+        .any(|&op| matches!(&**graph.name(op), "func.call" | "stablehlo.composite"));
     if has_calls { cwise_ir::verify(graph, table) } else { Ok(()) }
 }
 

@@ -1,6 +1,7 @@
 //! The constants that generated code reads, laid out in the order it reads them.
 
-use crate::flow::Piece;
+use crate::flow::{Encoding, Piece};
+use crate::plan::write_fields;
 
 #[derive(Default)]
 pub struct Data {
@@ -26,9 +27,10 @@ impl Data {
     pub fn write(&self, out: &mut [u8]) {
         for (start, elem_bytes, piece) in &self.pieces {
             let out = &mut out[start + piece.layout.offset as usize * elem_bytes..];
-            match piece.variant {
-                Some(variant) => variant.write_filters(piece, out),
-                None => piece.values.write_strided(out, &piece.layout.strides),
+            match piece.encoding {
+                Encoding::Winograd(variant) => variant.write_filters(piece, out),
+                Encoding::Fields(bits) => write_fields(&piece.values, &piece.layout, bits, out),
+                Encoding::Plain => piece.values.write_strided(out, &piece.layout.strides),
             }
         }
     }

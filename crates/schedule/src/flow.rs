@@ -61,9 +61,18 @@ pub enum Kind {
 #[derive(Clone)]
 pub struct Piece {
     pub values: Dense,
+    /// Its offset counts the tensor's elements, and its strides those of `values`.
     pub layout: Layout,
+    pub encoding: Encoding,
+}
+
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Plain,
     /// The values are filters, which are yet to be transformed.
-    pub variant: Option<&'static Variant>,
+    Winograd(&'static Variant),
+    /// The values are bytes, to be squeezed into fields and slots of so many bits.
+    Fields([i64; 2]),
 }
 
 /// Element `i` is element `layout(i) + shift[i]` of `source`.

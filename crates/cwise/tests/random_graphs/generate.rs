@@ -251,7 +251,7 @@ impl Generator {
         }
     }
 
-    fn constant_of(&mut self, dense: &Dense, bound: f64) -> Value {
+    pub fn constant_of(&mut self, dense: &Dense, bound: f64) -> Value {
         let value = format!("{{value = {}}}", cwise_ir::Attr::Dense(dense.clone()));
         Value { bound, ..self.op("constant", &[], &value, dense.shape(), dense.elem()) }
     }
@@ -288,6 +288,10 @@ impl Generator {
             let is_small = self.chance(4);
             let bytes = self.leaf(dims, Elem::I8, is_constant, is_small);
             return self.convert(&bytes, elem);
+        }
+        if elem == Elem::F32 && self.chance(3) {
+            let halves = self.leaf(dims, Elem::F16, is_constant, !self.strict);
+            return self.convert(&halves, elem);
         }
         self.leaf(dims, elem, is_constant, !self.strict)
     }

@@ -2,7 +2,7 @@
 
 use crate::generate::{Generator, Value, array};
 use crate::ops::{biased, binary, centred, normalise, reduced, rotate, transposed};
-use cwise_ir::Elem;
+use cwise_ir::{Dense, Elem};
 
 const LAYERS: &[fn(&mut Generator, Value) -> Value] = &[
     |g, x| convolve(g, x, 3, [1, 1], false),
@@ -13,6 +13,8 @@ const LAYERS: &[fn(&mut Generator, Value) -> Value] = &[
     |g, x| convolve(g, x, 5, [2, 1], true),
     |g, x| convolve(g, x, 3, [1, 2], false),
     |g, x| convolve(g, x, 4, [1, 2], false),
+    classify,
+    classify,
     pool,
     frame,
     join,
@@ -125,6 +127,25 @@ fn correlate(g: &mut Generator, x: Value) -> Value {
     let products = g.op("dot_general", &[&y, &y], &rest, &[channels, channels], x.elem);
     let sums = reduced(g, &y, &[0, 1, 2]);
     g.outputs.extend([products, sums]);
+    x
+}
+
+/// A few long rows times weights of few bits, which are read only once or twice. They become an output.
+fn classify(g: &mut Generator, x: Value) -> Value {
+    let y = if x.elem == Elem::I32 { centred(g, x.clone()) } else { g.tame(&x) };
+    let (rows, depth, units) = (y.dims[0], y.count() / y.dims[0], g.rng.i64(5..70));
+    let weights = if x.elem == Elem::I32 {
+        let reach = g.choose(&[2, 8, 8, 128]);
+        let numbers = Vec::from_iter((0..units * depth).map(|_| g.rng.i64(-reach..reach) as u64));
+        let bytes = g.constant_of(&Dense::from_bits(Elem::I8, &[units, depth], numbers), reach as f64);
+        g.convert(&bytes, x.elem)
+    } else {
+        g.weights(&[units, depth], x.elem)
+    };
+    let y = g.moved("reshape", &y, "", &[rows, depth]);
+    let rest = "{dot_dimension_numbers = #stablehlo.dot<lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1]>}";
+    let scores = g.op("dot_general", &[&y, &weights], rest, &[rows, units], x.elem);
+    g.outputs.push(scores);
     x
 }
 

@@ -135,6 +135,7 @@ impl<'a> Interpreter<'a> {
         Ok(match stored {
             Stored::I8 => (bits as i8).into(),
             Stored::I16 => (bits as i16).into(),
+            Stored::F16 => (cwise_ir::Elem::F16.decode(bits as u64) as f32).to_bits().into(),
             _ => scalar.normal_bits(bits),
         })
     }

@@ -183,6 +183,7 @@ impl Fixed {
             Stored::U8 => ("load-u8", &["widen-u8", "widen-i16"]),
             Stored::I16 => ("load-i16", &["widen-i16"]),
             Stored::U16 => ("load-u16", &["widen-u16"]),
+            Stored::F16 => ("load-u16", &["widen-f16"]),
         };
         if !inst.ty.is_vector() {
             return self.read(to, self.table.named(name, Kind::of(inst.ty)), inst, result);
@@ -199,7 +200,7 @@ impl Fixed {
         let (name, narrowings): (_, &[&str]) = match inst.access.stored {
             Stored::Whole => ("store", &[]),
             Stored::I8 | Stored::U8 => ("store-8", &["narrow-32", "narrow-16"]),
-            Stored::I16 | Stored::U16 => ("store-16", &["narrow-32"]),
+            Stored::I16 | Stored::U16 | Stored::F16 => ("store-16", &["narrow-32"]),
         };
         let choice = if inst.ty.is_vector() {
             value = narrowings.iter().fold(value, |value, name| self.resize(to, name, value, None));

@@ -205,6 +205,7 @@ impl X86 {
             Stored::U8 => "masked-load-u8",
             Stored::I16 => "masked-load-i16",
             Stored::U16 => "masked-load-u16",
+            Stored::F16 => "load-f16",
         };
         if !is_plain(inst) {
             let inputs = [Virtual::MEMORY, Virtual::NONE, self.mask(to, inst)];

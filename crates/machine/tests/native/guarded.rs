@@ -40,3 +40,24 @@ fn no_byte_beyond_the_accessed_lanes_is_touched() {
         }
     }
 }
+
+#[test]
+fn every_f16_is_loaded_as_its_value() {
+    for cpu in cpus() {
+        for lanes in [4, 8, 16].into_iter().filter(|&lanes| lanes <= cpu.target().lanes) {
+            let (b, ty) = (Builder::default(), Ty::new(Scalar::F32, lanes));
+            let (memory, step) = (b.param(Ty::PTR), i64::from(lanes));
+            b.each((1 << 16) / step, |at| {
+                let halves =
+                    memory.offset(at * (2 * step)).load_as(0, ty, Access { stored: Stored::F16, lanes });
+                memory.offset(at * (4 * step)).store(2 << 16, halves);
+            });
+            let mut bytes: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).chain([0; 4 << 16]).collect();
+            Native::new(Module { functions: vec![b.finish(None)] }, cpu).run(&mut bytes, 0);
+            for (&got, bits) in bytes[2 << 16..].as_chunks().0.iter().zip(0..) {
+                let (got, want) = (f32::from_le_bytes(got), cwise_ir::Elem::F16.decode(bits) as f32);
+                assert!(got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan(), "{bits:#x}: {got}");
+            }
+        }
+    }
+}

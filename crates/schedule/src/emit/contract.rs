@@ -9,7 +9,7 @@ use super::prefetch::{Lead, STREAM_LEAD};
 use super::reader::Reader;
 use crate::element;
 use crate::flow::{Dim, Id, Kind};
-use crate::plan::{Axis, Remainders, Tiling, parts};
+use crate::plan::{Axis, Narrow, Remainders, Tiling, parts};
 use cwise_kernel::{Access, Builder, Op, Stored, Ty, V};
 
 /// The indices of a tile's first element in the two operands and the result.
@@ -258,19 +258,36 @@ impl<'b> Tile<'_, 'b> {
         pointer.load_as(self.bytes(element), self.ty, Access { stored: Stored::Whole, lanes: active as u8 })
     }
 
+    /// One vector of one term of the second operand.
+    fn weights(&self, pointer: V<'b>, step: i64, term: i64, (first, active): (i64, i64)) -> V<'b> {
+        let Tiling { group, lanes, is_padded, narrow, .. } = *self.tiling;
+        match narrow {
+            None => self.load(pointer, term * step + first * group, if is_padded { lanes } else { active }),
+            Some(Narrow::Halves) => pointer.load_as(
+                self.bytes(term * step) + 2 * first,
+                self.ty,
+                Access { stored: Stored::F16, lanes: lanes as u8 },
+            ),
+            Some(Narrow::Fields { bits, slot }) => {
+                let field = term % (slot / bits);
+                let word = self.load(pointer, (term - field) * step + first * group, lanes);
+                let in_slots = |number: i64| (0..group).map(|at| number << (at * slot)).sum::<i64>();
+                let fields =
+                    if field == 0 { word } else { word.ushr(field * bits) } & in_slots((1 << bits) - 1);
+                // The sum carries into the slot's top bit if the weight is not negative, and never beyond.
+                let sign = 1 << (slot - 1);
+                (fields + in_slots(sign - (1 << (bits - 1)))) ^ in_slots(sign)
+            }
+        }
+    }
+
     /// The unrolled terms of one round of the innermost loop.
     fn round(&self, [a_step, b_step]: [i64; 2], [a, b]: [V<'b>; 2], mut state: Vec<V<'b>>) -> Vec<V<'b>> {
         let (terms, across) = (self.tiling.unroll, self.vectors.len());
         let add = |sum: &mut V<'b>, x: V<'b>, y: V<'b>| {
             *sum = if self.product == Op::Fma { x.fma(y, *sum) } else { *sum + x.binary(self.product, y) }
         };
-        let weights = |term: i64, (first, active): (i64, i64)| {
-            self.load(
-                b,
-                term * b_step + first * self.tiling.group,
-                if self.tiling.is_padded { self.tiling.lanes } else { active },
-            )
-        };
+        let weights = |term: i64, vector| self.weights(b, b_step, term, vector);
         if self.tiling.is_lanewise() {
             // Neighbouring results read the same inputs, so each input is loaded once for all the sums that need it.
             let mut uses: Vec<(i64, usize, usize)> = (0..self.rows.len())

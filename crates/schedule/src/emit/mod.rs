@@ -20,7 +20,7 @@ mod transpose;
 
 pub use report::FUSIONS;
 
-use crate::flow::{Case, Id, Kind, Piece};
+use crate::flow::{Case, Encoding, Id, Kind, Piece};
 use crate::plan::{Kernel, Pipeline, Plan, Reads, Role, Step, Work};
 use crate::{Data, KernelInfo, Options, Schedule};
 use cwise_ir::Layout;
@@ -124,7 +124,7 @@ impl<'b> Caller<'_, 'b> {
             Kind::Constant(values) => constant(&[Piece {
                 values: values.clone(),
                 layout: Layout::dense(values.shape()),
-                variant: None,
+                encoding: Encoding::Plain,
             }]),
             Kind::Packed(pieces) => constant(pieces),
             _ if plan.role(id) == Role::Register => {

@@ -2,7 +2,7 @@
 
 use crate::KernelInfo;
 use crate::flow::{Id, Kind};
-use crate::plan::{Kernel, Plan, Role, Work};
+use crate::plan::{Kernel, Narrow, Plan, Role, Work};
 
 type Occurs = fn(&Plan, &Kernel, &Work) -> bool;
 
@@ -30,6 +30,18 @@ pub const FUSIONS: &[(&str, Occurs)] = &[
     (
         "byte quads",
         |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.group == 4 && tiling.lifts.is_some()),
+    ),
+    (
+        "f16 weights",
+        |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.narrow == Some(Narrow::Halves)),
+    ),
+    (
+        "small weights in pairs",
+        |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.narrow.is_some() && tiling.group == 2),
+    ),
+    (
+        "small weights in quads",
+        |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.narrow.is_some() && tiling.group == 4),
     ),
     ("remainders", |_, _, work| matches!(work, Work::Contract { tiling, .. } if tiling.remainders.is_some())),
     (

@@ -5,6 +5,7 @@ mod fuse;
 mod group;
 mod host;
 mod kernel;
+mod narrow;
 mod packing;
 mod pipeline;
 mod reach;
@@ -13,6 +14,7 @@ mod remainders;
 mod steps;
 mod tiling;
 
+pub use narrow::{Narrow, write_fields};
 pub use pipeline::{Pipeline, STAGE_ENTRIES, WINDOW_ENTRIES};
 pub use reads::{Crossing, Reads, cuts_of};
 pub use remainders::{Remainders, excess};
@@ -113,6 +115,8 @@ pub struct Plan {
     pub outputs: FxHashMap<Id, usize>,
     pub arena_offsets: FxHashMap<Id, i64>,
     pub arena_bytes: i64,
+    /// The constants that a run reads.
+    weight_bytes: i64,
     pub kernels: Vec<Kernel>,
     /// Of any kernel or pipeline.
     pub most_operands: usize,
@@ -132,11 +136,15 @@ pub fn plan(mut flow: Flow, options: &Options) -> Result<Plan> {
         outputs: FxHashMap::default(),
         arena_offsets: FxHashMap::default(),
         arena_bytes: 0,
+        weight_bytes: 0,
         kernels: vec![],
         most_operands: 0,
         steps: vec![],
     };
     plan.fuse(&top.yields);
+    let live = plan.flow.nodes.iter().zip(&plan.roles).filter(|&(_, &role)| role != Role::Dead);
+    let constants = live.filter(|(node, _)| matches!(node.kind, Kind::Constant(_)));
+    plan.weight_bytes = constants.fold(0, |bytes, (node, _)| node.bytes().saturating_add(bytes));
     let outputs = plan.place_outputs(&top.yields);
     plan.host_pieces();
     plan.steps = steps::order(&mut plan, &top, &outputs);

@@ -1,7 +1,7 @@
 //! Lays a contraction's second operand out as its tiles read it.
 
-use super::{Plan, Role, Tiling, Work};
-use crate::flow::{Contract, Dim, Filters, Id, Kind, Piece};
+use super::{Narrow, Plan, Role, Tiling, Work};
+use crate::flow::{Contract, Dim, Encoding, Filters, Id, Kind, Piece};
 use cwise_ir::{Dense, Elem, Layout};
 
 impl Plan {
@@ -30,8 +30,10 @@ impl Plan {
     /// Replaces the second operand by one laid out as `[batches][panel][terms][width][group]`.
     pub(super) fn pack(&mut self, tiling: &mut Tiling, filters: Option<Filters>) -> Vec<Work> {
         let (source, columns, terms) = (tiling.operands[1], tiling.columns, tiling.terms());
-        let within_group = (tiling.group, tiling.sum.last().map_or(0, |dim| dim.strides[1] / tiling.group));
-        let (width, padded) = (columns.part(), tiling.panel_bytes() / 4 / terms);
+        let (ratio, sharing) = tiling.narrow.map_or((1, 1), |narrow| (narrow.ratio(), narrow.terms()));
+        let within_lane =
+            (tiling.group * sharing, tiling.sum.last().map_or(0, |dim| dim.strides[1] / tiling.group));
+        let (width, padded) = (columns.part(), tiling.padded_width());
         let batches = tiling
             .outer
             .iter_mut()
@@ -43,16 +45,21 @@ impl Plan {
         let panel_dim = dims.len();
         dims.extend([(columns.parts(), &mut panel_stride)].into_iter().chain(sums));
 
-        let from = Layout::from_dims(
-            dims.iter()
-                .map(|(size, stride)| (*size, **stride))
-                .chain([(padded, columns.strides[1]), within_group]),
-            tiling.offsets[1],
+        let (last, mut from) = (
+            dims.len() - 1,
+            Layout::from_dims(
+                dims.iter()
+                    .map(|(size, stride)| (*size, **stride))
+                    .chain([(padded, columns.strides[1]), within_lane]),
+                tiling.offsets[1],
+            ),
         );
+        (from.shape[last], from.strides[last]) = (from.shape[last] / sharing, from.strides[last] * sharing);
         let to = Layout::dense(&from.shape);
-        dims.into_iter().zip(&to.strides).for_each(|((_, stride), &packed)| *stride = packed);
+        dims.iter_mut().zip(&to.strides).for_each(|((_, stride), &packed)| **stride = packed / ratio);
+        *dims[last].1 /= sharing;
         // A panel's first column is a whole number of widths in, or is column 0.
-        (tiling.columns.strides[1], tiling.offsets[1]) = (terms * tiling.group, 0);
+        (tiling.columns.strides[1], tiling.offsets[1]) = (terms * tiling.group / ratio, 0);
         let run = |(first_panel, (panels, width)): (i64, (i64, i64))| {
             [&from, &to].map(|whole| {
                 let mut part =
@@ -78,14 +85,23 @@ impl Plan {
                                 from.offset,
                             )
                         };
-                        let values = values.view(filters.map(taps).as_ref().unwrap_or(from));
-                        Piece { values, layout: to.clone(), variant: filters.map(|filters| filters.variant) }
+                        let stored = tiling.narrow.and_then(|_| values.widen(values.stored_elem()));
+                        let values = stored
+                            .as_ref()
+                            .unwrap_or(values)
+                            .view(filters.map(taps).as_ref().unwrap_or(from));
+                        let encoding = match (filters, tiling.narrow) {
+                            (Some(filters), _) => Encoding::Winograd(filters.variant),
+                            (_, Some(Narrow::Fields { bits, slot })) => Encoding::Fields([bits, slot]),
+                            _ => Encoding::Plain,
+                        };
+                        Piece { values, layout: Layout { offset: to.offset / ratio, ..to.clone() }, encoding }
                     })
                     .collect(),
             ),
             _ => Kind::Held,
         };
-        let packed = self.flow.add(kind, self.flow[source].elem, to.count());
+        let packed = self.flow.add(kind, self.flow[source].elem, to.count() / ratio);
         tiling.operands[1] = self.added(packed, Role::Stored);
         let copy = |[from, to]: [Layout; 2]| {
             let value = self.flow.shifted(source, from, None);

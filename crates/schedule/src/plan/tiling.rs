@@ -3,7 +3,7 @@
 //! A tile is `band x row` results high and some vectors wide. Its sums stay in registers. The second operand is
 //! packed in panels as wide as a tile, so that a tile reads it as one stream; the first is read where it is.
 
-use super::{Plan, Remainders, Role, Work, parts};
+use super::{Narrow, Plan, Remainders, Role, Work, parts};
 use crate::flow::{Contract, Dim, Id, Kind};
 use cwise_ir::{Elem, Layout};
 use cwise_kernel::{Broadcast, Op, Target};
@@ -41,8 +41,10 @@ pub struct Tiling {
     /// What each sum lacks because the first operand was lowered into bytes.
     pub lifts: Option<Id>,
     pub remainders: Option<Remainders>,
+    /// The second operand's strides then count the elements that would fill as many bytes.
+    pub narrow: Option<Narrow>,
     /// The instructions that a group takes.
-    instructions: i64,
+    pub(super) instructions: i64,
     /// The lanes of the tile's vectors.
     pub lanes: i64,
     /// Terms per round of the innermost loop.
@@ -156,7 +158,11 @@ impl Tiling {
     }
 
     pub fn panel_bytes(&self) -> i64 {
-        4 * self.terms() * parts(self.columns.part(), self.lanes) * self.lanes
+        4 * self.terms() * self.padded_width() / self.narrow.map_or(1, Narrow::ratio)
+    }
+
+    pub(super) fn padded_width(&self) -> i64 {
+        parts(self.columns.part(), self.lanes) * self.lanes
     }
 
     /// The taps of a lanewise tile that are in registers at once.
@@ -243,7 +249,8 @@ impl Tiling {
         self.unroll = if self.is_lanewise() {
             self.taps()
         } else {
-            (1..=most).rev().find(|unroll| inner % unroll == 0).unwrap_or(1)
+            let least = self.narrow.map_or(1, Narrow::terms);
+            (1..=most).rev().find(|unroll| inner % unroll == 0 && unroll % least == 0).unwrap_or(least)
         };
 
         let results = self.band.part() * self.row.size;
@@ -342,6 +349,7 @@ impl Plan {
             group,
             lifts,
             remainders: None,
+            narrow: None,
             instructions,
             lanes,
             unroll: 1,
@@ -354,12 +362,15 @@ impl Plan {
         let target = self.options.target.clone();
         tiling.is_padded = matches!(self.flow[operands[1]].kind, Kind::Constant(_));
 
+        tiling.narrow = filters.is_none().then(|| self.narrow(&tiling)).flatten();
+
         let needs_mask = columns.size % lanes != 0 && (tiling.is_lanewise() || !tiling.is_padded);
         tiling.choose_tile(
             &target,
             i64::from(target.vector_registers)
                 - (instructions - 1).min(1 + i64::from(group == 4))
-                - i64::from(needs_mask),
+                - i64::from(needs_mask)
+                - tiling.narrow.map_or(0, Narrow::instructions),
         );
 
         let reach: i64 = tiling.sum.iter().map(|dim| 4 * dim.size * dim.strides[1].abs()).max().unwrap_or(0);
@@ -369,13 +380,13 @@ impl Plan {
         let packing = if is_packed { self.pack(&mut tiling, filters) } else { vec![] };
         tiling.sum = merged(&tiling.sum, |_| !tiling.is_lanewise());
         tiling.choose_loops(&target);
-        if group == 4 && matches!(target.quads, Some((Op::DotSaturating, _))) {
+        if group == 4 && tiling.narrow.is_none() && matches!(target.quads, Some((Op::DotSaturating, _))) {
             self.clip_pairs(&mut tiling);
         }
         tiling.prefetches &= is_packed;
         let rows = tiling.band.part() * tiling.row.part();
         if reads.cost >= LONG_EPILOGUE && rows >= 3 {
-            let sums = parts(rows * parts(tiling.columns.part(), lanes) * lanes, 16) * 16;
+            let sums = parts(rows * tiling.padded_width(), 16) * 16;
             let scratch = self.flow.add(Kind::Held, self.flow[id].elem, sums * self.options.threads as i64);
             tiling.scratch = Some(self.added(scratch, Role::Stored));
         }
