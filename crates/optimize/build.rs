@@ -1,4 +1,4 @@
 fn main() {
-    // Some rules ask for views and traits that only the `tfl` ops have so far.
+    // The rules' `tf` forms are checked by a test, so that a change of a `tf` row does not rebuild this crate.
     cwise_rules::check_folders(&["../stablehlo/src", "../tflite/src/ops", "src/rules"]);
 }

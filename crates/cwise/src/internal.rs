@@ -6,7 +6,7 @@ use crate::model::{bytes_of, compile, returned};
 pub use crate::native::peak_multiply_adds;
 use crate::object::Request;
 pub use crate::object::stage as stage_file;
-pub use crate::passes::{Need, PASSES, Pass};
+pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass};
 pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::OpDef;

@@ -28,6 +28,7 @@ pub struct Pass {
 
 pub const PASSES: &[Pass] = &[
     Pass { name: "flatten", need: Need::Shaping, run: cwise_optimize::flatten },
+    Pass { name: "adopt-tfl", need: Need::Shaping, run: cwise_tflite::adopt_text },
     // After this there are only core ops and composites.
     Pass { name: "legalize", need: Need::Shaping, run: rules::legalize },
     Pass { name: "top-k", need: Need::Shaping, run: cwise_routines::recognize_top_k },
@@ -49,6 +50,24 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "fold", need: Need::Optional, run: fold },
     Pass { name: "loops", need: Need::Optional, run: cwise_optimize::simplify_loops },
 ];
+
+/// What `cwise opt` runs by the name `canonicalize`: the pipeline's rules, and all that does not pay for its time there.
+const CANONICALIZE: Pass = Pass {
+    name: "canonicalize",
+    need: Need::Optional,
+    run: |graph, table| cwise_optimize::canonicalize_fully(graph, table, lower_plainly),
+};
+
+/// The pass that a user means by this name.
+pub fn named(name: &str) -> Option<&'static Pass> {
+    [&CANONICALIZE].into_iter().chain(PASSES).find(|pass| pass.name == name)
+}
+
+/// Runs only the passes that the evaluator needs, and logs none.
+pub fn lower_plainly(graph: &mut Graph, table: &Table) -> Result<()> {
+    let mut needed = PASSES.iter().filter(|pass| matches!(pass.need, Need::Shaping | Need::Required));
+    needed.try_for_each(|pass| (pass.run)(graph, table))
+}
 
 /// Runs one stage of compilation, and logs its time.
 pub fn timed<T>(name: &str, stage: impl FnOnce() -> T) -> T {

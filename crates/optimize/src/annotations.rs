@@ -1,14 +1,14 @@
 //! What a rewrite keeps of the attributes that no row declares, such as `device`.
 
 use cwise_ir::table::Table;
-use cwise_ir::{Graph, NewOp, Op, Result};
+use cwise_ir::{Attr, Elem, Graph, NewOp, Op, Result};
 use cwise_rules::{Folder, Rules, rewrite_graph_keeping};
 
 /// These describe the dimensions of one op's results, and would be wrong on another.
 const OF_SHAPES: &[&str] = &["_output_shapes", "_XlaSharding", "mhlo.sharding", "sdy.sharding", "xla_shape"];
 
 /// Whether an attribute says where or how an op runs, whichever op that is.
-fn is_annotation(name: &str) -> bool {
+pub(crate) fn is_annotation(name: &str) -> bool {
     name == "device" || name.starts_with('_') || name.contains('.')
 }
 
@@ -20,6 +20,24 @@ pub(crate) fn inherit(table: &Table, graph: &Graph, new: &mut NewOp, replaced: O
         if !OF_SHAPES.contains(&&**name) && declared.iter().all(|def| def.name != *name) {
             new.attrs.set(name.clone(), attr.clone());
         }
+    }
+    spell(new);
+}
+
+/// Gives the attributes the form that the dialect's own tools read.
+fn spell(new: &mut NewOp) {
+    let is_tfl = new.name.starts_with("tfl.");
+    for (name, attr) in new.attrs.clone().iter() {
+        match attr {
+            Attr::Ints(items) if items.is_empty() && is_tfl => _ = new.attrs.remove(name),
+            Attr::Int(value, _) if is_tfl && i32::try_from(*value).is_ok() => {
+                new.attrs.set(name.clone(), Attr::Int(*value, Elem::I32))
+            }
+            _ => {}
+        }
+    }
+    if let ("tfl.quantize" | "tfl.pseudo_qconst", [ty]) = (&*new.name, &new.results[..]) {
+        new.attrs.set("qtype", Attr::Type(ty.clone()));
     }
 }
 

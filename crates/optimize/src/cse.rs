@@ -26,7 +26,11 @@ pub fn remove_dead_code(graph: &mut Graph, table: &Table) -> Result<()> {
 pub(crate) fn is_pure(graph: &Graph, table: &Table, op: Op) -> bool {
     let has_trait = |op: Op, name: &str| table.get(graph.name(op)).is_some_and(|row| row.has_trait(name));
     let mut nested = graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block));
-    has_trait(op, "pure") && nested.all(|op| has_trait(op, "pure") || has_trait(op, "terminator"))
+    // TensorFlow says so of an op that has no row.
+    let is_stateless =
+        |op: Op| graph.attrs(op).bool("is_stateless") == Some(true) && table.number(graph.name(op)).is_none();
+    let has_no_effect = |op: Op| has_trait(op, "pure") || is_stateless(op);
+    has_no_effect(op) && nested.all(|op| has_no_effect(op) || has_trait(op, "terminator"))
 }
 
 /// All that decides an op's results, written out so that equal ops give equal lists.

@@ -6,20 +6,23 @@ use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Dense, Elem, Graph, Layout, NewOp, Op, Place, Result, Value};
 
 /// A result of up to this many elements is folded even if its operands store fewer.
-const SMALL: i64 = 1024;
+pub(crate) const SMALL: i64 = 1024;
 /// How many steps of the evaluator one module gets. A step is about one op on one element.
-const BUDGET: i64 = 1 << 25;
+pub(crate) const BUDGET: i64 = 1 << 25;
 /// What an op in a region costs, since the evaluator runs those one element at a time.
 const STEPS_IN_REGION: i64 = 16;
 
 pub fn fold(graph: &mut Graph, table: &Table) -> Result<()> {
-    let mut budget = BUDGET;
+    fold_within(graph, table, &mut { BUDGET })
+}
+
+pub(crate) fn fold_within(graph: &mut Graph, table: &Table, budget: &mut i64) -> Result<()> {
     for op in graph.walk(graph.top()) {
         let is_live = graph.block_of(op).is_some();
         let Some(row) = table.get(graph.name(op)).filter(|row| is_live && row.has_trait("pure")) else {
             continue;
         };
-        let Some(values) = (Folder { graph, op, budget: &mut budget }).results(row.has_trait("cwise")) else {
+        let Some(values) = (Folder { graph, op, budget }).results(row.has_trait("cwise")) else {
             continue;
         };
         for (result, value) in graph.results(op).to_vec().into_iter().zip(values) {

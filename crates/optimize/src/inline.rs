@@ -7,7 +7,7 @@ use cwise_ir::{Block, Error, Graph, MAX_NESTING, Name, NewOp, Op, Place, Result,
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many ops inlining may add to a module.
-const MAX_GROWTH: usize = 500_000;
+pub(crate) const MAX_GROWTH: usize = 500_000;
 /// Layer names stop collecting the names of their callers at this length.
 const LONGEST_PATH: usize = 200;
 
@@ -25,13 +25,7 @@ pub fn inline(graph: &mut Graph, table: &Table) -> Result<()> {
                 let new = graph.insert(Place::Before(op), new);
                 graph.results(new).to_vec()
             }
-            Some((name, body)) => {
-                let values =
-                    graph.arguments(body).iter().copied().zip(graph.operands(op).iter().copied()).collect();
-                let caller = graph.location(op).layer.clone();
-                let mut copier = Copier { graph, values, caller, callee: name, made: &mut pending };
-                copier.body_before(body, op)
-            }
+            Some((name, body)) => Copier::for_call(graph, op, name, &mut pending).body_before(body, op),
             None if &**graph.name(op) == "stablehlo.optimization_barrier" => graph.operands(op).to_vec(),
             None => continue,
         };
@@ -116,7 +110,7 @@ impl Module<'_> {
     }
 }
 
-struct Copier<'a> {
+pub(crate) struct Copier<'a> {
     graph: &'a mut Graph,
     /// From the callee's values to their copies.
     values: FxHashMap<Value, Value>,
@@ -126,9 +120,23 @@ struct Copier<'a> {
     made: &'a mut Vec<Op>,
 }
 
-impl Copier<'_> {
+impl<'a> Copier<'a> {
+    /// It adds each op that it makes to `made`.
+    pub fn for_call(graph: &'a mut Graph, call: Op, callee: Name, made: &'a mut Vec<Op>) -> Copier<'a> {
+        Copier {
+            caller: graph.location(call).layer.clone(),
+            graph,
+            values: FxHashMap::default(),
+            callee,
+            made,
+        }
+    }
+
     /// Copies all of a body but its return, and gives what it returns.
-    fn body_before(&mut self, body: Block, call: Op) -> Vec<Value> {
+    pub fn body_before(&mut self, body: Block, call: Op) -> Vec<Value> {
+        self.values.extend(
+            self.graph.arguments(body).iter().copied().zip(self.graph.operands(call).iter().copied()),
+        );
         let mut ops: Vec<Op> = self.graph.ops(body).collect();
         let last = ops.pop();
         ops.into_iter().for_each(|op| self.op(op, Place::Before(call)));
@@ -139,7 +147,7 @@ impl Copier<'_> {
         self.graph.operands(op).iter().map(|value| self.values[value]).collect()
     }
 
-    fn block(&mut self, block: Block) -> Block {
+    pub fn block(&mut self, block: Block) -> Block {
         let arguments = self.graph.arguments(block).to_vec();
         let types: Vec<_> = arguments.iter().map(|&value| self.graph.ty(value).clone()).collect();
         let copy = self.graph.add_block(types);

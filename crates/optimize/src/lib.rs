@@ -2,6 +2,8 @@
 
 mod annotations;
 mod build;
+mod canonical;
+mod carried;
 mod complex;
 mod cse;
 mod entry;
@@ -16,6 +18,7 @@ mod scan;
 mod specialize;
 mod unshard;
 
+pub use canonical::{Lowering, canonicalize_fully, evaluator_steps};
 pub use complex::split_complex;
 pub use cse::{cse, remove_dead_code};
 pub use entry::{entries, entry, select_entry};

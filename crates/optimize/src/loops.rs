@@ -1,8 +1,9 @@
 //! Takes out of each loop the values that nothing needs, and the work that is the same in every round.
 
+use crate::carried::{Needed, returned, with_nested};
 use crate::cse::{is_pure, remove_dead_code};
 use cwise_ir::table::Table;
-use cwise_ir::{Block, Def, Graph, NewOp, Op, Place, Result, Value};
+use cwise_ir::{Block, Def, Graph, Op, Place, Result, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A value of this many bytes may leave a loop even if its operands are smaller.
@@ -15,19 +16,11 @@ pub fn simplify_loops(graph: &mut Graph, table: &Table) -> Result<()> {
     for &op in loops.iter().rev() {
         let blocks = [0, 1].map(|region| graph.regions(op)[region][0]);
         bypass_unchanged(graph, op, blocks);
-        let blocks = drop_dead_values(graph, table, op, blocks);
+        let blocks =
+            Needed::of(graph, table, op, blocks).map_or(blocks, |needed| needed.narrow(graph, op, blocks));
         blocks.into_iter().for_each(|block| hoist(graph, table, block));
     }
     if loops.is_empty() { Ok(()) } else { remove_dead_code(graph, table) }
-}
-
-fn returned(graph: &Graph, block: Block) -> Vec<Value> {
-    graph.terminator(block).map_or(vec![], |last| graph.operands(last).to_vec())
-}
-
-/// The op, then all the ops in its regions.
-fn with_nested(graph: &Graph, op: Op) -> Vec<Op> {
-    [op].into_iter().chain(graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block))).collect()
 }
 
 /// A value that the body hands on as it came is read from outside.
@@ -40,77 +33,6 @@ fn bypass_unchanged(graph: &mut Graph, op: Op, [condition, body]: [Block; 2]) {
             }
         }
     }
-}
-
-/// Which carried values, and which ops of the two blocks, a result, the condition or an effect depends on.
-fn needed(graph: &Graph, table: &Table, op: Op, blocks: [Block; 2]) -> (Vec<usize>, FxHashSet<Op>) {
-    let nexts = returned(graph, blocks[1]);
-    let mut is_carried: Vec<bool> = graph.results(op).iter().map(|&x| !graph.uses(x).is_empty()).collect();
-    let mut values = returned(graph, blocks[0]);
-    values
-        .extend(nexts.iter().zip(&is_carried).filter_map(|(&next, &is_carried)| is_carried.then_some(next)));
-    let has_effect = |&op: &Op| !is_pure(graph, table, op) && &**graph.name(op) != "stablehlo.return";
-    let mut pending: Vec<Op> = blocks.iter().flat_map(|&block| graph.ops(block)).filter(has_effect).collect();
-    let mut ops = FxHashSet::default();
-    while !values.is_empty() || !pending.is_empty() {
-        match values.pop().map(|value| graph.def(value)) {
-            Some(Def::Argument(block, i)) if blocks.contains(&block) && !is_carried[i as usize] => {
-                is_carried[i as usize] = true;
-                values.push(nexts[i as usize]);
-            }
-            Some(Def::Result(op, _)) if graph.block_of(op).is_some_and(|block| blocks.contains(&block)) => {
-                pending.push(op)
-            }
-            _ => {}
-        }
-        if let Some(op) = pending.pop().filter(|&op| ops.insert(op)) {
-            values.extend(with_nested(graph, op).into_iter().flat_map(|op| graph.operands(op)));
-        }
-    }
-    ((0..nexts.len()).filter(|&i| is_carried[i]).collect(), ops)
-}
-
-/// Gives the blocks of the loop that takes this one's place.
-fn drop_dead_values(graph: &mut Graph, table: &Table, op: Op, blocks: [Block; 2]) -> [Block; 2] {
-    let (kept, ops) = needed(graph, table, op, blocks);
-    if kept.len() == graph.operands(op).len() {
-        return blocks;
-    }
-    let pick = |values: &[Value]| kept.iter().map(|&i| values[i]).collect::<Vec<_>>();
-    let types =
-        |graph: &Graph, values: &[Value]| values.iter().map(|&x| graph.ty(x).clone()).collect::<Vec<_>>();
-    let location = graph.location(op).clone();
-    let new_blocks = blocks.map(|old| {
-        let arguments = pick(graph.arguments(old));
-        let new = graph.add_block(types(graph, &arguments));
-        arguments
-            .iter()
-            .enumerate()
-            .for_each(|(i, &argument)| graph.replace_uses(argument, graph.arguments(new)[i]));
-        let operands = if old == blocks[0] { returned(graph, old) } else { pick(&returned(graph, old)) };
-        let moved: Vec<Op> = graph.ops(old).filter(|op| ops.contains(op)).collect();
-        moved.into_iter().for_each(|op| graph.move_op(op, Place::End(new)));
-        graph.insert(
-            Place::End(new),
-            NewOp {
-                name: "stablehlo.return".into(),
-                operands,
-                location: location.clone(),
-                ..NewOp::default()
-            },
-        );
-        new
-    });
-    let (operands, old) = (pick(graph.operands(op)), pick(graph.results(op)));
-    let (name, attrs, regions) =
-        (graph.name(op).clone(), graph.attrs(op).clone(), new_blocks.map(|block| vec![block]).into());
-    let new = graph.insert(
-        Place::Before(op),
-        NewOp { name, operands, attrs, results: types(graph, &old), regions, location },
-    );
-    old.into_iter().enumerate().for_each(|(i, old)| graph.replace_uses(old, graph.results(new)[i]));
-    graph.erase(op);
-    new_blocks
 }
 
 fn bytes(graph: &Graph, value: Value) -> i64 {

@@ -21,8 +21,9 @@ macro_rules! forms {
 }
 
 pub(crate) static VIEWS: Forms = forms!("views");
-static CANONICAL: Forms = forms!("identities" "movement" "quantized" "softmax");
-static IMPLICIT_BROADCASTS: Forms = forms!("implicit_broadcasts");
+pub(crate) static CANONICAL: Forms = forms!("identities" "movement" "quantized" "softmax");
+/// These join the canonical ones where a graph is to be printed.
+pub(crate) static FURTHER: Forms = forms!("logic" "elementwise" "layers");
 static COMPLEX: Forms = forms!("complex");
 static RELAXED: Forms = forms!("relaxed");
 
@@ -112,12 +113,23 @@ fn take_default_shapes(graph: &mut Graph, function: Op, body: Block) {
     }
 }
 
-/// Rewrites that change no value, in whichever dialect the ops are.
+/// The rewrites that change no value and make the scheduler's work better.
 pub fn canonicalize(graph: &mut Graph, table: &Table) -> Result<()> {
-    let has_implicit = table.has_trait("broadcasts");
-    let forms =
-        VIEWS.iter().chain(&*CANONICAL).chain(if has_implicit { &IMPLICIT_BROADCASTS[..] } else { &[] });
-    rewrite_graph(&Rules::new(table, forms)?, graph, &known)
+    rewrite_graph(&Rules::new(table, VIEWS.iter().chain(&*CANONICAL))?, graph, &known)
+}
+
+/// Checks the rules that name views, in all the dialects of the table.
+pub fn check_views(table: &Table) -> Result<()> {
+    let views =
+        VIEWS.iter().filter(|form| form.head()[0] == "view").map(Form::parsed).collect::<Result<Vec<_>>>()?;
+    let mut ops = views
+        .iter()
+        .flat_map(|view| &view.items().unwrap_or_default()[2..])
+        .filter_map(|op| op.items()?.first());
+    match ops.find(|op| op.word().is_none_or(|name| table.number(name).is_none())) {
+        Some(op) => Err(op.error("a view names an op that has no row")),
+        None => Rules::new(table, VIEWS.iter().chain(&*CANONICAL).chain(&*FURTHER))?.check(),
+    }
 }
 
 /// Rewrites that may change rounding. It must come before `expand`, and not run under `--strict`.

@@ -16,6 +16,11 @@ use tensor::Tensor;
 
 /// Runs a function.
 pub fn run(graph: &Graph, func: Op, inputs: &[Dense]) -> Result<Vec<Dense>> {
+    run_within(graph, func, inputs, u64::MAX)
+}
+
+/// Runs a function, unless its loops take more than this many rounds in all.
+pub fn run_within(graph: &Graph, func: Op, inputs: &[Dense], rounds: u64) -> Result<Vec<Dense>> {
     let parameters = graph.regions(func).iter().flatten().flat_map(|&block| graph.arguments(block));
     let types: Vec<_> = parameters.map(|&value| graph.ty(value)).collect();
     ensure!(types.len() == inputs.len(), "the function takes {} inputs, not {}", types.len(), inputs.len());
@@ -25,7 +30,7 @@ pub fn run(graph: &Graph, func: Op, inputs: &[Dense]) -> Result<Vec<Dense>> {
     }
     // A complex input or output is held as the pairs that a `bitcast_convert` beside it makes or takes.
     let inputs = inputs.iter().map(|input| Tensor::from_dense(&input.as_pairs())).collect::<Result<_>>()?;
-    let outputs = Evaluator::new(graph).call(func, inputs)?;
+    let outputs = Evaluator { rounds, ..Evaluator::new(graph) }.call(func, inputs)?;
     let returned = graph.terminator(graph.regions(func)[0][0]).map_or(&[][..], |last| graph.operands(last));
     let output = |(tensor, &value): (&Tensor, &Value)| match graph.ty(value).elem() {
         Some(elem @ Elem::Complex(_)) => {
@@ -96,11 +101,13 @@ struct Evaluator<'a> {
     /// The functions that are running.
     calls: Vec<Op>,
     depth: usize,
+    /// How many more rounds the loops may take.
+    rounds: u64,
 }
 
 impl<'a> Evaluator<'a> {
     fn new(graph: &'a Graph) -> Self {
-        Evaluator { graph, values: FxHashMap::default(), calls: vec![], depth: 0 }
+        Evaluator { graph, values: FxHashMap::default(), calls: vec![], depth: 0, rounds: u64::MAX }
     }
 
     fn int(&self, op: Op, name: &str) -> i64 {
@@ -185,6 +192,7 @@ impl<'a> Evaluator<'a> {
     fn while_loop(&mut self, op: Op, mut carried: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let condition = self.graph.regions(op)[0][0];
         while self.region(op, 0, carried.clone())?[0].integer(0) != 0 {
+            self.rounds = self.rounds.checked_sub(1).ok_or_else(|| Error::new("the loop takes too long"))?;
             for argument in self.graph.arguments(condition) {
                 self.values.remove(argument);
             }

@@ -22,7 +22,7 @@ pub fn function(graph: &Graph, op: Op) -> Result<Function> {
     let unsupported = || Error::new(format!("the op {} is not supported", graph.name(op)));
     let [from, to] = [graph.operands(op), graph.results(op)].map(|values| graph.ty(*values.last()?).elem());
     let (from, to) = from.zip(to).ok_or_else(unsupported)?;
-    ensure!(!matches!(to, Elem::Complex(_)), "complex numbers are not supported");
+    ensure!(to.part().or(from.part()).is_none(), "complex numbers are not supported");
     let attr = |name| graph.attrs(op).str(name).unwrap_or_default();
     match short(graph.name(op)) {
         "convert" => Some(converter(from, to)),

@@ -119,7 +119,9 @@ impl Compiler<'_, '_> {
         }
         let bound = self.scope.split_off(outer);
         let second = self.either(item, rest, kind, floor)?;
-        if !bound.iter().map(|local| &local.0).eq(self.scope[outer..].iter().map(|local| &local.0)) {
+        let is_alike =
+            bound.iter().map(|local| &local.0).eq(self.scope[outer..].iter().map(|local| &local.0));
+        if !is_alike && !self.lacks_view {
             return Err(item.error("the alternatives must bind the same names in the same order"));
         }
         Ok(Pattern::Either(Box::new([first, second])))

@@ -9,6 +9,7 @@ mod options;
 mod read;
 mod sparse;
 mod tensor;
+mod text;
 
 use cwise_ir::table::{Table, TypeRule};
 use cwise_ir::{Error, Result};
@@ -16,6 +17,7 @@ use std::sync::LazyLock;
 
 pub use metadata::{LabelFile, Metadata, Normalization, metadata};
 pub use read::{is_tflite, read};
+pub use text::adopt_text;
 
 const OPS: &[&str] = &[
     include_str!("ops/quantization.ops"),
@@ -40,7 +42,7 @@ pub fn table() -> &'static Table {
         let load =
             |table: Table, text: &&'static str| Ok(table.merge(&Table::load(text, move |_| Some(stated))?));
         let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
-        loaded.expect("the rows are checked when they are built")
+        loaded.expect("the rows are checked when they are built").with_text(&[], text::NORMALIZERS)
     });
     &TABLE
 }

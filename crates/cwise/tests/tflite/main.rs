@@ -2,6 +2,7 @@
 
 mod stablehlo;
 mod state;
+mod text;
 #[path = "../../../tflite/tests/writer/mod.rs"]
 mod writer;
 

@@ -63,3 +63,17 @@ func.func @main(%a: tensor<2x2xf32>) -> tensor<2x2xf32> {
   %0 = stablehlo.broadcast_in_dim %a, dims = [1, 0] : (tensor<2x2xf32>) -> tensor<2x2xf32>
   return %0 : tensor<2x2xf32>
 }
+
+// -----
+
+// Each keeps the order of its operands.
+// CHECK-NOT: BroadcastTo
+// CHECK: "tf.AddV2"(%arg0, %arg1)
+// CHECK-NEXT: "tf.AddV2"(%arg1, %arg0)
+func.func @main(%a: tensor<1x1xf32>, %b: tensor<1x9xf32>) -> (tensor<1x9xf32>, tensor<1x9xf32>) {
+  %s = "tf.Const"() {value = dense<[1, 9]> : tensor<2xi32>} : () -> tensor<2xi32>
+  %0 = "tf.BroadcastTo"(%a, %s) : (tensor<1x1xf32>, tensor<2xi32>) -> tensor<1x9xf32>
+  %1 = "tf.AddV2"(%0, %b) : (tensor<1x9xf32>, tensor<1x9xf32>) -> tensor<1x9xf32>
+  %2 = "tf.AddV2"(%b, %0) : (tensor<1x9xf32>, tensor<1x9xf32>) -> tensor<1x9xf32>
+  return %1, %2 : tensor<1x9xf32>, tensor<1x9xf32>
+}

@@ -4,7 +4,7 @@ use crate::report::{io_error, output};
 use clap::builder::PossibleValuesParser;
 use cwise::internal::{self, PASSES};
 use cwise::{Model, Rules};
-use cwise_ir::{Bytes, Position, Result, text};
+use cwise_ir::{Bytes, Graph, Position, Result, text};
 use std::path::PathBuf;
 
 const SEPARATOR: &str = "// -----";
@@ -14,7 +14,7 @@ pub struct Opt {
     /// MLIR text or bytecode, a JAX export, or a .tflite file
     pub file: PathBuf,
     /// A pass to run; several run in the order given
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(PASSES.iter().map(|pass| pass.name)))]
+    #[arg(long, value_name = "NAME", value_parser = pass_names())]
     pass: Vec<String>,
     /// Apply the rewrite rules of this file, first and after each pass
     #[arg(long, value_name = "FILE")]
@@ -26,16 +26,25 @@ pub struct Opt {
     split_input_file: bool,
 }
 
+pub fn pass_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(PASSES.iter().map(|pass| pass.name))
+}
+
+/// The model after the passes. The rules are applied first, and after each pass.
+pub fn optimized(model: &Model, passes: &[String], rules: &[Rules]) -> Result<Graph> {
+    let (mut graph, table) = (internal::graph(model).clone(), internal::all_ops());
+    internal::dump_graph("input", &graph, table);
+    internal::apply_rules(rules, &mut graph, table)?;
+    for pass in passes.iter().filter_map(|name| internal::named_pass(name)) {
+        pass.apply(&mut graph, table)?;
+        internal::apply_rules(rules, &mut graph, table)?;
+    }
+    Ok(graph)
+}
+
 impl Opt {
     fn transform(&self, model: &Model, rules: &[Rules]) -> Result<String> {
-        let (mut graph, table) = (internal::graph(model).clone(), internal::all_ops());
-        internal::dump_graph("input", &graph, table);
-        internal::apply_rules(rules, &mut graph, table)?;
-        for pass in self.pass.iter().filter_map(|name| PASSES.iter().find(|pass| pass.name == name)) {
-            pass.apply(&mut graph, table)?;
-            internal::apply_rules(rules, &mut graph, table)?;
-        }
-        Ok(text::print(&graph, table))
+        Ok(text::print(&optimized(model, &self.pass, rules)?, internal::all_ops()))
     }
 
     pub fn execute(&self) -> Result<()> {

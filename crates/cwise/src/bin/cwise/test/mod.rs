@@ -3,6 +3,7 @@
 mod check;
 mod lift;
 mod linked;
+mod rewrites;
 
 use crate::batch::contained;
 use crate::compile::Flags;
@@ -28,6 +29,9 @@ pub struct Test {
     /// Test objects for this Linux target, linked by its gcc and run under qemu-user where this machine differs
     #[arg(long, conflicts_with = "engine")]
     target: Option<Target>,
+    /// Instead, check that this pass and any --rules change the result of no function; it may be repeated
+    #[arg(long, value_name = "NAME", conflicts_with = "target", value_parser = crate::opt::pass_names())]
+    pass: Vec<String>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -52,6 +56,9 @@ impl Test {
         cwise_ir::ensure!(!files.is_empty(), "there is no .mlir file to test");
         let (mut options, mut failed) = (self.flags.options(), 0);
         options.rules = self.flags.common.rules()?;
+        if !self.pass.is_empty() {
+            return rewrites::check(&files, &self.pass, &options);
+        }
         for batch in files.chunks(if self.target.is_some() { LINKED_FILES } else { 1 }) {
             for (file, errors) in batch.iter().zip(run_files(batch, self.target, &options)?) {
                 failed += usize::from(!errors.is_empty());

@@ -1,4 +1,4 @@
-//! Runs the files in `rules/`. Each names its passes and says what they must give:
+//! Runs the files in `crates/optimize/tests/rules`. Each names its passes and says what they must give:
 //!
 //! ```text
 //! // RUN: cwise opt --pass canonicalize %s | FileCheck %s
@@ -9,9 +9,10 @@
 //! A line `// -----` starts another module. Each is also evaluated before and after, on awkward values.
 //! With `// UNCHANGED`, no rule may fire.
 
+use cwise::internal::{all_ops, lower_plainly, named_pass};
 use cwise_ir::table::Table;
 use cwise_ir::{Bytes, Dense, Elem, Graph, Layout, text, verify};
-use cwise_optimize::{entry, rules};
+use cwise_optimize::entry;
 
 fn check_lines(source: &str, output: &str) -> Result<(), String> {
     let (lines, mut next, mut banned) = (Vec::from_iter(output.lines()), 0, vec![]);
@@ -41,7 +42,7 @@ fn check_lines(source: &str, output: &str) -> Result<(), String> {
 
 fn evaluate(graph: &Graph, table: &Table, seed: u64) -> Vec<Dense> {
     let (mut graph, mut random) = (graph.clone(), fastrand::Rng::with_seed(seed));
-    rules::legalize(&mut graph, table).and_then(|()| rules::expand(&mut graph, table)).unwrap();
+    cwise_optimize::select_entry(&mut graph, None).and_then(|()| lower_plainly(&mut graph, table)).unwrap();
     let function = entry(&graph, None).unwrap();
     let specials = [0.0, -0.0, 1e-40, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
     let input = |&value| {
@@ -51,6 +52,7 @@ fn evaluate(graph: &Graph, table: &Table, seed: u64) -> Vec<Dense> {
                 random.choice(specials).unwrap().to_bits().into()
             }
             Elem::F32 => (random.f32() * 8.0 - 4.0).to_bits().into(),
+            Elem::Bool => random.u64(..2),
             _ => random.i64(-3000..3000) as u64,
         };
         Dense::from_bits(elem, dims, (0..Layout::dense(dims).count()).map(item))
@@ -74,13 +76,7 @@ fn run_module(source: &str, passes: &[&str], table: &Table) -> Result<(), String
     let before = text::parse(Bytes::new(source.to_owned()), table).map_err(|error| error.to_string())?;
     let mut after = before.clone();
     for pass in passes {
-        let pass = match *pass {
-            "legalize" => rules::legalize,
-            "canonicalize" => rules::canonicalize,
-            "relax" => rules::relax,
-            "expand" => rules::expand,
-            _ => return Err(format!("there is no pass {pass}")),
-        };
+        let pass = named_pass(pass).ok_or(format!("there is no pass {pass}"))?.run;
         pass(&mut after, table).and_then(|()| verify(&after, table)).map_err(|error| error.to_string())?;
     }
     let output = text::print(&after, table);
@@ -102,9 +98,9 @@ fn run_module(source: &str, passes: &[&str], table: &Table) -> Result<(), String
 
 #[test]
 fn rule_files() {
-    let table = cwise_stablehlo::table().clone().merge(cwise_tflite::table());
+    let table = all_ops();
     let (mut modules, mut failures) = (0, vec![]);
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rules")).unwrap() {
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../optimize/tests/rules")).unwrap() {
         let path = file.unwrap().path();
         let source = std::fs::read_to_string(&path).unwrap();
         let command = source.lines().find_map(|line| line.strip_prefix("// RUN:")).unwrap();
@@ -112,7 +108,7 @@ fn rule_files() {
             command.split("--pass").skip(1).filter_map(|rest| rest.split_whitespace().next()).collect();
         for (number, module) in source.split("// -----").enumerate() {
             modules += 1;
-            let failure = run_module(module, &passes, &table).err();
+            let failure = run_module(module, &passes, table).err();
             failures.extend(failure.map(|error| format!("{}, module {number}: {error}", path.display())));
         }
     }
@@ -127,4 +123,9 @@ fn checks_can_fail() {
     {
         assert!(check_lines(source, "a\nb\nc").is_err(), "{source}");
     }
+}
+
+#[test]
+fn the_rules_are_well_formed_in_every_dialect() {
+    cwise_optimize::rules::check_views(all_ops()).unwrap();
 }

@@ -1,0 +1,237 @@
+//! Folds an op of any dialect: alone in a graph of its own, it is lowered to the core and evaluated.
+
+use super::constants::{compact, name_beside, value_of};
+use crate::annotations::inherit;
+use crate::build::{replace, types};
+use crate::carried::{returned, with_nested};
+use crate::fold::{BUDGET, SMALL, fold_within, stored};
+use cwise_ir::table::{OpDef, Table};
+use cwise_ir::{Attr, Attrs, Block, Dense, Graph, Layout, NewOp, Op, Place, Result, TensorType, Type, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Brings a graph to the ops that the evaluator knows.
+pub type Lowering = fn(&mut Graph, &Table) -> Result<()>;
+
+/// The most steps, and rounds of loops, for what the core's own folding leaves to the evaluator.
+const MAX_STEPS: i64 = 1 << 18;
+const MAX_ROUNDS: u64 = 1 << 12;
+/// The ops with one of these attributes speak with other devices.
+const OF_COLLECTIVES: &[&str] = &["replica_groups", "source_target_pairs", "channel_handle", "sharding"];
+
+pub struct Folder<'a> {
+    table: &'a Table,
+    lower: Lowering,
+    budget: i64,
+    /// The ops that did not fold, each with whether all its operands were constants.
+    refused: FxHashSet<(Op, bool)>,
+}
+
+impl<'a> Folder<'a> {
+    pub fn new(table: &'a Table, lower: Lowering) -> Folder<'a> {
+        Folder { table, lower, budget: 4 * BUDGET, refused: FxHashSet::default() }
+    }
+
+    /// Whether any op was folded.
+    pub fn run(&mut self, graph: &mut Graph) -> bool {
+        let mut count = 0;
+        for op in graph.walk(graph.top()) {
+            let Some(values) = graph.block_of(op).and_then(|_| self.results(graph, op)) else { continue };
+            let constant = |(ty, value): (Type, Dense)| {
+                let (name, location) = (name_beside(graph.name(op), &ty).into(), graph.location(op).clone());
+                let attrs = Attrs::default().with("value", Attr::Dense(compact(&value)));
+                let mut new = NewOp { name, attrs, results: vec![ty], location, ..NewOp::default() };
+                inherit(self.table, graph, &mut new, op, None);
+                new
+            };
+            let constants: Vec<NewOp> =
+                types(graph, graph.results(op)).into_iter().zip(values).map(constant).collect();
+            let constants: Vec<Op> =
+                constants.into_iter().map(|new| graph.insert(Place::Before(op), new)).collect();
+            replace(
+                graph,
+                op,
+                &constants.iter().map(|&constant| graph.results(constant)[0]).collect::<Vec<_>>(),
+            );
+            count += 1;
+        }
+        if count > 0 {
+            tracing::info!("folded {count} op{}", if count == 1 { "" } else { "s" });
+        }
+        count > 0
+    }
+
+    /// The op that gives a constant, or an absent operand.
+    fn source(&self, graph: &Graph, value: Value) -> Option<Op> {
+        let op = graph
+            .producer(value)
+            .filter(|&op| self.table.get(graph.name(op)).is_some_and(|row| row.has_trait("pure")))?;
+        (value_of(graph, op).is_some() || *graph.ty(value) == Type::None && graph.operands(op).is_empty())
+            .then_some(op)
+    }
+
+    fn results(&mut self, graph: &Graph, op: Op) -> Option<Vec<Dense>> {
+        let row = self.table.get(graph.name(op)).filter(|row| is_function_of_operands(row))?;
+        let (operands, results) = (graph.operands(op), graph.results(op));
+        let is_constant = operands.iter().all(|&operand| self.source(graph, operand).is_some());
+        let may_fold =
+            !operands.is_empty() && !results.is_empty() && (is_constant || may_measure(graph, row, op));
+        let is_closed = |op: Op| {
+            let is_foreign = |(name, attr): &(cwise_ir::Name, Attr)| {
+                matches!(attr, Attr::Symbol(_)) || OF_COLLECTIVES.contains(&&**name)
+            };
+            !graph.attrs(op).iter().any(is_foreign)
+        };
+        if !(may_fold
+            && with_nested(graph, op).into_iter().all(is_closed)
+            && self.refused.insert((op, is_constant)))
+        {
+            return None;
+        }
+        let values = self
+            .evaluate(self.alone(graph, op)?, is_constant)
+            .filter(|values| values.len() == results.len())?;
+        let room: i64 =
+            operands.iter().filter_map(|&x| value_of(graph, self.source(graph, x)?)).map(bytes_in_text).sum();
+        let fits = |(&result, value): (&Value, &Dense)| {
+            let stated = graph.ty(result);
+            let Some(tensor) = stated.as_tensor() else { return false };
+            let found = Type::Tensor(
+                TensorType { dims: Some(value.shape().into()), elem: value.elem(), ..tensor.clone() }.into(),
+            );
+            let may_be_open = graph.name(op).starts_with("tf");
+            stated.meet(&found).is_some()
+                && (may_be_open || stated.fixed_dims().is_some())
+                && (value.count() <= SMALL || bytes_in_text(value) <= room)
+        };
+        results.iter().zip(&values).all(fits).then_some(values)
+    }
+
+    /// A graph that computes the op. Its operands that are not constants are arguments.
+    fn alone(&self, graph: &Graph, op: Op) -> Option<Graph> {
+        let mut copy = Copy { from: graph, to: Graph::default(), values: FxHashMap::default() };
+        let body = copy.to.add_block([]);
+        let inner = with_nested(graph, op).into_iter().skip(1).flat_map(|op| graph.operands(op));
+        for (number, &operand) in graph.operands(op).iter().chain(inner).enumerate() {
+            match self.source(graph, operand) {
+                _ if copy.values.contains_key(&operand) => {}
+                Some(source) => copy.op(source, body)?,
+                None if number < graph.operands(op).len() => {
+                    let argument = copy.to.add_argument(body, graph.ty(operand).clone());
+                    copy.values.insert(operand, argument);
+                }
+                None => {}
+            }
+        }
+        copy.op(op, body)?;
+        let (operands, mut alone) =
+            (graph.results(op).iter().map(|result| copy.values[result]).collect::<Vec<_>>(), copy.to);
+        let signature =
+            Type::Function(types(&alone, alone.arguments(body)).into(), types(&alone, &operands).into());
+        alone.insert(Place::End(body), NewOp { name: "func.return".into(), operands, ..NewOp::default() });
+        let attrs = Attrs::default()
+            .with("sym_name", Attr::Str("main".into()))
+            .with("function_type", Attr::Type(signature));
+        let function =
+            NewOp { name: "func.func".into(), attrs, regions: vec![vec![body]], ..NewOp::default() };
+        alone.insert(Place::End(alone.top()), function);
+        cwise_ir::verify(&alone, self.table).ok().map(|()| alone)
+    }
+
+    fn evaluate(&mut self, mut graph: Graph, is_constant: bool) -> Option<Vec<Dense>> {
+        (self.lower)(&mut graph, self.table).ok()?;
+        // This leaves a large constant a view of the file, where the evaluator would copy it.
+        fold_within(&mut graph, self.table, &mut self.budget).ok()?;
+        let function = crate::entry(&graph, None).ok()?;
+        let results = returned(&graph, graph.regions(function)[0][0]);
+        let constants = results.iter().map(|&result| value_of(&graph, graph.producer(result)?).cloned());
+        constants.collect::<Option<_>>().or_else(|| {
+            let steps = Some(evaluator_steps(&graph))
+                .filter(|&steps| is_constant && steps <= MAX_STEPS.min(self.budget))?;
+            self.budget -= steps;
+            cwise_reference::run_within(&graph, function, &[], MAX_ROUNDS).ok()
+        })
+    }
+}
+
+fn is_function_of_operands(row: &OpDef) -> bool {
+    row.has_trait("pure") && !row.has_trait("random") && row.property(":updates").is_none()
+}
+
+/// Whether the op may give no more than the shapes of its operands.
+fn may_measure(graph: &Graph, row: &OpDef, op: Op) -> bool {
+    let is_sizes = |&result: &Value| {
+        let ty = graph.ty(result);
+        ty.elem().is_some_and(|elem| elem.is_integer() && elem.bits() >= 32)
+            && ty.dims().is_none_or(|dims| dims.len() <= 1)
+    };
+    row.operands.len() == 1
+        && !row.has_trait("cwise")
+        && graph.results(op).iter().all(is_sizes)
+        && graph.operands(op).iter().all(|&operand| graph.ty(operand).fixed_dims().is_some())
+}
+
+/// Text has a short form only for a constant of one element throughout.
+fn bytes_in_text(value: &Dense) -> i64 {
+    value.elem().bytes() as i64 * if stored(value) == 1 { 0 } else { value.count() }
+}
+
+/// About how many elements the evaluator computes for a core graph, if each loop has one round.
+pub fn evaluator_steps(graph: &Graph) -> i64 {
+    let count =
+        |&value: &Value| graph.ty(value).fixed_dims().map_or(i64::MAX, |dims| Layout::dense(dims).count());
+    let steps = |op: Op| {
+        let (attrs, operands) = (graph.attrs(op), graph.operands(op));
+        let size = |operand: usize, d: i64| {
+            graph.ty(operands[operand]).dims().map_or(1, |dims| dims[d as usize].max(1))
+        };
+        let ints = |name| attrs.ints(name).unwrap_or_default().iter().copied();
+        let terms = match &**graph.name(op) {
+            "stablehlo.dot_general" => ints("lhs_contracting_dimensions").map(|d| size(0, d)).product(),
+            "stablehlo.convolution" => {
+                count(&operands[1]) / size(1, attrs.int("kernel_output_feature_dimension").unwrap_or(0))
+            }
+            "stablehlo.reduce_window" => ints("window_dimensions").fold(1, i64::saturating_mul),
+            _ => 1,
+        };
+        let most = |values: &[Value]| values.iter().map(count).max().unwrap_or(0);
+        let per_element = 1 + with_nested(graph, op).len().saturating_sub(3).min(16) as i64;
+        most(graph.results(op)).saturating_mul(terms).max(most(operands)).saturating_mul(per_element)
+    };
+    graph.walk(graph.top()).into_iter().map(steps).fold(0, i64::saturating_add)
+}
+
+/// Copies ops into another graph.
+struct Copy<'a> {
+    from: &'a Graph,
+    to: Graph,
+    values: FxHashMap<Value, Value>,
+}
+
+impl Copy<'_> {
+    /// Fails if the op uses a value that has not been copied.
+    fn op(&mut self, op: Op, block: Block) -> Option<()> {
+        let from = self.from;
+        let operands = from
+            .operands(op)
+            .iter()
+            .map(|operand| self.values.get(operand).copied())
+            .collect::<Option<_>>()?;
+        let mut regions = from.regions(op).to_vec();
+        for inner in regions.iter_mut().flatten() {
+            let copy = self.to.add_block(types(from, from.arguments(*inner)));
+            self.values
+                .extend(from.arguments(*inner).iter().copied().zip(self.to.arguments(copy).iter().copied()));
+            from.ops(std::mem::replace(inner, copy)).try_for_each(|op| self.op(op, copy))?;
+        }
+        let mut results = types(from, from.results(op));
+        if let (Some(value), [Type::Tensor(ty)]) = (value_of(from, op), &mut results[..]) {
+            std::sync::Arc::make_mut(ty).dims = Some(value.shape().into());
+        }
+        let (name, attrs) = (from.name(op).clone(), from.attrs(op).clone());
+        let copy = self
+            .to
+            .insert(Place::End(block), NewOp { name, operands, attrs, results, regions, ..NewOp::default() });
+        self.values.extend(from.results(op).iter().copied().zip(self.to.results(copy).iter().copied()));
+        Some(())
+    }
+}
