@@ -96,3 +96,15 @@ fn the_page_goes_down_to_machine_code_and_keeps_text_as_text() {
         cwise(1, "(rule r (tfl.mul x y) => (tfl.mul y x))", "opt m.mlir --rules r.rules --dump-html d.html");
     has(failed, &["<summary>input", "<summary>error"]);
 }
+
+#[test]
+fn a_file_of_version_1_is_read() {
+    let sample = include_str!("formats/version_1.rules");
+    let root = "(rule root (tfl.mul x x) => (tfl.sqrt (tfl.square <(type x)> x)))";
+    has(cwise(0, &format!("{sample}{root}"), "opt m.mlir --rules r.rules"), &["%0 = \"tfl.abs\"(%arg0)"]);
+    has(
+        cwise(1, "(version 2)", "opt m.mlir --rules r.rules"),
+        &["r.rules:1:1", "version 2", "a newer cwise"],
+    );
+    has(cwise(1, "(version one)", "opt m.mlir --rules r.rules"), &["expected `(version 1)`"]);
+}

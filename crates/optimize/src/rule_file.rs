@@ -6,6 +6,9 @@ use cwise_ir::table::Table;
 use cwise_ir::{Error, Graph, Name, Result};
 use cwise_rules::Rules;
 
+/// The newest version of the format. A file that states none has the first.
+const VERSION: u32 = 1;
+
 #[derive(Debug)]
 pub struct RuleFile {
     /// What errors call the file.
@@ -16,7 +19,9 @@ pub struct RuleFile {
 impl RuleFile {
     /// Reads the text and checks all of it against the table.
     pub fn parse(name: &str, text: &str, table: &Table) -> Result<RuleFile> {
-        let forms = form::parse(text).map_err(|error| Error { file: Some(name.into()), ..error })?;
+        let forms = form::parse(text)
+            .and_then(without_version)
+            .map_err(|error| Error { file: Some(name.into()), ..error })?;
         let file = RuleFile { name: name.into(), forms };
         file.rules(table)?;
         Ok(file)
@@ -37,5 +42,20 @@ impl RuleFile {
             })?;
         }
         Ok(has_fired)
+    }
+}
+
+/// The forms after `(version N)`, if the file starts with that.
+fn without_version(mut forms: Vec<Form>) -> Result<Vec<Form>> {
+    if let Some(late) = forms.iter().skip(1).find(|form| form.head()[0] == "version") {
+        return Err(late.error("the version must be the first form of the file"));
+    }
+    let Some(first) = forms.first().filter(|form| form.head()[0] == "version") else { return Ok(forms) };
+    match (first.head()[1].parse(), first.parsed()?.items()) {
+        (Ok(1..=VERSION), Some([_, _])) => Ok(forms.split_off(1)),
+        (Ok(newer @ 1..), Some([_, _])) => Err(first
+            .error(format!("these rules have version {newer}, and this cwise reads up to version {VERSION}"))
+            .help("use a newer cwise")),
+        _ => Err(first.error(format!("expected `(version {VERSION})`"))),
     }
 }
