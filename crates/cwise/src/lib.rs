@@ -27,6 +27,7 @@ mod program;
 mod rules;
 mod staged;
 mod tensor;
+mod tensorflow;
 
 pub use error::Error;
 pub use model::{Engine, Model, Options, load};
@@ -36,3 +37,4 @@ pub use rules::Rules;
 pub use tensor::{DType, Quantization, Tensor, TensorInfo};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
+pub use tensorflow::load_graph_def;

@@ -4,7 +4,7 @@ use crate::native::Native;
 use crate::passes::{Need, PASSES, timed};
 use crate::program::{Body, Program};
 use crate::staged::Staged;
-use crate::{Error, Result, Tensor, TensorInfo};
+use crate::{Error, Result, Tensor, TensorInfo, tensorflow};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Graph, Op, TensorType, Type, Value};
 use cwise_optimize::{entry, leaves, select_entry};
@@ -55,20 +55,30 @@ pub struct Model {
     pub(crate) tflite_file: Option<Bytes>,
 }
 
-/// Reads a `.tflite` file, StableHLO text or bytecode, a JAX export, or `tfl` text.
+/// Reads a `.tflite` file, a SavedModel, a frozen GraphDef, a JAX export, StableHLO bytecode, or MLIR text.
 /// The weights stay in the file, which must not change until
 /// the model, and any program of the reference engine, is dropped.
 pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     let path = path.as_ref();
+    if let Some(folder) = tensorflow::saved_model_folder(path) {
+        return tensorflow::read_saved_model(folder);
+    }
+    let bytes = map(path)?;
+    if !cwise_tflite::is_tflite(&bytes) && tensorflow::is_graph_def(path, &bytes) {
+        return tensorflow::read_graph_def(bytes, &[], &[]);
+    }
+    let is_named_tflite = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tflite"));
+    Model::read(bytes, is_named_tflite)
+}
+
+pub(crate) fn map(path: &Path) -> Result<Bytes> {
     let unreadable =
         |problem: &dyn std::fmt::Display| Error::new(format!("cannot read {}: {problem}", path.display()));
     let file = std::fs::File::open(path).map_err(|problem| unreadable(&problem))?;
     if !file.metadata().is_ok_and(|metadata| metadata.is_file()) {
-        return Err(unreadable(&"it is not a regular file"));
+        return Err(unreadable(&"it is not a regular file, nor a folder that holds saved_model.pb"));
     }
-    let bytes = Bytes::new(MappedFile::new(&file).map_err(|problem| unreadable(&problem))?);
-    let is_named_tflite = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tflite"));
-    Model::read(bytes, is_named_tflite)
+    Ok(Bytes::new(MappedFile::new(&file).map_err(|problem| unreadable(&problem))?))
 }
 
 /// The rows of every dialect.
@@ -202,7 +212,7 @@ pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> {
 pub(crate) fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Result<()> {
     let relaxes = options.engine == Engine::Native && !options.strict;
     let passes = PASSES.iter().filter(|pass| {
-        pass.need != Need::Shaping
+        !matches!(pass.need, Need::Shaping | Need::OnRequest)
             && (pass.need != Need::Relaxing || relaxes)
             && (pass.need != Need::Native || options.engine == Engine::Native)
     });
@@ -319,11 +329,17 @@ pub(crate) fn outputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
 fn describe(graph: &Graph, function: Op, values: &[Value], names: &str) -> Result<Vec<TensorInfo>> {
     let (attrs, visible) =
         (graph.attrs(function).get(names), values.len().saturating_sub(state(graph, function).len()));
-    let name = |i: usize| {
+    let attr = |i: usize, key: &str| {
         let Attr::List(each) = attrs? else { return None };
         let Attr::Dict(attrs) = each.get(i)? else { return None };
-        attrs.str("cwise.name").map(String::from)
+        attrs.get(key).and_then(|attr| if let Attr::List(path) = attr { path.last() } else { Some(attr) })
     };
+    let name = |i: usize| {
+        let keys = ["cwise.name", "tf_saved_model.index_path", "tf._user_specified_name"];
+        keys.into_iter().find_map(|key| if let Attr::Str(name) = attr(i, key)? { Some(name.to_string()) } else { None })
+    };
+    // The arguments of a SavedModel's function end with its variables.
+    let visible = (0..visible).take_while(|&i| attr(i, "tf_saved_model.bound_input").is_none()).count();
     let each = values[..visible].iter().enumerate().flat_map(|(i, &value)| {
         let ty = graph.ty(value);
         leaves(ty).into_iter().map(move |leaf| (name(i).filter(|_| leaf == *ty), leaf))

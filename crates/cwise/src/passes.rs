@@ -18,6 +18,8 @@ pub enum Need {
     Native,
     /// It may change rounding, so `--strict` and the reference engine leave it out.
     Relaxing,
+    /// Only `cwise opt` runs it.
+    OnRequest,
 }
 
 pub struct Pass {
@@ -30,7 +32,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "flatten", need: Need::Shaping, run: cwise_optimize::flatten },
     Pass { name: "adopt-tfl", need: Need::Shaping, run: cwise_tflite::adopt_text },
     // After this there are only core ops and composites.
-    Pass { name: "legalize", need: Need::Shaping, run: rules::legalize },
+    Pass { name: "legalize", need: Need::Shaping, run: crate::tensorflow::legalize },
     Pass { name: "top-k", need: Need::Shaping, run: cwise_routines::recognize_top_k },
     Pass { name: "inline", need: Need::Shaping, run: inline },
     Pass { name: "specialize", need: Need::Shaping, run: cwise_optimize::specialize },
@@ -40,6 +42,7 @@ pub const PASSES: &[Pass] = &[
     // Rules match repeated values by identity, and ask whether a value has one use.
     Pass { name: "cse", need: Need::Optional, run: cse },
     Pass { name: "canonicalize", need: Need::Optional, run: rules::canonicalize },
+    Pass { name: "fold-scales", need: Need::Relaxing, run: cwise_optimize::fold_scales },
     // Products are fused here, where their uses are those of the user's graph.
     Pass { name: "relax", need: Need::Relaxing, run: rules::relax },
     Pass { name: "scans", need: Need::Relaxing, run: cwise_routines::shorten_scans },
@@ -49,6 +52,8 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "native-routines", need: Need::Native, run: cwise_routines::expand_for_native },
     Pass { name: "fold", need: Need::Optional, run: fold },
     Pass { name: "loops", need: Need::Optional, run: cwise_optimize::simplify_loops },
+    Pass { name: "executor-to-functional", need: Need::OnRequest, run: cwise_tensorflow::executor_to_functional },
+    Pass { name: "lower-tf", need: Need::OnRequest, run: crate::tensorflow::lower_tf },
 ];
 
 /// What `cwise opt` runs by the name `canonicalize`: the pipeline's rules, and all that does not pay for its time there.

@@ -31,7 +31,8 @@ pub type Stages = HashMap<Vec<Vec<u8>>, Stage>;
 
 impl Staged {
     /// `None` unless a value is all that lowering lacks.
-    pub fn new(graph: Graph, table: &'static Table, options: &Options) -> Option<Staged> {
+    pub fn new(mut graph: Graph, table: &'static Table, options: &Options) -> Option<Staged> {
+        crate::tensorflow::prepare(&mut graph, table).ok()?;
         let asks = matches!(rules::legalize_given(&mut graph.clone(), table, &[]), Ok(Some(_)));
         asks.then(|| Staged { graph, table, options: options.clone() })
     }

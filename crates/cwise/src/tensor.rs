@@ -66,12 +66,14 @@ pub struct TensorInfo {
     pub dtype: DType,
     /// `None` stands for a size that the model leaves open.
     pub shape: Vec<Option<usize>>,
+    /// Whether the model says how many dimensions it has. If not, `shape` is empty and any shape fits.
+    pub has_rank: bool,
     pub quantization: Option<Quantization>,
 }
 
 impl TensorInfo {
     pub(crate) fn new(name: String, ty: &Type) -> Result<TensorInfo> {
-        let (Some(dtype), Some(dims)) = (ty.elem().and_then(DType::of), ty.dims()) else {
+        let Some(dtype) = ty.as_tensor().and_then(|tensor| DType::of(tensor.elem)) else {
             return Err(Error::new(format!(
                 "{name:?} has the type {ty}, which an input or output cannot have"
             )));
@@ -82,19 +84,19 @@ impl TensorInfo {
                 zero_points: quant.zero_points.clone(),
                 axis: quant.axis.map(|axis| axis as usize),
             });
-        let shape = dims.iter().map(|&size| (size != OPEN).then_some(size as usize)).collect();
-        Ok(TensorInfo { name, dtype, shape, quantization })
+        let shape = ty.dims().unwrap_or_default().iter().map(|&size| (size != OPEN).then_some(size as usize)).collect();
+        Ok(TensorInfo { name, dtype, shape, has_rank: ty.dims().is_some(), quantization })
     }
 
     /// The shape, unless a size is open.
     pub fn fixed_shape(&self) -> Option<Vec<usize>> {
-        self.shape.iter().copied().collect()
+        self.shape.iter().copied().collect::<Option<_>>().filter(|_| self.has_rank)
     }
 
     /// Refuses a tensor of another type or shape. `role` says what this is to the model.
     pub(crate) fn check(&self, role: &str, dtype: DType, shape: &[usize]) -> Result<()> {
         let fits = |(wanted, size): (&Option<usize>, &usize)| wanted.is_none_or(|wanted| wanted == *size);
-        if dtype == self.dtype && shape.len() == self.shape.len() && self.shape.iter().zip(shape).all(fits) {
+        if dtype == self.dtype && (!self.has_rank || shape.len() == self.shape.len()) && self.shape.iter().zip(shape).all(fits) {
             return Ok(());
         }
         let wanted = describe(self.dtype, self.shape.iter().copied());

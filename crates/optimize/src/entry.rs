@@ -74,7 +74,7 @@ pub fn select_entry(graph: &mut Graph, name: Option<&str>) -> Result<()> {
 }
 
 /// Removes the private functions that no public one names, directly or through others.
-pub(crate) fn remove_unused_functions(graph: &mut Graph) {
+pub fn remove_unused_functions(graph: &mut Graph) {
     let by_name: FxHashMap<_, _> = functions(graph).collect();
     let mut pending: Vec<Op> = by_name.values().copied().filter(|&func| is_public(graph, func)).collect();
     let mut used: FxHashSet<Op> = pending.iter().copied().collect();

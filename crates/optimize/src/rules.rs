@@ -81,6 +81,7 @@ fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<(
         graph,
         &computed,
         oracle,
+        &|graph, op| crate::open_shapes::visit(graph, table, op, &computed, oracle),
     )?;
     // Lowering works out shapes anew, and those that a file states may be stale.
     for &(function, body) in &functions {

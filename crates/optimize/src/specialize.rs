@@ -52,6 +52,14 @@ pub fn specialize(graph: &mut Graph, table: &Table) -> Result<()> {
     if is_needed { inline(graph, table).and_then(|()| remove_dead_code(graph, table)) } else { Ok(()) }
 }
 
+/// Specialises the first branch of a `case`, and puts its ops in the place of that.
+pub(crate) fn only_branch(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
+    let operands = graph.walk(graph.regions(op)[0][0]).into_iter().flat_map(|op| graph.operands(op));
+    let known = operands.filter_map(|&value| Some((value, crate::rules::known(graph, value)?)));
+    let known = known.filter(|(_, dense)| dense.count() <= MAX_KNOWN).collect();
+    Specializer { graph, table, known }.take_branch(op, 0)
+}
+
 fn reduces_rows(graph: &Graph, op: Op) -> bool {
     let inits = &graph.operands(op)[graph.operands(op).len() / 2..];
     matches!(&**graph.name(op), "stablehlo.reduce" | "stablehlo.reduce_window")

@@ -132,6 +132,8 @@ builtins! { host a:
 
     "use-count" (Value) -> Int = host.use_count(a[0].value()?);
     "single-use" (Value) -> Bool = host.use_count(a[0].value()?) == 1;
+    "operands-of" (Any Value) -> Any = host.producer(a[1].value()?).filter(|&node| host.op(node).map(Datum::Op).as_ref() == Some(&a[0]))
+        .map(|node| host.operands(node).into_iter().map(Datum::Value).collect::<Datum>());
     "is-constant" (Value) -> Bool = host.constant(a[0].value()?).is_some();
     "elements" (Any) -> List = elements(&constant(host, &a[0]).or_else(|| host.needed(a[0].value().ok()?)).ok_or_else(not_constant)?)?;
     "splat-of" (Any) -> Any = match constant(host, &a[0]).filter(Dense::is_splat) {

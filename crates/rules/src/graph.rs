@@ -13,25 +13,28 @@ pub type Folder<'f> = &'f dyn Fn(&Graph, Value) -> Option<Dense>;
 /// op of the new one's own name.
 pub type Heir<'f> = &'f dyn Fn(&Graph, &mut NewOp, Op, Option<Op>);
 
+/// Sees each op before its rules do, and may change the graph. Tells whether rules may now apply to an earlier op.
+pub type Guide<'f> = &'f dyn Fn(&mut Graph, Op) -> Result<bool>;
+
 /// A sweep follows each rewrite forward at once. Another is needed only where an earlier op lost a use.
 const MAX_SWEEPS: usize = 8;
 
 /// Rewrites every op to which a rule applies, new ones included, and erases pure ops that have no use.
 pub fn rewrite_graph(rules: &Rules, graph: &mut Graph, folder: Folder) -> Result<()> {
-    rewrite_graph_asking(rules, graph, folder, &|_, _| None)
+    rewrite_graph_asking(rules, graph, folder, &|_, _| None, &|_, _| Ok(false))
 }
 
 /// Like [`rewrite_graph`]. A rule that needs the elements of a value that `folder` does not know asks `oracle`.
-pub fn rewrite_graph_asking(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder) -> Result<()> {
-    drive(rules, graph, folder, oracle, &|_, _, _, _| ()).map(drop)
+pub fn rewrite_graph_asking(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, guide: Guide) -> Result<()> {
+    drive(rules, graph, folder, oracle, &|_, _, _, _| (), guide).map(drop)
 }
 
 /// Like [`rewrite_graph`], for a graph that is its user's to keep. Tells whether any rule fired.
 pub fn rewrite_graph_keeping(rules: &Rules, graph: &mut Graph, folder: Folder, heir: Heir) -> Result<bool> {
-    drive(rules, graph, folder, &|_, _| None, heir)
+    drive(rules, graph, folder, &|_, _| None, heir, &|_, _| Ok(false))
 }
 
-fn drive(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, heir: Heir) -> Result<bool> {
+fn drive(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, heir: Heir, guide: Guide) -> Result<bool> {
     let mut ops = graph.walk(graph.top());
     let Some(&root) = ops.first() else { return Ok(false) };
     let mut rows = vec![None; graph.op_capacity()];
@@ -43,6 +46,9 @@ fn drive(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, heir:
         let mut may_enable_more = false;
         ops.reverse();
         while let Some(op) = ops.pop() {
+            may_enable_more |= host.graph.block_of(op).is_some() && guide(host.graph, op)?;
+            let added = (host.rows.len()..host.graph.op_capacity()).map(Op::from_index);
+            host.rows.extend(added.map(|op| rules.op_id(host.graph.name(op))));
             let Some(rewrite) = host.rewrite(op).map_err(|error| host.located(error, op))? else { continue };
             // A user's rule pays for its size too, or one that doubles a list would fill the memory first.
             let size = |_| host.built.iter().map(|&op| 1 + host.graph.operands(op).len()).sum::<usize>();

@@ -21,6 +21,11 @@ pub use window::Window;
 /// The text of the core's rows.
 pub const OPS: &str = include_str!("stablehlo.ops");
 
+/// Marks a loop or branch whose shapes `legalize` works out from the ops that it lowers in it.
+pub const OPEN_SHAPES: &str = "cwise.open_shapes";
+/// Marks a `case` of one branch, whose core ops `legalize` specialises to the shapes of the values that they use.
+pub const OPEN_SIZES: &str = "cwise.open_sizes";
+
 /// The attributes that play the same parts in a gather and in a scatter: the dimensions that run along a
 /// window, the operand's that a window drops, the batching ones of the operand and of the indices, and the
 /// operand's that an index vector addresses.

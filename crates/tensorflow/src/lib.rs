@@ -1,12 +1,37 @@
 //! Internal to cwise: TensorFlow files, ops and their rules.
 //!
-//! Each op is a row in `ops/`, with the operands and attributes of MLIR's `tf` dialect.
+//! Each op is a row in `ops/`, with the operands and attributes of MLIR's `tf` dialect. Its `:means` lowers it to the
+//! core, and decides the shapes of its results. [`prepare`] comes first, and leaves only ops that rules can lower.
+
+mod copy;
+mod executor;
+mod forms;
+mod prepare;
+mod read;
 
 use cwise_ir::table::{Table, TypeRule};
 use cwise_ir::{Error, Result};
 use std::sync::LazyLock;
 
-const OPS: &[&str] = &[include_str!("ops/elementwise.ops"), include_str!("ops/first.ops")];
+pub use executor::executor_to_functional;
+pub use prepare::{check_supported, prepare};
+pub use read::{is_graph_def, read_graph_def, read_saved_model};
+
+const OPS: &[&str] = &[
+    include_str!("ops/control.ops"),
+    include_str!("ops/elementwise.ops"),
+    include_str!("ops/images.ops"),
+    include_str!("ops/indexing.ops"),
+    include_str!("ops/layers.ops"),
+    include_str!("ops/lists.ops"),
+    include_str!("ops/matrices.ops"),
+    include_str!("ops/movement.ops"),
+    include_str!("ops/reductions.ops"),
+    include_str!("ops/selection.ops"),
+];
+
+/// The rules of the pass `lower-tf`, which restate some `tf` ops as simpler ones.
+pub const LOWER_TF: &str = include_str!("ops/lower_tf.rules");
 
 /// The `tf` rows. Their meanings need the core's table merged in.
 pub fn table() -> &'static Table {
@@ -16,7 +41,7 @@ pub fn table() -> &'static Table {
         let load =
             |table: Table, text: &&'static str| Ok(table.merge(&Table::load(text, move |_| Some(stated))?));
         let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
-        loaded.expect("the rows are checked when they are built")
+        loaded.expect("the rows are checked when they are built").with_text(forms::HOOKS, &[])
     });
     &TABLE
 }

@@ -4,7 +4,7 @@ use super::scan::Cursor;
 use super::{OPERAND_MARK, Parser, VERBATIM, attrs};
 use crate::display::commas;
 use crate::table::Table;
-use crate::{Attr, Block, Error, Graph, NewOp, Place, Result, Type, Value, ensure};
+use crate::{Attr, Block, Error, Graph, NewOp, Op, Place, Result, Type, Value, ensure};
 
 const MODULE: &str = "builtin.module";
 
@@ -40,7 +40,7 @@ impl<'a> Parser<'a> {
             match self.peek() {
                 b'#' | b'!' => self.alias()?,
                 _ if self.sees("{-#") => self.skip_brackets()?,
-                _ => self.op(top)?,
+                _ => _ = self.op(top)?,
             }
         }
         for (op, place) in std::mem::take(&mut self.locations) {
@@ -63,7 +63,8 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn op(&mut self, block: Block) -> Result<()> {
+    /// Reads an op into the end of a block.
+    pub fn op(&mut self, block: Block) -> Result<Op> {
         let mut names = vec![];
         while self.peek() == b'%' {
             let name = self.marked_name(b'%')?;
@@ -94,7 +95,7 @@ impl<'a> Parser<'a> {
             self.bind(name, values).map_err(|error| error.at(self.graph.location(op)))?;
             rest = others;
         }
-        Ok(())
+        Ok(op)
     }
 
     fn op_body(&mut self, new: &mut NewOp) -> Result<()> {

@@ -190,7 +190,8 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn generic(&mut self, op: Op, mut attrs: Attrs) {
+    /// The op in the generic form, without the names of its results.
+    pub fn generic(&mut self, op: Op, mut attrs: Attrs) {
         let graph = self.graph;
         self.write(format_args!("{}(", quoted(graph.name(op))));
         self.values(graph.operands(op));

@@ -201,7 +201,7 @@ impl<'a> Parser<'a> {
         Ok(range)
     }
 
-    pub(super) fn string_bytes(&mut self) -> Result<Vec<u8>> {
+    pub fn string_bytes(&mut self) -> Result<Vec<u8>> {
         let range = self.string_range()?;
         let (mut rest, mut bytes) = (&self.text[range], vec![]);
         let hex = |digit: &u8| char::from(*digit).to_digit(16).unwrap_or(0) as u8;

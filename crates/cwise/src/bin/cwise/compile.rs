@@ -5,12 +5,12 @@ use crate::port::Port;
 use clap::builder::RangedU64ValueParser;
 use cwise::{Engine, Model, Options, Program, Rules, Tensor};
 use cwise_ir::Result;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
 pub struct Job {
-    /// A .tflite file, StableHLO text or bytecode, or a JAX export
+    /// A .tflite file, a SavedModel, a frozen GraphDef, a JAX export, or MLIR
     pub model: PathBuf,
     #[command(flatten)]
     inputs: Inputs,
@@ -41,6 +41,8 @@ pub struct Common {
     /// The function or signature to run [default: the only one, or main]
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
+    #[command(flatten)]
+    pub part: Part,
     /// Fuse and reorder no arithmetic, for the same bits on every CPU
     #[arg(long)]
     strict: bool,
@@ -50,6 +52,24 @@ pub struct Common {
     /// Apply the rewrite rules of this file; several apply in the order given
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
+}
+
+/// Which part of a GraphDef is the model.
+#[derive(clap::Args)]
+pub struct Part {
+    /// The tensors of a GraphDef that are the inputs, as in image,split:1 [default: its placeholders]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    feeds: Vec<String>,
+    /// The tensors of a GraphDef that are the outputs [default: its nodes that no other uses]
+    #[arg(long, value_name = "C,D", value_delimiter = ',')]
+    fetches: Vec<String>,
+}
+
+impl Part {
+    pub fn load(&self, path: &Path) -> Result<Model, cwise::Error> {
+        let is_whole = self.feeds.is_empty() && self.fetches.is_empty();
+        if is_whole { cwise::load(path) } else { cwise::load_graph_def(path, &self.feeds, &self.fetches) }
+    }
 }
 
 pub fn threads() -> RangedU64ValueParser<usize> {
@@ -104,7 +124,7 @@ impl Job {
         let mut options = self.flags.options();
         let start = Instant::now();
         options.rules = self.flags.common.rules()?;
-        let model = cwise::load(&self.model)?;
+        let model = self.flags.common.part.load(&self.model)?;
         let (infos, loading) = (model.inputs(options.entry.as_deref())?, start.elapsed());
         let metadata = crate::metadata::read(&model, options.entry.as_deref());
         let ports = Port::inputs(&infos, &metadata);

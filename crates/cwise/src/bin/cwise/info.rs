@@ -1,7 +1,7 @@
 //! `cwise info`.
 
 use crate::metadata::{self, Labels};
-use crate::port::{Port, describe, type_name};
+use crate::port::{Port, type_name};
 use crate::report::{output, printable, table};
 use cwise::{TensorInfo, internal};
 use cwise_ir::Result;
@@ -13,11 +13,13 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Info {
-    /// A .tflite file, or MLIR text
+    /// A model of any kind
     pub model: PathBuf,
     /// The function or signature to describe [default: the only one, or main, or else the first]
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
+    #[command(flatten)]
+    part: crate::compile::Part,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -28,7 +30,7 @@ fn json(info: &TensorInfo) -> serde_json::Value {
     json!({
         "name": info.name,
         "dtype": type_name(internal::elem(info.dtype)),
-        "shape": info.shape,
+        "shape": info.has_rank.then_some(&info.shape),
         "quantization": quantization.map(|q| json!({"scales": q.scales, "zero_points": q.zero_points, "axis": q.axis})),
     })
 }
@@ -40,7 +42,7 @@ fn rows(role: &'static str, infos: &[TensorInfo]) -> String {
             (_, Some(quantization)) => format!("{} scales", quantization.scales.len()),
             _ => String::new(),
         };
-        vec![port.index.to_string(), port.name, describe(port.elem, &port.dims), quantization]
+        vec![port.index.to_string(), port.name.clone(), port.describe(), quantization]
     };
     format!(
         "{role}:\n{}",
@@ -81,7 +83,7 @@ fn metadata_rows(metadata: &Metadata, labels: &[Option<Labels>]) -> String {
 
 impl Info {
     pub fn execute(&self) -> Result<()> {
-        let model = cwise::load(&self.model)?;
+        let model = self.part.load(&self.model)?;
         let (graph, known) = (internal::graph(&model), internal::all_ops());
         let entries = cwise_optimize::entries(graph);
         let entry = self

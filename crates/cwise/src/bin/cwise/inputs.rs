@@ -43,7 +43,7 @@ pub fn shape(text: &str) -> Result<(Option<String>, Vec<i64>), &'static str> {
 }
 
 pub fn listing(ports: &[Port]) -> String {
-    let each = ports.iter().map(|port| format!("{:?} ({})", port.name, describe(port.elem, &port.dims)));
+    let each = ports.iter().map(|port| format!("{:?} ({})", port.name, port.describe()));
     if ports.is_empty() { "the model has none".into() } else { format!("the model has {}", commas(each)) }
 }
 
@@ -96,7 +96,7 @@ impl Inputs {
             if let Some(dims) = dims {
                 let fits = check_type(&Type::tensor(&dims[..], port.elem)).and(port.accept(port.elem, dims));
                 fits.map_err(|error| about(format!("--shape of {}", port.title()), error))?;
-                port.dims.clone_from(dims);
+                (port.dims, port.has_rank) = (dims.clone(), true);
             }
         }
         let bytes = |port: &Port| Layout::dense(&least_dims(port)).count() as f64 * port.elem.bytes() as f64;
@@ -160,6 +160,9 @@ fn least_dims(port: &Port) -> Vec<i64> {
 }
 
 fn random(ports: &[Port]) -> Result<Vec<Dense>> {
+    if let Some(port) = ports.iter().find(|port| !port.has_rank) {
+        return Err(Error::new(format!("the model gives no shape to {}", port.title())).help("set it with --shape"));
+    }
     if !ports.is_empty() {
         note("no inputs are given, so seeded random ones are used".into());
     }

@@ -137,7 +137,7 @@ impl Compile {
     }
 
     fn compile(&self, job: &Job) -> Result<Object> {
-        let (model, mut options) = (cwise::load(job.model)?, job.options.clone());
+        let (model, mut options) = (self.common.part.load(job.model)?, job.options.clone());
         let declared = model.inputs(options.entry.as_deref())?;
         options.input_shapes = self.shapes(&Port::all("input", &declared))?;
         let name = job.prefix.as_deref().unwrap_or(stem(job.model)).file_name().unwrap_or_default();

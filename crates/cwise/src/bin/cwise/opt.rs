@@ -11,7 +11,7 @@ const SEPARATOR: &str = "// -----";
 
 #[derive(clap::Args)]
 pub struct Opt {
-    /// MLIR text or bytecode, a JAX export, or a .tflite file
+    /// MLIR text, or a model of any other kind
     pub file: PathBuf,
     /// A pass to run; several run in the order given
     #[arg(long, value_name = "NAME", value_parser = pass_names())]
@@ -21,6 +21,8 @@ pub struct Opt {
     rules: Vec<PathBuf>,
     #[command(flatten)]
     dump: crate::dump::Dump,
+    #[command(flatten)]
+    part: crate::compile::Part,
     /// Treat each part between `// -----` lines as a module of its own
     #[arg(long)]
     split_input_file: bool,
@@ -54,7 +56,7 @@ impl Opt {
 
     fn text(&self, rules: &[Rules]) -> Result<String> {
         if !self.split_input_file {
-            return self.transform(&cwise::load(&self.file)?, rules);
+            return self.transform(&self.part.load(&self.file)?, rules);
         }
         let source =
             std::fs::read_to_string(&self.file).map_err(|error| io_error("read", &self.file, error))?;

@@ -13,6 +13,8 @@ pub struct Port {
     pub name: String,
     pub elem: Elem,
     pub dims: Vec<i64>,
+    /// If not, `dims` is empty and any shape fits.
+    pub has_rank: bool,
     /// The scale and the zero point, if the whole tensor has one of each.
     pub quant: Option<(f64, f64)>,
     /// How the model's metadata says to scale pixels.
@@ -27,6 +29,7 @@ impl Port {
             name: info.name.clone(),
             elem: cwise::internal::elem(info.dtype),
             dims: info.shape.iter().map(|size| size.map_or(OPEN, |size| size as i64)).collect(),
+            has_rank: info.has_rank,
             quant: info.quantization.as_ref().and_then(|quant| {
                 match (&quant.scales[..], &quant.zero_points[..]) {
                     (&[scale], &[zero_point]) => Some((scale, zero_point as f64)),
@@ -57,10 +60,14 @@ impl Port {
         )
     }
 
+    pub fn describe(&self) -> String {
+        if self.has_rank { describe(self.elem, &self.dims) } else { format!("{}[...]", type_name(self.elem)) }
+    }
+
     /// Refuses an array of another shape.
     pub fn accept(&self, elem: Elem, dims: &[i64]) -> Result<()> {
         let (found, wanted) = (describe(elem, dims), describe(self.elem, &self.dims));
-        ensure!(meet_dims(&self.dims, dims).is_some(), "it is {found}, but the model has {wanted}");
+        ensure!(!self.has_rank || meet_dims(&self.dims, dims).is_some(), "it is {found}, but the model has {wanted}");
         Ok(())
     }
 

@@ -1,0 +1,125 @@
+//! Branches and loops. They also carry every variable, and keep only those that they change.
+
+use super::{Builder, Copies, Module};
+use crate::copy::{append, plain, types, unranked};
+use cwise_ir::{Attr, Block, Elem, NewOp, Op, Result, Type, Value, bail, ensure};
+use cwise_stablehlo::OPEN_SHAPES;
+
+/// An op's regions, or else the bodies of the functions that these attributes name.
+fn bodies(module: &Module, op: Op, names: &[&str]) -> Result<Vec<Block>> {
+    let (graph, mut bodies) = (module.graph, vec![]);
+    for region in graph.regions(op) {
+        let [block] = region[..] else { bail!("a region of {} must have one block", graph.name(op)) };
+        bodies.push(block);
+    }
+    for attr in names.iter().filter_map(|name| graph.attrs(op).get(name)) {
+        for symbol in if let Attr::List(all) = attr { all } else { std::slice::from_ref(attr) } {
+            bodies.push(module.body(if let Attr::Symbol(name) = symbol { Some(name) } else { None })?);
+        }
+    }
+    Ok(bodies)
+}
+
+impl Builder<'_> {
+    /// A region sees the values around it, and a function does not.
+    fn enter(&mut self, module: &Module, op: Op, body: Block, arguments: &[Value], copies: &mut Copies) -> Result<Vec<Value>> {
+        let (is_region, mut own) = (module.graph.parent(body) == Some(op), Copies::default());
+        self.inline(module, body, arguments, if is_region { copies } else { &mut own })
+    }
+
+    fn truth(&mut self, value: Value) -> Value {
+        self.add(plain("tf.ToBool", vec![value], vec![Type::tensor([], Elem::Bool)], &self.location))[0]
+    }
+
+    fn end(&mut self, block: Block, values: Vec<Value>) -> Vec<Block> {
+        append(self.graph, block, plain("stablehlo.return", values, vec![], &self.location));
+        vec![block]
+    }
+
+    fn with_open_shapes(&mut self, name: &str, operands: Vec<Value>, like: &[Value], regions: Vec<Vec<Block>>) -> Vec<Value> {
+        let new = plain(name, operands, types(self.graph, like).iter().map(unranked).collect(), &self.location);
+        self.add(NewOp { regions, attrs: [(OPEN_SHAPES, Attr::Unit)].into_iter().collect(), ..new })
+    }
+
+    pub(super) fn branches(&mut self, module: &Module, op: Op, operands: &[Value], copies: &mut Copies) -> Result<Vec<Value>> {
+        let bodies = bodies(module, op, &["then_branch", "else_branch", "branches"])?;
+        let (is_case, selector, arguments) = (module.graph.name(op).contains("Case"), operands[0], &operands[1..]);
+        ensure!(if is_case { !bodies.is_empty() } else { bodies.len() == 2 }, "{} lacks a branch", module.graph.name(op));
+        // Keras chooses so between training and inference, and the other branch may assign to variables.
+        let constant = self.graph.producer(selector).filter(|&op| &**self.graph.name(op) == "tf.Const");
+        let constant = constant.and_then(|op| self.graph.attrs(op).dense("value"));
+        if let Some(flag) = constant.filter(|flag| !is_case && flag.shape().is_empty() && flag.elem() == Elem::Bool) {
+            return self.enter(module, op, bodies[usize::from(flag.first_bits() == 0)], arguments, copies);
+        }
+        let selector = if is_case { selector } else { self.truth(selector) };
+        let (before, count, first_new) = (self.variables.values.clone(), module.graph.results(op).len(), self.graph.value_capacity());
+        let (mut blocks, mut yields) = (vec![], vec![]);
+        for body in bodies {
+            let block = self.graph.add_block([]);
+            let mut values = self.within(block, |builder| builder.enter(module, op, body, arguments, copies))?;
+            ensure!(values.len() == count, "each branch must give {count} values");
+            values.extend(self.variables.carried(&before));
+            self.variables.restore(&before);
+            blocks.push(self.end(block, values.clone()));
+            yields.push(values);
+        }
+        let name = if is_case { "stablehlo.case" } else { "stablehlo.if" };
+        let mut results = self.with_open_shapes(name, vec![selector], &yields[0], blocks);
+        for (i, result) in results.iter_mut().enumerate() {
+            let lengths = yields.iter().filter_map(|values| self.lengths.get(&values[i]).copied());
+            match lengths.min().filter(|length| length.index() < first_new) {
+                _ if yields.iter().all(|values| values[i] == yields[0][i]) && yields[0][i].index() < first_new => *result = yields[0][i],
+                Some(length) => _ = self.lengths.insert(*result, length),
+                None => {}
+            }
+        }
+        self.variables.assign_carried(&before, &results.split_off(count));
+        Ok(results)
+    }
+
+    pub(super) fn repeat(&mut self, module: &Module, op: Op, mut firsts: Vec<Value>, copies: &mut Copies) -> Result<Vec<Value>> {
+        let [condition, body] = bodies(module, op, &["cond", "body"])?[..] else { bail!("a loop needs a condition and a body") };
+        let (before, count) = (self.variables.values.clone(), firsts.len());
+        firsts.extend(self.variables.carried(&before));
+        let open: Vec<Type> = types(self.graph, &firsts).iter().map(unranked).collect();
+        let blocks = [(); 2].map(|()| self.graph.add_block(open.clone()));
+        let start = |builder: &mut Self| {
+            let mut arguments = builder.graph.arguments(builder.block).to_vec();
+            for (argument, first) in arguments.iter_mut().zip(&firsts) {
+                if builder.variables.is_handle(*first) {
+                    *argument = *first;
+                }
+                builder.lengths.extend(builder.lengths.get(first).map(|&length| (*argument, length)));
+            }
+            builder.variables.assign_carried(&before, &arguments[count..]);
+            arguments
+        };
+        let test = self.within(blocks[0], |builder| {
+            let arguments = start(builder);
+            let values = builder.enter(module, op, condition, &arguments[..count], copies)?;
+            let is_plain = values.len() == 1 || values.get(1..) == Some(&arguments[..count]);
+            ensure!(is_plain && builder.variables.carried(&before) == arguments[count..], "a loop's condition may only give its verdict");
+            Ok(builder.truth(values[0]))
+        })?;
+        let (arguments, nexts) = self.within(blocks[1], |builder| {
+            let arguments = start(builder);
+            let values = builder.enter(module, op, body, &arguments[..count], copies)?;
+            ensure!(values.len() == count, "the loop's body must give {count} values");
+            Ok((arguments, [values, builder.variables.carried(&before)].concat()))
+        })?;
+        let regions = vec![self.end(blocks[0], vec![test]), self.end(blocks[1], nexts.clone())];
+        let mut results = self.with_open_shapes("stablehlo.while", firsts.clone(), &firsts, regions);
+        // What a loop only hands on stays the constant that it may be.
+        for (i, &first) in firsts.iter().enumerate() {
+            if nexts[i] == arguments[i] || nexts[i] == first {
+                blocks.iter().for_each(|&block| self.graph.replace_uses(self.graph.arguments(block)[i], first));
+                results[i] = first;
+            } else {
+                ensure!(!self.variables.is_handle(first), "a loop may not exchange its variables");
+                self.lengths.extend(self.lengths.get(&first).map(|&length| (results[i], length)));
+            }
+        }
+        self.variables.assign_carried(&before, &results.split_off(count));
+        Ok(results)
+    }
+}

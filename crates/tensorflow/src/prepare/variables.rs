@@ -1,0 +1,117 @@
+//! Resource variables. One that a function only reads is a constant, and one that it changes is its state.
+
+use super::Builder;
+use crate::copy::{append, like, plain, unranked};
+use cwise_ir::table::{OpDef, Table};
+use cwise_ir::{Attr, Attrs, Block, Error, Graph, NewOp, Op, Place, Result, Type, Value, bail};
+use rustc_hash::FxHashMap;
+
+#[derive(Default)]
+pub struct Variables {
+    /// What each variable holds now, if anything.
+    pub values: Vec<Option<Value>>,
+    numbers: FxHashMap<String, usize>,
+    handles: FxHashMap<Value, usize>,
+    /// The constants that the first variables start as.
+    firsts: Vec<Value>,
+    /// Whether any op of the module assigns.
+    may_change: bool,
+}
+
+impl Variables {
+    /// Adds a constant for each tensor that the module keeps.
+    pub fn new(graph: &mut Graph, block: Block, source: &Graph, table: &Table) -> Variables {
+        let assigns = |&op: &Op| table.get(source.name(op)).is_some_and(|row| row.property(":assigns").is_some());
+        let mut variables = Variables { may_change: source.walk(source.top()).iter().any(assigns), ..Variables::default() };
+        for op in source.ops(source.top()).filter(|&op| &**source.name(op) == "tf_saved_model.global_tensor") {
+            let (Some(name), Some(value)) = (source.attrs(op).str("sym_name"), source.attrs(op).dense("value")) else { continue };
+            let mut constant = plain("tf.Const", vec![], vec![Type::tensor(value.shape(), value.elem())], source.location(op));
+            constant.attrs.set("value", Attr::Dense(value.clone()));
+            variables.numbers.insert(name.into(), variables.firsts.len());
+            variables.firsts.extend(append(graph, block, constant));
+        }
+        Variables { values: variables.firsts.iter().copied().map(Some).collect(), ..variables }
+    }
+
+    pub fn is_handle(&self, value: Value) -> bool {
+        self.handles.contains_key(&value)
+    }
+
+    /// What the variables that had values `before` hold now.
+    pub fn carried(&self, before: &[Option<Value>]) -> Vec<Value> {
+        self.values.iter().zip(before).filter_map(|(now, before)| before.and(*now).filter(|_| self.may_change)).collect()
+    }
+
+    pub fn assign_carried(&mut self, before: &[Option<Value>], values: &[Value]) {
+        self.restore(before);
+        self.values.iter_mut().flatten().zip(values).for_each(|(now, value)| *now = *value);
+    }
+
+    pub fn restore(&mut self, before: &[Option<Value>]) {
+        self.values.fill(None);
+        self.values[..before.len()].copy_from_slice(before);
+    }
+}
+
+impl Builder<'_> {
+    pub(super) fn handle(&mut self, name: &str, ty: Type) -> Value {
+        let mut new = plain("tf.VarHandleOp", vec![], vec![ty], &self.location);
+        new.attrs.set("shared_name", Attr::Str(name.into()));
+        let (handle, Variables { values, numbers, handles, .. }) = (self.add(new)[0], &mut self.variables);
+        let number = *numbers.entry(name.into()).or_insert_with(|| {
+            values.push(None);
+            values.len() - 1
+        });
+        handles.insert(handle, number);
+        handle
+    }
+
+    /// An op that reads or assigns.
+    pub(super) fn access(&mut self, row: &OpDef, mut new: NewOp) -> Result<Vec<Value>> {
+        let Some(&number) = self.variables.handles.get(&new.operands[0]) else {
+            bail!("{} takes a variable that is not known before the model runs", new.name)
+        };
+        let assigns = row.property(":assigns");
+        let Some(applied) = assigns.or(row.property(":reads")).and_then(|words| words.first()?.word()) else {
+            self.variables.values[number] = Some(new.operands[1]);
+            return Ok(vec![]);
+        };
+        let Some(value) = self.variables.values[number] else {
+            let name = self.variables.numbers.iter().find(|(_, other)| **other == number).map_or("", |(name, _)| name);
+            let error = Error::new(format!("the variable {name:?} has no value"));
+            return Err(error.help("freeze the graph, or give its SavedModel with the folder `variables`"));
+        };
+        let applied = self.table.get(applied).expect("a row");
+        if applied.has_trait("identity") {
+            return Ok(vec![value]);
+        }
+        (new.name, new.operands[0]) = (applied.name.clone(), value);
+        cwise_ir::text::conform(applied, &mut new.attrs)?;
+        if assigns.is_none() {
+            return Ok(self.add(new));
+        }
+        new.results = vec![unranked(self.graph.ty(value))];
+        self.variables.values[number] = Some(self.add(new)[0]);
+        Ok(vec![])
+    }
+
+    /// Makes each of the module's variables that has changed a last argument and result. Gives the new return.
+    pub(super) fn keep_state(&mut self, last: Op, attrs: &mut Attrs) -> Op {
+        let pairs = self.variables.firsts.iter().zip(&self.variables.values);
+        let changed: Vec<(Value, Value)> = pairs.filter_map(|(&first, now)| Some((first, now.filter(|&now| now != first)?))).collect();
+        if changed.is_empty() {
+            return last;
+        }
+        let operands = self.graph.operands(last).iter().copied().chain(changed.iter().map(|&(_, now)| now)).collect();
+        let longer = self.graph.insert(Place::Before(last), like(self.graph, last, operands));
+        self.graph.erase(last);
+        let mut state = vec![];
+        for (first, _) in changed {
+            state.extend(self.graph.producer(first).and_then(|op| self.graph.attrs(op).get("value")).cloned());
+            let argument = self.graph.add_argument(self.block, self.graph.ty(first).clone());
+            self.graph.replace_uses(first, argument);
+        }
+        attrs.set("cwise.state", Attr::List(state.into()));
+        longer
+    }
+}
