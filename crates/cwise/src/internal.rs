@@ -26,9 +26,10 @@ pub struct Kernel {
 
 /// The ops that run. A front end's op has a row so that it can be read, but only a meaning makes it run.
 pub fn supported_ops() -> impl Iterator<Item = &'static OpDef> {
-    all_ops()
-        .rows()
-        .filter(|row| row.property(":means").is_some() || cwise_stablehlo::table().get(&row.name).is_some())
+    all_ops().rows().filter(|row| {
+        let is_lowered = row.property(":means").is_some() || row.has_trait("structural");
+        is_lowered && !row.name.starts_with("tf._") || cwise_stablehlo::table().get(&row.name).is_some()
+    })
 }
 
 /// A model from the bytes of its file.

@@ -336,7 +336,8 @@ fn describe(graph: &Graph, function: Op, values: &[Value], names: &str) -> Resul
     };
     let name = |i: usize| {
         let keys = ["cwise.name", "tf_saved_model.index_path", "tf._user_specified_name"];
-        keys.into_iter().find_map(|key| if let Attr::Str(name) = attr(i, key)? { Some(name.to_string()) } else { None })
+        keys.into_iter()
+            .find_map(|key| if let Attr::Str(name) = attr(i, key)? { Some(name.to_string()) } else { None })
     };
     // The arguments of a SavedModel's function end with its variables.
     let visible = (0..visible).take_while(|&i| attr(i, "tf_saved_model.bound_input").is_none()).count();

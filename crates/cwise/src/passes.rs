@@ -52,7 +52,11 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "native-routines", need: Need::Native, run: cwise_routines::expand_for_native },
     Pass { name: "fold", need: Need::Optional, run: fold },
     Pass { name: "loops", need: Need::Optional, run: cwise_optimize::simplify_loops },
-    Pass { name: "executor-to-functional", need: Need::OnRequest, run: cwise_tensorflow::executor_to_functional },
+    Pass {
+        name: "executor-to-functional",
+        need: Need::OnRequest,
+        run: cwise_tensorflow::executor_to_functional,
+    },
     Pass { name: "lower-tf", need: Need::OnRequest, run: crate::tensorflow::lower_tf },
 ];
 

@@ -84,7 +84,12 @@ impl TensorInfo {
                 zero_points: quant.zero_points.clone(),
                 axis: quant.axis.map(|axis| axis as usize),
             });
-        let shape = ty.dims().unwrap_or_default().iter().map(|&size| (size != OPEN).then_some(size as usize)).collect();
+        let shape = ty
+            .dims()
+            .unwrap_or_default()
+            .iter()
+            .map(|&size| (size != OPEN).then_some(size as usize))
+            .collect();
         Ok(TensorInfo { name, dtype, shape, has_rank: ty.dims().is_some(), quantization })
     }
 
@@ -96,7 +101,10 @@ impl TensorInfo {
     /// Refuses a tensor of another type or shape. `role` says what this is to the model.
     pub(crate) fn check(&self, role: &str, dtype: DType, shape: &[usize]) -> Result<()> {
         let fits = |(wanted, size): (&Option<usize>, &usize)| wanted.is_none_or(|wanted| wanted == *size);
-        if dtype == self.dtype && (!self.has_rank || shape.len() == self.shape.len()) && self.shape.iter().zip(shape).all(fits) {
+        if dtype == self.dtype
+            && (!self.has_rank || shape.len() == self.shape.len())
+            && self.shape.iter().zip(shape).all(fits)
+        {
             return Ok(());
         }
         let wanted = describe(self.dtype, self.shape.iter().copied());

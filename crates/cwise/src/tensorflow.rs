@@ -13,14 +13,21 @@ const SAVED_MODEL: &str = "saved_model.pb";
 /// Reads the part of a frozen GraphDef that computes `fetches` from `feeds`. Each names a node, or one of its outputs as
 /// in `split:1`. Without `feeds` the inputs are the placeholders, and without `fetches` the outputs are the nodes that
 /// no other uses, as with [`load`](crate::load).
-pub fn load_graph_def(path: impl AsRef<Path>, feeds: &[impl AsRef<str>], fetches: &[impl AsRef<str>]) -> Result<Model> {
+pub fn load_graph_def(
+    path: impl AsRef<Path>,
+    feeds: &[impl AsRef<str>],
+    fetches: &[impl AsRef<str>],
+) -> Result<Model> {
     fn names(names: &[impl AsRef<str>]) -> Vec<&str> {
         names.iter().map(AsRef::as_ref).collect()
     }
     let path = path.as_ref();
     match saved_model_folder(path).is_none().then(|| map(path)).transpose()? {
         Some(bytes) if is_graph_def(path, &bytes) => read_graph_def(bytes, &names(feeds), &names(fetches)),
-        _ => Err(Error::new(format!("only a GraphDef has feeds and fetches, and {} is not one", path.display()))),
+        _ => Err(Error::new(format!(
+            "only a GraphDef has feeds and fetches, and {} is not one",
+            path.display()
+        ))),
     }
 }
 

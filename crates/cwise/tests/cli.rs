@@ -249,7 +249,7 @@ fn ops_lists_the_types_that_compile() {
     assert!(out.contains("popcnt") && out.contains(" i32 ") && !out.contains("f32"), "{out}");
 }
 
-/// Each of these texts holds programs that a test runs, and whose results it checks.
+/// Each of these texts holds programs that a test runs, and whose results it checks. `tensorflow/ops.rs` answers for `tf`.
 #[test]
 fn ops_lists_only_what_a_test_executes() {
     let programs = [
@@ -264,13 +264,14 @@ fn ops_lists_only_what_a_test_executes() {
         programs.iter().flat_map(|text| text.lines()).filter(|line| !line.trim().starts_with(['/', '#']));
     let words = lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)));
     let executed: std::collections::HashSet<&str> = words.collect();
-    let listed = cwise::internal::supported_ops().map(|row| &*row.name);
+    let listed =
+        cwise::internal::supported_ops().map(|row| &*row.name).filter(|name| !name.starts_with("tf."));
     assert_eq!(Vec::from_iter(listed.filter(|name| !executed.contains(name))), [""; 0]);
 }
 
 #[test]
 fn ops_refuses_an_unknown_name() {
-    Folder::new().refuses("ops tfl.mystery", &["no op or dialect", "\"tfl.mystery\"", "stablehlo, tfl"]);
+    Folder::new().refuses("ops tfl.mystery", &["no op or dialect", "\"tfl.mystery\"", "stablehlo, tf, tfl"]);
 }
 
 /// A model that gives back one RGB pixel, with a scaling for it, and with a label file of this kind.

@@ -12,10 +12,14 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
     let is_open = |op: Op| graph.attrs(op).get(OPEN_SHAPES).is_some();
     let selector = |op: Op, ask: Folder| Some(ask(graph, *graph.operands(op).first()?)?.first_bits());
     match &**graph.name(op) {
-        "stablehlo.case" if graph.attrs(op).get(OPEN_SIZES).is_some() => crate::specialize::only_branch(graph, table, op)?,
+        "stablehlo.case" if graph.attrs(op).get(OPEN_SIZES).is_some() => {
+            crate::specialize::only_branch(graph, table, op)?
+        }
         "stablehlo.while" if is_open(op) => {
             for (i, first) in graph.operands(op).to_vec().into_iter().enumerate() {
-                carried(graph, op, i).into_iter().for_each(|value| graph.set_type(value, graph.ty(first).clone()));
+                carried(graph, op, i)
+                    .into_iter()
+                    .for_each(|value| graph.set_type(value, graph.ty(first).clone()));
             }
         }
         "stablehlo.if" | "stablehlo.case" if is_open(op) => {
@@ -25,27 +29,40 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
         }
         "stablehlo.return" => {
             let block = graph.block_of(op).expect("a live op");
-            let is_ended = |&owner: &Op| is_open(owner) && graph.regions(owner).concat().last() == Some(&block);
+            let is_ended =
+                |&owner: &Op| is_open(owner) && graph.regions(owner).concat().last() == Some(&block);
             let Some(owner) = graph.parent(block).filter(is_ended) else { return Ok(false) };
             let is_loop = &**graph.name(owner) == "stablehlo.while";
-            let slots: Vec<Vec<Value>> = (0..graph.results(owner).len()).map(|i| slot(graph, owner, i, is_loop)).collect();
+            let slots: Vec<Vec<Value>> =
+                (0..graph.results(owner).len()).map(|i| slot(graph, owner, i, is_loop)).collect();
             let shapes = slots.iter().map(|values| {
-                values.iter().map(|&value| graph.ty(value)).try_fold(graph.ty(values[0]).clone(), |a, b| a.meet(b).ok_or((a, b)))
+                values
+                    .iter()
+                    .map(|&value| graph.ty(value))
+                    .try_fold(graph.ty(values[0]).clone(), |a, b| a.meet(b).ok_or((a, b)))
             });
             match shapes.collect::<Result<Vec<_>, _>>() {
                 Ok(shapes) => {
                     let mut has_changed = false;
-                    for (value, ty) in slots.iter().zip(&shapes).flat_map(|(values, ty)| values.iter().map(move |value| (*value, ty))) {
+                    for (value, ty) in slots
+                        .iter()
+                        .zip(&shapes)
+                        .flat_map(|(values, ty)| values.iter().map(move |value| (*value, ty)))
+                    {
                         has_changed |= graph.producer(value) != Some(owner) && graph.ty(value) != ty;
                         graph.set_type(value, ty.clone());
                     }
                     graph.attrs_mut(owner).remove(OPEN_SHAPES);
                     return Ok(has_changed);
                 }
-                Err(_) if !is_loop && let Some(bits) = selector(owner, oracle) => take_branch(graph, owner, bits),
+                Err(_) if !is_loop && let Some(bits) = selector(owner, oracle) => {
+                    take_branch(graph, owner, bits)
+                }
                 Err((a, b)) => {
                     let message = match is_loop {
-                        true => format!("a value of this loop changes from {a} to {b}, but must keep its shape"),
+                        true => {
+                            format!("a value of this loop changes from {a} to {b}, but must keep its shape")
+                        }
                         false => format!("one branch gives {a} and another {b}"),
                     };
                     return Err(Error::new(message).at(graph.location(owner)));
@@ -59,19 +76,31 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
 
 /// The arguments and the result that hold a loop's value.
 fn carried(graph: &Graph, op: Op, i: usize) -> Vec<Value> {
-    graph.regions(op).iter().flatten().map(|&block| graph.arguments(block)[i]).chain([graph.results(op)[i]]).collect()
+    graph
+        .regions(op)
+        .iter()
+        .flatten()
+        .map(|&block| graph.arguments(block)[i])
+        .chain([graph.results(op)[i]])
+        .collect()
 }
 
 /// The values that must have the shape of one result.
 fn slot(graph: &Graph, op: Op, i: usize, is_loop: bool) -> Vec<Value> {
-    let lasts = graph.regions(op).iter().flatten().skip(is_loop.into()).filter_map(|&block| graph.terminator(block));
-    let own = if is_loop { [vec![graph.operands(op)[i]], carried(graph, op, i)].concat() } else { vec![graph.results(op)[i]] };
+    let lasts =
+        graph.regions(op).iter().flatten().skip(is_loop.into()).filter_map(|&block| graph.terminator(block));
+    let own = if is_loop {
+        [vec![graph.operands(op)[i]], carried(graph, op, i)].concat()
+    } else {
+        vec![graph.results(op)[i]]
+    };
     own.into_iter().chain(lasts.map(|last| graph.operands(last)[i])).collect()
 }
 
 fn take_branch(graph: &mut Graph, op: Op, selector: u64) {
     let branches = graph.regions(op).concat();
-    let number = if &**graph.name(op) == "stablehlo.if" { usize::from(selector == 0) } else { selector as usize };
+    let number =
+        if &**graph.name(op) == "stablehlo.if" { usize::from(selector == 0) } else { selector as usize };
     let mut ops: Vec<Op> = graph.ops(branches[number.min(branches.len() - 1)]).collect();
     let results = ops.pop().map_or(vec![], |last| graph.operands(last).to_vec());
     ops.into_iter().for_each(|inner| graph.move_op(inner, Place::Before(op)));

@@ -14,7 +14,8 @@ pub fn fold_scales(graph: &mut Graph, table: &Table) -> Result<()> {
     for op in graph.walk(graph.top()) {
         let Some(Found { layer, weights, bias }) = find(graph, op) else { continue };
         let constant = |graph: &mut Graph, before: Op, value: Dense| {
-            let (ty, attrs) = (Type::tensor(value.shape(), Elem::F32), Attrs::default().with("value", Attr::Dense(value)));
+            let (ty, attrs) =
+                (Type::tensor(value.shape(), Elem::F32), Attrs::default().with("value", Attr::Dense(value)));
             Builder::before(graph, table, before).op("stablehlo.constant", &[], attrs, Some(ty))
         };
         let weights = constant(graph, layer, weights)?;
@@ -41,19 +42,31 @@ struct Found {
 fn find(graph: &Graph, product: Op) -> Option<Found> {
     let only_for = |value: Value| graph.producer(value).filter(|_| graph.uses(value).len() == 1);
     let sides = |op: Op, name: &str| match *graph.operands(op) {
-        [a, b] if &**graph.name(op) == name && graph.ty(a).elem() == Some(Elem::F32) => vec![(a, b, 1), (b, a, 0)],
+        [a, b] if &**graph.name(op) == name && graph.ty(a).elem() == Some(Elem::F32) => {
+            vec![(a, b, 1), (b, a, 0)]
+        }
         _ => vec![],
     };
     sides(product, "stablehlo.multiply").into_iter().find_map(|(x, scale, _)| {
         let before = only_for(x)?;
-        let biased = sides(before, "stablehlo.add").into_iter().filter_map(|(y, bias, at)| Some((only_for(y)?, Some((bias, at)))));
-        let (layer, bias, (channel, column)) = biased.chain([(before, None)]).find_map(|(layer, bias)| Some((layer, bias, channels(graph, layer)?)))?;
+        let biased = sides(before, "stablehlo.add")
+            .into_iter()
+            .filter_map(|(y, bias, at)| Some((only_for(y)?, Some((bias, at)))));
+        let (layer, bias, (channel, column)) = biased
+            .chain([(before, None)])
+            .find_map(|(layer, bias)| Some((layer, bias, channels(graph, layer)?)))?;
         let factors = floats(&along(&evaluate(graph, scale, 0)?, channel)?);
-        let weights = evaluate(graph, graph.operands(layer)[1], 0).filter(|weights| weights.stored_elem() == Elem::F32)?;
+        let weights = evaluate(graph, graph.operands(layer)[1], 0)
+            .filter(|weights| weights.stored_elem() == Elem::F32)?;
         let bias = match bias {
             Some((bias, at)) => {
-                let (dims, scaled) = (graph.ty(x).dims()?, scaled(&along(&evaluate(graph, bias, 0)?, channel)?, 0, &factors)?);
-                Some((before, at, scaled.view(&Layout::dense(scaled.shape()).broadcast(dims, &[channel as i64]))))
+                let (dims, scaled) =
+                    (graph.ty(x).dims()?, scaled(&along(&evaluate(graph, bias, 0)?, channel)?, 0, &factors)?);
+                Some((
+                    before,
+                    at,
+                    scaled.view(&Layout::dense(scaled.shape()).broadcast(dims, &[channel as i64])),
+                ))
             }
             None => None,
         };
@@ -67,10 +80,14 @@ fn find(graph: &Graph, product: Op) -> Option<Found> {
 fn channels(graph: &Graph, layer: Op) -> Option<(usize, usize)> {
     let attrs = graph.attrs(layer);
     match &**graph.name(layer) {
-        "stablehlo.convolution" => Some((attrs.int("output_feature_dimension")? as usize, attrs.int("kernel_output_feature_dimension")? as usize)),
+        "stablehlo.convolution" => Some((
+            attrs.int("output_feature_dimension")? as usize,
+            attrs.int("kernel_output_feature_dimension")? as usize,
+        )),
         "stablehlo.dot_general" => {
             let rank = |value: Value| graph.ty(value).dims().map(<[i64]>::len);
-            let taken = ["rhs_batching_dimensions", "rhs_contracting_dimensions"].map(|name| attrs.ints(name).unwrap_or_default());
+            let taken = ["rhs_batching_dimensions", "rhs_contracting_dimensions"]
+                .map(|name| attrs.ints(name).unwrap_or_default());
             let column = *cwise_stablehlo::other_dims(rank(graph.operands(layer)[1])?, &taken).last()?;
             Some((rank(graph.results(layer)[0])? - 1, column as usize))
         }
@@ -85,7 +102,9 @@ fn evaluate(graph: &Graph, value: Value, depth: usize) -> Option<Dense> {
     match (graph.name(op).strip_prefix("stablehlo.")?, cwise_stablehlo::view(graph, op)) {
         ("constant", _) => graph.attrs(op).dense("value").cloned(),
         (_, Some(view)) => operand(&graph.operands(op)[0])?.try_view(&view),
-        ("add" | "subtract" | "multiply" | "divide" | "sqrt" | "rsqrt", _) if Layout::dense(graph.ty(value).fixed_dims()?).count() <= MAX_ELEMENTS => {
+        ("add" | "subtract" | "multiply" | "divide" | "sqrt" | "rsqrt", _)
+            if Layout::dense(graph.ty(value).fixed_dims()?).count() <= MAX_ELEMENTS =>
+        {
             let operands = graph.operands(op).iter().map(operand).collect::<Option<Vec<_>>>()?;
             cwise_reference::evaluate(graph, op, &operands).ok()?.pop()
         }
@@ -116,7 +135,10 @@ fn scaled(x: &Dense, d: usize, factors: &[f32]) -> Option<Dense> {
     for plane in bytes.as_chunks_mut::<4>().0.chunks_mut((run * factors.len()).max(1)) {
         match run {
             1 => plane.iter_mut().zip(factors).for_each(|(word, &factor)| scale(word, factor)),
-            _ => plane.chunks_mut(run).zip(factors).for_each(|(words, &factor)| words.iter_mut().for_each(|word| scale(word, factor))),
+            _ => plane
+                .chunks_mut(run)
+                .zip(factors)
+                .for_each(|(words, &factor)| words.iter_mut().for_each(|word| scale(word, factor))),
         }
     }
     Dense::new(Elem::F32, x.shape(), Bytes::new(bytes)).ok().filter(|_| is_finite)

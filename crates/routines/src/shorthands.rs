@@ -73,7 +73,18 @@ pub fn einsum<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
     if op.operands.iter().any(|x| x.count() == 0) {
         return Ok(vec![op.builder.zeros(elem, dims)]);
     }
-    let operand = |i: usize, wanted: &[&[char]]| only(op.operands[i].to(elem), &inputs[i], &wanted.concat());
+    // A dimension that broadcasts is one that its operand lacks.
+    let sized =
+        |(labels, x): (&Vec<char>, &T<'b>)| Vec::from_iter(labels.iter().copied().zip(x.dims().to_vec()));
+    let sized: Vec<Vec<(char, i64)>> = inputs.iter().zip(&op.operands).map(sized).collect();
+    let is_full = |&(label, size): &(char, i64)| {
+        sized.iter().flatten().all(|other| other.0 != label || other.1 <= size)
+    };
+    let (inputs, shapes): (Vec<Vec<char>>, Vec<Vec<i64>>) =
+        sized.iter().map(|each| each.iter().copied().filter(is_full).unzip()).unzip();
+    let operand = |i: usize, wanted: &[&[char]]| {
+        only(op.operands[i].to(elem).reshape(&shapes[i]), &inputs[i], &wanted.concat())
+    };
     let [left, right] = &inputs[..] else { return Ok(vec![operand(0, &[&output])]) };
     let all: std::collections::BTreeSet<char> = inputs.concat().into_iter().collect();
     let those = |is_in: [bool; 3]| -> Vec<char> {

@@ -25,7 +25,13 @@ pub fn rewrite_graph(rules: &Rules, graph: &mut Graph, folder: Folder) -> Result
 }
 
 /// Like [`rewrite_graph`]. A rule that needs the elements of a value that `folder` does not know asks `oracle`.
-pub fn rewrite_graph_asking(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, guide: Guide) -> Result<()> {
+pub fn rewrite_graph_asking(
+    rules: &Rules,
+    graph: &mut Graph,
+    folder: Folder,
+    oracle: Folder,
+    guide: Guide,
+) -> Result<()> {
     drive(rules, graph, folder, oracle, &|_, _, _, _| (), guide).map(drop)
 }
 
@@ -34,7 +40,14 @@ pub fn rewrite_graph_keeping(rules: &Rules, graph: &mut Graph, folder: Folder, h
     drive(rules, graph, folder, &|_, _| None, heir, &|_, _| Ok(false))
 }
 
-fn drive(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, heir: Heir, guide: Guide) -> Result<bool> {
+fn drive(
+    rules: &Rules,
+    graph: &mut Graph,
+    folder: Folder,
+    oracle: Folder,
+    heir: Heir,
+    guide: Guide,
+) -> Result<bool> {
     let mut ops = graph.walk(graph.top());
     let Some(&root) = ops.first() else { return Ok(false) };
     let mut rows = vec![None; graph.op_capacity()];

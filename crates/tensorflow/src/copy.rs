@@ -8,12 +8,14 @@ pub fn types(graph: &Graph, values: &[Value]) -> Vec<Type> {
 
 /// The type with its shape forgotten.
 pub fn unranked(ty: &Type) -> Type {
-    ty.as_tensor().map_or(ty.clone(), |tensor| Type::Tensor(TensorType { dims: None, ..tensor.clone() }.into()))
+    ty.as_tensor()
+        .map_or(ty.clone(), |tensor| Type::Tensor(TensorType { dims: None, ..tensor.clone() }.into()))
 }
 
 /// An op like `op`, with other operands and no regions.
 pub fn like(graph: &Graph, op: Op, operands: Vec<Value>) -> NewOp {
-    let (name, attrs, location) = (graph.name(op).clone(), graph.attrs(op).clone(), graph.location(op).clone());
+    let (name, attrs, location) =
+        (graph.name(op).clone(), graph.attrs(op).clone(), graph.location(op).clone());
     NewOp { name, operands, attrs, results: types(graph, graph.results(op)), regions: vec![], location }
 }
 

@@ -22,9 +22,10 @@ fn close(parser: &mut Parser, new: &mut NewOp, mut blocks: Vec<Block>, terminato
     if blocks.is_empty() {
         blocks.push(graph.add_block([]));
     }
-    let last = graph.terminator(blocks[0]).filter(|&last| &**graph.name(last) == terminator).unwrap_or_else(|| {
-        graph.insert(Place::End(blocks[0]), NewOp { name: terminator.into(), ..NewOp::default() })
-    });
+    let last =
+        graph.terminator(blocks[0]).filter(|&last| &**graph.name(last) == terminator).unwrap_or_else(|| {
+            graph.insert(Place::End(blocks[0]), NewOp { name: terminator.into(), ..NewOp::default() })
+        });
     new.regions.push(blocks);
     graph.operands(last).iter().map(|&value| graph.ty(value).clone()).collect()
 }
@@ -49,7 +50,10 @@ fn parse_island(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
         let block = parser.graph.add_block([]);
         let wrapped = parser.op(block)?;
         let operands = parser.graph.results(wrapped).to_vec();
-        parser.graph.insert(Place::End(block), NewOp { name: "tf_executor.yield".into(), operands, ..NewOp::default() });
+        parser.graph.insert(
+            Place::End(block),
+            NewOp { name: "tf_executor.yield".into(), operands, ..NewOp::default() },
+        );
         vec![block]
     } else {
         parser.region(vec![])?
@@ -66,9 +70,12 @@ fn print_island(printer: &mut Printer, op: Op, attrs: &mut Attrs) {
         printer.values(graph.operands(op));
         printer.write(") ");
     }
-    match graph.regions(op).iter().flatten().flat_map(|&block| graph.ops(block)).take(3).collect::<Vec<_>>()[..] {
+    match graph.regions(op).iter().flatten().flat_map(|&block| graph.ops(block)).take(3).collect::<Vec<_>>()[..]
+    {
         [only, last]
-            if attrs.is_empty() && graph.name(only).starts_with("tf.") && graph.results(only) == graph.operands(last) =>
+            if attrs.is_empty()
+                && graph.name(only).starts_with("tf.")
+                && graph.results(only) == graph.operands(last) =>
         {
             printer.write("wraps ");
             printer.generic(only, graph.attrs(only).clone());
@@ -110,6 +117,10 @@ fn print_types(printer: &mut Printer, op: Op, attrs: &mut Attrs) {
             || graph.operands(op).first().is_some_and(|&first| graph.ty(first) == data)
     };
     match data {
+        // Without operands, the next line's result would be read as one.
+        _ if results == [control()] && graph.operands(op).is_empty() && attrs.is_empty() => {
+            printer.write(" {}")
+        }
         _ if results == [control()] => {}
         Some(data) if keeps_type(data) && implied_results(name, graph.attrs(op), data) == results => {
             printer.space();
@@ -146,7 +157,8 @@ fn print_frame(printer: &mut Printer, _: Op, attrs: &mut Attrs) {
 /// An argument stands for one operand in each replica, or for the same in all. Those of the first kind come first.
 fn parse_replicate(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
     let input = |parser: &mut Parser<'_>| -> Result<Vec<Value>> {
-        let values = if parser.peek() == b'[' { parser.list("[", "]", Parser::value)? } else { vec![parser.value()?] };
+        let values =
+            if parser.peek() == b'[' { parser.list("[", "]", Parser::value)? } else { vec![parser.value()?] };
         parser.expect("as").map(|()| values)
     };
     let mut inputs = match parser.peek() {
@@ -170,18 +182,22 @@ fn parse_replicate(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
 fn print_replicate(printer: &mut Printer, op: Op, attrs: &mut Attrs) {
     let (graph, count) = (printer.graph, attrs.int("n").unwrap_or(0).max(2) as usize);
     let blocks = graph.regions(op).concat();
-    let (operands, arguments) = (graph.operands(op), blocks.first().map_or(&[][..], |&block| graph.arguments(block)));
+    let (operands, arguments) =
+        (graph.operands(op), blocks.first().map_or(&[][..], |&block| graph.arguments(block)));
     let spread = operands.len().saturating_sub(arguments.len()) / (count - 1);
     let (replicated, packed) = operands.split_at((spread * count).min(operands.len()));
     if !arguments.is_empty() {
         printer.literal("(");
-        printer.each(replicated.chunks(count).chain(packed.chunks(1)).zip(arguments), |printer, (values, &argument)| {
-            let (open, close) = if values.len() > 1 { ("[", "] as ") } else { ("", " as ") };
-            printer.write(open);
-            printer.values(values);
-            printer.write(close);
-            printer.argument(argument);
-        });
+        printer.each(
+            replicated.chunks(count).chain(packed.chunks(1)).zip(arguments),
+            |printer, (values, &argument)| {
+                let (open, close) = if values.len() > 1 { ("[", "] as ") } else { ("", " as ") };
+                printer.write(open);
+                printer.values(values);
+                printer.write(close);
+                printer.argument(argument);
+            },
+        );
         printer.write(")");
     }
     attrs.remove("operandSegmentSizes");

@@ -1,4 +1,5 @@
-"""Writes the models beside it, with TensorFlow's own results. Run it in this folder.
+"""Writes the models beside it, with TensorFlow's own results. Run it in this folder, with
+TF_ENABLE_ONEDNN_OPTS=0 so that TensorFlow uses its own kernels.
 
 ops.pb is one graph of many cases. Each line of ops.txt has a case's name and its numbers of inputs and outputs. The
 constants NAME/inN may be fed, and NAME/outN should then equal the constant NAME/wantN.
@@ -6,6 +7,7 @@ constants NAME/inN may be fed, and NAME/outN should then equal the constant NAME
 
 import collections
 import contextlib
+import inspect
 import shutil
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.mlir.stablehlo import stablehlo
 from tensorflow.compiler.tf2xla.python import xla
-from tensorflow.python.framework import function, meta_graph, op_def_registry
+from tensorflow.python.framework import function, meta_graph
 from tensorflow.python.ops import control_flow_ops
 
 v1, raw, rng = tf.compat.v1, tf.raw_ops, np.random.default_rng(0)
@@ -63,13 +65,18 @@ def case(name, body, *arguments):
 
 
 def call(name, *operands, **attributes):
-    names = [argument.name for argument in op_def_registry.get(name).input_arg]
-    return getattr(raw, name)(**dict(zip(names, operands, strict=True)), **attributes)
+    names = inspect.signature(getattr(raw, name)).parameters
+    return getattr(raw, name)(**dict(zip(names, operands, strict=False)), **attributes)
 
 
-def op(names, *arguments, keep=None, **attributes):
+def op(names, *arguments, keep=None, jit=False, **attributes):
+    """`jit` is for what only XLA runs on a CPU."""
+
     def body(*operands):
-        results = call(name, *operands, **attributes)
+        def run():
+            return call(name, *operands, **attributes)
+
+        results = tf.function(run, jit_compile=True)() if jit else run()
         return results[:keep] if keep else results
 
     for name in names.split():
@@ -193,7 +200,7 @@ def indexing():
     op("DynamicStitch", ([2, 0], 1, a([3, 0])), (f(2, 2), f(2), f(2, 2)))
     op("DynamicPartition", x, a([2, 0, 2, 2, 0, 0]), num_partitions=3)
     op("SegmentSum SegmentProd SegmentMean SegmentMax SegmentMin", x, ids)
-    op("SegmentSumV2", x, ids, 5)
+    op("SegmentSumV2", x, ids, 5, jit=True)
     op("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin", x, a([3, 0, -1, 3, 1, 0]), 5)
     op("UnsortedSegmentMax", f(2, dtype=np.float64), a([0, 0]), 2)
     op("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", x, n(6, low=0, high=6), ids)
@@ -209,8 +216,6 @@ def selection():
     op("TopKV2", n(2, 7, low=0, high=4), 3)
     op("InTopKV2", f(6, 4), a([0, 1, 2, 3, 4, 0]), 2)
     op("NthElement", f(2, 5), 1, reverse=True)
-    unique = tf.function(lambda x: tf.bitcast(raw.MakeUnique(input=x), tf.int32), jit_compile=True)
-    case("MakeUnique", unique, a([[1, 1, 0, -0.0, 0], [-2.7, 0.3, 0.3, 5, -2.7]], np.float32))
     corners = f(12, 2, low=0, high=1)
     boxes, scores = np.hstack([corners, corners + f(12, 2, low=0.4, high=1)]), f(12, low=0, high=1)
     op("NonMaxSuppression", boxes, scores, 9, iou_threshold=0.2)
@@ -250,7 +255,7 @@ def layers():
     op("Conv2DBackpropInput", [1, 5, 6, 3], f(3, 3, 3, 2), f(1, 3, 3, 2), **same)
     op("Conv2DBackpropInput", [4, 4], f(2, 2, 3, 2), f(1, 2, 2, 2), **same)
     op("Conv2DBackpropInput", [1, 5, 4, 1], f(2, 2, 1, 2), f(1, 3, 4, 2), **explicit)
-    op("Conv2DBackpropInput", [1, 5, 4, 1], f(2, 2, 1, 2), f(1, 3, 3, 2), **valid, dilations=[1, 2, 1, 1])
+    op("Conv2DBackpropInput", [1, 5, 4, 1], f(2, 2, 1, 2), f(1, 3, 3, 2), **valid, dilations=[1, 2, 1, 1], jit=True)
     op("Conv3DBackpropInputV2", [1, 3, 7, 3, 1], f(2, 2, 2, 1, 2), cube, strides=[1, 1, 2, 1, 1], padding="SAME")
     op("MaxPool AvgPool", x, ksize=[1, 3, 3, 1], **same)
     op("MaxPool", x, ksize=[1, 2, 2, 1], **explicit)
@@ -337,7 +342,8 @@ def recurrent(xs, state):
         return i + 1, state, outputs.write(i, tf.cond(i > 0, lambda: state, lambda: -state))
 
     items = tf.TensorArray(tf.float32, 3).unstack(xs)
-    _, state, outputs = tf.while_loop(lambda i, *_: i < items.size(), step, (0, state, tf.TensorArray(tf.float32, 3)))
+    outputs = tf.TensorArray(tf.float32, 3, clear_after_read=False)
+    _, state, outputs = tf.while_loop(lambda i, *_: i < items.size(), step, (0, state, outputs))
     return state, outputs.stack(), outputs.gather([2, 0])
 
 
@@ -367,14 +373,14 @@ def control():
 
     def switch_n(x, i):
         attrs = {"T": v1.AttrValue(type=1), "num_outs": v1.AttrValue(i=3)}
-        return graph.create_op("_SwitchN", [x, i], attrs=attrs).outputs
+        return graph.create_op("_SwitchN", [x, i], attrs=attrs, name="SwitchN").outputs
 
     case("SwitchN", switched, a(1), f(2))
     case("BranchShapes", lambda x: tf.cond(x[0] > 0, lambda: x[:1], lambda: x), p(3))
     case("BranchOnShape", lambda x: tf.cond(tf.size(x) > 9, lambda: tf.random.normal([2]), lambda: x), f(3))
     case("Loop", lambda x: tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y + x[i]), (0, x[0]))[1], f(3, 2))
     case("PartitionedCall", tf.function(lambda x: tf.function(tf.tanh)(x) + tf.function(tf.tanh)(x[0])), f(2, 2))
-    case("LegacyCall", function.Defun(tf.float32, noinline=True)(lambda x: (x + 1, -x)), f(2))
+    case("LegacyCall", function.Defun(tf.float32, noinline=True, func_name="Both")(lambda x: (x + 1, -x)), f(2))
     op("ToBool", f(0))
     op("ToBool", n())
 
@@ -476,6 +482,7 @@ def save_models():
     counter = Counter()
     tf.saved_model.save(counter, "counter", signatures={"serving_default": counter.scale, "add": counter.add})
     Path("counter/fingerprint.pb").unlink()
+    Path("counter/assets").rmdir()
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, name="x")
         y = x * v1.Variable([2.0, 3.0], use_resource=False) + v1.Variable(0.5, use_resource=True)

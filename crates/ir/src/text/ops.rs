@@ -151,7 +151,7 @@ impl<'a> Parser<'a> {
         (self.is_on_new_line() && !goes_on) || self.rest().is_empty() || self.sees("}") || self.sees("loc(")
     }
 
-    /// An unknown op in a custom form. Its types follow the last colon.
+    /// An unknown op in a custom form. Its types follow the last colon, or else the word `to`.
     fn verbatim(&mut self, new: &mut NewOp) -> Result<()> {
         let (mut text, mut copied) = (vec![], self.token_end);
         let (mut depth, mut types) = (0, None::<Cursor>);
@@ -166,7 +166,7 @@ impl<'a> Parser<'a> {
                 }
                 self.cursor = start;
             }
-            if depth == 0 && self.eat(":") {
+            if depth == 0 && (self.eat(":") || types.is_none() && self.eat("to")) {
                 types = Some(self.cursor);
             } else {
                 depth += self.skip_token()?;

@@ -64,8 +64,7 @@ func.func @main(%a: tensor<8xf32>) -> tensor<8xf32> {
   %0 = stablehlo.add %a, %c0 : tensor<8xf32>
   %c1 = stablehlo.constant dense<-0.0> : tensor<8xf32>
   %1 = stablehlo.subtract %0, %c1 : tensor<8xf32>
-  %c2 = stablehlo.constant dense<0.0> : tensor<8xf32>
-  %2 = stablehlo.multiply %1, %c2 : tensor<8xf32>
+  %2 = stablehlo.multiply %1, %c0 : tensor<8xf32>
   %c3 = stablehlo.constant dense<3.0> : tensor<8xf32>
   %3 = stablehlo.divide %2, %c3 : tensor<8xf32>
   %c4 = stablehlo.constant dense<0x00000001> : tensor<8xf32>

@@ -41,9 +41,8 @@ func.func @main(%a: tensor<3x3xf32>) -> tensor<3x3xf32> {
 // The maximum starts from 0.
 // UNCHANGED
 func.func @main(%a: tensor<3x3xf32>) -> tensor<3x3xf32> {
-  %low = stablehlo.constant dense<0.0> : tensor<f32>
   %zero = stablehlo.constant dense<0.0> : tensor<f32>
-  %0 = stablehlo.reduce(%a init: %low) applies stablehlo.maximum across dimensions = [1] : (tensor<3x3xf32>, tensor<f32>) -> tensor<3xf32>
+  %0 = stablehlo.reduce(%a init: %zero) applies stablehlo.maximum across dimensions = [1] : (tensor<3x3xf32>, tensor<f32>) -> tensor<3xf32>
   %1 = stablehlo.broadcast_in_dim %0, dims = [0] : (tensor<3xf32>) -> tensor<3x3xf32>
   %2 = stablehlo.subtract %a, %1 : tensor<3x3xf32>
   %3 = stablehlo.exponential %2 : tensor<3x3xf32>

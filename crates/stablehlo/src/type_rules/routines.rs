@@ -194,7 +194,11 @@ fn einsum(op: &Signature) -> Result<Vec<Type>> {
     let mut sizes = std::collections::BTreeMap::new();
     for (&label, &size) in inputs.iter().flatten().zip(all.iter().flat_map(|x| x.dims)) {
         let known = sizes.entry(label).or_insert(size);
-        let Some(both) = meet_size(*known, size) else {
+        // The dimensions that `...` stands for broadcast.
+        let stretched = [(*known, size), (size, *known)]
+            .into_iter()
+            .find(|&(one, _)| one == 1 && !label.is_ascii_alphabetic());
+        let Some(both) = stretched.map(|(_, other)| other).or(meet_size(*known, size)) else {
             bail!("dimensions of one label have the sizes {known} and {size}")
         };
         *known = both;

@@ -41,8 +41,12 @@ fn dissolve(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
     let (scopes, block) = (Scopes::find(graph, &nodes)?, graph.add_block([]));
     let budget = MAX_GROWTH * (graph.walk(body).len() + 16);
     let open = vec![Open { block, step: None, copies: FxHashMap::default() }];
-    let mut builder = Builder { graph, table, scopes: &scopes, open, depth: 0, budget, writes: FxHashSet::default() };
+    let mut builder =
+        Builder { graph, table, scopes: &scopes, open, depth: 0, budget, writes: FxHashSet::default() };
     for &node in &nodes {
+        if kind(builder.graph, node) == "NextIteration.Source" {
+            continue;
+        }
         let outermost = builder.graph.results(node).last().filter(|last| scopes.of[last].is_empty());
         builder.need(&Vec::from_iter(outermost.copied()))?;
     }
@@ -92,10 +96,13 @@ impl Builder<'_> {
         let mut pending: Vec<Value> = values.iter().rev().copied().collect();
         while let Some(&value) = pending.last() {
             let (path, node) = (self.scopes.path(value), self.graph.producer(value));
-            let is_open = path.len() < self.open.len() && path.iter().zip(&self.open[1..]).all(|(step, open)| open.step.as_ref() == Some(step));
+            let is_open = path.len() < self.open.len()
+                && path.iter().zip(&self.open[1..]).all(|(step, open)| open.step.as_ref() == Some(step));
             let location = node.map(|node| self.graph.location(node).clone()).unwrap_or_default();
             if !is_open {
-                return Err(Error::new("a value is used outside the branch or loop that computes it").at(&location));
+                return Err(
+                    Error::new("a value is used outside the branch or loop that computes it").at(&location)
+                );
             }
             let Some(node) = node.filter(|_| self.copy_of(value).is_none()) else {
                 pending.pop();
@@ -104,13 +111,19 @@ impl Builder<'_> {
             let is_exit = kind(self.graph, node) == "Exit" || self.scopes.leaders.contains_key(&node);
             let waiting = pending.len();
             if !is_exit {
-                pending.extend(inputs(self.graph, node).into_iter().filter(|&input| self.copy_of(input).is_none()));
+                pending.extend(
+                    inputs(self.graph, node).into_iter().filter(|&input| self.copy_of(input).is_none()),
+                );
             }
             if pending.len() == waiting {
                 let inner = self.open.split_off(path.len() + 1);
                 self.node(node).map_err(|error| error.at(&location))?;
                 self.open.extend(inner);
-                ensure!(self.copy_of(value).is_some(), "a result of {} cannot be used", self.graph.name(node));
+                ensure!(
+                    self.copy_of(value).is_some(),
+                    "a result of {} cannot be used",
+                    self.graph.name(node)
+                );
             }
         }
         Ok(values.iter().filter_map(|&value| self.copy_of(value)).collect())
@@ -159,10 +172,21 @@ impl Builder<'_> {
     }
 
     fn copy(&mut self, op: Op, block: Block, copies: &mut FxHashMap<Value, Value>) -> Result<()> {
-        self.budget = self.budget.checked_sub(1).ok_or_else(|| Error::new("the graph's branches share too many ops"))?;
-        let assigns = self.table.get(self.graph.name(op)).is_some_and(|row| row.property(":assigns").is_some());
-        ensure!(!assigns || self.writes.insert(op), "several Merge nodes depend on this assignment, which is not supported");
-        let mut new = like(self.graph, op, self.graph.operands(op).iter().map(|&value| self.found(value, copies)).collect());
+        self.budget = self
+            .budget
+            .checked_sub(1)
+            .ok_or_else(|| Error::new("the graph's branches share too many ops"))?;
+        let assigns =
+            self.table.get(self.graph.name(op)).is_some_and(|row| row.property(":assigns").is_some());
+        ensure!(
+            !assigns || self.writes.insert(op),
+            "several Merge nodes depend on this assignment, which is not supported"
+        );
+        let mut new = like(
+            self.graph,
+            op,
+            self.graph.operands(op).iter().map(|&value| self.found(value, copies)).collect(),
+        );
         new.regions = self.graph.regions(op).to_vec();
         for inner in new.regions.iter_mut().flatten() {
             let arguments = self.graph.arguments(*inner).to_vec();
@@ -184,7 +208,13 @@ impl Builder<'_> {
 
     /// A block in the scope that `step` enters. Each list in `bound` shares an argument, and the control edges in `met`
     /// ask for nothing. It yields the data among `values`.
-    fn region(&mut self, step: Step, bound: &[Vec<Value>], met: &[Value], values: &[Value]) -> Result<Vec<Block>> {
+    fn region(
+        &mut self,
+        step: Step,
+        bound: &[Vec<Value>],
+        met: &[Value],
+        values: &[Value],
+    ) -> Result<Vec<Block>> {
         let arguments: Vec<Type> = bound.iter().map(|values| unranked(self.graph.ty(values[0]))).collect();
         let block = self.graph.add_block(arguments);
         let each = bound.iter().zip(self.graph.arguments(block));
@@ -204,10 +234,17 @@ impl Builder<'_> {
     fn make_branches(&mut self, merges: &[Op]) -> Result<()> {
         let (graph, scopes) = (&*self.graph, self.scopes);
         let first = data(graph, graph.operands(merges[0]));
-        let Some(&Step::Branch(selector, _)) = scopes.path(first[0]).last() else { unreachable!("found before") };
+        let Some(&Step::Branch(selector, _)) = scopes.path(first[0]).last() else {
+            unreachable!("found before")
+        };
         let results: Vec<Value> = merges.iter().map(|&merge| graph.results(merge)[0]).collect();
         let is_case = graph.ty(selector).elem().is_some_and(|elem| elem.is_integer());
-        let mut new = plain(if is_case { "tf.CaseRegion" } else { "tf.IfRegion" }, vec![], types(graph, &results), graph.location(merges[0]));
+        let mut new = plain(
+            if is_case { "tf.CaseRegion" } else { "tf.IfRegion" },
+            vec![],
+            types(graph, &results),
+            graph.location(merges[0]),
+        );
         new.attrs.set("is_stateless", Attr::Bool(false));
         new.operands = self.need(&[selector])?;
         let order: Vec<usize> = if is_case { (0..first.len()).collect() } else { vec![1, 0] };
@@ -216,7 +253,10 @@ impl Builder<'_> {
             for &merge in merges {
                 let is_here = |value: &&Value| scopes.path(**value).last() == Some(&step);
                 let here: Vec<Value> = self.graph.operands(merge).iter().filter(is_here).copied().collect();
-                ensure!(data(self.graph, &here).len() == 1, "a Merge must take one value from each side of one Switch");
+                ensure!(
+                    data(self.graph, &here).len() == 1,
+                    "a Merge must take one value from each side of one Switch"
+                );
                 values.extend(here);
             }
             new.regions.push(self.region(step, &[], &[], &values)?);
@@ -229,27 +269,46 @@ impl Builder<'_> {
 
     fn make_loop(&mut self, exit: Op) -> Result<()> {
         let (graph, scopes) = (&*self.graph, self.scopes);
-        let Some(step @ Step::Frame(frame)) = scopes.path(graph.operands(exit)[0]).last() else { bail!("this Exit is in no loop") };
+        let Some(step @ Step::Frame(frame)) = scopes.path(graph.operands(exit)[0]).last() else {
+            bail!("this Exit is in no loop")
+        };
         let parts = scopes.frames.get(frame).map_or(&[][..], Vec::as_slice);
-        let all = |wanted: &str| parts.iter().copied().filter(|&node| kind(graph, node) == wanted).collect::<Vec<_>>();
+        let all = |wanted: &str| {
+            parts.iter().copied().filter(|&node| kind(graph, node) == wanted).collect::<Vec<_>>()
+        };
         let (merges, exits) = (all("Merge"), all("Exit"));
         let [condition] = all("LoopCond")[..] else { bail!("the loop {frame:?} must have one LoopCond") };
         let (mut firsts, mut nexts, mut bound) = (vec![], vec![], vec![]);
         for &merge in &merges {
-            let from = |wanted: &str| graph.operands(merge).iter().filter_map(|&value| graph.producer(value)).find(|&op| kind(graph, op) == wanted);
-            let sink = from("NextIteration.Source").and_then(|source| graph.uses(graph.results(source)[1]).first());
-            let (Some(enter), Some(&(sink, 0))) = (from("Enter"), sink) else { bail!("a loop's Merge must take an Enter and a NextIteration") };
+            let from = |wanted: &str| {
+                graph
+                    .operands(merge)
+                    .iter()
+                    .filter_map(|&value| graph.producer(value))
+                    .find(|&op| kind(graph, op) == wanted)
+            };
+            let sink =
+                from("NextIteration.Source").and_then(|source| graph.uses(graph.results(source)[1]).first());
+            let (Some(enter), Some(&(sink, 0))) = (from("Enter"), sink) else {
+                bail!("a loop's Merge must take an Enter and a NextIteration")
+            };
             ensure!(data(graph, graph.operands(sink)).len() == 2, "a NextIteration must take one value");
             firsts.extend(graph.operands(enter));
             nexts.extend(&graph.operands(sink)[1..]);
             // All that is in the loop sees the same value, before and after the test.
-            let switches = graph.uses(graph.results(merge)[0]).iter().filter(|(user, at)| *at == 0 && Scopes::is_loop_switch(graph, *user));
+            let switches = graph
+                .uses(graph.results(merge)[0])
+                .iter()
+                .filter(|(user, at)| *at == 0 && Scopes::is_loop_switch(graph, *user));
             let switched = switches.flat_map(|(switch, _)| &graph.results(*switch)[..2]);
             bound.push([graph.results(merge)[0]].into_iter().chain(switched.copied()).collect::<Vec<_>>());
         }
         let edges: Vec<Value> = merges.iter().map(|&merge| graph.results(merge)[2]).collect();
         let results = bound.iter().map(|values| unranked(graph.ty(values[0]))).collect();
-        let (mut new, test) = (plain("tf.WhileRegion", vec![], results, graph.location(condition)), graph.operands(condition)[0]);
+        let (mut new, test) = (
+            plain("tf.WhileRegion", vec![], results, graph.location(condition)),
+            graph.operands(condition)[0],
+        );
         new.attrs.set("is_stateless", Attr::Bool(false));
         let firsts = self.need(&firsts)?;
         new.operands = data(self.graph, &firsts);

@@ -58,7 +58,9 @@ impl Scopes {
     }
 
     fn is_loop_merge(graph: &Graph, node: Op) -> bool {
-        let is_source = |value: &Value| graph.producer(*value).is_some_and(|op| kind(graph, op) == "NextIteration.Source");
+        let is_source = |value: &Value| {
+            graph.producer(*value).is_some_and(|op| kind(graph, op) == "NextIteration.Source")
+        };
         kind(graph, node) == "Merge" && graph.operands(node).iter().any(is_source)
     }
 
@@ -69,7 +71,8 @@ impl Scopes {
 
     /// `run` is the first of the `Merge`s just before this node, with the value that selects their branch.
     fn add(&mut self, graph: &Graph, node: Op, run: &mut Option<(Op, Value)>) -> Result<()> {
-        let (kind, results, operands) = (kind(graph, node), graph.results(node), data(graph, graph.operands(node)));
+        let (kind, results, operands) =
+            (kind(graph, node), graph.results(node), data(graph, graph.operands(node)));
         let (least_operands, least_results) = match kind {
             "fetch" => return Ok(()),
             "island" | "ControlTrigger" => (0, 1),
@@ -82,7 +85,10 @@ impl Scopes {
         };
         let is_whole = operands.len() >= least_operands && results.len() >= least_results;
         ensure!(is_whole, "{} lacks an operand or a result", graph.name(node));
-        let deepest = inputs(graph, node).into_iter().filter_map(|value| self.of.get(&value)).max_by_key(|path| path.len());
+        let deepest = inputs(graph, node)
+            .into_iter()
+            .filter_map(|value| self.of.get(&value))
+            .max_by_key(|path| path.len());
         let mut path = deepest.cloned().unwrap_or_default();
         let earlier = run.take();
         match kind {
@@ -95,14 +101,17 @@ impl Scopes {
                     bail!("a Merge takes a value that no Switch leads to")
                 };
                 path = outer.into();
-                let leader = earlier.filter(|&(leader, other)| other == selector && self.path(graph.results(leader)[0]) == &*path);
+                let leader = earlier.filter(|&(leader, other)| {
+                    other == selector && self.path(graph.results(leader)[0]) == &*path
+                });
                 let leader = leader.map_or(node, |(leader, _)| leader);
                 *run = Some((leader, selector));
                 self.leaders.insert(node, leader);
                 self.groups.entry(leader).or_default().push(node);
             }
             "island" => {
-                let inner: Vec<Op> = graph.regions(node).iter().flatten().flat_map(|&block| graph.ops(block)).collect();
+                let inner: Vec<Op> =
+                    graph.regions(node).iter().flatten().flat_map(|&block| graph.ops(block)).collect();
                 let yielded = inner.last().map_or(0, |&last| graph.operands(last).len());
                 let is_whole = graph.regions(node).concat().len() == 1 && yielded + 1 == results.len();
                 ensure!(is_whole, "an island must yield one value for each of its results");
@@ -118,7 +127,9 @@ impl Scopes {
         ensure!(path.len() < MAX_NESTING, "loops and branches nest deeper than {MAX_NESTING}");
         let is_part_of_loop = matches!(kind, "Exit" | "LoopCond") || Scopes::is_loop_merge(graph, node);
         if is_part_of_loop {
-            let Some((Step::Frame(frame), outer)) = path.split_last() else { bail!("this {kind} is in no loop") };
+            let Some((Step::Frame(frame), outer)) = path.split_last() else {
+                bail!("this {kind} is in no loop")
+            };
             self.frames.entry(frame.clone()).or_default().push(node);
             if kind == "Exit" {
                 path = outer.into();
@@ -132,4 +143,3 @@ impl Scopes {
         Ok(())
     }
 }
-

@@ -22,7 +22,14 @@ fn bodies(module: &Module, op: Op, names: &[&str]) -> Result<Vec<Block>> {
 
 impl Builder<'_> {
     /// A region sees the values around it, and a function does not.
-    fn enter(&mut self, module: &Module, op: Op, body: Block, arguments: &[Value], copies: &mut Copies) -> Result<Vec<Value>> {
+    fn enter(
+        &mut self,
+        module: &Module,
+        op: Op,
+        body: Block,
+        arguments: &[Value],
+        copies: &mut Copies,
+    ) -> Result<Vec<Value>> {
         let (is_region, mut own) = (module.graph.parent(body) == Some(op), Copies::default());
         self.inline(module, body, arguments, if is_region { copies } else { &mut own })
     }
@@ -36,27 +43,49 @@ impl Builder<'_> {
         vec![block]
     }
 
-    fn with_open_shapes(&mut self, name: &str, operands: Vec<Value>, like: &[Value], regions: Vec<Vec<Block>>) -> Vec<Value> {
-        let new = plain(name, operands, types(self.graph, like).iter().map(unranked).collect(), &self.location);
+    fn with_open_shapes(
+        &mut self,
+        name: &str,
+        operands: Vec<Value>,
+        like: &[Value],
+        regions: Vec<Vec<Block>>,
+    ) -> Vec<Value> {
+        let new =
+            plain(name, operands, types(self.graph, like).iter().map(unranked).collect(), &self.location);
         self.add(NewOp { regions, attrs: [(OPEN_SHAPES, Attr::Unit)].into_iter().collect(), ..new })
     }
 
-    pub(super) fn branches(&mut self, module: &Module, op: Op, operands: &[Value], copies: &mut Copies) -> Result<Vec<Value>> {
+    pub(super) fn branches(
+        &mut self,
+        module: &Module,
+        op: Op,
+        operands: &[Value],
+        copies: &mut Copies,
+    ) -> Result<Vec<Value>> {
         let bodies = bodies(module, op, &["then_branch", "else_branch", "branches"])?;
-        let (is_case, selector, arguments) = (module.graph.name(op).contains("Case"), operands[0], &operands[1..]);
-        ensure!(if is_case { !bodies.is_empty() } else { bodies.len() == 2 }, "{} lacks a branch", module.graph.name(op));
+        let (is_case, selector, arguments) =
+            (module.graph.name(op).contains("Case"), operands[0], &operands[1..]);
+        ensure!(
+            if is_case { !bodies.is_empty() } else { bodies.len() == 2 },
+            "{} lacks a branch",
+            module.graph.name(op)
+        );
         // Keras chooses so between training and inference, and the other branch may assign to variables.
         let constant = self.graph.producer(selector).filter(|&op| &**self.graph.name(op) == "tf.Const");
         let constant = constant.and_then(|op| self.graph.attrs(op).dense("value"));
-        if let Some(flag) = constant.filter(|flag| !is_case && flag.shape().is_empty() && flag.elem() == Elem::Bool) {
+        if let Some(flag) =
+            constant.filter(|flag| !is_case && flag.shape().is_empty() && flag.elem() == Elem::Bool)
+        {
             return self.enter(module, op, bodies[usize::from(flag.first_bits() == 0)], arguments, copies);
         }
         let selector = if is_case { selector } else { self.truth(selector) };
-        let (before, count, first_new) = (self.variables.values.clone(), module.graph.results(op).len(), self.graph.value_capacity());
+        let (before, count, first_new) =
+            (self.variables.values.clone(), module.graph.results(op).len(), self.graph.value_capacity());
         let (mut blocks, mut yields) = (vec![], vec![]);
         for body in bodies {
             let block = self.graph.add_block([]);
-            let mut values = self.within(block, |builder| builder.enter(module, op, body, arguments, copies))?;
+            let mut values =
+                self.within(block, |builder| builder.enter(module, op, body, arguments, copies))?;
             ensure!(values.len() == count, "each branch must give {count} values");
             values.extend(self.variables.carried(&before));
             self.variables.restore(&before);
@@ -68,7 +97,11 @@ impl Builder<'_> {
         for (i, result) in results.iter_mut().enumerate() {
             let lengths = yields.iter().filter_map(|values| self.lengths.get(&values[i]).copied());
             match lengths.min().filter(|length| length.index() < first_new) {
-                _ if yields.iter().all(|values| values[i] == yields[0][i]) && yields[0][i].index() < first_new => *result = yields[0][i],
+                _ if yields.iter().all(|values| values[i] == yields[0][i])
+                    && yields[0][i].index() < first_new =>
+                {
+                    *result = yields[0][i]
+                }
                 Some(length) => _ = self.lengths.insert(*result, length),
                 None => {}
             }
@@ -77,8 +110,16 @@ impl Builder<'_> {
         Ok(results)
     }
 
-    pub(super) fn repeat(&mut self, module: &Module, op: Op, mut firsts: Vec<Value>, copies: &mut Copies) -> Result<Vec<Value>> {
-        let [condition, body] = bodies(module, op, &["cond", "body"])?[..] else { bail!("a loop needs a condition and a body") };
+    pub(super) fn repeat(
+        &mut self,
+        module: &Module,
+        op: Op,
+        mut firsts: Vec<Value>,
+        copies: &mut Copies,
+    ) -> Result<Vec<Value>> {
+        let [condition, body] = bodies(module, op, &["cond", "body"])?[..] else {
+            bail!("a loop needs a condition and a body")
+        };
         let (before, count) = (self.variables.values.clone(), firsts.len());
         firsts.extend(self.variables.carried(&before));
         let open: Vec<Type> = types(self.graph, &firsts).iter().map(unranked).collect();
@@ -98,7 +139,10 @@ impl Builder<'_> {
             let arguments = start(builder);
             let values = builder.enter(module, op, condition, &arguments[..count], copies)?;
             let is_plain = values.len() == 1 || values.get(1..) == Some(&arguments[..count]);
-            ensure!(is_plain && builder.variables.carried(&before) == arguments[count..], "a loop's condition may only give its verdict");
+            ensure!(
+                is_plain && builder.variables.carried(&before) == arguments[count..],
+                "a loop's condition may only give its verdict"
+            );
             Ok(builder.truth(values[0]))
         })?;
         let (arguments, nexts) = self.within(blocks[1], |builder| {
@@ -112,7 +156,9 @@ impl Builder<'_> {
         // What a loop only hands on stays the constant that it may be.
         for (i, &first) in firsts.iter().enumerate() {
             if nexts[i] == arguments[i] || nexts[i] == first {
-                blocks.iter().for_each(|&block| self.graph.replace_uses(self.graph.arguments(block)[i], first));
+                blocks
+                    .iter()
+                    .for_each(|&block| self.graph.replace_uses(self.graph.arguments(block)[i], first));
                 results[i] = first;
             } else {
                 ensure!(!self.variables.is_handle(first), "a loop may not exchange its variables");

@@ -12,7 +12,10 @@ mod xla;
 use crate::copy::{append, like, plain, types, unranked};
 use crate::executor_to_functional;
 use cwise_ir::table::{OpDef, Table};
-use cwise_ir::{Attr, Block, Elem, Error, Graph, Location, MAX_NESTING, NewOp, Op, Place, Result, Type, Value, bail, ensure};
+use cwise_ir::{
+    Attr, Block, Elem, Error, Graph, Location, MAX_NESTING, NewOp, Op, Place, Result, Type, Value, bail,
+    ensure,
+};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use variables::Variables;
@@ -26,20 +29,32 @@ fn is_tensorflow(name: &str) -> bool {
 
 /// Tells whether the module has any op of TensorFlow's. If not, it stays as it is.
 pub fn prepare(graph: &mut Graph, table: &Table) -> Result<bool> {
-    if table.number("tf.Const").is_none() || !graph.walk(graph.top()).iter().any(|&op| is_tensorflow(graph.name(op))) {
+    if table.number("tf.Const").is_none()
+        || !graph.walk(graph.top()).iter().any(|&op| is_tensorflow(graph.name(op)))
+    {
         return Ok(false);
     }
     executor_to_functional(graph, table)?;
     let source = graph.clone();
     let (module, mut budget) = (Module::new(&source, false), source.op_capacity() + MAX_GROWTH);
     for op in source.ops(source.top()) {
-        let is_public = source.attrs(op).str("sym_visibility").is_none_or(|visibility| visibility == "public");
+        let is_public =
+            source.attrs(op).str("sym_visibility").is_none_or(|visibility| visibility == "public");
         match (&**source.name(op), &source.regions(op).concat()[..]) {
             ("func.func", &[body]) if is_public => {
                 let block = graph.add_block([]);
                 let variables = Variables::new(graph, block, &source, table);
                 let location = source.location(op).clone();
-                let mut builder = Builder { graph, table, block, location, depth: 0, budget: &mut budget, variables, lengths: FxHashMap::default() };
+                let mut builder = Builder {
+                    graph,
+                    table,
+                    block,
+                    location,
+                    depth: 0,
+                    budget: &mut budget,
+                    variables,
+                    lengths: FxHashMap::default(),
+                };
                 let function = builder.function(&module, op, body)?;
                 graph.insert(Place::Before(op), function);
                 prune::prune(graph, table, block);
@@ -63,7 +78,9 @@ pub fn check_supported(graph: &Graph, table: &Table) -> Result<()> {
     let names: BTreeSet<&str> = lacking.iter().map(|&op| &**graph.name(op)).collect();
     let help = match names.contains("tf.VariableV2") {
         true => "a variable has its value in a checkpoint: freeze the graph, or give its SavedModel",
-        false => "`cwise ops tf.` lists those that run, and `--feeds` and `--fetches` choose a part of a GraphDef",
+        false => {
+            "`cwise ops tf.` lists those that run, and `--feeds` and `--fetches` choose a part of a GraphDef"
+        }
     };
     let error = Error::new(format!("cannot run these ops: {}", Vec::from_iter(names).join(", ")));
     Err(error.help(help).at(graph.location(first)))
@@ -111,9 +128,14 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn function(&mut self, module: &Module, function: Op, body: Block) -> Result<NewOp> {
         let (mut new, mut arguments, mut kept) = (like(module.graph, function, vec![]), vec![], vec![]);
-        let all_attrs = if let Some(Attr::List(all)) = new.attrs.remove("arg_attrs") { all.to_vec() } else { vec![] };
+        let all_attrs =
+            if let Some(Attr::List(all)) = new.attrs.remove("arg_attrs") { all.to_vec() } else { vec![] };
         for (i, ty) in types(module.graph, module.graph.arguments(body)).into_iter().enumerate() {
-            let attrs = if let Some(Attr::Dict(attrs)) = all_attrs.get(i) { attrs.clone() } else { Default::default() };
+            let attrs = if let Some(Attr::Dict(attrs)) = all_attrs.get(i) {
+                attrs.clone()
+            } else {
+                Default::default()
+            };
             if let Some(name) = attrs.str("tf_saved_model.bound_input") {
                 arguments.push(self.handle(name, ty));
             } else {
@@ -125,9 +147,11 @@ impl Builder<'_> {
             new.attrs.set("arg_attrs", Attr::List(kept.into()));
         }
         let results = self.inline(module, body, &arguments, &mut Copies::default())?;
-        let last = self.graph.insert(Place::End(self.block), plain("func.return", results, vec![], &self.location));
+        let last =
+            self.graph.insert(Place::End(self.block), plain("func.return", results, vec![], &self.location));
         let last = self.keep_state(last, &mut new.attrs);
-        let [inputs, results] = [self.graph.arguments(self.block), self.graph.operands(last)].map(|values| types(self.graph, values));
+        let [inputs, results] = [self.graph.arguments(self.block), self.graph.operands(last)]
+            .map(|values| types(self.graph, values));
         new.attrs.set("function_type", Attr::Type(Type::Function(inputs.into(), results.into())));
         Ok(NewOp { regions: vec![vec![self.block]], ..new })
     }
@@ -137,16 +161,34 @@ impl Builder<'_> {
     }
 
     /// Copies all of a block but its last op, and gives what that takes.
-    fn inline(&mut self, module: &Module, block: Block, arguments: &[Value], copies: &mut Copies) -> Result<Vec<Value>> {
+    fn inline(
+        &mut self,
+        module: &Module,
+        block: Block,
+        arguments: &[Value],
+        copies: &mut Copies,
+    ) -> Result<Vec<Value>> {
         let (source, expected) = (module.graph, module.graph.arguments(block));
-        ensure!(expected.len() == arguments.len(), "a function of {} arguments is given {}", expected.len(), arguments.len());
-        ensure!(self.depth < MAX_NESTING / 2, "a function calls itself, or calls nest deeper than {}", MAX_NESTING / 2);
+        ensure!(
+            expected.len() == arguments.len(),
+            "a function of {} arguments is given {}",
+            expected.len(),
+            arguments.len()
+        );
+        ensure!(
+            self.depth < MAX_NESTING / 2,
+            "a function calls itself, or calls nest deeper than {}",
+            MAX_NESTING / 2
+        );
         copies.extend(expected.iter().copied().zip(arguments.iter().copied()));
         let caller = self.location.clone();
         self.depth += 1;
         for op in source.ops(block) {
             let own = source.location(op);
-            self.location = Location { layer: own.layer.clone().or(caller.layer.clone()), position: if module.is_embedded { caller.position } else { own.position } };
+            self.location = Location {
+                layer: own.layer.clone().or(caller.layer.clone()),
+                position: if module.is_embedded { caller.position } else { own.position },
+            };
             let operands: Vec<Value> = source.operands(op).iter().map(|value| copies[value]).collect();
             if source.terminator(block) == Some(op) {
                 (self.depth, self.location) = (self.depth - 1, caller);
@@ -155,7 +197,8 @@ impl Builder<'_> {
             let location = self.location.clone();
             let results = self.op(module, op, operands, copies).map_err(|error| error.at(&location))?;
             if results.len() != source.results(op).len() {
-                return Err(Error::new(format!("{} must have {} results", source.name(op), results.len())).at(&location));
+                return Err(Error::new(format!("{} must have {} results", source.name(op), results.len()))
+                    .at(&location));
             }
             copies.extend(source.results(op).iter().copied().zip(results));
         }
@@ -170,18 +213,29 @@ impl Builder<'_> {
         filled
     }
 
-    fn op(&mut self, module: &Module, op: Op, operands: Vec<Value>, copies: &mut Copies) -> Result<Vec<Value>> {
-        let exhausted = || Error::new(format!("inlining its calls would add more than {MAX_GROWTH} ops to the model"));
+    fn op(
+        &mut self,
+        module: &Module,
+        op: Op,
+        operands: Vec<Value>,
+        copies: &mut Copies,
+    ) -> Result<Vec<Value>> {
+        let exhausted =
+            || Error::new(format!("inlining its calls would add more than {MAX_GROWTH} ops to the model"));
         *self.budget = self.budget.checked_sub(1).ok_or_else(exhausted)?;
         let (source, name) = (module.graph, &**module.graph.name(op));
         let Some(row) = self.table.get(name) else { return self.copy(module, op, operands, copies) };
-        if let Some(callee) = row.callee(source.attrs(op)).filter(|_| module.is_embedded || name != "stablehlo.composite") {
+        if let Some(callee) =
+            row.callee(source.attrs(op)).filter(|_| module.is_embedded || name != "stablehlo.composite")
+        {
             return self.inline(module, module.body(Some(callee))?, &operands, &mut Copies::default());
         }
         match name.replace("Stateless", "").as_str() {
             _ if row.has_trait("identity") => Ok(operands),
             _ if row.has_trait("ignored") => Ok(vec![]),
-            "tf.If" | "tf.IfRegion" | "tf.Case" | "tf.CaseRegion" => self.branches(module, op, &operands, copies),
+            "tf.If" | "tf.IfRegion" | "tf.Case" | "tf.CaseRegion" => {
+                self.branches(module, op, &operands, copies)
+            }
             "tf.While" | "tf.WhileRegion" => self.repeat(module, op, operands, copies),
             "tf.XlaCallModule" => self.xla_module(module, op, operands),
             "tf.VarHandleOp" => {
@@ -190,19 +244,31 @@ impl Builder<'_> {
                 Ok(types(source, source.results(op)).into_iter().map(|ty| self.handle(&name, ty)).collect())
             }
             _ if row.has_trait("structural") => self.access(row, like(source, op, operands)),
-            _ if row.has_trait("makes-list") || row.property(":list").is_some() => self.list_op(row, like(source, op, operands)),
+            _ if row.has_trait("makes-list") || row.property(":list").is_some() => {
+                self.list_op(row, like(source, op, operands))
+            }
             _ => self.copy(module, op, operands, copies),
         }
     }
 
-    fn copy(&mut self, module: &Module, op: Op, operands: Vec<Value>, copies: &mut Copies) -> Result<Vec<Value>> {
+    fn copy(
+        &mut self,
+        module: &Module,
+        op: Op,
+        operands: Vec<Value>,
+        copies: &mut Copies,
+    ) -> Result<Vec<Value>> {
         let (source, mut new) = (module.graph, like(module.graph, op, operands));
         for region in source.regions(op) {
             let [inner] = region[..] else { bail!("a region of {} must have one block", new.name) };
             let block = self.graph.add_block(types(source, source.arguments(inner)));
             let (arguments, before) = (self.graph.arguments(block).to_vec(), self.variables.values.clone());
             let operands = self.within(block, |builder| builder.inline(module, inner, &arguments, copies))?;
-            ensure!(self.variables.values.starts_with(&before), "a variable cannot be assigned inside {}", new.name);
+            ensure!(
+                self.variables.values.starts_with(&before),
+                "a variable cannot be assigned inside {}",
+                new.name
+            );
             self.variables.restore(&before);
             append(self.graph, block, like(source, source.terminator(inner).expect("inlined"), operands));
             new.regions.push(vec![block]);
@@ -226,7 +292,9 @@ impl Builder<'_> {
         let elem = match (count, new.attrs.get("element_dtype").or(new.attrs.get("dtype"))) {
             (None, _) => self.graph.ty(list.unwrap_or(new.operands[0])).elem(),
             (_, Some(Attr::Type(ty))) => ty.elem(),
-            _ => stated.to_string().split_once("variant<").and_then(|(_, item)| Type::named(item).ok()?.elem()),
+            _ => {
+                stated.to_string().split_once("variant<").and_then(|(_, item)| Type::named(item).ok()?.elem())
+            }
         };
         new.results.fill(Type::tensor([], Elem::I32));
         new.results.push(elem.map_or(stated, |elem| unranked(&Type::tensor([], elem))));

@@ -22,7 +22,8 @@ fn yielding(graph: &Graph, op: Op) -> impl Iterator<Item = Block> {
 }
 
 fn has_effect(graph: &Graph, table: &Table, op: Op) -> bool {
-    let is_variable = |&value: &Value| graph.producer(value).is_some_and(|op| &**graph.name(op) == "tf.VarHandleOp");
+    let is_variable =
+        |&value: &Value| graph.producer(value).is_some_and(|op| &**graph.name(op) == "tf.VarHandleOp");
     match table.get(graph.name(op)) {
         Some(row) => !(is_tensorflow(&row.name) || row.has_trait("pure") || row.has_trait("terminator")),
         None if !is_tensorflow(graph.name(op)) => true,
@@ -46,7 +47,9 @@ impl Needed {
         match (has_slots(graph, op), is_loop(graph, op)) {
             (true, true) => self.pending.extend(returned(graph, blocks[0])),
             (true, false) => self.pending.extend(graph.operands(op)),
-            (false, _) => self.pending.extend(blocks.iter().flat_map(|&block| returned(graph, block)).chain(graph.operands(op))),
+            (false, _) => self
+                .pending
+                .extend(blocks.iter().flat_map(|&block| returned(graph, block)).chain(graph.operands(op))),
         }
         if let Some(parent) = graph.block_of(op).and_then(|block| graph.parent(block)) {
             self.op(graph, parent);
@@ -85,20 +88,35 @@ pub fn prune(graph: &mut Graph, table: &Table, body: Block) {
 }
 
 fn narrow(graph: &mut Graph, op: Op, is_kept: impl Fn(u32) -> bool) {
-    let kept = |values: &[Value]| Vec::from_iter((0..).zip(values).filter(|&(slot, _)| is_kept(slot)).map(|(_, &value)| value));
-    let (operands, results) = (if is_loop(graph, op) { kept(graph.operands(op)) } else { graph.operands(op).to_vec() }, kept(graph.results(op)));
+    let kept = |values: &[Value]| {
+        Vec::from_iter((0..).zip(values).filter(|&(slot, _)| is_kept(slot)).map(|(_, &value)| value))
+    };
+    let (operands, results) = (
+        if is_loop(graph, op) { kept(graph.operands(op)) } else { graph.operands(op).to_vec() },
+        kept(graph.results(op)),
+    );
     let mut new = like(graph, op, operands);
     new.results = types(graph, &results);
     for old in graph.regions(op).concat() {
         let (arguments, mut ops) = (kept(graph.arguments(old)), graph.ops(old).collect::<Vec<_>>());
         let (block, last) = (graph.add_block(types(graph, &arguments)), ops.pop().expect("a return"));
-        arguments.into_iter().enumerate().for_each(|(i, argument)| graph.replace_uses(argument, graph.arguments(block)[i]));
+        arguments
+            .into_iter()
+            .enumerate()
+            .for_each(|(i, argument)| graph.replace_uses(argument, graph.arguments(block)[i]));
         ops.into_iter().for_each(|inner| graph.move_op(inner, Place::End(block)));
-        let values = if yielding(graph, op).any(|other| other == old) { kept(graph.operands(last)) } else { graph.operands(last).to_vec() };
+        let values = if yielding(graph, op).any(|other| other == old) {
+            kept(graph.operands(last))
+        } else {
+            graph.operands(last).to_vec()
+        };
         append(graph, block, like(graph, last, values));
         new.regions.push(vec![block]);
     }
     let narrower = graph.insert(Place::Before(op), new);
-    results.into_iter().enumerate().for_each(|(i, result)| graph.replace_uses(result, graph.results(narrower)[i]));
+    results
+        .into_iter()
+        .enumerate()
+        .for_each(|(i, result)| graph.replace_uses(result, graph.results(narrower)[i]));
     graph.erase(op);
 }

@@ -21,11 +21,23 @@ pub struct Variables {
 impl Variables {
     /// Adds a constant for each tensor that the module keeps.
     pub fn new(graph: &mut Graph, block: Block, source: &Graph, table: &Table) -> Variables {
-        let assigns = |&op: &Op| table.get(source.name(op)).is_some_and(|row| row.property(":assigns").is_some());
-        let mut variables = Variables { may_change: source.walk(source.top()).iter().any(assigns), ..Variables::default() };
-        for op in source.ops(source.top()).filter(|&op| &**source.name(op) == "tf_saved_model.global_tensor") {
-            let (Some(name), Some(value)) = (source.attrs(op).str("sym_name"), source.attrs(op).dense("value")) else { continue };
-            let mut constant = plain("tf.Const", vec![], vec![Type::tensor(value.shape(), value.elem())], source.location(op));
+        let assigns =
+            |&op: &Op| table.get(source.name(op)).is_some_and(|row| row.property(":assigns").is_some());
+        let mut variables =
+            Variables { may_change: source.walk(source.top()).iter().any(assigns), ..Variables::default() };
+        for op in source.ops(source.top()).filter(|&op| &**source.name(op) == "tf_saved_model.global_tensor")
+        {
+            let (Some(name), Some(value)) =
+                (source.attrs(op).str("sym_name"), source.attrs(op).dense("value"))
+            else {
+                continue;
+            };
+            let mut constant = plain(
+                "tf.Const",
+                vec![],
+                vec![Type::tensor(value.shape(), value.elem())],
+                source.location(op),
+            );
             constant.attrs.set("value", Attr::Dense(value.clone()));
             variables.numbers.insert(name.into(), variables.firsts.len());
             variables.firsts.extend(append(graph, block, constant));
@@ -39,7 +51,11 @@ impl Variables {
 
     /// What the variables that had values `before` hold now.
     pub fn carried(&self, before: &[Option<Value>]) -> Vec<Value> {
-        self.values.iter().zip(before).filter_map(|(now, before)| before.and(*now).filter(|_| self.may_change)).collect()
+        self.values
+            .iter()
+            .zip(before)
+            .filter_map(|(now, before)| before.and(*now).filter(|_| self.may_change))
+            .collect()
     }
 
     pub fn assign_carried(&mut self, before: &[Option<Value>], values: &[Value]) {
@@ -77,7 +93,12 @@ impl Builder<'_> {
             return Ok(vec![]);
         };
         let Some(value) = self.variables.values[number] else {
-            let name = self.variables.numbers.iter().find(|(_, other)| **other == number).map_or("", |(name, _)| name);
+            let name = self
+                .variables
+                .numbers
+                .iter()
+                .find(|(_, other)| **other == number)
+                .map_or("", |(name, _)| name);
             let error = Error::new(format!("the variable {name:?} has no value"));
             return Err(error.help("freeze the graph, or give its SavedModel with the folder `variables`"));
         };
@@ -98,16 +119,19 @@ impl Builder<'_> {
     /// Makes each of the module's variables that has changed a last argument and result. Gives the new return.
     pub(super) fn keep_state(&mut self, last: Op, attrs: &mut Attrs) -> Op {
         let pairs = self.variables.firsts.iter().zip(&self.variables.values);
-        let changed: Vec<(Value, Value)> = pairs.filter_map(|(&first, now)| Some((first, now.filter(|&now| now != first)?))).collect();
+        let changed: Vec<(Value, Value)> =
+            pairs.filter_map(|(&first, now)| Some((first, now.filter(|&now| now != first)?))).collect();
         if changed.is_empty() {
             return last;
         }
-        let operands = self.graph.operands(last).iter().copied().chain(changed.iter().map(|&(_, now)| now)).collect();
+        let operands =
+            self.graph.operands(last).iter().copied().chain(changed.iter().map(|&(_, now)| now)).collect();
         let longer = self.graph.insert(Place::Before(last), like(self.graph, last, operands));
         self.graph.erase(last);
         let mut state = vec![];
         for (first, _) in changed {
-            state.extend(self.graph.producer(first).and_then(|op| self.graph.attrs(op).get("value")).cloned());
+            state
+                .extend(self.graph.producer(first).and_then(|op| self.graph.attrs(op).get("value")).cloned());
             let argument = self.graph.add_argument(self.block, self.graph.ty(first).clone());
             self.graph.replace_uses(first, argument);
         }

@@ -8,12 +8,18 @@ use cwise_stablehlo::{OPEN_SIZES, portable};
 
 impl Builder<'_> {
     fn index(&mut self, number: usize) -> Value {
-        let mut constant = plain("stablehlo.constant", vec![], vec![Type::tensor([], Elem::I32)], &self.location);
+        let mut constant =
+            plain("stablehlo.constant", vec![], vec![Type::tensor([], Elem::I32)], &self.location);
         constant.attrs.set("value", Attr::Dense(Dense::from_bits(Elem::I32, &[], [number as u64])));
         self.add(constant)[0]
     }
 
-    pub(super) fn xla_module(&mut self, module: &Module, op: Op, mut operands: Vec<Value>) -> Result<Vec<Value>> {
+    pub(super) fn xla_module(
+        &mut self,
+        module: &Module,
+        op: Op,
+        mut operands: Vec<Value>,
+    ) -> Result<Vec<Value>> {
         let attrs = module.graph.attrs(op);
         if let Some(Attr::List(platforms)) = attrs.get("platforms")
             && platforms.len() > 1
@@ -35,19 +41,27 @@ impl Builder<'_> {
             cwise_ir::verify(&graph, self.table)?;
             cwise_stablehlo::constraints::check(&graph).map(|()| graph)
         });
-        let graph = checked.map_err(|error| Error::new(format!("in the module of tf.XlaCallModule: {error}")))?;
+        let graph =
+            checked.map_err(|error| Error::new(format!("in the module of tf.XlaCallModule: {error}")))?;
         self.specialized(&Module::new(&graph, true), "main", &operands)
     }
 
     /// The function's ops, as the only branch of a `case` whose sizes are worked out when its operands' are known.
     fn specialized(&mut self, module: &Module, name: &str, operands: &[Value]) -> Result<Vec<Value>> {
         let (body, block) = (module.body(Some(name))?, self.graph.add_block([]));
-        for (declared, given) in types(module.graph, module.graph.arguments(body)).iter().zip(types(self.graph, operands)) {
+        for (declared, given) in
+            types(module.graph, module.graph.arguments(body)).iter().zip(types(self.graph, operands))
+        {
             ensure!(declared.meet(&given).is_some(), "the module takes {declared}, but is given {given}");
         }
-        let values = self.within(block, |builder| builder.inline(module, body, operands, &mut Copies::default()))?;
+        let values =
+            self.within(block, |builder| builder.inline(module, body, operands, &mut Copies::default()))?;
         let new = plain("stablehlo.case", vec![self.index(0)], types(self.graph, &values), &self.location);
         append(self.graph, block, plain("stablehlo.return", values, vec![], &self.location));
-        Ok(self.add(NewOp { regions: vec![vec![block]], attrs: [(OPEN_SIZES, Attr::Unit)].into_iter().collect(), ..new }))
+        Ok(self.add(NewOp {
+            regions: vec![vec![block]],
+            attrs: [(OPEN_SIZES, Attr::Unit)].into_iter().collect(),
+            ..new
+        }))
     }
 }

@@ -69,12 +69,15 @@ impl Checkpoint {
     /// `None` unless the checkpoint holds numbers under this key, in one piece.
     pub fn tensor(&self, key: &[u8]) -> Result<Option<Dense>> {
         let entry = self.entries.get(key).filter(|entry| entry.slices.is_empty());
-        let Some((entry, elem)) = entry.and_then(|entry| Some((entry, DataType(entry.dtype).elem()?))) else { return Ok(None) };
+        let Some((entry, elem)) = entry.and_then(|entry| Some((entry, DataType(entry.dtype).elem()?))) else {
+            return Ok(None);
+        };
         let (shape, count) = fixed_dims(entry.shape.as_ref())?;
         let range = entry.offset as usize..entry.offset.saturating_add(entry.size) as usize;
         let bytes = self.shards.get(entry.shard as usize).and_then(|shard| shard.slice(range));
         let bytes = bytes.filter(|bytes| bytes.len() == count * elem.bytes()).ok_or_else(|| {
-            Error::new(format!("the checkpoint lacks the bytes of \"{}\"", key.escape_ascii())).help("a file in `variables` may be cut short")
+            Error::new(format!("the checkpoint lacks the bytes of \"{}\"", key.escape_ascii()))
+                .help("a file in `variables` may be cut short")
         })?;
         dense(elem, &shape, bytes).map(Some)
     }

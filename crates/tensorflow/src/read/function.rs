@@ -29,7 +29,8 @@ type Outputs<'a> = Vec<(&'a str, Vec<Type>)>;
 
 fn outputs(row: &'static OpDef, node: &Node, operands: &[Type]) -> Result<Outputs<'static>> {
     let source = |word: &str| {
-        let operand = row.operands.iter().position(|operand| &*operand.name == word).and_then(|at| operands.get(at));
+        let operand =
+            row.operands.iter().position(|operand| &*operand.name == word).and_then(|at| operands.get(at));
         match data_types(node, word).or_else(|| Some(vec![DataType::named(word)?])) {
             Some(found) => found.into_iter().map(|dtype| dtype.tensor(None).ok()).collect(),
             None => operand.map(|ty| vec![unranked(ty)]),
@@ -38,12 +39,17 @@ fn outputs(row: &'static OpDef, node: &Node, operands: &[Type]) -> Result<Output
     let unknown = || Error::new(format!("the type of this {} is not known", node.op));
     let Some(items) = row.property(":gives") else {
         let like_first = || operands.first().map(|ty| vec![unranked(ty)]);
-        return Ok(vec![("", ["T", "dtype"].into_iter().find_map(source).or_else(like_first).ok_or_else(unknown)?)]);
+        return Ok(vec![(
+            "",
+            ["T", "dtype"].into_iter().find_map(source).or_else(like_first).ok_or_else(unknown)?,
+        )]);
     };
     let (mut outputs, mut name) = (vec![], "");
     for item in items {
         match item.items() {
-            Some(words) => outputs.push((name, words.iter().find_map(|word| source(word.word()?)).ok_or_else(unknown)?)),
+            Some(words) => {
+                outputs.push((name, words.iter().find_map(|word| source(word.word()?)).ok_or_else(unknown)?))
+            }
             None => name = item.word().map_or("", |word| word),
         }
     }
@@ -54,13 +60,20 @@ impl Reader<'_> {
     /// For an op without a row, `None`.
     fn outputs(&self, node: &Node, operands: &[Type]) -> Result<Option<Outputs<'_>>> {
         if let Some((signature, _)) = self.library.get(&node.op) {
-            let each = signature.outputs.iter().map(|output| Ok((&*output.name, vec![DataType(output.dtype).tensor(None)?])));
+            let each = signature
+                .outputs
+                .iter()
+                .map(|output| Ok((&*output.name, vec![DataType(output.dtype).tensor(None)?])));
             return each.collect::<Result<_>>().map(Some);
         }
         let Some(row) = self.table.get(&format!("tf.{}", kind(node))) else { return Ok(None) };
         let mut outputs = outputs(row, node, operands)?;
         if let Some(name) = row.property(":count").and_then(|words| words.first()?.word()) {
-            let count = node.attrs.get(&**name).and_then(|attr| attr.int).filter(|count| (0..=MAX_OUTPUTS).contains(count));
+            let count = node
+                .attrs
+                .get(&**name)
+                .and_then(|attr| attr.int)
+                .filter(|count| (0..=MAX_OUTPUTS).contains(count));
             let Some(count) = count else { bail!("`{name}` must be from 0 to {MAX_OUTPUTS}") };
             outputs[0].1 = outputs[0].1.iter().take(1).cycle().take(count as usize).cloned().collect();
         }
@@ -69,7 +82,9 @@ impl Reader<'_> {
 
     /// The type of a tensor that is fed.
     pub(super) fn fed_type(&self, node: &Node, index: usize, dims: Option<Vec<i64>>) -> Result<Type> {
-        let known = self.outputs(node, &[])?.and_then(|outputs| outputs.into_iter().flat_map(|(_, types)| types).nth(index));
+        let known = self
+            .outputs(node, &[])?
+            .and_then(|outputs| outputs.into_iter().flat_map(|(_, types)| types).nth(index));
         let ty = match known {
             Some(ty) => ty,
             None if index == 0 => guessed_type(node).tensor(None)?,
@@ -83,18 +98,29 @@ impl Reader<'_> {
     }
 
     /// Adds what `wanted` needs to `block`, whose arguments are `given`. Gives the tensors among `wanted`.
-    pub(super) fn body<'n>(&mut self, block: Block, nodes: &Nodes<'n>, given: &[Edge<'n>], wanted: &[Edge<'n>]) -> Result<Vec<Value>> {
-        let values: FxHashMap<Edge, Value> = given.iter().copied().zip(self.graph.arguments(block).iter().copied()).collect();
+    pub(super) fn body<'n>(
+        &mut self,
+        block: Block,
+        nodes: &Nodes<'n>,
+        given: &[Edge<'n>],
+        wanted: &[Edge<'n>],
+    ) -> Result<Vec<Value>> {
+        let values: FxHashMap<Edge, Value> =
+            given.iter().copied().zip(self.graph.arguments(block).iter().copied()).collect();
         let fed: FxHashSet<&str> = given.iter().map(|edge| edge.node).collect();
-        let order = nodes.needed(wanted, |edge| values.contains_key(edge) || edge.is_control && fed.contains(edge.node))?;
+        let order = nodes
+            .needed(wanted, |edge| values.contains_key(edge) || edge.is_control && fed.contains(edge.node))?;
         let mut uses = FxHashMap::<&str, Vec<(Edge, Option<DataType>)>>::default();
         for node in &order {
             let stated = data_types(node, "Tin").unwrap_or_default();
-            edges(node).enumerate().for_each(|(i, edge)| uses.entry(edge.node).or_default().push((edge, stated.get(i).copied())));
+            edges(node).enumerate().for_each(|(i, edge)| {
+                uses.entry(edge.node).or_default().push((edge, stated.get(i).copied()))
+            });
         }
         wanted.iter().for_each(|edge| uses.entry(edge.node).or_default().push((*edge, None)));
         let inner = self.graph.add_block([]);
-        let mut builder = Builder { reader: self, block: inner, values, uses, fed, tokens: FxHashMap::default() };
+        let mut builder =
+            Builder { reader: self, block: inner, values, uses, fed, tokens: FxHashMap::default() };
         for node in order.iter().filter(|node| kind(node) == "NextIteration") {
             builder.source(node).map_err(|error| error.at(&location(node)))?;
         }
@@ -109,7 +135,10 @@ impl Reader<'_> {
 
 /// An op without a row is never lowered, so its type only has to suit its neighbours.
 fn guessed_type(node: &Node) -> DataType {
-    ["dtype", "out_type", "Tout", "T"].iter().find_map(|name| data_types(node, name)?.first().copied()).unwrap_or(DataType(1))
+    ["dtype", "out_type", "Tout", "T"]
+        .iter()
+        .find_map(|name| data_types(node, name)?.first().copied())
+        .unwrap_or(DataType(1))
 }
 
 struct Builder<'a, 'r, 'n> {
@@ -143,7 +172,9 @@ impl<'n> Builder<'_, '_, 'n> {
         let results = append(&mut self.reader.graph, self.block, new);
         let (last, tensors) = results.split_last().expect("a control edge");
         for (edge, _) in self.uses.get(&*node.name).into_iter().flatten() {
-            if let Some(&value) = if edge.is_control { Some(last) } else { place(edge).and_then(|at| tensors.get(at)) } {
+            if let Some(&value) =
+                if edge.is_control { Some(last) } else { place(edge).and_then(|at| tensors.get(at)) }
+            {
                 self.values.entry(*edge).or_insert(value);
             }
         }
@@ -152,7 +183,11 @@ impl<'n> Builder<'_, '_, 'n> {
 
     fn source(&mut self, node: &'n Node) -> Result<()> {
         let results = vec![guessed_type(node).tensor(None)?, Type::Opaque("!tf_executor.token".into())];
-        let results = self.add(node, plain("tf_executor.NextIteration.Source", vec![], results, &location(node)), |_| Some(0));
+        let results = self.add(
+            node,
+            plain("tf_executor.NextIteration.Source", vec![], results, &location(node)),
+            |_| Some(0),
+        );
         self.tokens.insert(&node.name, results[1]);
         Ok(())
     }
@@ -178,9 +213,15 @@ impl<'n> Builder<'_, '_, 'n> {
         new.operands.extend(controls);
         if let Some(&token) = self.tokens.get(&*node.name) {
             new.operands.insert(0, token);
-            append(&mut self.reader.graph, self.block, NewOp { name: "tf_executor.NextIteration.Sink".into(), ..new });
+            append(
+                &mut self.reader.graph,
+                self.block,
+                NewOp { name: "tf_executor.NextIteration.Sink".into(), ..new },
+            );
         } else {
-            let place = |edge: &Edge| Some(edge.index + usize::from(matches!(edge.output, "output_true" | "value_index")));
+            let place = |edge: &Edge| {
+                Some(edge.index + usize::from(matches!(edge.output, "output_true" | "value_index")))
+            };
             self.add(node, NewOp { name: format!("tf_executor.{kind}").into(), ..new }, place);
         }
         Ok(())
@@ -196,7 +237,9 @@ impl<'n> Builder<'_, '_, 'n> {
                 new.results.extend(types);
             }
         } else {
-            for (edge, stated) in self.uses.get(&*node.name).into_iter().flatten().filter(|(edge, _)| !edge.is_control) {
+            for (edge, stated) in
+                self.uses.get(&*node.name).into_iter().flatten().filter(|(edge, _)| !edge.is_control)
+            {
                 let at = *places.entry((edge.output.into(), edge.index)).or_insert(new.results.len());
                 new.results.resize(new.results.len().max(at + 1), guessed_type(node).tensor(None)?);
                 if let Some(stated) = stated {
@@ -228,10 +271,16 @@ impl Reader<'_> {
                 new.name = "tf.LegacyCall".into();
                 new.attrs.set("f", Attr::Symbol(op.into()));
             }
-            ("VarHandleOp", Some(_)) => new.attrs.set("shared_name", Attr::Str(super::variable_symbol(&node.name))),
-            ("VariableV2", Some(value)) => (new.name, new.attrs) = ("tf.Const".into(), [("value", Attr::Dense(value.clone()))].into_iter().collect()),
+            ("VarHandleOp", Some(_)) => {
+                new.attrs.set("shared_name", Attr::Str(super::variable_symbol(&node.name)))
+            }
+            ("VariableV2", Some(value)) => {
+                (new.name, new.attrs) =
+                    ("tf.Const".into(), [("value", Attr::Dense(value.clone()))].into_iter().collect())
+            }
             ("Placeholder", _) => {
-                return Err(Error::new("the results need this placeholder, but it is not fed").help("add it to `--feeds`"));
+                return Err(Error::new("the results need this placeholder, but it is not fed")
+                    .help("add it to `--feeds`"));
             }
             _ => {}
         }
@@ -241,7 +290,9 @@ impl Reader<'_> {
         }
         for (_, attr) in new.attrs.iter() {
             let items = if let Attr::List(items) = attr { items } else { std::slice::from_ref(attr) };
-            self.pending.extend(items.iter().filter_map(|item| if let Attr::Symbol(name) = item { Some(name.to_string()) } else { None }));
+            self.pending.extend(items.iter().filter_map(|item| {
+                if let Attr::Symbol(name) = item { Some(name.to_string()) } else { None }
+            }));
         }
         self.table.get(&new.name).map_or(Ok(()), |row| cwise_ir::text::conform(row, &mut new.attrs))
     }

@@ -36,9 +36,13 @@ pub fn read_graph_def(bytes: Bytes, table: &Table, feeds: &[&str], fetches: &[&s
     let is_result = |node: &&Node| {
         let row = table.get(&format!("tf.{}", kind(node)));
         let gives_nothing = row.is_some_and(|row| row.property(":gives").is_some_and(<[_]>::is_empty));
-        let is_incidental = matches!(kind(node), "Placeholder" | "Const" | "Switch" | "Exit" | "Enter" | "Assign" | "VarHandleOp" | "VariableV2");
+        let is_incidental = matches!(
+            kind(node),
+            "Placeholder" | "Const" | "Switch" | "Exit" | "Enter" | "Assign" | "VarHandleOp" | "VariableV2"
+        );
         // The pivots of a branch are left over where nothing in it needs them.
-        let is_pivot = kind(node) == "Identity" && edges(node).any(|edge| nodes.find(edge.node).is_some_and(|input| kind(input) == "Switch"));
+        let is_pivot = kind(node) == "Identity"
+            && edges(node).any(|edge| nodes.find(edge.node).is_some_and(|input| kind(input) == "Switch"));
         !(used.contains(&*node.name) || gives_nothing || is_incidental || is_pivot)
     };
     let fetched: Vec<&str> = match fetches {
@@ -46,17 +50,32 @@ pub fn read_graph_def(bytes: Bytes, table: &Table, feeds: &[&str], fetches: &[&s
         _ => fetches.to_vec(),
     };
     if fetched.is_empty() {
-        return Err(Error::new("no node of the graph looks like its result").help("name the results with `--fetches`"));
+        return Err(Error::new("no node of the graph looks like its result")
+            .help("name the results with `--fetches`"));
     }
     let mut fed: Vec<&str> = feeds.to_vec();
     if fed.is_empty() {
         let wanted: Vec<Edge> = fetched.iter().map(|name| Edge::new(name)).collect();
-        let needed: FxHashSet<&str> = nodes.needed(&wanted, |_| false)?.into_iter().map(|node| &*node.name).collect();
+        let needed: FxHashSet<&str> =
+            nodes.needed(&wanted, |_| false)?.into_iter().map(|node| &*node.name).collect();
         let is_input = |name: &str| needed.contains(name) || fetches.is_empty() && !used.contains(name);
-        fed.extend(nodes.all.iter().filter(|node| kind(node) == "Placeholder" && is_input(&node.name)).map(|node| &*node.name));
+        fed.extend(
+            nodes
+                .all
+                .iter()
+                .filter(|node| kind(node) == "Placeholder" && is_input(&node.name))
+                .map(|node| &*node.name),
+        );
     }
-    let ports = |tensors: Vec<_>| Vec::from_iter(tensors.into_iter().map(|tensor| Port { name: tensor, tensor, dims: None }));
-    reader.entry(&nodes, [("sym_name", Attr::Str("main".into()))].into_iter().collect(), &ports(fed), &ports(fetched))?;
+    let ports = |tensors: Vec<_>| {
+        Vec::from_iter(tensors.into_iter().map(|tensor| Port { name: tensor, tensor, dims: None }))
+    };
+    reader.entry(
+        &nodes,
+        [("sym_name", Attr::Str("main".into()))].into_iter().collect(),
+        &ports(fed),
+        &ports(fetched),
+    )?;
     reader.finish()
 }
 
@@ -94,26 +113,58 @@ impl<'a> Reader<'a> {
             library.insert(signature.name.clone(), (signature, bytes.clone()));
         }
         let version = definition.versions.as_ref().map_or(0, |versions| versions.producer);
-        Ok(Reader { graph: Graph::default(), table, version, library, pending: vec![], variables: FxHashMap::default(), is_in_graph: true })
+        Ok(Reader {
+            graph: Graph::default(),
+            table,
+            version,
+            library,
+            pending: vec![],
+            variables: FxHashMap::default(),
+            is_in_graph: true,
+        })
     }
 
-    fn entry<'n>(&mut self, nodes: &Nodes<'n>, mut attrs: Attrs, inputs: &[Port<'n>], outputs: &[Port<'n>]) -> Result<()> {
-        let [given, wanted] = [inputs, outputs].map(|ports| Vec::from_iter(ports.iter().map(|port| Edge::new(port.tensor))));
+    fn entry<'n>(
+        &mut self,
+        nodes: &Nodes<'n>,
+        mut attrs: Attrs,
+        inputs: &[Port<'n>],
+        outputs: &[Port<'n>],
+    ) -> Result<()> {
+        let [given, wanted] =
+            [inputs, outputs].map(|ports| Vec::from_iter(ports.iter().map(|port| Edge::new(port.tensor))));
         let block = self.graph.add_block([]);
         for (port, edge) in inputs.iter().zip(&given) {
-            let node = nodes.find(edge.node).ok_or_else(|| Error::new(format!("the graph has no node {:?}", edge.node)))?;
-            let ty = self.fed_type(node, edge.index, port.dims.clone()).map_err(|error| error.at(&location(node)))?;
+            let node = nodes
+                .find(edge.node)
+                .ok_or_else(|| Error::new(format!("the graph has no node {:?}", edge.node)))?;
+            let ty = self
+                .fed_type(node, edge.index, port.dims.clone())
+                .map_err(|error| error.at(&location(node)))?;
             self.graph.add_argument(block, ty);
         }
-        ensure!(given.iter().chain(&wanted).all(|edge| !edge.is_control), "a control edge cannot be fed or fetched");
+        ensure!(
+            given.iter().chain(&wanted).all(|edge| !edge.is_control),
+            "a control edge cannot be fed or fetched"
+        );
         let mut results = self.body(block, nodes, &given, &wanted)?;
         for (result, port) in results.iter_mut().zip(outputs) {
             if let Some((elem, dims)) = self.graph.ty(*result).elem().zip(port.dims.clone()) {
-                *result = append(&mut self.graph, block, plain("tf.Identity", vec![*result], vec![Type::tensor(dims, elem)], &Default::default()))[0];
+                *result = append(
+                    &mut self.graph,
+                    block,
+                    plain("tf.Identity", vec![*result], vec![Type::tensor(dims, elem)], &Default::default()),
+                )[0];
             }
         }
         for (key, ports) in [("arg_attrs", inputs), ("res_attrs", outputs)] {
-            let named = |port: &Port| Attr::Dict([("cwise.name", Attr::Str(port.name.strip_suffix(":0").unwrap_or(port.name).into()))].into_iter().collect());
+            let named = |port: &Port| {
+                Attr::Dict(
+                    [("cwise.name", Attr::Str(port.name.strip_suffix(":0").unwrap_or(port.name).into()))]
+                        .into_iter()
+                        .collect(),
+                )
+            };
             attrs.set(key, Attr::List(ports.iter().map(named).collect()));
         }
         self.add_function(attrs, block, results);
@@ -122,10 +173,15 @@ impl<'a> Reader<'a> {
 
     fn add_function(&mut self, attrs: Attrs, block: Block, results: Vec<Value>) {
         let graph = &mut self.graph;
-        let signature = Type::Function(types(graph, graph.arguments(block)).into(), types(graph, &results).into());
+        let signature =
+            Type::Function(types(graph, graph.arguments(block)).into(), types(graph, &results).into());
         append(graph, block, plain("func.return", results, vec![], &Default::default()));
         let attrs = attrs.with("function_type", Attr::Type(signature));
-        append(graph, graph.top(), NewOp { name: "func.func".into(), attrs, regions: vec![vec![block]], ..NewOp::default() });
+        append(
+            graph,
+            graph.top(),
+            NewOp { name: "func.func".into(), attrs, regions: vec![vec![block]], ..NewOp::default() },
+        );
     }
 
     /// Adds the functions that the entries need.
@@ -133,14 +189,30 @@ impl<'a> Reader<'a> {
         let mut done = FxHashSet::default();
         self.is_in_graph = false;
         while let Some(name) = self.pending.pop() {
-            let Some((signature, bytes)) = self.library.get(&name).filter(|_| done.insert(name.clone())).cloned() else { continue };
+            let Some((signature, bytes)) =
+                self.library.get(&name).filter(|_| done.insert(name.clone())).cloned()
+            else {
+                continue;
+            };
             let body: FunctionBody = decode(bytes, "function")?;
-            let arguments = signature.inputs.iter().map(|input| DataType(input.dtype).tensor(None)).collect::<Result<Vec<_>>>()?;
-            let (block, given) = (self.graph.add_block(arguments), Vec::from_iter(signature.inputs.iter().map(|input| Edge::new(&input.name))));
-            let returned = signature.outputs.iter().map(|output| Edge::new(body.returns.get(&output.name).unwrap_or(&output.name)));
-            let wanted: Vec<Edge> = returned.chain(body.effects.values().map(|node| Edge::control(node))).collect();
+            let arguments = signature
+                .inputs
+                .iter()
+                .map(|input| DataType(input.dtype).tensor(None))
+                .collect::<Result<Vec<_>>>()?;
+            let (block, given) = (
+                self.graph.add_block(arguments),
+                Vec::from_iter(signature.inputs.iter().map(|input| Edge::new(&input.name))),
+            );
+            let returned = signature
+                .outputs
+                .iter()
+                .map(|output| Edge::new(body.returns.get(&output.name).unwrap_or(&output.name)));
+            let wanted: Vec<Edge> =
+                returned.chain(body.effects.values().map(|node| Edge::control(node))).collect();
             let results = self.body(block, &Nodes::new(&body.nodes), &given, &wanted)?;
-            let attrs = [("sym_name", Attr::Str(name.into())), ("sym_visibility", Attr::Str("private".into()))];
+            let attrs =
+                [("sym_name", Attr::Str(name.into())), ("sym_visibility", Attr::Str("private".into()))];
             self.add_function(attrs.into_iter().collect(), block, results);
         }
         crate::executor_to_functional(&mut self.graph, self.table).map(|()| self.graph)

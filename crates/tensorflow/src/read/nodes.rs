@@ -19,7 +19,12 @@ impl<'a> Edge<'a> {
         let numbered = text.rsplit_once(':').and_then(|(start, index)| Some((start, index.parse().ok()?)));
         let (start, index) = numbered.unwrap_or((text, 0));
         let (node, output) = start.split_once(':').unwrap_or((start, ""));
-        Edge { node: node.strip_prefix('^').unwrap_or(node), output, index, is_control: node.starts_with('^') }
+        Edge {
+            node: node.strip_prefix('^').unwrap_or(node),
+            output,
+            index,
+            is_control: node.starts_with('^'),
+        }
     }
 
     pub fn control(node: &'a str) -> Edge<'a> {
@@ -71,8 +76,13 @@ impl<'a> Nodes<'a> {
                 pending.extend(edges(&self.all[self.number(edge.node)?]));
             }
         }
-        let (mut order, mut is_entered, mut is_done) = (vec![], vec![false; self.all.len()], vec![false; self.all.len()]);
-        let mut pending: Vec<(usize, bool)> = (0..self.all.len()).rev().filter(|&number| is_needed[number]).map(|number| (number, false)).collect();
+        let (mut order, mut is_entered, mut is_done) =
+            (vec![], vec![false; self.all.len()], vec![false; self.all.len()]);
+        let mut pending: Vec<(usize, bool)> = (0..self.all.len())
+            .rev()
+            .filter(|&number| is_needed[number])
+            .map(|number| (number, false))
+            .collect();
         while let Some((number, are_inputs_done)) = pending.pop() {
             let node = &self.all[number];
             if are_inputs_done {
@@ -80,8 +90,13 @@ impl<'a> Nodes<'a> {
                 order.push(node);
             } else if !std::mem::replace(&mut is_entered[number], true) {
                 pending.push((number, true));
-                let inputs = edges(node).rev().filter(|edge| !is_given(edge)).map(|edge| self.numbers[edge.node]);
-                pending.extend(inputs.filter(|&input| kind(&self.all[input]) != "NextIteration").map(|input| (input, false)));
+                let inputs =
+                    edges(node).rev().filter(|edge| !is_given(edge)).map(|edge| self.numbers[edge.node]);
+                pending.extend(
+                    inputs
+                        .filter(|&input| kind(&self.all[input]) != "NextIteration")
+                        .map(|input| (input, false)),
+                );
             } else if !is_done[number] {
                 return Err(Error::new("this node depends on itself").at(&location(node)));
             }

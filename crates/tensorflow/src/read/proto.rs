@@ -115,7 +115,10 @@ messages! {
 
 /// `what` is the kind of file, for an error.
 pub fn decode<M: Message + Default>(bytes: impl prost::bytes::Buf, what: &str) -> Result<M> {
-    M::decode(bytes).map_err(|error| Error::new(format!("this is not a whole {what}: {error}")).help("it may be cut short, or be in text form"))
+    M::decode(bytes).map_err(|error| {
+        Error::new(format!("this is not a whole {what}: {error}"))
+            .help("it may be cut short, or be in text form")
+    })
 }
 
 pub fn shared(bytes: cwise_ir::Bytes) -> Bytes {

@@ -52,14 +52,19 @@ impl DataType {
     /// A tensor of strings, resources or other things that are no numbers never has a shape.
     pub fn tensor(self, dims: Option<Vec<i64>>) -> Result<Type> {
         let ty = match self.row() {
-            (_, Some(elem)) => Type::Tensor(TensorType { dims, elem, quant: None, bounds: Default::default() }.into()),
+            (_, Some(elem)) => {
+                Type::Tensor(TensorType { dims, elem, quant: None, bounds: Default::default() }.into())
+            }
             (name, None) => Type::Opaque(format!("tensor<*x!tf_type.{name}>").into()),
         };
         check_type(&ty).map(|()| ty)
     }
 
     fn attr(self) -> Attr {
-        Attr::Type(self.elem().map_or_else(|| Type::Opaque(format!("!tf_type.{}", self.row().0).into()), Type::Scalar))
+        Attr::Type(
+            self.elem()
+                .map_or_else(|| Type::Opaque(format!("!tf_type.{}", self.row().0).into()), Type::Scalar),
+        )
     }
 }
 
@@ -79,24 +84,43 @@ pub fn fixed_dims(shape: Option<&Shape>) -> Result<(Vec<i64>, usize)> {
 fn constant(tensor: &Tensor) -> Result<Attr> {
     let (shape, count) = fixed_dims(tensor.shape.as_ref())?;
     let Some(elem) = DataType(tensor.dtype).elem() else {
-        let texts = commas(tensor.texts.iter().map(|text| quoted(&String::from_utf8_lossy(text)).to_string()));
-        let (sizes, name) = (shape.iter().map(|size| format!("{size}x")).collect::<String>(), DataType(tensor.dtype).row().0);
+        let texts =
+            commas(tensor.texts.iter().map(|text| quoted(&String::from_utf8_lossy(text)).to_string()));
+        let (sizes, name) =
+            (shape.iter().map(|size| format!("{size}x")).collect::<String>(), DataType(tensor.dtype).row().0);
         return Ok(Attr::Opaque(format!("dense<[{texts}]> : tensor<{sizes}!tf_type.{name}>").into()));
     };
     if !tensor.content.is_empty() {
         return dense(elem, &shape, Bytes::new(tensor.content.clone())).map(Attr::Dense);
     }
-    let Tensor { floats, complex_floats, unsigned_ints, doubles, complex_doubles, longs, unsigned_longs, ints, halves, flags, .. } = tensor;
+    let Tensor {
+        floats,
+        complex_floats,
+        unsigned_ints,
+        doubles,
+        complex_doubles,
+        longs,
+        unsigned_longs,
+        ints,
+        halves,
+        flags,
+        ..
+    } = tensor;
     let words = [floats, complex_floats, unsigned_ints].into_iter().flatten().map(|&word| u64::from(word));
     let words = words.chain([doubles, complex_doubles, longs, unsigned_longs].into_iter().flatten().copied());
-    let words = words.chain(ints.iter().chain(halves).map(|&word| word as u64)).chain(flags.iter().map(|&flag| flag.into()));
+    let words = words
+        .chain(ints.iter().chain(halves).map(|&word| word as u64))
+        .chain(flags.iter().map(|&flag| flag.into()));
     let (width, part) = (elem.bytes(), elem.part().unwrap_or(elem).bytes());
     let mut bytes: Vec<u8> = words.flat_map(|word| word.to_le_bytes().into_iter().take(part)).collect();
     // The last element that is listed fills the rest, and without any they are zeros.
     bytes.resize(bytes.len().max(1).next_multiple_of(width), 0);
     if bytes.len() > width {
         let missing = (count * width).saturating_sub(bytes.len());
-        ensure!(missing <= 1 << 30 && bytes.try_reserve_exact(missing).is_ok(), "a constant that lists only its first elements is too large");
+        ensure!(
+            missing <= 1 << 30 && bytes.try_reserve_exact(missing).is_ok(),
+            "a constant that lists only its first elements is too large"
+        );
         (0..missing / width).for_each(|_| bytes.extend_from_within(bytes.len() - width..));
     }
     dense(elem, &shape, Bytes::new(bytes)).map(Attr::Dense)
@@ -110,13 +134,16 @@ pub fn dense(elem: Elem, shape: &[i64], bytes: Bytes) -> Result<Dense> {
 fn text(bytes: &prost::bytes::Bytes) -> Result<Attr> {
     match std::str::from_utf8(bytes) {
         Ok(text) => Ok(Attr::Str(text.into())),
-        Err(_) => Dense::new(Elem::UInt(8), &[bytes.len() as i64], Bytes::new(bytes.clone())).map(Attr::Dense),
+        Err(_) => {
+            Dense::new(Elem::UInt(8), &[bytes.len() as i64], Bytes::new(bytes.clone())).map(Attr::Dense)
+        }
     }
 }
 
 fn shape(shape: &Shape) -> Attr {
     let size = |size: &i64| if *size == OPEN { "?".into() } else { size.to_string() };
-    let sizes = dims(shape).map_or("*".into(), |dims| dims.iter().map(size).collect::<Vec<String>>().join("x"));
+    let sizes =
+        dims(shape).map_or("*".into(), |dims| dims.iter().map(size).collect::<Vec<String>>().join("x"));
     Attr::Opaque(format!("#tf_type.shape<{sizes}>").into())
 }
 

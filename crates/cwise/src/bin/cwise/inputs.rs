@@ -161,7 +161,9 @@ fn least_dims(port: &Port) -> Vec<i64> {
 
 fn random(ports: &[Port]) -> Result<Vec<Dense>> {
     if let Some(port) = ports.iter().find(|port| !port.has_rank) {
-        return Err(Error::new(format!("the model gives no shape to {}", port.title())).help("set it with --shape"));
+        return Err(
+            Error::new(format!("the model gives no shape to {}", port.title())).help("set it with --shape")
+        );
     }
     if !ports.is_empty() {
         note("no inputs are given, so seeded random ones are used".into());

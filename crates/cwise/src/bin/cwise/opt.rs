@@ -68,7 +68,10 @@ impl Opt {
 /// The parts between separator lines, each with the number of lines before it.
 pub fn parts(source: &str) -> Vec<(u32, Bytes)> {
     let (lines, mut skipped, mut parts) = (source.lines().collect::<Vec<_>>(), 0, vec![]);
-    for part in lines.split(|line| line.trim_start().starts_with(SEPARATOR)) {
+    // A rule of dashes that ends in `//` frames a comment.
+    for part in
+        lines.split(|line| line.trim_start().starts_with(SEPARATOR) && !line.trim_end().ends_with("//"))
+    {
         parts.push((skipped, Bytes::new(part.join("\n"))));
         skipped += part.len() as u32 + 1;
     }

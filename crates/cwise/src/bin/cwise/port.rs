@@ -67,7 +67,10 @@ impl Port {
     /// Refuses an array of another shape.
     pub fn accept(&self, elem: Elem, dims: &[i64]) -> Result<()> {
         let (found, wanted) = (describe(elem, dims), describe(self.elem, &self.dims));
-        ensure!(!self.has_rank || meet_dims(&self.dims, dims).is_some(), "it is {found}, but the model has {wanted}");
+        ensure!(
+            !self.has_rank || meet_dims(&self.dims, dims).is_some(),
+            "it is {found}, but the model has {wanted}"
+        );
         Ok(())
     }
 

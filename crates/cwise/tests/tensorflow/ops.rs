@@ -1,0 +1,96 @@
+//! The cases of `ops.pb`.
+
+use crate::{path, session};
+use cwise::{Engine, Options, Tensor, internal, load_graph_def};
+use cwise_ir::{Bytes, Elem, FloatKind};
+use std::collections::BTreeSet;
+
+fn options(engine: Engine) -> Options {
+    let mut options = Options::default();
+    options.engine = engine;
+    options
+}
+
+fn compare(found: &Tensor, wanted: &Tensor) -> Result<(), String> {
+    if (found.dtype(), found.shape()) != (wanted.dtype(), wanted.shape()) {
+        return Err(format!("it gives {found:?}, not {wanted:?}"));
+    }
+    let [found, wanted] = [found, wanted].map(|tensor| tensor.to_dense().as_pairs());
+    for (i, (a, b)) in found.bits().into_iter().zip(wanted.bits()).enumerate() {
+        let Elem::Float(kind) = wanted.elem() else {
+            if a == b {
+                continue;
+            }
+            return Err(format!("element {i} is {a}, not {b}"));
+        };
+        let (a, b, tolerance) =
+            (kind.decode(a), kind.decode(b), if kind == FloatKind::F16 { 2e-3 } else { 1e-5 });
+        if !(a == b
+            || a.is_nan() && b.is_nan()
+            || b.is_finite() && (a - b).abs() <= tolerance * (1.0 + b.abs()))
+        {
+            return Err(format!("element {i} is {a}, not {b}"));
+        }
+    }
+    Ok(())
+}
+
+/// The names of a case's inputs, outputs and right results.
+fn tensors(line: &str) -> [Vec<String>; 3] {
+    let [name, inputs, outputs] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
+    [("in", inputs), ("out", outputs), ("want", outputs)]
+        .map(|(role, count)| (0..count.parse().unwrap()).map(|i: u32| format!("{name}/{role}{i}")).collect())
+}
+
+#[test]
+fn every_listed_op_agrees_with_tensorflow() {
+    let (file, cases) = (path("ops.pb"), Vec::from_iter(include_str!("ops.txt").lines().map(tensors)));
+    let names: Vec<&String> =
+        cases.iter().flat_map(|[inputs, _, wants]| inputs.iter().chain(wants)).collect();
+    let constants = load_graph_def(&file, &[""; 0], &names).unwrap();
+    let mut constants =
+        session(&constants, options(Engine::Reference), &[]).unwrap().run(&[]).unwrap().into_iter();
+    let (mut executed, mut failures) = (BTreeSet::from(["tf.MakeUnique".to_string()]), vec![]);
+    for [feeds, fetches, _] in &cases {
+        let [inputs, wants] =
+            [feeds, fetches].map(|names| Vec::from_iter(constants.by_ref().take(names.len())));
+        let outcome =
+            load_graph_def(&file, feeds, fetches).map_err(|error| error.to_string()).and_then(|model| {
+                let graph = internal::graph(&model);
+                executed.extend(graph.walk(graph.top()).into_iter().map(|op| graph.name(op).to_string()));
+                [Engine::Reference, Engine::Native].into_iter().try_for_each(|engine| {
+                    let results = session(&model, options(engine), &inputs)
+                        .and_then(|mut session| session.run(&inputs));
+                    let results = results.map_err(|error| format!("{engine:?}: {error}"))?;
+                    assert_eq!(results.len(), wants.len());
+                    let mut each = results.iter().zip(&wants).enumerate();
+                    each.try_for_each(|(i, (a, b))| {
+                        compare(a, b).map_err(|error| format!("{engine:?}, result {i}: {error}"))
+                    })
+                })
+            });
+        failures.extend(outcome.err().map(|error| format!("{}: {error}", fetches[0])));
+    }
+    let listed: Vec<&str> =
+        internal::supported_ops().map(|row| &*row.name).filter(|name| name.starts_with("tf.")).collect();
+    failures.extend(
+        listed.iter().filter(|name| !executed.contains(**name)).map(|name| format!("{name} has no case")),
+    );
+    assert!(listed.len() >= 250 && failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// TensorFlow has no kernel for it on a CPU, and its definition does not fix the result.
+#[test]
+fn make_unique_parts_equal_values_and_moves_none_far() {
+    let text = r#"func.func @main(%x: tensor<1x7xf32>) -> tensor<1x7xf32> {
+      %0 = "tf.MakeUnique"(%x) : (tensor<1x7xf32>) -> tensor<1x7xf32>
+      return %0 : tensor<1x7xf32>
+    }"#;
+    let (model, values) = (internal::read(Bytes::new(text)).unwrap(), [1.0, 1.0, 0.0, -0.0, 0.0, -2.7, -2.7]);
+    let inputs = [Tensor::from_f32(&[1, 7], &values).unwrap()];
+    let found =
+        session(&model, Options::default(), &inputs).unwrap().run(&inputs).unwrap()[0].to_f32().unwrap();
+    for (i, (y, x)) in found.iter().zip(values).enumerate() {
+        assert!(y.is_normal() && (y - x).abs() < 1e-5 && !found[..i].contains(y), "{found:?}");
+    }
+}
