@@ -124,3 +124,13 @@ pub fn kernels(program: &Program) -> &[Kernel] {
 pub fn ticks(session: &Session) -> Vec<u64> {
     session.program.native().zip(session.state.as_ref()).map_or(vec![], |(native, state)| native.ticks(state))
 }
+
+/// [`Model::quantize`], which tells `progress` the name of each stage, and how many of its steps are done out of how many.
+pub fn quantize(
+    model: &Model,
+    samples: &[Vec<Tensor>],
+    options: &crate::QuantizeOptions,
+    progress: &dyn Fn(&str, usize, usize),
+) -> Result<crate::Quantized> {
+    model.quantize_showing(samples, options, progress)
+}

@@ -14,6 +14,7 @@
 
 #[cfg(feature = "build")]
 pub mod build;
+mod convert;
 mod dump;
 mod error;
 #[doc(hidden)]
@@ -24,15 +25,18 @@ mod native;
 mod object;
 mod passes;
 mod program;
+mod quantize;
 mod rules;
 mod staged;
 mod tensor;
 mod tensorflow;
 
+pub use convert::{ConvertOptions, Converted};
 pub use error::Error;
 pub use model::{Engine, Model, Options, load};
 pub use object::{Object, Target};
 pub use program::{Program, Session};
+pub use quantize::{LayerError, QuantizeMode, QuantizeOptions, Quantized};
 pub use rules::Rules;
 pub use tensor::{DType, Quantization, Tensor, TensorInfo};
 

@@ -125,7 +125,7 @@ impl Model {
     }
 
     /// The entry alone, with the given input shapes and the user's rules applied.
-    fn selected(&self, options: &Options) -> Result<Graph> {
+    pub(crate) fn selected(&self, options: &Options) -> Result<Graph> {
         let mut graph = self.graph.clone();
         select_entry(&mut graph, options.entry.as_deref())?;
         let function = entry(&graph, None)?;
@@ -286,7 +286,7 @@ fn check_reference(graph: &Graph, options: &Options) -> Result<()> {
     )
 }
 
-fn fix_shapes(graph: &mut Graph, function: Op, shapes: &[Option<Vec<usize>>]) -> Result<()> {
+pub(crate) fn fix_shapes(graph: &mut Graph, function: Op, shapes: &[Option<Vec<usize>>]) -> Result<()> {
     let infos = inputs(graph, function)?;
     // A tuple counts as its items, whose sizes cannot be set.
     let counted = |&argument: &Value| vec![argument; leaves(graph.ty(argument)).len()];

@@ -119,6 +119,16 @@ pub fn canonicalize(graph: &mut Graph, table: &Table) -> Result<()> {
     rewrite_graph(&Rules::new(table, VIEWS.iter().chain(&*CANONICAL))?, graph, &known)
 }
 
+/// Those, and the ones that only pay in a graph that is written out.
+pub fn canonicalize_further(graph: &mut Graph, table: &Table) -> Result<()> {
+    rewrite_graph(&Rules::new(table, VIEWS.iter().chain(&*CANONICAL).chain(&*FURTHER))?, graph, &numbers)
+}
+
+/// Like [`known`], without quantized constants, which hold other numbers than they stand for.
+pub fn numbers(graph: &Graph, value: Value) -> Option<Dense> {
+    known(graph, value).filter(|_| graph.ty(value).as_tensor().is_some_and(|ty| ty.quant.is_none()))
+}
+
 /// Checks the rules that name views, in all the dialects of the table.
 pub fn check_views(table: &Table) -> Result<()> {
     let views =
@@ -150,7 +160,7 @@ pub(crate) fn complex(graph: &mut Graph, table: &Table) -> Result<()> {
 }
 
 /// The elements of a constant, or of a cast or broadcast of one.
-pub(crate) fn known(graph: &Graph, value: Value) -> Option<Dense> {
+pub fn known(graph: &Graph, value: Value) -> Option<Dense> {
     let stated = |op: Op| graph.attrs(op).dense("value").filter(|_| graph.operands(op).is_empty()).cloned();
     let op = graph.producer(value)?;
     let source = || stated(graph.producer(*graph.operands(op).first()?)?);

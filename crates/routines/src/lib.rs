@@ -112,6 +112,19 @@ pub fn expand_for_native(graph: &mut Graph, _: &Table) -> Result<()> {
     })
 }
 
+/// Replaces every sort, reduction and scatter by loops, for a format whose ops have no regions.
+pub fn expand_bodies(graph: &mut Graph, _: &Table) -> Result<()> {
+    replace(graph, |graph, op| -> Option<Routine> {
+        match graph.name(op).strip_prefix("stablehlo.")? {
+            "sort" => Some(sort::sort),
+            "reduce" => Some(bodies::reduce),
+            "scatter" => Some(bodies::scatter),
+            "reduce_window" => Some(windows::reduce_window),
+            _ => None,
+        }
+    })
+}
+
 /// Makes long cumulative sums, products and extremes take linear time. It reorders their terms.
 pub fn shorten_scans(graph: &mut Graph, _: &Table) -> Result<()> {
     replace(graph, |graph, op| windows::is_long_scan(graph, op).then_some(windows::scan as Routine))

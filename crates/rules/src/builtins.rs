@@ -40,7 +40,7 @@ macro_rules! builtins {
                     parameters: &[$($kind),*],
                     repeats: false $(|| !$repeats.is_empty())?,
                     result: $result,
-                    run: |#[allow(unused_variables)] $host, $args| Ok(Datum::from($body)),
+                    run: |#[allow(unused_variables)] $host, #[allow(unused_variables)] $args| Ok(Datum::from($body)),
                 } }),)*
                 _ => None,
             }
@@ -111,6 +111,7 @@ builtins! { host a:
     "is-complex" (Typed) -> Bool = matches!(elem(host, &a[0])?, Elem::Complex(_));
     "is-integer" (Typed) -> Bool = elem(host, &a[0])?.is_integer();
     "is-unsigned" (Typed) -> Bool = matches!(elem(host, &a[0])?, Elem::UInt(_));
+    "absent" () -> Type = cwise_ir::Type::None;
     "is-absent" (Typed) -> Bool = matches!(type_of(host, &a[0])?, Datum::Type(cwise_ir::Type::None));
     "lanes" (Typed) -> Int = match type_of(host, &a[0])? {
         Datum::Lanes(_, lanes) => lanes as usize,

@@ -1,5 +1,9 @@
 //! The numbers in a FlexBuffer map, which is how custom operators store their options.
 
+use cwise_ir::Attr;
+
+const MAP: u8 = 9;
+
 /// The little-endian number of `width` bytes at `at`.
 fn unsigned(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
     let digits = bytes.get(at..at.checked_add(width)?).filter(|_| (1..=8).contains(&width))?;
@@ -13,7 +17,6 @@ fn follow(bytes: &[u8], at: usize, width: usize) -> Option<usize> {
 
 /// The number or boolean under `key`, if the bytes are a map that has one.
 pub fn number(bytes: &[u8], key: &str) -> Option<f64> {
-    const MAP: u8 = 9;
     let &[.., packed_type, root_width] = bytes else { return None };
     let (width, root_width) = (1 << (packed_type & 3), usize::from(root_width));
     let values = follow(bytes, bytes.len().checked_sub(2 + root_width)?, root_width)
@@ -38,4 +41,48 @@ pub fn number(bytes: &[u8], key: &str) -> Option<f64> {
         (3, 8) => Some(f64::from_bits(bits)),
         _ => None,
     }
+}
+
+/// A map of those attributes that are numbers or booleans, with 32 bits for each.
+pub fn map<'a>(attrs: impl Iterator<Item = (&'a str, &'a Attr)>) -> Vec<u8> {
+    let typed = |(key, attr): (&'a str, &Attr)| match attr {
+        Attr::Int(number, _) => Some((key, 1, *number as u32)),
+        Attr::Float(bits, _) => Some((key, 3, (f64::from_bits(*bits) as f32).to_bits())),
+        Attr::Bool(flag) => Some((key, 26, u32::from(*flag))),
+        _ => None,
+    };
+    let mut entries: Vec<(&str, u8, u32)> = attrs.filter_map(typed).collect();
+    entries.sort_unstable();
+    let (mut bytes, mut keys) = (vec![], vec![]);
+    for (key, ..) in &entries {
+        keys.push(bytes.len());
+        bytes.extend(key.bytes().chain([0]));
+    }
+    let align = |bytes: &mut Vec<u8>| bytes.resize(bytes.len().next_multiple_of(4), 0);
+    let point = |bytes: &mut Vec<u8>, to: usize| bytes.extend(((bytes.len() - to) as u32).to_le_bytes());
+    let count = (entries.len() as u32).to_le_bytes();
+    align(&mut bytes);
+    bytes.extend(count);
+    let key_list = bytes.len();
+    keys.into_iter().chain([key_list]).for_each(|to| point(&mut bytes, to));
+    bytes.extend([4u32.to_le_bytes(), count].concat());
+    let values = bytes.len();
+    bytes.extend(entries.iter().flat_map(|entry| entry.2.to_le_bytes()));
+    bytes.extend(entries.iter().map(|entry| entry.1 << 2 | 2));
+    align(&mut bytes);
+    point(&mut bytes, values);
+    bytes.extend([MAP << 2 | 2, 4]);
+    bytes
+}
+
+#[test]
+fn a_map_is_read_as_it_was_written() {
+    let attrs = [
+        ("scale", Attr::float(0.25, cwise_ir::Elem::F32)),
+        ("count", Attr::int(-3)),
+        ("on", Attr::Bool(true)),
+    ];
+    let bytes = map(attrs.iter().map(|(key, attr)| (*key, attr)));
+    let found = ["scale", "count", "on", "off"].map(|key| number(&bytes, key));
+    assert_eq!(found, [Some(0.25), Some(-3.0), Some(1.0), None]);
 }

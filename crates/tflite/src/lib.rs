@@ -10,14 +10,16 @@ mod read;
 mod sparse;
 mod tensor;
 mod text;
+mod write;
 
 use cwise_ir::table::{Table, TypeRule};
 use cwise_ir::{Error, Result};
 use std::sync::LazyLock;
 
-pub use metadata::{LabelFile, Metadata, Normalization, metadata};
+pub use metadata::{LabelFile, Metadata, Normalization, metadata, stored_metadata};
 pub use read::{is_tflite, read};
 pub use text::adopt_text;
+pub use write::{Extras, File, Part, Shapes, can_write, kernels, write};
 
 const OPS: &[&str] = &[
     include_str!("ops/quantization.ops"),

@@ -23,6 +23,7 @@ mod field {
     pub const FILE_KIND: usize = 2;
 }
 
+pub const NAME: &str = "TFLITE_METADATA";
 const NORMALIZATION: u8 = 1;
 const AXIS_LABELS: u8 = 2;
 const VALUE_LABELS: u8 = 3;
@@ -62,13 +63,16 @@ pub struct LabelFile {
 }
 
 pub fn metadata(file: &Bytes) -> Result<Option<Metadata>> {
+    stored_metadata(file)?.map(|bytes| read(Buffer::new(&bytes).root()?)).transpose()
+}
+
+pub fn stored_metadata(file: &Bytes) -> Result<Option<Bytes>> {
     let buffer = Buffer::new(file);
     let model = buffer.root()?;
     for entry in model.tables(field::ENTRIES)? {
-        if entry.string(field::NAME)? == "TFLITE_METADATA" {
+        if entry.string(field::NAME)? == NAME {
             let (buffers, number) = (model.tables(field::BUFFERS)?, entry.scalar::<u32>(field::BUFFER)?);
-            let bytes = crate::tensor::stored(*buffers.get(number as usize).ok_or_else(damaged)?, file)?;
-            return read(Buffer::new(&bytes).root()?).map(Some);
+            return crate::tensor::stored(*buffers.get(number as usize).ok_or_else(damaged)?, file).map(Some);
         }
     }
     Ok(None)

@@ -10,9 +10,12 @@ use crate::flexbuffer;
 use cwise_ir::flatbuffer::{Table, damaged};
 use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::OpDef;
-use cwise_ir::{Attr, Attrs, Elem, Error, Name, Result};
+use cwise_ir::{Attr, Attrs, Bytes, Dense, Elem, Error, Name, Result};
 
-mod field {
+/// The attribute that keeps the bytes of a `map` field, whose other keys a written file needs again.
+pub const KEPT_MAP: &str = "cwise.map";
+
+pub mod field {
     /// Each of these is a union: its tag, then its table.
     pub const OPTIONS: [(&str, usize); 2] = [(":options", 3), (":options2", 11)];
     pub const CUSTOM_OPTIONS: usize = 5;
@@ -34,14 +37,14 @@ const ENUMERATIONS: &[(&str, usize, &[&str])] = &[
 ];
 
 /// The slot, attribute and encoding of each field.
-fn fields(list: &Sexpr) -> impl Iterator<Item = (usize, &str, &str)> {
+pub fn fields(list: &Sexpr) -> impl Iterator<Item = (usize, &str, &str)> {
     let items = list.items().into_iter().flatten().enumerate();
     items.filter_map(|(slot, item)| {
         item.word()?.split_once(':').map(|(name, encoding)| (slot, name, encoding))
     })
 }
 
-fn enumeration(encoding: &str) -> Option<(usize, &'static [&'static str])> {
+pub fn enumeration(encoding: &str) -> Option<(usize, &'static [&'static str])> {
     ENUMERATIONS.iter().find(|known| known.0 == encoding).map(|&(_, width, cases)| (width, cases))
 }
 
@@ -102,6 +105,10 @@ pub fn read(row: &OpDef, operator: Table, functions: &[Name]) -> Result<Attrs> {
             let attr = match encoding {
                 "map" => {
                     read_map(row, options, slot, &mut attrs)?;
+                    let bytes: Vec<u8> =
+                        items(options, slot, "bytes")?.into_iter().map(|byte| byte as u8).collect();
+                    let kept = Dense::new(Elem::UInt(8), &[bytes.len() as i64], Bytes::new(bytes))?;
+                    attrs.set(KEPT_MAP, Attr::Dense(kept));
                     continue;
                 }
                 "string" => Attr::Str(options.map_or(Ok("".into()), |options| options.string(slot))?.into()),

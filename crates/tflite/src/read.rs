@@ -12,20 +12,25 @@ use state::State;
 use std::collections::BTreeMap;
 
 /// Slots in the schema's tables: Model, OperatorCode, SubGraph, Operator, SignatureDef and TensorMap.
-mod field {
+pub(crate) mod field {
+    pub const VERSION: usize = 0;
     pub const OPERATOR_CODES: usize = 1;
     pub const SUBGRAPHS: usize = 2;
+    pub const DESCRIPTION: usize = 3;
     pub const BUFFERS: usize = 4;
+    pub const METADATA: usize = 6;
     pub const SIGNATURES: usize = 7;
 
     pub const SHORT_CODE: usize = 0;
     pub const CUSTOM_NAME: usize = 1;
+    pub const CODE_VERSION: usize = 2;
     pub const CODE: usize = 3;
 
     pub const TENSORS: usize = 0;
     pub const INPUTS: usize = 1;
     pub const OUTPUTS: usize = 2;
     pub const OPERATORS: usize = 3;
+    pub const SUBGRAPH_NAME: usize = 4;
 
     pub const CODE_INDEX: usize = 0;
     pub const OPTIONS: usize = 4;
@@ -41,8 +46,8 @@ mod field {
 }
 
 /// The names of the builtin operators, in the order of their codes.
-const BUILTINS: &str = include_str!("builtins.txt");
-const CUSTOM: i32 = 32;
+pub(crate) const BUILTINS: &str = include_str!("builtins.txt");
+pub(crate) const CUSTOM: i32 = 32;
 
 struct File<'a> {
     bytes: &'a Bytes,

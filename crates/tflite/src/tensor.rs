@@ -8,7 +8,7 @@ use cwise_ir::{
 };
 use std::sync::Arc;
 
-mod field {
+pub mod field {
     pub const SHAPE: usize = 0;
     pub const TYPE: usize = 1;
     pub const BUFFER: usize = 2;
@@ -17,6 +17,7 @@ mod field {
     pub const IS_VARIABLE: usize = 5;
     pub const SPARSITY: usize = 6;
     pub const SHAPE_SIGNATURE: usize = 7;
+    pub const HAS_RANK: usize = 8;
 
     pub const SCALE: usize = 2;
     pub const ZERO_POINT: usize = 3;
@@ -34,10 +35,29 @@ mod field {
     pub const SIZE: usize = 2;
 }
 
-const INT4: u8 = 17;
+/// The types whose elements take whole bytes, by their numbers in the schema.
+pub const ELEMENTS: [(u8, Elem); 15] = [
+    (0, Elem::F32),
+    (1, Elem::F16),
+    (2, Elem::I32),
+    (3, Elem::UInt(8)),
+    (4, Elem::I64),
+    (6, Elem::Bool),
+    (7, Elem::Int(16)),
+    (8, Elem::Complex(FloatKind::F32)),
+    (9, Elem::I8),
+    (10, Elem::F64),
+    (11, Elem::Complex(FloatKind::F64)),
+    (12, Elem::UInt(64)),
+    (15, Elem::UInt(32)),
+    (16, Elem::UInt(16)),
+    (18, Elem::BF16),
+];
+const STRING: u8 = 5;
+pub const INT4: u8 = 17;
 const INT2: u8 = 19;
-const UINT4: u8 = 20;
-const BLOCKWISE: u8 = 2;
+pub const UINT4: u8 = 20;
+pub const BLOCKWISE: u8 = 2;
 
 /// Quantization in runs of `size` along the last dimension. The other fields are tensors, or -1.
 pub struct Blocks {
@@ -65,32 +85,20 @@ impl Tensor<'_> {
             dims.iter().try_fold(16i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= 0));
         ensure!(dims.len() <= MAX_RANK, "a tensor may have at most {MAX_RANK} dimensions");
         ensure!(count.is_some(), "no tensor can have the shape {dims:?}");
-        let elem = match self.0.scalar::<u8>(field::TYPE)? {
-            0 => Elem::F32,
-            1 => Elem::F16,
-            2 => Elem::I32,
-            3 => Elem::UInt(8),
-            4 => Elem::I64,
-            5 => bail!("string tensors are not supported"),
-            6 => Elem::Bool,
-            7 => Elem::Int(16),
-            8 => Elem::Complex(FloatKind::F32),
-            9 => Elem::I8,
-            10 => Elem::F64,
-            11 => Elem::Complex(FloatKind::F64),
-            12 => Elem::UInt(64),
-            15 => Elem::UInt(32),
-            16 => Elem::UInt(16),
-            INT4 | INT2 if is_constant => Elem::I8,
-            UINT4 if is_constant => Elem::UInt(8),
-            INT4 | INT2 | UINT4 => bail!("only constants may have fewer than 8 bits"),
-            18 => Elem::BF16,
-            other => bail!("the tensor type with number {other} is not supported"),
+        let code = self.0.scalar::<u8>(field::TYPE)?;
+        let elem = match (code, ELEMENTS.iter().find(|known| known.0 == code)) {
+            (_, Some(&(_, elem))) => elem,
+            (STRING, _) => bail!("string tensors are not supported"),
+            (INT4 | INT2, _) if is_constant => Elem::I8,
+            (UINT4, _) if is_constant => Elem::UInt(8),
+            (INT4 | INT2 | UINT4, _) => bail!("only constants may have fewer than 8 bits"),
+            _ => bail!("the tensor type with number {code} is not supported"),
         };
         let parameters = self.0.table(field::QUANTIZATION)?.filter(|_| elem.is_integer());
         let is_blockwise = is_constant && self.blocks()?.is_some();
         let parameters = parameters.filter(|_| !is_blockwise);
         let quant = parameters.map(|parameters| quantization(parameters, &dims, elem)).transpose()?.flatten();
+        let quant = quant.map(|quant| Quant { range: (code == INT4).then_some((-8, 7)), ..quant });
         Ok(TensorType { dims: Some(dims), elem, quant: quant.map(Arc::new), bounds: Default::default() })
     }
 

@@ -91,6 +91,11 @@ pub fn adopt_text(graph: &mut Graph, table: &Table) -> Result<()> {
                 replace(graph, op, &[x]);
                 Ok(())
             }
+            (_, &[x], &[y]) if let Some(name) = core_cast(&name, graph.ty(x), graph.ty(y)) => {
+                let new = NewOp { name: name.into(), attrs: Attrs::default(), ..copy_of(graph, op) };
+                put(graph, op, new);
+                Ok(())
+            }
             // The second result is a kernel's own scratch.
             ("tfl.fully_connected", _, &[y, scratch]) if graph.uses(scratch).is_empty() => {
                 let new = NewOp { results: vec![graph.ty(y).clone()], ..copy_of(graph, op) };
@@ -103,6 +108,20 @@ pub fn adopt_text(graph: &mut Graph, table: &Table) -> Result<()> {
         adopted.map_err(|error| error.at(graph.location(op)))?;
     }
     Ok(())
+}
+
+/// The core's name for a cast of MLIR's `quant` dialect, or of one of the converter's copies of it.
+fn core_cast(name: &str, from: &Type, to: &Type) -> Option<&'static str> {
+    let is_quantized = |ty: &Type| ty.as_tensor().is_some_and(|ty| ty.quant.is_some());
+    match name
+        .split_once('.')
+        .filter(|(dialect, _)| ["quant", "quantfork", "quantization"].contains(dialect))?
+    {
+        (_, "qcast") if is_quantized(to) => Some("stablehlo.uniform_quantize"),
+        (_, "dcast") if is_quantized(from) => Some("stablehlo.uniform_dequantize"),
+        ("quantfork" | "quantization", "scast") => Some("quant.scast"),
+        _ => None,
+    }
 }
 
 fn types(graph: &Graph, values: &[Value]) -> Vec<Type> {

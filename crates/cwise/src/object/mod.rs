@@ -192,7 +192,7 @@ impl Object {
         let failed = |path: &Path, cause| Error::new(format!("cannot write {}: {cause}", path.display()));
         let stage = |(extension, bytes): (&str, &[u8])| {
             let path = prefix.as_ref().with_added_extension(extension);
-            stage(&path, bytes).map_err(|cause| failed(&path, cause))
+            stage(&path, |file| file.write_all(bytes)).map_err(|cause| failed(&path, cause))
         };
         for (file, path) in files.into_iter().map(stage).collect::<Result<Vec<_>>>()? {
             file.persist(&path).map_err(|problem| failed(&path, problem.error))?;
@@ -201,8 +201,11 @@ impl Object {
     }
 }
 
-/// A temporary file with these bytes, and the path beside it that it is to get.
-pub fn stage(path: &Path, bytes: &[u8]) -> std::io::Result<(tempfile::TempPath, PathBuf)> {
+/// A temporary file that `write` has filled, and the path beside it that it is to get.
+pub fn stage(
+    path: &Path,
+    write: impl FnOnce(&mut std::fs::File) -> std::io::Result<()>,
+) -> std::io::Result<(tempfile::TempPath, PathBuf)> {
     // A link keeps pointing where it did.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     if path.exists() && !path.is_file() {
@@ -211,6 +214,6 @@ pub fn stage(path: &Path, bytes: &[u8]) -> std::io::Result<(tempfile::TempPath, 
     let folder = path.parent().unwrap_or(&path);
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-    file.as_file_mut().write_all(bytes)?;
+    write(file.as_file_mut())?;
     Ok((file.into_temp_path(), path))
 }

@@ -2,6 +2,7 @@
 //!
 //! `CWISE_GRAPHS=FIRST..END` runs other seeds than the usual few hundred.
 
+mod convert;
 mod generate;
 mod networks;
 mod ops;

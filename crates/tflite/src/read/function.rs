@@ -130,9 +130,11 @@ impl Reader<'_, '_> {
             options::read(row, operator.table, &self.file.functions).map_err(|error| error.at(&location))?;
         // The last of an integer LSTM's five intermediate tensors gives the scale of its hidden values.
         if !updates.is_empty()
-            && let [_, _, _, _, hidden] = operator.table.ints(field::INTERMEDIATES)?[..]
+            && let all @ [_, _, _, _, _] = &operator.table.ints(field::INTERMEDIATES)?[..]
         {
-            attrs.set("hidden", Attr::Type(self.types(&[hidden], false)?.remove(0)));
+            let types: Arc<[Attr]> = self.types(all, false)?.into_iter().map(Attr::Type).collect();
+            attrs.set("hidden", types[4].clone());
+            attrs.set("intermediates", Attr::List(types));
         }
         let regions = match row.has_trait("has-region").then(|| attrs.remove("region")).flatten() {
             Some(Attr::Symbol(callee)) => vec![vec![self.region(callee, &location)?]],

@@ -25,12 +25,7 @@ pub fn run<J: Sync, T: Send + Sync>(
     name: impl Fn(&J) -> String + Sync,
     work: impl Fn(&J) -> T + Sync,
 ) -> Vec<T> {
-    let bar = if report::is_quiet() { ProgressBar::hidden() } else { ProgressBar::new(jobs.len() as u64) };
-    bar.set_style(
-        ProgressStyle::with_template("[{bar:30}] {pos}/{len} {wide_msg}")
-            .expect("valid")
-            .progress_chars("=> "),
-    );
+    let bar = progress_bar(jobs.len());
     let (next, results) = (AtomicUsize::new(0), Vec::from_iter(jobs.iter().map(|_| OnceLock::new())));
     let serve = || {
         while let index = next.fetch_add(1, Ordering::Relaxed)
@@ -56,4 +51,15 @@ pub fn run<J: Sync, T: Send + Sync>(
     });
     bar.finish_and_clear();
     results.into_iter().filter_map(OnceLock::into_inner).collect()
+}
+
+/// It shows only on a terminal.
+pub fn progress_bar(steps: usize) -> ProgressBar {
+    let bar = if report::is_quiet() { ProgressBar::hidden() } else { ProgressBar::new(steps as u64) };
+    bar.set_style(
+        ProgressStyle::with_template("[{bar:30}] {pos}/{len} {wide_msg}")
+            .expect("valid")
+            .progress_chars("=> "),
+    );
+    bar
 }

@@ -24,9 +24,11 @@ impl Dump {
             return result;
         }
         stages.extend(result.as_ref().err().map(|error| ("error".into(), error.to_string())));
-        let written = internal::stage_file(path, page(model, &stages).as_bytes())
-            .and_then(|(file, path)| Ok(file.persist(path)?))
-            .map_err(|cause| io_error("write", path, cause));
+        let written = internal::stage_file(path, |file| {
+            std::io::Write::write_all(file, page(model, &stages).as_bytes())
+        })
+        .and_then(|(file, path)| Ok(file.persist(path)?))
+        .map_err(|cause| io_error("write", path, cause));
         result.and_then(|result| written.map(|()| result))
     }
 }

@@ -28,7 +28,7 @@ pub struct Inputs {
     shape: Vec<(Option<String>, Vec<i64>)>,
 }
 
-fn range(text: &str) -> Result<(f64, f64), &'static str> {
+pub fn range(text: &str) -> Result<(f64, f64), &'static str> {
     let number = |text: &str| text.trim().parse().ok().filter(|value: &f64| value.is_finite());
     text.split_once(',')
         .and_then(|(low, high)| number(low).zip(number(high)))
@@ -84,7 +84,22 @@ pub fn read_archive(path: &Path, ports: &[Port], kind: &str) -> Result<Vec<Dense
     ports.iter().zip(entries).map(read).collect()
 }
 
-fn about(subject: impl std::fmt::Display, error: Error) -> Error {
+/// The shapes that `--shape` and the arrays of `--inputs` give to the inputs.
+pub fn shapes(
+    ports: &[Port],
+    flags: &[(Option<String>, Vec<i64>)],
+    arrays: Option<&Path>,
+) -> Result<Vec<Option<Vec<usize>>>> {
+    let arrays = arrays.map(|path| read_archive(path, ports, "input")).transpose()?;
+    let named = flags.iter().map(|(name, dims)| (name.as_deref(), &dims[..])).collect();
+    let shape = |(index, dims): (usize, Option<&[i64]>)| {
+        let dims = dims.or(arrays.as_ref().map(|arrays| arrays[index].shape()))?;
+        Some(dims.iter().map(|&size| size as usize).collect())
+    };
+    Ok(assign(ports, "input", named)?.into_iter().enumerate().map(shape).collect())
+}
+
+pub fn about(subject: impl std::fmt::Display, error: Error) -> Error {
     Error { message: format!("{subject}: {}", error.message), ..error }
 }
 
@@ -155,7 +170,7 @@ impl Inputs {
 }
 
 /// The port's shape with 1 for each open size.
-fn least_dims(port: &Port) -> Vec<i64> {
+pub fn least_dims(port: &Port) -> Vec<i64> {
     port.dims.iter().map(|&size| if size == OPEN { 1 } else { size }).collect()
 }
 

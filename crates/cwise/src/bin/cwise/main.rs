@@ -4,6 +4,7 @@ mod array;
 mod batch;
 mod bench;
 mod compile;
+mod convert;
 mod dump;
 mod info;
 mod inputs;
@@ -14,8 +15,10 @@ mod ops;
 mod opt;
 mod picture;
 mod port;
+mod quantize;
 mod report;
 mod run;
+mod samples;
 mod summary;
 mod test;
 
@@ -45,6 +48,10 @@ enum Command {
     Bench(bench::Bench),
     /// Compile models to object files and C headers
     Compile(objects::Compile),
+    /// Write a model as a .tflite file or as StableHLO text
+    Convert(convert::Convert),
+    /// Write a float model as a quantized .tflite file, and show what that costs
+    Quantize(quantize::Quantize),
     /// Show a model's inputs, outputs and ops
     Info(info::Info),
     /// Run passes over a model and print it as MLIR
@@ -73,6 +80,8 @@ fn main() -> ExitCode {
         Command::Run(command) => (command.execute(), &command.job.model),
         Command::Bench(command) => (command.execute(), &command.job.model),
         Command::Compile(command) => return command.execute(),
+        Command::Convert(command) => (command.execute(), &command.source.model),
+        Command::Quantize(command) => (command.execute(), &command.source.model),
         Command::Info(command) => (command.execute(), &command.model),
         Command::Opt(command) => (command.execute(), &command.file),
         Command::Ops(command) => (command.execute(), &PathBuf::new()),

@@ -124,22 +124,11 @@ impl Compile {
         Job { model, target, options, prefix }
     }
 
-    /// The shapes that the flags give to the inputs.
-    fn shapes(&self, ports: &[Port]) -> Result<Vec<Option<Vec<usize>>>> {
-        let arrays =
-            self.inputs.as_ref().map(|path| inputs::read_archive(path, ports, "input")).transpose()?;
-        let named = self.shape.iter().map(|(name, dims)| (name.as_deref(), &dims[..])).collect();
-        let shape = |(index, dims): (usize, Option<&[i64]>)| {
-            let dims = dims.or(arrays.as_ref().map(|arrays| arrays[index].shape()))?;
-            Some(dims.iter().map(|&size| size as usize).collect())
-        };
-        Ok(inputs::assign(ports, "input", named)?.into_iter().enumerate().map(shape).collect())
-    }
-
     fn compile(&self, job: &Job) -> Result<Object> {
         let (model, mut options) = (self.common.part.load(job.model)?, job.options.clone());
         let declared = model.inputs(options.entry.as_deref())?;
-        options.input_shapes = self.shapes(&Port::all("input", &declared))?;
+        options.input_shapes =
+            inputs::shapes(&Port::all("input", &declared), &self.shape, self.inputs.as_deref())?;
         let name = job.prefix.as_deref().unwrap_or(stem(job.model)).file_name().unwrap_or_default();
         let object = model.compile_object(&name.to_string_lossy(), job.target, &options)?;
         for port in Port::all("input", object.inputs()) {

@@ -66,6 +66,11 @@ pub fn note(text: String) {
     }
 }
 
+/// Unlike a note, it is shown under `-q` too.
+pub fn warning(text: String) {
+    _ = writeln!(Log, "warning: {}", printable(&text));
+}
+
 /// Writes results. A reader that has seen enough, as `head` has, is no error.
 pub fn output(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {

@@ -1,0 +1,187 @@
+//! Loops, branches and composites. In a file their bodies are functions, which see no value from outside.
+
+use crate::edit::{self, constant_of, types};
+use cwise_ir::{Attr, Attrs, Block, Dense, Elem, Graph, Name, NewOp, Op, Place, Type, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub const ATTENTION: &str = "odml.scaled_dot_product_attention";
+
+/// Adds a private function whose body is `block`, which returns `results`.
+fn function(graph: &mut Graph, role: &str, block: Block, results: Vec<Value>) -> Attr {
+    graph.insert(
+        Place::End(block),
+        NewOp { name: "func.return".into(), operands: results, ..NewOp::default() },
+    );
+    let name: Name = format!("cwise.{role}.{}", graph.ops(graph.top()).count()).into();
+    let attrs = Attrs::from_iter([
+        ("sym_name", Attr::Str(name.clone())),
+        ("sym_visibility", Attr::Str("private".into())),
+    ]);
+    let new = NewOp { name: "func.func".into(), attrs, regions: vec![vec![block]], ..NewOp::default() };
+    let function = graph.insert(Place::End(graph.top()), new);
+    edit::restate(graph, function);
+    Attr::Symbol(name)
+}
+
+fn is_literal(graph: &Graph, value: Value) -> bool {
+    constant_of(graph, value).is_some() || *graph.ty(value) == Type::None
+}
+
+/// The values from outside that the blocks use, apart from constants.
+fn captures(graph: &Graph, blocks: &[Block]) -> Vec<Value> {
+    let ops = || blocks.iter().flat_map(|&block| graph.ops(block));
+    let own =
+        ops().flat_map(|op| graph.results(op)).chain(blocks.iter().flat_map(|&block| graph.arguments(block)));
+    let mut seen: FxHashSet<Value> = own.copied().collect();
+    ops()
+        .flat_map(|op| graph.operands(op))
+        .copied()
+        .filter(|&x| !is_literal(graph, x) && seen.insert(x))
+        .collect()
+}
+
+/// Moves a region into a function that takes the `captured` values after its own arguments, and may pass them on.
+fn outlined(graph: &mut Graph, role: &str, region: Block, captured: &[Value], passes_on: bool) -> Attr {
+    let taken = [graph.arguments(region), captured].concat();
+    let block = graph.add_block(types(graph, &taken));
+    let arguments = graph.arguments(block).to_vec();
+    let mut inner: FxHashMap<Value, Value> = taken.into_iter().zip(arguments.iter().copied()).collect();
+    let last = graph.terminator(region).expect("a verified region");
+    for op in graph.ops(region).collect::<Vec<_>>() {
+        graph.move_op(op, Place::End(block));
+        inner.extend(graph.results(op).iter().map(|&result| (result, result)));
+        for (at, operand) in graph.operands(op).to_vec().into_iter().enumerate() {
+            let value = *inner.entry(operand).or_insert_with(|| {
+                let literal = graph.producer(operand).expect("all else is captured");
+                let (name, attrs) = (graph.name(literal).clone(), graph.attrs(literal).clone());
+                edit::add(graph, op, &name, &[], attrs, graph.ty(operand).clone())
+            });
+            graph.set_operand(op, at, value);
+        }
+    }
+    // LiteRT hands results over by their memory, so each needs its own, unless it stays where it was.
+    let (mut results, mut seen) = (graph.operands(last).to_vec(), FxHashSet::default());
+    for (at, result) in results.iter_mut().enumerate() {
+        let is_fresh =
+            graph.producer(*result).is_some() && !is_literal(graph, *result) && seen.insert(*result);
+        if !(is_fresh || passes_on && arguments.get(at) == Some(result)) {
+            let ty = graph.ty(*result).clone();
+            let sizes = edit::ints(graph, last, ty.dims().unwrap_or_default());
+            *result = edit::add(graph, last, "tfl.reshape", &[*result, sizes], Attrs::default(), ty);
+        }
+    }
+    graph.erase(last);
+    results.extend(arguments[arguments.len() - captured.len()..].iter().filter(|_| passes_on));
+    function(graph, role, block, results)
+}
+
+fn calling(
+    graph: &mut Graph,
+    at: Op,
+    name: &str,
+    attrs: [(&'static str, Attr); 2],
+    operands: Vec<Value>,
+    results: Vec<Type>,
+) -> Vec<Value> {
+    let (attrs, location) = (Attrs::from_iter(attrs), graph.location(at).clone());
+    let new = graph.insert(
+        Place::Before(at),
+        NewOp { name: name.into(), operands, attrs, results, regions: vec![], location },
+    );
+    graph.results(new).to_vec()
+}
+
+fn branch(
+    graph: &mut Graph,
+    at: Op,
+    condition: Value,
+    [yes, no]: [Attr; 2],
+    captured: &[Value],
+) -> Vec<Value> {
+    let (operands, results) = ([&[condition], captured].concat(), types(graph, graph.results(at)));
+    calling(graph, at, "tfl.if", [("then_branch", yes), ("else_branch", no)], operands, results)
+}
+
+fn equals(graph: &mut Graph, at: Op, index: Value, number: usize) -> Value {
+    let number = edit::constant(graph, at, Dense::from_bits(Elem::I32, &[], [number as u64]), None);
+    edit::add(graph, at, "tfl.equal", &[index, number], Attrs::default(), Type::tensor([], Elem::Bool))
+}
+
+/// One function for all the branches of a `case` but its first. LiteRT's own op for several branches miscounts its
+/// operands, so this is a chain of `tfl.if`. The index is the last of `captured`.
+fn later_branches(graph: &mut Graph, case: Op, bodies: &[Attr], captured: &[Value]) -> Attr {
+    let (last, others) = bodies.split_last().expect("a verified case");
+    others.iter().enumerate().skip(1).rev().fold(last.clone(), |rest, (number, body)| {
+        let (block, first_new) = (graph.add_block(types(graph, captured)), graph.op_capacity());
+        let arguments = graph.arguments(block).to_vec();
+        let condition = equals(graph, case, arguments[arguments.len() - 1], number);
+        let results = branch(graph, case, condition, [body.clone(), rest], &arguments);
+        (first_new..graph.op_capacity()).for_each(|op| graph.move_op(Op::from_index(op), Place::End(block)));
+        function(graph, "case", block, results)
+    })
+}
+
+pub fn outline(graph: &mut Graph) {
+    for op in edit::ops(graph).into_iter().rev() {
+        let name = graph.name(op).clone();
+        let Some(kind @ ("while" | "if" | "case")) = name.strip_prefix("stablehlo.") else { continue };
+        let (blocks, operands) = (graph.regions(op).concat(), graph.operands(op).to_vec());
+        let mut captured = captures(graph, &blocks);
+        captured.extend(operands.first().filter(|_| kind == "case" && blocks.len() > 2));
+        let body = |(at, &block)| outlined(graph, kind, block, &captured, kind == "while" && at == 1);
+        let bodies: Vec<Attr> = blocks.iter().enumerate().map(body).collect();
+        let (first, last) = (bodies[0].clone(), bodies[bodies.len() - 1].clone());
+        let results = match kind {
+            "while" => {
+                let carried = [operands, captured].concat();
+                let results = types(graph, &carried);
+                calling(graph, op, "tfl.while", [("cond", first), ("body", last)], carried, results)
+            }
+            "if" => branch(graph, op, operands[0], [first, last], &captured),
+            _ => {
+                let (condition, rest) =
+                    (equals(graph, op, operands[0], 0), later_branches(graph, op, &bodies, &captured));
+                branch(graph, op, condition, [first, rest], &captured)
+            }
+        };
+        edit::replace(graph, op, &results);
+    }
+}
+
+/// Keeps StableHLO's attention composites from being inlined before they are recognised.
+pub fn mark_attention(graph: &mut Graph) {
+    for op in edit::ops(graph) {
+        let (mut attrs, operands) = (graph.attrs(op).clone(), graph.operands(op).to_vec());
+        if let ("stablehlo.composite", Some(ATTENTION), &[result]) =
+            (&**graph.name(op), attrs.str("name"), graph.results(op))
+        {
+            if let Some(Attr::Dict(given)) = attrs.remove("composite_attributes") {
+                given.iter().for_each(|(name, attr)| attrs.set(name.clone(), attr.clone()));
+            }
+            let marked = edit::add(graph, op, "tfl.composite", &operands, attrs, graph.ty(result).clone());
+            edit::replace(graph, op, &[marked]);
+        }
+    }
+}
+
+/// Wraps each attention in the composite that accelerators know, with the op itself as its decomposition.
+pub fn wrap_attention(graph: &mut Graph) {
+    for op in edit::ops(graph) {
+        if !matches!(&**graph.name(op), "cwise.attention" | "tfl.scaled_dot_product_attention") {
+            continue;
+        }
+        let (operands, result) = (graph.operands(op).to_vec(), graph.results(op)[0]);
+        let mut attrs = Attrs::default().with("name", Attr::Str(ATTENTION.into()));
+        for (name, attr) in graph.attrs(op).iter().filter(|(name, _)| graph.attrs(op).float(name) > Some(0.0))
+        {
+            attrs.set(name.clone(), attr.clone());
+        }
+        let wrapper = edit::add(graph, op, "tfl.composite", &operands, attrs, graph.ty(result).clone());
+        graph.replace_uses(result, wrapper);
+        let block = graph.add_block(types(graph, &operands));
+        graph.move_op(op, Place::End(block));
+        (0..operands.len()).for_each(|at| graph.set_operand(op, at, graph.arguments(block)[at]));
+        let decomposition = function(graph, "attention", block, vec![result]);
+        graph.attrs_mut(graph.producer(wrapper).expect("just made")).set("decomposition", decomposition);
+    }
+}

@@ -1,0 +1,159 @@
+//! The ops that multiply by weights and add a bias, and folding constant scales and shifts into them.
+
+use crate::edit::{self, by_channel, constant_of, floats, from_floats, is_single, made_by};
+use cwise_ir::{Attr, Dense, Elem, Graph, Op, Quant, Value};
+use std::sync::Arc;
+
+pub const ACTIVATION: &str = "fused_activation_function";
+
+/// Where a layer has its operands, and which dimension of its weights runs over its result's channels. The last one
+/// runs over its input's.
+#[derive(Clone, Copy)]
+pub struct Layer {
+    pub input: usize,
+    pub bias: usize,
+    pub axis: usize,
+}
+
+impl Layer {
+    pub const WEIGHTS: usize = 1;
+
+    pub fn of(graph: &Graph, op: Op) -> Option<Layer> {
+        let layer = match &**graph.name(op) {
+            "tfl.conv_2d" | "tfl.fully_connected" => Layer { input: 0, bias: 2, axis: 0 },
+            "tfl.depthwise_conv_2d" => Layer { input: 0, bias: 2, axis: 3 },
+            "tfl.transpose_conv" => Layer { input: 2, bias: 3, axis: 0 },
+            _ => return None,
+        };
+        let is_whole = graph.block_of(op).is_some() && graph.operands(op).len() > layer.bias;
+        let is_ranked = || {
+            graph
+                .ty(graph.operands(op)[Layer::WEIGHTS])
+                .fixed_dims()
+                .is_some_and(|dims| dims.len() > layer.axis)
+        };
+        (is_whole && is_ranked()).then_some(layer)
+    }
+
+    pub fn channels(self, graph: &Graph, op: Op) -> usize {
+        graph.ty(graph.operands(op)[Layer::WEIGHTS]).dims().expect("checked in `of`")[self.axis] as usize
+    }
+
+    /// The bias if it is constant, with zeros for an absent one.
+    pub fn biases(self, graph: &Graph, op: Op) -> Option<Vec<f32>> {
+        let (bias, count) = (graph.operands(op)[self.bias], self.channels(graph, op));
+        if graph.ty(bias).as_tensor().is_none() {
+            return Some(vec![0.0; count]);
+        }
+        constant_of(graph, bias)
+            .filter(|values| values.elem() == Elem::F32 && values.count() == count as i64)
+            .map(floats)
+    }
+
+    pub fn set_biases(self, graph: &mut Graph, op: Op, biases: &[f32]) {
+        let bias = edit::constant(graph, op, from_floats(&[biases.len() as i64], biases), None);
+        graph.set_operand(op, self.bias, bias);
+    }
+
+    /// Multiplies each channel's weights by its factor, if they are constant.
+    pub fn scale(self, graph: &mut Graph, op: Op, factors: &[f32]) -> Option<()> {
+        let weights = graph.operands(op)[Layer::WEIGHTS];
+        let scaled = match made_by(graph, weights, "tfl.dequantize") {
+            Some(cast) => {
+                let (stored, ty) = (graph.operands(cast)[0], graph.ty(weights).clone());
+                let (values, quant) =
+                    self.rescaled(constant_of(graph, stored)?, edit::quant(graph.ty(stored))?, factors)?;
+                let stored = edit::constant(graph, op, values, Some(Arc::new(quant)));
+                edit::unary(graph, op, "tfl.dequantize", stored, ty)
+            }
+            None => {
+                let old = constant_of(graph, weights).filter(|values| values.elem() == Elem::F32)?.clone();
+                let mut values = floats(&old);
+                by_channel(&mut values, old.shape(), self.axis, |c, run| {
+                    run.iter_mut().for_each(|w| *w *= factors[c])
+                });
+                edit::constant(graph, op, from_floats(old.shape(), &values), None)
+            }
+        };
+        graph.set_operand(op, Layer::WEIGHTS, scaled);
+        Some(())
+    }
+
+    /// Symmetric weights take a factor's size into their scale, and its sign into their integers.
+    fn rescaled(self, stored: &Dense, quant: &Quant, factors: &[f32]) -> Option<(Dense, Quant)> {
+        let mut values = stored.integers();
+        let is_symmetric = quant.zero_points.iter().all(|&zero| zero == 0) && !values.contains(&-128);
+        let fits = stored.elem() == Elem::I8 && quant.axis.is_none_or(|axis| axis == self.axis as i64);
+        (is_symmetric && fits && !factors.contains(&0.0)).then_some(())?;
+        by_channel(&mut values, stored.shape(), self.axis, |c, run| {
+            run.iter_mut().for_each(|w| *w *= factors[c].signum() as i64)
+        });
+        let scales = factors
+            .iter()
+            .zip(quant.scales.iter().cycle())
+            .map(|(&factor, scale)| scale * f64::from(factor.abs()));
+        let (axis, zero_points) = (Some(self.axis as i64), vec![0; factors.len()]);
+        let quant = Quant { axis, scales: scales.collect(), zero_points, range: None, ..quant.clone() };
+        Some((Dense::from_bits(Elem::I8, stored.shape(), values.into_iter().map(|w| w as u64)), quant))
+    }
+}
+
+/// The op that alone uses `y`, and the finite numbers by which it multiplies each channel and that it then adds.
+fn next_affine(graph: &Graph, y: Value, count: usize) -> Option<(Op, Vec<(f32, f32)>)> {
+    let &[(user, place)] = graph.uses(y) else { return None };
+    let &[a, b] = graph.operands(user) else { return None };
+    let numbers =
+        constant_of(graph, if place == 0 { b } else { a }).filter(|values| values.elem() == Elem::F32)?;
+    let is_by_channel = numbers.count() == 1
+        || (numbers.count() == count as i64 && numbers.shape().last() == Some(&(count as i64)));
+    (is_by_channel && graph.ty(*graph.results(user).first()?) == graph.ty(y)).then_some(())?;
+    let step: fn(f32) -> (f32, f32) = match (&**graph.name(user), place) {
+        ("tfl.add", _) => |c| (1.0, c),
+        ("tfl.sub", 0) => |c| (1.0, -c),
+        ("tfl.sub", _) => |c| (-1.0, c),
+        ("tfl.mul", _) => |c| (c, 0.0),
+        ("tfl.div", 0) => |c| (1.0 / c, 0.0),
+        _ => return None,
+    };
+    let steps: Vec<(f32, f32)> = floats(numbers).into_iter().cycle().take(count).map(step).collect();
+    steps.iter().all(|(factor, term)| factor.is_finite() && term.is_finite()).then_some((user, steps))
+}
+
+/// Folds the arithmetic with constants that follows a layer, such as a batch norm's, into its weights and bias.
+pub fn fold_scales(graph: &mut Graph) {
+    for op in edit::ops(graph) {
+        let Some(layer) = Layer::of(graph, op).filter(|_| is_single(graph.ty(graph.results(op)[0]))) else {
+            continue;
+        };
+        let Some(mut biases) = layer.biases(graph, op) else { continue };
+        let (mut factors, mut chain) = (vec![1.0; biases.len()], vec![op]);
+        while let Some(&last) = chain.last()
+            && graph.attrs(last).str(ACTIVATION).is_none_or(|name| name == "NONE")
+            && let Some((user, steps)) = next_affine(graph, graph.results(last)[0], biases.len())
+            && (steps.iter().all(|step| step.0 == 1.0) || has_constant_weights(graph, op))
+        {
+            for ((factor, bias), (times, plus)) in factors.iter_mut().zip(&mut biases).zip(steps) {
+                (*factor, *bias) = (*factor * times, *bias * times + plus);
+            }
+            chain.push(user);
+        }
+        let Some(&last) = chain[1..].last() else { continue };
+        if factors.iter().any(|&factor| factor != 1.0) && layer.scale(graph, op, &factors).is_none() {
+            continue;
+        }
+        layer.set_biases(graph, op, &biases);
+        let activation = graph.attrs(last).str(ACTIVATION).unwrap_or("NONE").into();
+        graph.attrs_mut(op).set(ACTIVATION, Attr::Str(activation));
+        graph.replace_uses(graph.results(last)[0], graph.results(op)[0]);
+        chain[1..].iter().rev().for_each(|&step| graph.erase(step));
+    }
+}
+
+fn has_constant_weights(graph: &Graph, op: Op) -> bool {
+    let weights = graph.operands(op)[Layer::WEIGHTS];
+    constant_of(
+        graph,
+        made_by(graph, weights, "tfl.dequantize").map_or(weights, |cast| graph.operands(cast)[0]),
+    )
+    .is_some()
+}

@@ -1,0 +1,201 @@
+//! Internal to cwise: from the core to the ops of a `.tflite` file.
+//!
+//! Rules come in stages, because a sweep rewrites an op before its users can match it. Layers go first, while the core
+//! can still cancel and fold the transposes around them. Then every other op becomes its `tfl` twin, and those fuse.
+
+pub mod annotations;
+pub mod batch;
+mod constants;
+mod control;
+pub mod edit;
+pub mod integer;
+pub mod layer;
+mod legality;
+pub mod numbers;
+
+pub use control::mark_attention;
+
+use cwise_ir::form::{self, Form};
+use cwise_ir::table::{OpDef, Table};
+use cwise_ir::{Attr, Elem, Graph, NewOp, Op, Place, Result, Type};
+use cwise_optimize::rules::{self, canonicalize, canonicalize_further, known};
+use cwise_optimize::{fold, remove_dead_code};
+use cwise_rules::{Rules, rewrite_graph};
+use std::sync::LazyLock;
+
+/// The functions that the rule files share.
+pub const NOTATION: &str = include_str!("rules/notation.ops");
+/// The texts of each stage's rules.
+pub const ACTIVATIONS: &[&str] = &[include_str!("rules/activations.rules")];
+pub const LAYERS: &[&str] = &[
+    include_str!("rules/layers.rules"),
+    include_str!("rules/indexing.rules"),
+    include_str!("rules/math.rules"),
+];
+pub const TRANSPOSES: &[&str] = &[include_str!("rules/transposes.rules")];
+pub const TWINS: &[&str] = &[include_str!("rules/elementwise.rules"), include_str!("rules/movement.rules")];
+pub const FUSION: &[&str] = &[include_str!("rules/fusion.rules")];
+pub const LIMITS: &[&str] = &[include_str!("rules/limits.rules")];
+
+fn with_notation(table: &Table) -> Table {
+    static OWN: LazyLock<Table> =
+        LazyLock::new(|| Table::load(NOTATION, |_| None).expect("checked when built"));
+    table.clone().merge(&OWN)
+}
+
+fn apply(texts: &[&'static str], graph: &mut Graph, table: &Table) -> Result<()> {
+    let forms: Vec<Form> =
+        texts.iter().flat_map(|text| form::split(text).expect("checked when built")).collect();
+    rewrite_graph(&Rules::new(table, &forms)?, graph, &rules::numbers)
+}
+
+/// Applies the rules for layers, and expands the composites and custom ops that none of them takes.
+fn lower_layers(graph: &mut Graph, table: &Table) -> Result<()> {
+    static OWN: LazyLock<Table> = LazyLock::new(|| {
+        let load = |text| Table::load(text, |_| None).expect("checked when built");
+        LAYERS.iter().fold(Table::default(), |table, text| table.merge(&load(text)))
+    });
+    let expands = |row: &OpDef| match row.name.starts_with("tfl.") {
+        true => row.property(":struct").is_some() || &*row.name == "tfl.scaled_dot_product_attention",
+        false => row.has_trait("composite"),
+    };
+    rewrite_graph(&Rules::lowering(&table.clone().merge(&OWN), expands)?, graph, &known)
+}
+
+/// Each output keeps its own op, and so its own tensor and name.
+fn cse(graph: &mut Graph, table: &Table) -> Result<()> {
+    const MARK: &str = "cwise.output";
+    let returns = edit::ops(graph).into_iter().filter(|&op| edit::is(graph, op, "func.return"));
+    let makers = Vec::from_iter(returns.flat_map(|op| graph.operands(op)).filter_map(|&y| graph.producer(y)));
+    makers.iter().zip(0..).for_each(|(&op, number)| graph.attrs_mut(op).set(MARK, Attr::int(number)));
+    cwise_optimize::cse(graph, table)?;
+    makers.into_iter().for_each(|op| _ = graph.attrs_mut(op).remove(MARK));
+    Ok(())
+}
+
+fn tidy(graph: &mut Graph, table: &Table) -> Result<()> {
+    constants::drop_empty(graph);
+    [canonicalize, fold, cse].iter().try_for_each(|pass| pass(graph, table))
+}
+
+/// Gives the ops of `tfl` text the form that those of a file have: every operand, and no `tfl.densify`.
+fn conform(graph: &mut Graph, table: &Table) {
+    for op in edit::ops(graph) {
+        let Some(row) = table.get(graph.name(op)).filter(|row| row.name.starts_with("tfl.")) else {
+            continue;
+        };
+        let (mut operands, results) = (graph.operands(op).to_vec(), edit::types(graph, graph.results(op)));
+        let takes = row.operands.iter().filter(|def| def.arity != cwise_ir::table::Arity::Many).count();
+        if operands.len() < takes {
+            let absent = NewOp { name: "tfl.no_value".into(), results: vec![Type::None], ..NewOp::default() };
+            let absent = graph.insert(Place::Before(op), absent);
+            operands.resize(takes, graph.results(absent)[0]);
+            let results = edit::again(graph, op, operands, results);
+            edit::replace(graph, op, &results);
+        } else if &*row.name == "tfl.densify" {
+            edit::replace(graph, op, &operands);
+        }
+    }
+}
+
+fn is_annotated(graph: &Graph) -> bool {
+    let is_pair = |op: Op| {
+        edit::is(graph, op, "tfl.dequantize")
+            && edit::made_by(graph, graph.operands(op)[0], "tfl.quantize").is_some()
+    };
+    edit::ops(graph).into_iter().any(is_pair)
+}
+
+/// Turns a graph of core ops with fixed shapes, or of `tfl` ops, into one that a file can hold. The `tfl` ops that it
+/// has stay as they are, unless they are custom ops that LiteRT lacks or stand between quantization annotations.
+pub fn to_tfl(graph: &mut Graph, table: &Table, wraps_attention: bool) -> Result<()> {
+    let table = &with_notation(table);
+    conform(graph, table);
+    if wraps_attention {
+        control::wrap_attention(graph);
+    }
+    let native = graph.op_capacity();
+    let is_from_core = edit::ops(graph).iter().any(|&op| {
+        let name = &**graph.name(op);
+        !name.starts_with("tfl.") && !matches!(name, "func.func" | "func.return" | "stablehlo.constant")
+    });
+    if is_from_core {
+        annotations::unfold_quantized_ops(graph);
+        tidy(graph, table)?;
+        annotations::unfold_fake_quantization(graph);
+        apply(ACTIVATIONS, graph, table)?;
+    }
+    lower_layers(graph, table)?;
+    if is_from_core || !edit::ops(graph).iter().all(|&op| cwise_tflite::can_write(graph.name(op))) {
+        lower_the_rest(graph, table)?;
+    }
+    annotations::unfold_fake_quantization(graph);
+    if is_from_core || is_annotated(graph) {
+        to_integers(graph, table, &|_| false)?;
+    }
+    control::outline(graph);
+    remove_dead_code(graph, table)?;
+    legality::check(graph, |op| op.index() < native && graph.name(op).starts_with("tfl."))
+}
+
+/// Like [`to_tfl`], for the core. LiteRT has few ops on complex numbers; if they are not enough, pairs of real tensors
+/// may be.
+pub fn core_to_tfl(mut graph: Graph, table: &Table, wraps_attention: bool) -> Result<Graph> {
+    let is_complex =
+        |&op: &Op| graph.results(op).iter().any(|&y| graph.ty(y).elem().and_then(Elem::part).is_some());
+    let spare = edit::ops(&graph).iter().any(is_complex).then(|| graph.clone());
+    let Err(refusal) = to_tfl(&mut graph, table, wraps_attention) else { return Ok(graph) };
+    let in_pairs = |mut graph: Graph| {
+        let passes = [cwise_routines::expand, rules::expand, cwise_optimize::split_complex];
+        passes.iter().try_for_each(|pass| pass(&mut graph, table)).ok()?;
+        to_tfl(&mut graph, table, wraps_attention).ok().map(|()| graph)
+    };
+    spare.and_then(in_pairs).ok_or(refusal)
+}
+
+fn lower_the_rest(graph: &mut Graph, table: &Table) -> Result<()> {
+    for expand in [cwise_routines::expand, cwise_routines::expand_bodies] {
+        expand(graph, table)?;
+        lower_layers(graph, table)?;
+    }
+    apply(TRANSPOSES, graph, table)?;
+    fold(graph, table)?;
+    annotations::simplify(graph);
+    tidy(graph, table)?;
+    apply(TWINS, graph, table)?;
+    constants::compact(graph, false);
+    cse(graph, table)?;
+    fuse(graph, table)?;
+    legality::widen(graph);
+    cse(graph, table)
+}
+
+/// Leaves as few `tfl` ops as LiteRT's kernels allow.
+pub fn fuse(graph: &mut Graph, table: &Table) -> Result<()> {
+    let table = &with_notation(table);
+    canonicalize_further(graph, table)?;
+    apply(FUSION, graph, table)?;
+    layer::fold_scales(graph);
+    canonicalize_further(graph, table)?;
+    apply(LIMITS, graph, table)
+}
+
+/// Turns the ops between quantization annotations into integer ops, apart from those that stay float.
+pub fn to_integers(graph: &mut Graph, table: &Table, stays_float: &dyn Fn(Op) -> bool) -> Result<()> {
+    annotations::simplify(graph);
+    remove_dead_code(graph, table)?;
+    integer::fuse(graph, stays_float);
+    cse(graph, table)
+}
+
+/// The last step, once sizes are open or fixed for good.
+pub fn finish(graph: &mut Graph, table: &Table) -> Result<()> {
+    constants::expand_small(graph);
+    remove_dead_code(graph, table)
+}
+
+/// The last step for StableHLO text.
+pub fn finish_core(graph: &mut Graph, table: &Table) -> Result<()> {
+    constants::compact(graph, true);
+    remove_dead_code(graph, table)
+}

@@ -1,0 +1,50 @@
+// The body uses a value from outside.
+// OPS: while less add mul
+func.func @main(%x: tensor<3xf32>, %factor: tensor<3xf32>) -> tensor<3xf32> {
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %three = stablehlo.constant dense<3> : tensor<i32>
+  %0:2 = stablehlo.while(%i = %zero, %y = %x) : tensor<i32>, tensor<3xf32>
+  cond {
+    %1 = stablehlo.compare LT, %i, %three : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %1 : tensor<i1>
+  } do {
+    %1 = stablehlo.add %i, %one : tensor<i32>
+    %2 = stablehlo.multiply %y, %factor : tensor<3xf32>
+    stablehlo.return %1, %2 : tensor<i32>, tensor<3xf32>
+  }
+  return %0#1 : tensor<3xf32>
+}
+
+// -----
+
+// OPS: less if neg abs
+func.func @main(%a: tensor<f32>, %b: tensor<f32>, %x: tensor<3xf32>) -> tensor<3xf32> {
+  %0 = stablehlo.compare LT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+  %1 = "stablehlo.if"(%0) ({
+    %2 = stablehlo.negate %x : tensor<3xf32>
+    stablehlo.return %2 : tensor<3xf32>
+  }, {
+    %2 = stablehlo.abs %x : tensor<3xf32>
+    stablehlo.return %2 : tensor<3xf32>
+  }) : (tensor<i1>) -> tensor<3xf32>
+  return %1 : tensor<3xf32>
+}
+
+// -----
+
+// OPS: cast equal if neg abs cos equal if
+func.func @main(%which: tensor<f32>, %x: tensor<3xf32>) -> tensor<3xf32> {
+  %0 = stablehlo.convert %which : (tensor<f32>) -> tensor<i32>
+  %1 = "stablehlo.case"(%0) ({
+    %2 = stablehlo.negate %x : tensor<3xf32>
+    stablehlo.return %2 : tensor<3xf32>
+  }, {
+    %2 = stablehlo.abs %x : tensor<3xf32>
+    stablehlo.return %2 : tensor<3xf32>
+  }, {
+    %2 = stablehlo.cosine %x : tensor<3xf32>
+    stablehlo.return %2 : tensor<3xf32>
+  }) : (tensor<i32>) -> tensor<3xf32>
+  return %1 : tensor<3xf32>
+}

@@ -1,0 +1,77 @@
+// Weights that are an input, and a second result that is the kernel's scratch.
+// OPS: fully_connected
+// HAS: (tensor<40x37xf32>, tensor<40x37xf32>, tensor<40xf32>) -> tensor<40x40xf32>
+func.func @main(tensor<40x37xf32>, tensor<40x37xf32>) -> tensor<40x40xf32> {
+^bb0(%rows: tensor<40x37xf32>, %weights: tensor<40x37xf32>):
+  %ones = arith.constant dense<1.0> : tensor<40xf32>
+  %y:2 = "tfl.fully_connected"(%rows, %weights, %ones) {fused_activation_function = "NONE", keep_num_dims = false, weights_format = "DEFAULT"} : (tensor<40x37xf32>, tensor<40x37xf32>, tensor<40xf32>) -> (tensor<40x40xf32>, tensor<40x40xf32>)
+  func.return %y : tensor<40x40xf32>
+}
+
+// -----
+
+// A scale, a shift and a ReLU6 go into the convolution, and the batch stays open.
+// OPS: conv_2d
+// HAS: "RELU6"
+// HAS: -> tensor<?x4x4x2xf32>
+func.func @main(%x: tensor<?x4x4x1xf32>) -> tensor<?x4x4x2xf32> {
+  %w = stablehlo.constant dense<[[[[1.0, -2.0]], [[0.5, 3.0]]]]> : tensor<1x2x1x2xf32>
+  %c = stablehlo.constant dense<[0.5, -1.5]> : tensor<2xf32>
+  %low = stablehlo.constant dense<0.0> : tensor<f32>
+  %high = stablehlo.constant dense<6.0> : tensor<f32>
+  %0 = stablehlo.convolution(%x, %w) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f], window = {pad = [[0, 0], [0, 1]]} {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<?x4x4x1xf32>, tensor<1x2x1x2xf32>) -> tensor<?x4x4x2xf32>
+  %1 = chlo.broadcast_multiply %0, %c : (tensor<?x4x4x2xf32>, tensor<2xf32>) -> tensor<?x4x4x2xf32>
+  %2 = chlo.broadcast_add %1, %c : (tensor<?x4x4x2xf32>, tensor<2xf32>) -> tensor<?x4x4x2xf32>
+  %3 = stablehlo.clamp %low, %2, %high : (tensor<f32>, tensor<?x4x4x2xf32>, tensor<f32>) -> tensor<?x4x4x2xf32>
+  return %3 : tensor<?x4x4x2xf32>
+}
+
+// -----
+
+// OPS: softmax
+func.func @main(%x: tensor<2x5xf32>) -> tensor<2x5xf32> {
+  %least = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %0 = stablehlo.reduce(%x init: %least) applies stablehlo.maximum across dimensions = [1] : (tensor<2x5xf32>, tensor<f32>) -> tensor<2xf32>
+  %1 = stablehlo.broadcast_in_dim %0, dims = [0] : (tensor<2xf32>) -> tensor<2x5xf32>
+  %2 = stablehlo.subtract %x, %1 : tensor<2x5xf32>
+  %3 = stablehlo.exponential %2 : tensor<2x5xf32>
+  %4 = stablehlo.reduce(%3 init: %zero) applies stablehlo.add across dimensions = [1] : (tensor<2x5xf32>, tensor<f32>) -> tensor<2xf32>
+  %5 = stablehlo.broadcast_in_dim %4, dims = [0] : (tensor<2xf32>) -> tensor<2x5xf32>
+  %6 = stablehlo.divide %3, %5 : tensor<2x5xf32>
+  return %6 : tensor<2x5xf32>
+}
+
+// -----
+
+// OPS: log_softmax
+func.func @main(%x: tensor<2x5xf32>) -> tensor<2x5xf32> {
+  %least = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %0 = stablehlo.reduce(%x init: %least) applies stablehlo.maximum across dimensions = [1] : (tensor<2x5xf32>, tensor<f32>) -> tensor<2xf32>
+  %1 = stablehlo.broadcast_in_dim %0, dims = [0] : (tensor<2xf32>) -> tensor<2x5xf32>
+  %2 = stablehlo.subtract %x, %1 : tensor<2x5xf32>
+  %3 = stablehlo.exponential %2 : tensor<2x5xf32>
+  %4 = stablehlo.reduce(%3 init: %zero) applies stablehlo.add across dimensions = [1] : (tensor<2x5xf32>, tensor<f32>) -> tensor<2xf32>
+  %5 = stablehlo.log %4 : tensor<2xf32>
+  %6 = stablehlo.broadcast_in_dim %5, dims = [0] : (tensor<2xf32>) -> tensor<2x5xf32>
+  %7 = stablehlo.subtract %2, %6 : tensor<2x5xf32>
+  return %7 : tensor<2x5xf32>
+}
+
+// -----
+
+// With the channels first, only the two ends need a transpose.
+// OPS: transpose conv_2d conv_2d add transpose
+func.func @main(%x: tensor<1x2x3x3xf32>) -> tensor<1x2x3x3xf32> {
+  %w = stablehlo.constant dense<[[[[1.0]], [[-2.0]]], [[[0.5]], [[3.0]]]]> : tensor<2x2x1x1xf32>
+  %b = stablehlo.constant dense<[0.5, -1.5]> : tensor<2xf32>
+  %zero = stablehlo.constant dense<0.0> : tensor<1x2x3x3xf32>
+  %0 = stablehlo.convolution(%x, %w) dim_numbers = [b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1], window = {} {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<1x2x3x3xf32>, tensor<2x2x1x1xf32>) -> tensor<1x2x3x3xf32>
+  %1 = stablehlo.broadcast_in_dim %b, dims = [1] : (tensor<2xf32>) -> tensor<1x2x3x3xf32>
+  %2 = stablehlo.add %0, %1 : tensor<1x2x3x3xf32>
+  %3 = stablehlo.maximum %2, %zero : tensor<1x2x3x3xf32>
+  %4 = stablehlo.convolution(%3, %w) dim_numbers = [b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1], window = {} {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<1x2x3x3xf32>, tensor<2x2x1x1xf32>) -> tensor<1x2x3x3xf32>
+  %5 = stablehlo.add %4, %3 : tensor<1x2x3x3xf32>
+  return %5 : tensor<1x2x3x3xf32>
+}

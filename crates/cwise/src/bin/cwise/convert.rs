@@ -1,0 +1,71 @@
+//! `cwise convert`.
+
+use crate::port::Port;
+use crate::report::note;
+use crate::{inputs, misuse};
+use cwise::{ConvertOptions, Model, Rules};
+use cwise_ir::Result;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Convert {
+    #[command(flatten)]
+    pub source: Source,
+    /// The file to write: .tflite, or .mlir for StableHLO text
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Take the sizes of open dimensions from these arrays; their values are not used
+    #[arg(long, value_name = "FILE.npz")]
+    inputs: Option<PathBuf>,
+}
+
+/// The flags that `convert` and `quantize` share.
+#[derive(clap::Args)]
+pub struct Source {
+    /// A model in any format that `run` takes
+    pub model: PathBuf,
+    /// Write this function or signature alone
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+    /// Fix an input's open dimensions, as in image=1x224x224x3
+    #[arg(long, value_name = "[NAME=]SHAPE", value_parser = inputs::shape)]
+    shape: Vec<(Option<String>, Vec<i64>)>,
+    /// Write attention as the composite odml.scaled_dot_product_attention
+    #[arg(long)]
+    attention_composite: bool,
+    /// Apply the rewrite rules of this file; several apply in the order given
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+}
+
+impl Source {
+    /// The model, and the options with the shapes of the flags and of `arrays`.
+    pub fn load(&self, arrays: Option<&Path>) -> Result<(Model, ConvertOptions)> {
+        let mut options = ConvertOptions::default();
+        (options.entry, options.attention_composite) = (self.entry.clone(), self.attention_composite);
+        options.rules = self.rules.iter().map(Rules::load).collect::<Result<_, _>>()?;
+        let model = cwise::load(&self.model)?;
+        if arrays.is_some() || !self.shape.is_empty() {
+            let ports = Port::all("input", &model.inputs(self.entry.as_deref())?);
+            options.input_shapes = inputs::shapes(&ports, &self.shape, arrays)?;
+        }
+        Ok((model, options))
+    }
+}
+
+pub fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+impl Convert {
+    pub fn execute(&self) -> Result<()> {
+        let is_text = has_extension(&self.output, "mlir");
+        if !is_text && !has_extension(&self.output, "tflite") {
+            misuse("convert", "the output's name must end in .tflite or .mlir");
+        }
+        let (model, options) = self.source.load(self.inputs.as_deref())?;
+        let converted = if is_text { model.to_stablehlo(&options) } else { model.to_tflite(&options) }?;
+        converted.notes().iter().cloned().for_each(note);
+        Ok(converted.save(&self.output)?)
+    }
+}

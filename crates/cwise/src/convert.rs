@@ -1,0 +1,281 @@
+//! Writing a model in another format.
+
+use crate::model::{arguments, fix_shapes, inputs, returned, shape};
+use crate::passes::{PASSES, timed};
+use crate::{Error, Model, Options, Result, Rules};
+use cwise_convert::{batch, edit};
+use cwise_ir::{Attr, Bytes, Graph, Op, Value};
+use cwise_optimize::{entries, entry, rules, select_entry};
+use cwise_tflite::{Extras, Part};
+use std::io::{self, Cursor, Seek, Write};
+use std::path::Path;
+
+/// How to convert. Start from [`ConvertOptions::default`] and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ConvertOptions {
+    /// The one function or signature to write. By default a `.tflite` file gets them all.
+    pub entry: Option<String>,
+    /// The shapes of the first inputs, to fix sizes that the model leaves open. `None` keeps an input's own.
+    pub input_shapes: Vec<Option<Vec<usize>>>,
+    /// Rules of your own, which are applied first.
+    pub rules: Vec<Rules>,
+    /// Write attention as the composite `odml.scaled_dot_product_attention`, and not only as its decomposition.
+    pub attention_composite: bool,
+}
+
+/// A file that is yet to be saved. Its weights may still be views of the model's.
+pub struct Converted {
+    contents: Contents,
+    notes: Vec<String>,
+}
+
+enum Contents {
+    /// With the model's own file, if that ends with an archive of labels.
+    Tflite(cwise_tflite::File, Option<Bytes>),
+    Text(String),
+}
+
+impl Converted {
+    /// What differs from the model, such as a size that had to be fixed.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Writes the file and makes its folder. It appears whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let failed = |cause| Error::new(format!("cannot write {}: {cause}", path.as_ref().display()));
+        let (file, target) = crate::object::stage(path.as_ref(), |file| self.write(file)).map_err(failed)?;
+        file.persist(target).map_err(|problem| failed(problem.error))
+    }
+
+    fn write(&self, file: &mut (impl Write + Seek)) -> io::Result<()> {
+        let mut out = io::BufWriter::new(file);
+        match &self.contents {
+            Contents::Text(text) => out.write_all(text.as_bytes())?,
+            Contents::Tflite(model, source) => {
+                model.write(&mut out)?;
+                if let Some(Ok(mut labels)) =
+                    source.as_ref().map(|bytes| zip::ZipArchive::new(Cursor::new(&bytes[..])))
+                {
+                    let mut archive = zip::ZipWriter::new(&mut out);
+                    (0..labels.len()).try_for_each(|at| archive.raw_copy_file(labels.by_index_raw(at)?))?;
+                    archive.finish()?;
+                }
+            }
+        }
+        out.flush()
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        match &self.contents {
+            Contents::Tflite(file, _) => file.size(),
+            Contents::Text(text) => text.len(),
+        }
+    }
+}
+
+fn is_tfl(graph: &Graph) -> bool {
+    let has = |dialect: &str| edit::ops(graph).iter().any(|&op| graph.name(op).starts_with(dialect));
+    has("tfl.") && !has("tf.") && !has("tf_executor.")
+}
+
+fn is_open(graph: &Graph, value: Value) -> bool {
+    graph.ty(value).as_tensor().is_some() && graph.ty(value).fixed_dims().is_none()
+}
+
+impl ConvertOptions {
+    fn for_entry(&self, entry: Option<&str>) -> Options {
+        let (entry, input_shapes) = (entry.map(String::from), self.input_shapes.clone());
+        Options { entry, input_shapes, rules: self.rules.clone(), ..Options::default() }
+    }
+}
+
+impl Model {
+    /// The model in LiteRT's builtin ops. An error lists all that those cannot express.
+    pub fn to_tflite(&self, options: &ConvertOptions) -> Result<Converted> {
+        let mut notes = vec![];
+        let parts = self.parts(options, &mut notes)?;
+        self.file(&parts, options, notes)
+    }
+
+    /// One entry as StableHLO text.
+    pub fn to_stablehlo(&self, options: &ConvertOptions) -> Result<Converted> {
+        let (mut graph, mut notes) = (self.selected(&options.for_entry(options.entry.as_deref()))?, vec![]);
+        let declared = inputs(&graph, entry(&graph, None)?)?;
+        let is_core = |&op: &Op| {
+            ["stablehlo.", "func.", "chlo."].iter().any(|dialect| graph.name(op).starts_with(dialect))
+        };
+        // StableHLO that leaves sizes open can say so as it is.
+        if declared.iter().all(|input| input.fixed_shape().is_some())
+            || !edit::ops(&graph).iter().all(is_core)
+        {
+            self.fix_batch(&mut graph, 1, &mut notes)?;
+            shape(&mut graph, self.table)?;
+            for name in ["cse", "canonicalize", "expand", "fold"] {
+                PASSES
+                    .iter()
+                    .filter(|pass| pass.name == name)
+                    .try_for_each(|pass| pass.apply(&mut graph, self.table))?;
+            }
+            cwise_convert::finish_core(&mut graph, self.table)?;
+        }
+        let function = entry(&graph, None)?;
+        if graph.symbol("main").is_none() {
+            graph.attrs_mut(function).set("sym_name", Attr::Str("main".into()));
+        }
+        Ok(Converted { contents: Contents::Text(cwise_ir::text::print(&graph, self.table)), notes })
+    }
+
+    pub(crate) fn file(
+        &self,
+        parts: &[Part],
+        options: &ConvertOptions,
+        notes: Vec<String>,
+    ) -> Result<Converted> {
+        // Metadata describes the first subgraph.
+        let is_first = options.entry.is_none()
+            || entry(&self.graph, options.entry.as_deref()).ok() == self.graph.symbol("main");
+        let source = self.tflite_file.as_ref().filter(|_| is_first);
+        let metadata = source.and_then(|file| cwise_tflite::stored_metadata(file).ok()?);
+        let labelled = source.filter(|_| metadata.is_some()).cloned();
+        let file = timed("write", || cwise_tflite::write(parts, &Extras { metadata, ..Extras::default() }))?;
+        Ok(Converted { contents: Contents::Tflite(file, labelled), notes })
+    }
+
+    /// The entries in `tfl` ops.
+    pub(crate) fn parts(&self, options: &ConvertOptions, notes: &mut Vec<String>) -> Result<Vec<Part>> {
+        if self.tflite_file.is_some() || is_tfl(&self.graph) {
+            return Ok(vec![self.kept_in_tfl(options)?]);
+        }
+        let mut names: Vec<Option<&str>> = entries(&self.graph).into_iter().map(Some).collect();
+        names.sort_by_key(|name| !matches!(name, Some("main" | "serving_default")));
+        if options.entry.is_some() || names.len() < 2 || options.input_shapes.iter().any(Option::is_some) {
+            names = vec![options.entry.as_deref()];
+        }
+        names.into_iter().map(|name| self.through_core(name, options, notes)).collect()
+    }
+
+    fn kept_in_tfl(&self, options: &ConvertOptions) -> Result<Part> {
+        let mut graph = self.graph.clone();
+        if options.entry.is_some()
+            || graph.symbol("main").is_some_and(|main| graph.ops(graph.top()).next() != Some(main))
+        {
+            select_entry(&mut graph, options.entry.as_deref())?;
+        }
+        if options.input_shapes.iter().any(Option::is_some) {
+            let function = entry(&graph, None)?;
+            fix_shapes(&mut graph, function, &options.input_shapes)?;
+        }
+        crate::rules::apply(&options.rules, &mut graph, self.table)?;
+        if self.tflite_file.is_none() {
+            cwise_optimize::inline(&mut graph, self.table)?;
+            cwise_tflite::adopt_text(&mut graph, self.table)?;
+        }
+        // Custom ops are lowered for the shapes that they have.
+        self.infer_shapes(&mut graph);
+        timed("to-tfl", || cwise_convert::to_tfl(&mut graph, self.table, options.attention_composite))?;
+        cwise_convert::finish(&mut graph, self.table)?;
+        Ok(Part { suggested: self.infer_shapes(&mut graph), graph })
+    }
+
+    /// Works out the open sizes of `tfl` ops as running would. Those that follow from fixed inputs are fixed, and the
+    /// others are given as they would be for the inputs that the file suggests. Sizes that depend on values stay open.
+    pub(crate) fn infer_shapes(&self, graph: &mut Graph) -> cwise_tflite::Shapes {
+        let (mut tapped, mut taps, mut suggested) = (graph.clone(), vec![], cwise_tflite::Shapes::default());
+        for function in
+            graph.ops(graph.top()).filter(|&op| graph.attrs(op).str("sym_visibility") != Some("private"))
+        {
+            let Some(&body) = graph.regions(function).first().and_then(|region| region.first()) else {
+                continue;
+            };
+            let open: Vec<Value> = graph
+                .ops(body)
+                .flat_map(|op| graph.results(op))
+                .copied()
+                .filter(|&y| is_open(graph, y))
+                .collect();
+            edit::return_first(&mut tapped, body, &open);
+            taps.extend((!open.is_empty()).then_some((function, open)));
+        }
+        if !taps.is_empty() && rules::legalize(&mut tapped, self.table).is_ok() {
+            for (function, open) in taps {
+                let is_fixed = !arguments(graph, function).iter().any(|&x| is_open(graph, x));
+                for (value, &found) in open.into_iter().zip(returned(&tapped, function)) {
+                    match graph.ty(value).meet(tapped.ty(found)).filter(|_| is_fixed) {
+                        Some(ty) => graph.set_type(value, ty),
+                        None => {
+                            suggested.extend(tapped.ty(found).fixed_dims().map(|dims| (value, dims.to_vec())))
+                        }
+                    }
+                }
+                edit::restate(graph, function);
+            }
+        }
+        suggested
+    }
+
+    /// Gives each input whose first size is open this batch. Any other open size is an error, unless the file suggests one.
+    fn fix_batch(&self, graph: &mut Graph, batch: i64, notes: &mut Vec<String>) -> Result<()> {
+        let (function, mut shapes) = (entry(graph, None)?, vec![]);
+        for input in inputs(graph, function)? {
+            let (is_open, sizes) = (input.fixed_shape().is_none(), input.shape.iter().enumerate());
+            let shape: Option<Vec<usize>> =
+                sizes.map(|(d, size)| size.or((d == 0).then_some(batch as usize))).collect();
+            if shape.is_none() && self.tflite_file.is_none() {
+                let error = cwise_ir::Error::new(format!(
+                    "the input {:?} has an open size other than its batch",
+                    input.name
+                ));
+                return Err(error.help("`--shape` fixes it, as does `ConvertOptions::input_shapes`").into());
+            }
+            if is_open {
+                notes.push(format!(
+                    "the open size of the input {:?} could not be kept, and is fixed (set it with --shape)",
+                    input.name
+                ));
+            }
+            shapes.push(shape.filter(|_| is_open));
+        }
+        fix_shapes(graph, function, &shapes)
+    }
+
+    fn through_core(
+        &self,
+        name: Option<&str>,
+        options: &ConvertOptions,
+        notes: &mut Vec<String>,
+    ) -> Result<Part> {
+        let selected = self.selected(&options.for_entry(name))?;
+        let lowered = |batch: i64, notes: &mut Vec<String>| -> Result<Graph> {
+            let mut graph = selected.clone();
+            self.fix_batch(&mut graph, batch, notes)?;
+            if options.attention_composite {
+                cwise_convert::mark_attention(&mut graph);
+            }
+            cwise_convert::annotations::keep_from_lowering(&mut graph);
+            shape(&mut graph, self.table)?;
+            cwise_optimize::simplify_loops(&mut graph, self.table)?;
+            if crate::rules::apply(&options.rules, &mut graph, self.table)? {
+                shape(&mut graph, self.table)?;
+            }
+            Ok(timed("to-tfl", || {
+                cwise_convert::core_to_tfl(graph, self.table, options.attention_composite)
+            })?)
+        };
+        let has_batch = arguments(&selected, entry(&selected, None)?).iter().any(|&x| is_open(&selected, x));
+        let probe = |at: usize| lowered(batch::PROBES[at], &mut vec![]).ok();
+        let (mut graph, suggested) = match has_batch.then(|| batch::open(probe(0)?, &probe(1)?)).flatten() {
+            Some(opened) => opened,
+            None => (lowered(1, notes)?, Default::default()),
+        };
+        cwise_convert::finish(&mut graph, self.table)?;
+        let function = entry(&graph, None)?;
+        let key = entries(&graph)
+            .first()
+            .filter(|&&key| key != "main")
+            .map_or("serving_default".into(), |&key| key.into());
+        graph.attrs_mut(function).set("tf_saved_model.exported_names", Attr::List([Attr::Str(key)].into()));
+        Ok(Part { graph, suggested })
+    }
+}

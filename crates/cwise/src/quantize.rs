@@ -1,0 +1,183 @@
+//! Quantizing a float model.
+
+use crate::{ConvertOptions, Converted, Model, Options, Result, Tensor};
+use cwise_convert::edit;
+use cwise_ir::{Graph, OPEN, TensorType, Type};
+use cwise_quantize::{Mode, Runner, Settings, Sink};
+use cwise_tflite::Part;
+use std::time::{Duration, Instant};
+
+/// What is quantized.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QuantizeMode {
+    /// Weights and activations, at scales that the samples decide.
+    #[default]
+    Int8,
+    /// Weights. Each call quantizes its activations by their own range.
+    Dynamic,
+    /// Like `Dynamic`, with 4-bit weights in fully connected layers.
+    Int4,
+    /// Weights, which are computed with in f32.
+    F16,
+}
+
+/// How to quantize. Start from [`QuantizeOptions::default`] and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct QuantizeOptions {
+    pub convert: ConvertOptions,
+    pub mode: QuantizeMode,
+    /// Keep as few layers in float as bring [`Quantized::error`] down to this.
+    pub max_error: Option<f64>,
+    /// Layers to keep in float, each by its name or a part of it.
+    pub keep_float: Vec<String>,
+    /// Leave the ranges of channels as uneven as they are.
+    pub skip_equalization: bool,
+    /// Make the file take and give int8, and not floats.
+    pub integer_io: bool,
+}
+
+/// A quantized model, and what quantizing it has cost.
+#[non_exhaustive]
+pub struct Quantized {
+    pub file: Converted,
+    /// The RMS of an output's differences from the float model's over the RMS of the latter, on the samples, for the
+    /// output where that is largest.
+    pub error: f64,
+    pub bytes: usize,
+    pub float_bytes: usize,
+    /// Of one run, compiled by cwise for one thread of this machine.
+    pub time: Duration,
+    pub float_time: Duration,
+    /// The one that causes most error first.
+    pub layers: Vec<LayerError>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LayerError {
+    pub name: String,
+    pub op: String,
+    /// As [`Quantized::error`], with nothing quantized but this layer's weights and result.
+    pub error: f64,
+    /// Whether it runs in float in the file.
+    pub is_float: bool,
+}
+
+struct Samples<'a> {
+    model: &'a Model,
+    samples: &'a [Vec<Tensor>],
+    progress: &'a dyn Fn(&str, usize, usize),
+}
+
+impl Runner for Samples<'_> {
+    fn samples(&self) -> usize {
+        self.samples.len()
+    }
+
+    fn run(&self, graph: &Graph, count: usize, each: Sink) -> cwise_ir::Result<Duration> {
+        let model = Model { graph: with_closed_callees(graph), table: self.model.table, tflite_file: None };
+        let (mut options, mut session, mut least) =
+            (Options { threads: Some(1), ..Options::default() }, None, Duration::MAX);
+        for (at, inputs) in self.samples[..count].iter().enumerate() {
+            let shapes: Vec<_> = inputs.iter().map(|input| Some(input.shape().to_vec())).collect();
+            if shapes != options.input_shapes {
+                (options.input_shapes, session) = (shapes, None);
+            }
+            let session = match &mut session {
+                Some(session) => session,
+                none => none.insert(model.compile(&options)?.session()?),
+            };
+            let start = Instant::now();
+            let outputs = session.run(inputs)?;
+            least = least.min(start.elapsed());
+            let numbers = |output: &Tensor| {
+                let values = output.to_dense().as_pairs();
+                match edit::is_single(&Type::Scalar(values.elem())) {
+                    true => edit::floats(&values),
+                    false => {
+                        values.bits().into_iter().map(|bits| values.elem().decode(bits) as f32).collect()
+                    }
+                }
+            };
+            each(at, &outputs.iter().map(numbers).collect::<Vec<_>>());
+        }
+        Ok(least)
+    }
+
+    fn progress(&self, stage: &str, done: usize, total: usize) {
+        (self.progress)(stage, done, total)
+    }
+}
+
+/// The bodies of loops and branches are compiled for a batch of 1.
+fn with_closed_callees(graph: &Graph) -> Graph {
+    let mut closed = graph.clone();
+    for function in graph.ops(graph.top()).skip(1) {
+        let body = graph.regions(function)[0][0];
+        for &value in graph.arguments(body) {
+            if let Some(tensor @ TensorType { dims: Some(dims), .. }) = graph.ty(value).as_tensor() {
+                let dims = Some(dims.iter().map(|&size| if size == OPEN { 1 } else { size }).collect());
+                closed.set_type(value, Type::Tensor(TensorType { dims, ..tensor.clone() }.into()));
+            }
+        }
+        edit::restate(&mut closed, function);
+    }
+    closed
+}
+
+impl Model {
+    /// Quantizes one entry, and measures the result. Each sample has all the inputs of one call.
+    pub fn quantize(&self, samples: &[Vec<Tensor>], options: &QuantizeOptions) -> Result<Quantized> {
+        self.quantize_showing(samples, options, &|_, _, _| ())
+    }
+
+    /// `progress` is told the name of a stage, and how many of its steps are done out of how many.
+    pub(crate) fn quantize_showing(
+        &self,
+        samples: &[Vec<Tensor>],
+        options: &QuantizeOptions,
+        progress: &dyn Fn(&str, usize, usize),
+    ) -> Result<Quantized> {
+        let (mut convert, mut notes) = (options.convert.clone(), vec![]);
+        let function = cwise_optimize::entry(&self.graph, convert.entry.as_deref())?;
+        convert.entry = self.graph.attrs(function).str("sym_name").map(String::from);
+        let mut parts = self.parts(&convert, &mut notes)?;
+        let float_bytes = self.file(&parts, &convert, vec![])?.size();
+        let mode = match options.mode {
+            QuantizeMode::Int8 => Mode::Int8,
+            QuantizeMode::Dynamic => Mode::Dynamic,
+            QuantizeMode::Int4 => Mode::Int4,
+            QuantizeMode::F16 => Mode::F16,
+        };
+        let settings = Settings {
+            mode,
+            equalizes: !options.skip_equalization,
+            max_error: options.max_error,
+            keep_float: &options.keep_float,
+            has_integer_ports: options.integer_io,
+        };
+        let runner = Samples { model: self, samples, progress };
+        let outcome = cwise_quantize::quantize(parts.remove(0).graph, self.table, &settings, &runner)?;
+        let (mut graph, [float_time, time]) = (outcome.graph, outcome.times);
+        cwise_convert::finish(&mut graph, self.table)?;
+        let file = self.file(&[Part { suggested: self.infer_shapes(&mut graph), graph }], &convert, notes)?;
+        let layer = |it: cwise_quantize::Ranked| LayerError {
+            name: it.name,
+            op: it.op,
+            error: it.error,
+            is_float: it.is_float,
+        };
+        let layers = outcome.layers.into_iter().map(layer).collect();
+        Ok(Quantized {
+            bytes: file.size(),
+            file,
+            error: outcome.error,
+            float_bytes,
+            time,
+            float_time,
+            layers,
+        })
+    }
+}

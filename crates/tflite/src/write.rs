@@ -1,0 +1,179 @@
+//! Turns a graph of `tfl` ops into a `.tflite` file, with one subgraph for each function.
+
+mod flat;
+pub mod kernels;
+mod options;
+mod subgraph;
+mod tensor;
+
+use crate::read::{BUILTINS, CUSTOM, field};
+use cwise_ir::table::OpDef;
+use cwise_ir::{Bytes, Dense, Elem, Graph, Name, Op, Result, Type, Value};
+pub use flat::File;
+use flat::{Field, Table};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use subgraph::Subgraph;
+
+const SCHEMA_VERSION: i64 = 3;
+/// The greatest code that fits the field that old runtimes read.
+const LAST_SHORT_CODE: i64 = 127;
+
+/// What a file holds beside its graph.
+#[derive(Clone, Default)]
+pub struct Extras {
+    /// The flatbuffer that is stored as `TFLITE_METADATA`.
+    pub metadata: Option<Bytes>,
+    /// Store the constants past the flatbuffer even if they fit inside it.
+    pub has_outside_buffers: bool,
+}
+
+pub type Shapes = FxHashMap<Value, Vec<i64>>;
+
+/// Some of a file's functions, in which every op is one that [`can_write`].
+pub struct Part {
+    pub graph: Graph,
+    /// The shapes to state for values with open sizes. Runtimes that infer no shapes use them.
+    pub suggested: Shapes,
+}
+
+#[derive(Default)]
+struct Model {
+    /// How many functions there are in all parts.
+    function_count: usize,
+    /// Those of the part that is being written.
+    subgraphs: FxHashMap<Name, usize>,
+    /// Each with the highest version that is used.
+    codes: Vec<(&'static str, i64)>,
+    /// The number of each, from 1.
+    buffers: FxHashMap<Dense, usize>,
+    /// The pieces of state that are kept in variables, with their first values.
+    variables: BTreeMap<usize, (Type, Dense)>,
+}
+
+impl Model {
+    fn code_index(&mut self, code: &'static str, version: i64) -> usize {
+        let at = self.codes.iter().position(|known| known.0 == code).unwrap_or(self.codes.len());
+        self.codes.resize(self.codes.len().max(at + 1), (code, version));
+        self.codes[at].1 = self.codes[at].1.max(version);
+        at
+    }
+
+    fn buffer(&mut self, values: Dense) -> usize {
+        let next = self.buffers.len() + 1;
+        *self.buffers.entry(values).or_insert(next)
+    }
+}
+
+fn row(name: &str) -> Option<&'static OpDef> {
+    crate::table()
+        .get(name)
+        .or_else(|| crate::stablehlo_builtins().get(name).filter(|_| name == "stablehlo.and"))
+}
+
+fn code(row: &'static OpDef) -> Option<&'static str> {
+    Some(row.property(":code")?.first()?.word()?)
+}
+
+/// Whether a file can hold an op of this name. Constants and absent operands are no operators, and need no code.
+pub fn can_write(name: &str) -> bool {
+    let is_operand = ["constant", "pseudo_const", "pseudo_qconst", "no_value", "dequantize_blocks"];
+    matches!(name, "func.func" | "func.return")
+        || name.split_once('.').is_some_and(|(_, name)| is_operand.contains(&name))
+        || row(name).is_some_and(|row| code(row).is_some() && row.property(":struct").is_none())
+}
+
+/// The operands that are state which the operator keeps by itself. Its last results are their next values.
+fn own_state(graph: &Graph, op: Op) -> Vec<usize> {
+    let (Some(row), count) = (row(graph.name(op)), graph.operands(op).len()) else { return vec![] };
+    match row.property(":updates").and_then(|list| list.first()?.items()) {
+        Some(places) => {
+            places.iter().filter_map(|at| at.word()?.parse().ok()).filter(|&at| at < count).collect()
+        }
+        None if row.has_trait("random") => vec![count - 1],
+        None if &*row.name == "tfl.update_kv_cache" => (count - 3..count).collect(),
+        None => vec![],
+    }
+}
+
+/// To the rest of the file, the state that an operator keeps by itself never changes.
+fn with_own_state_hidden(graph: &Graph) -> Graph {
+    let mut graph = graph.clone();
+    for op in graph.walk(graph.top()) {
+        let next = graph.results(op).to_vec();
+        for (at, next) in own_state(&graph, op).into_iter().rev().zip(next.into_iter().rev()) {
+            graph.replace_uses(next, graph.operands(op)[at]);
+        }
+    }
+    graph
+}
+
+fn functions(graph: &Graph) -> impl Iterator<Item = (Op, &str)> {
+    let functions = graph.ops(graph.top()).filter(|&op| &**graph.name(op) == "func.func");
+    functions.filter_map(|op| Some((op, graph.attrs(op).str("sym_name")?)))
+}
+
+/// Lays out a file, with the functions as its subgraphs in order.
+pub fn write(parts: &[Part], extras: &Extras) -> Result<File> {
+    let function_count = parts.iter().map(|part| functions(&part.graph).count()).sum();
+    let (mut model, mut subgraphs, mut signatures) =
+        (Model { function_count, ..Model::default() }, vec![], vec![]);
+    for part in parts {
+        let graph = with_own_state_hidden(&part.graph);
+        model.subgraphs = functions(&graph).map(|(_, name)| name.into()).zip(subgraphs.len()..).collect();
+        for (function, _) in functions(&graph) {
+            let (subgraph, signature) =
+                Subgraph::new(&mut model, &graph, &part.suggested).function(function, subgraphs.len())?;
+            subgraphs.push(subgraph);
+            signatures.extend(signature);
+        }
+    }
+    if !model.variables.is_empty() {
+        subgraphs.push(Subgraph::new(&mut model, &Graph::default(), &Shapes::default()).initializer()?);
+    }
+    // An eighth of what an offset reaches is left for the tables.
+    let is_outside =
+        extras.has_outside_buffers || model.buffers.keys().map(flat::size_of).sum::<usize>() > 7 << 28;
+    let location = is_outside.then(|| ("buffer_location", Bytes::new(b"outside flatbuffers")));
+    let mut entries = vec![];
+    for (name, bytes) in
+        extras.metadata.clone().map(|bytes| (crate::metadata::NAME, bytes)).into_iter().chain(location)
+    {
+        let buffer = model.buffer(Dense::new(Elem::UInt(8), &[bytes.len() as i64], bytes)?);
+        entries.push((name, buffer));
+    }
+    let mut buffers: Vec<Table> = (0..=model.buffers.len()).map(|_| Table::default()).collect();
+    for (values, number) in model.buffers {
+        use crate::tensor::field::{DATA, OFFSET, SIZE};
+        let size = flat::size_of(&values);
+        buffers[number] = match is_outside && entries.iter().all(|entry| entry.1 != number) {
+            true => Table::default()
+                .with(SIZE, Field::Scalar(size as i64, 8))
+                .with(OFFSET, Field::Outside(values)),
+            false => Table::default().with(DATA, Field::Inside(values)),
+        };
+    }
+    let entry = |(name, buffer)| Table::default().with(0, Field::string(name)).with(1, Field::int(buffer));
+    let root = Table::default()
+        .with(field::VERSION, Field::int(SCHEMA_VERSION))
+        .with(field::OPERATOR_CODES, Field::Tables(model.codes.into_iter().map(operator_code).collect()))
+        .with(field::SUBGRAPHS, Field::Tables(subgraphs))
+        .with(field::DESCRIPTION, Field::string(concat!("cwise ", env!("CARGO_PKG_VERSION"))))
+        .with(field::BUFFERS, Field::Tables(buffers))
+        .with(field::METADATA, Field::Tables(entries.into_iter().map(entry).collect()))
+        .with(field::SIGNATURES, Field::Tables(signatures));
+    Ok(File::new(root))
+}
+
+fn operator_code((code, version): (&str, i64)) -> Table {
+    let number =
+        BUILTINS.split_whitespace().position(|name| name == code).map_or(CUSTOM.into(), |at| at as i64);
+    let table = Table::default()
+        .with(field::SHORT_CODE, Field::byte(number.min(LAST_SHORT_CODE)))
+        .with(field::CODE_VERSION, Field::int(version))
+        .with(field::CODE, Field::int(number));
+    match code.strip_prefix("custom:") {
+        Some(name) => table.with(field::CUSTOM_NAME, Field::string(name)),
+        None => table,
+    }
+}

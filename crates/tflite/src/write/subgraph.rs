@@ -1,0 +1,269 @@
+//! Turns one function into a subgraph.
+
+use super::flat::{Field, Table};
+use super::{Model, Shapes, code, kernels, options, own_state, row, tensor};
+use crate::read::field;
+use crate::tensor::field as tensor_field;
+use cwise_ir::{Attr, Dense, Error, Graph, Op, Result, Type, Value, bail};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+const RESOURCE: u8 = 13;
+const OPTIONS_TAG: usize = 3;
+const VAR_HANDLE_OPTIONS: u8 = 111;
+const CALL_ONCE_OPTIONS: u8 = 103;
+
+pub struct Subgraph<'m, 'g> {
+    model: &'m mut Model,
+    suggested: &'g Shapes,
+    graph: &'g Graph,
+    tensors: Vec<Table>,
+    operators: Vec<Table>,
+    numbers: FxHashMap<Value, i64>,
+    /// The names that the signature gives to values.
+    aliases: FxHashMap<Value, &'g str>,
+    taken: FxHashSet<String>,
+}
+
+/// What a function says of its argument or result number `at`.
+fn port<'g>(graph: &'g Graph, function: Op, list: &str, at: usize) -> Option<&'g cwise_ir::Attrs> {
+    let Attr::List(each) = graph.attrs(function).get(list)? else { return None };
+    if let Attr::Dict(attrs) = each.get(at)? { Some(attrs) } else { None }
+}
+
+impl<'m, 'g> Subgraph<'m, 'g> {
+    pub fn new(model: &'m mut Model, graph: &'g Graph, suggested: &'g Shapes) -> Self {
+        let (numbers, aliases, taken) = Default::default();
+        Subgraph { graph, model, suggested, tensors: vec![], operators: vec![], numbers, aliases, taken }
+    }
+
+    /// Gives the subgraph, and its signature if it has one.
+    pub fn function(mut self, function: Op, number: usize) -> Result<(Table, Option<Table>)> {
+        let (graph, attrs) = (self.graph, self.graph.attrs(function));
+        let body = graph.regions(function)[0][0];
+        let last = graph.terminator(body).expect("a verified function");
+        let firsts = if let Some(Attr::List(firsts)) = attrs.get("cwise.state") { &firsts[..] } else { &[] };
+        let [(inputs, kept), (outputs, next)] = [graph.arguments(body), graph.operands(last)]
+            .map(|all| all.split_at(all.len().saturating_sub(firsts.len())));
+        let name = |list, at| port(graph, function, list, at)?.str("cwise.name");
+        for (list, values) in [("res_attrs", outputs), ("arg_attrs", inputs)] {
+            self.aliases.extend(values.iter().enumerate().filter_map(|(at, &x)| Some((x, name(list, at)?))));
+        }
+        for (at, &input) in inputs.iter().enumerate() {
+            let suggested =
+                port(graph, function, "arg_attrs", at).and_then(|port| port.ints("cwise.default_shape"));
+            self.define(input, suggested)?;
+        }
+        let handles = self.read_state(kept, next, firsts, last)?;
+        for op in graph.ops(body).filter(|&op| op != last && row(graph.name(op)).and_then(code).is_some()) {
+            self.operator(op).map_err(|error| error.at(graph.location(op)))?;
+        }
+        for (handle, value) in handles.into_iter().filter(|&(_, at)| kept[at] != next[at]) {
+            let value = self.tensor(next[value])?;
+            self.plain("ASSIGN_VARIABLE", &[handle, value], &[], None);
+        }
+        let mut numbers =
+            |values: &[Value]| values.iter().map(|&x| self.tensor(x)).collect::<Result<Vec<_>>>();
+        let (inputs, outputs) = (numbers(inputs)?, numbers(outputs)?);
+        let aliases = |list, numbers: &[i64]| {
+            let alias = |(at, &number): (usize, &i64)| {
+                Table::default()
+                    .with(field::ALIAS, Field::string(name(list, at).unwrap_or(&format!("arr_{at}"))))
+                    .with(field::ALIASED_TENSOR, Field::int(number))
+            };
+            Field::Tables(numbers.iter().enumerate().map(alias).collect())
+        };
+        let key = match attrs.get("tf_saved_model.exported_names") {
+            Some(Attr::List(names)) if let Some(Attr::Str(key)) = names.first() => Some(key),
+            _ => None,
+        };
+        let signature = key.filter(|_| attrs.str("sym_visibility") != Some("private")).map(|key| {
+            Table::default()
+                .with(field::SIGNATURE_INPUTS, aliases("arg_attrs", &inputs))
+                .with(field::SIGNATURE_OUTPUTS, aliases("res_attrs", &outputs))
+                .with(field::SIGNATURE_KEY, Field::string(key))
+                .with(field::SIGNATURE_SUBGRAPH, Field::int(number))
+        });
+        Ok((self.finish(inputs, outputs, attrs.str("sym_name").unwrap_or_default()), signature))
+    }
+
+    fn finish(self, inputs: Vec<i64>, outputs: Vec<i64>, name: &str) -> Table {
+        Table::default()
+            .with(field::TENSORS, Field::Tables(self.tensors))
+            .with(field::INPUTS, Field::numbers(inputs, 4))
+            .with(field::OUTPUTS, Field::numbers(outputs, 4))
+            .with(field::OPERATORS, Field::Tables(self.operators))
+            .with(field::SUBGRAPH_NAME, Field::string(name))
+    }
+
+    /// Reads the pieces of state that no operator keeps by itself from variables. Gives their handles and numbers.
+    fn read_state(
+        &mut self,
+        kept: &[Value],
+        next: &[Value],
+        firsts: &[Attr],
+        last: Op,
+    ) -> Result<Vec<(i64, usize)>> {
+        let (graph, mut handles) = (self.graph, vec![]);
+        for (at, (&value, first)) in kept.iter().zip(firsts).enumerate() {
+            let is_own = |&(user, operand): &(Op, u32)| own_state(graph, user).contains(&(operand as usize));
+            let is_passed_on = |&(user, operand): &(Op, u32)| {
+                user == last && operand as usize + next.len() == graph.operands(last).len() + at
+            };
+            let uses = graph.uses(value);
+            if uses.iter().any(is_own) || (next[at] == value && uses.iter().all(is_passed_on)) {
+                continue;
+            }
+            let Attr::Dense(first) = first else { bail!("`cwise.state` must list tensors") };
+            if handles.is_empty() {
+                let initializer = Table::default().with(0, Field::int(self.model.function_count));
+                self.plain("CALL_ONCE", &[], &[], Some((CALL_ONCE_OPTIONS, initializer)));
+            }
+            self.model.variables.insert(at, (graph.ty(value).clone(), first.clone()));
+            let (handle, read) = (self.handle(at), self.define(value, None)?);
+            self.plain("READ_VARIABLE", &[handle], &[read], None);
+            handles.push((handle, at));
+        }
+        Ok(handles)
+    }
+
+    /// The subgraph that gives the variables their first values.
+    pub fn initializer(mut self) -> Result<Table> {
+        for (at, (ty, first)) in std::mem::take(&mut self.model.variables) {
+            let (handle, first) = (self.handle(at), self.constant(&ty, &first, "first", false)?);
+            let first = self.add(first);
+            self.plain("ASSIGN_VARIABLE", &[handle, first], &[], None);
+        }
+        Ok(self.finish(vec![], vec![], "initializer"))
+    }
+
+    fn handle(&mut self, at: usize) -> i64 {
+        let name = format!("state_{at}");
+        let tensor = Table::default()
+            .with(tensor_field::SHAPE, Field::numbers([], 4))
+            .with(tensor_field::TYPE, Field::byte(RESOURCE))
+            .with(tensor_field::NAME, Field::string(&name));
+        let options = Table::default().with(0, Field::string("")).with(1, Field::string(&name));
+        let handle = self.add(tensor);
+        self.plain("VAR_HANDLE", &[], &[handle], Some((VAR_HANDLE_OPTIONS, options)));
+        handle
+    }
+
+    fn wired(&mut self, code: &'static str, version: i64, inputs: &[i64], outputs: &[i64]) -> Table {
+        Table::default()
+            .with(field::CODE_INDEX, Field::int(self.model.code_index(code, version)))
+            .with(field::INPUTS, Field::numbers(inputs.iter().copied(), 4))
+            .with(field::OUTPUTS, Field::numbers(outputs.iter().copied(), 4))
+    }
+
+    /// An operator that no op stands for.
+    fn plain(&mut self, code: &'static str, inputs: &[i64], outputs: &[i64], options: Option<(u8, Table)>) {
+        let mut operator = self.wired(code, 1, inputs, outputs);
+        if let Some((tag, options)) = options {
+            operator =
+                operator.with(OPTIONS_TAG, Field::byte(tag)).with(field::OPTIONS, Field::Table(options));
+        }
+        self.operators.push(operator);
+    }
+
+    fn operator(&mut self, op: Op) -> Result<()> {
+        let (graph, own) = (self.graph, own_state(self.graph, op));
+        let row = row(graph.name(op)).expect("checked by the caller");
+        let is_updating = row.property(":updates").is_some();
+        let mut inputs = vec![];
+        for (at, &value) in graph.operands(op).iter().enumerate() {
+            if !own.contains(&at) {
+                inputs.push(self.tensor(value)?);
+            } else if is_updating {
+                inputs.push(self.variable(value)?);
+            }
+        }
+        // A kernel may count its operands to see whether it has the last one.
+        if matches!(
+            &*row.name,
+            "tfl.reshape" | "tfl.transpose_conv" | "tfl.conv_3d_transpose" | "tfl.lsh_projection"
+        ) {
+            inputs.pop_if(|last| *last == -1);
+        }
+        let results = &graph.results(op)[..graph.results(op).len().saturating_sub(own.len())];
+        let outputs = results.iter().map(|&result| self.define(result, None)).collect::<Result<Vec<_>>>()?;
+        let code = code(row).expect("checked by the caller");
+        let mut operator = self.wired(code, kernels::version(graph, op), &inputs, &outputs);
+        if let Some(Attr::List(types)) = graph.attrs(op).get("intermediates") {
+            let mut numbers = vec![];
+            for ty in types.iter() {
+                let Attr::Type(ty) = ty else { bail!("`intermediates` must list types") };
+                numbers.push(self.add(tensor::describe(ty, "intermediate", None, false)?));
+            }
+            operator = operator.with(field::INTERMEDIATES, Field::numbers(numbers, 4));
+        }
+        self.operators.push(options::write(graph, op, row, &self.model.subgraphs, operator)?);
+        Ok(())
+    }
+
+    fn add(&mut self, tensor: Table) -> i64 {
+        self.tensors.push(tensor);
+        self.tensors.len() as i64 - 1
+    }
+
+    fn name(&mut self, value: Value) -> String {
+        let producer = self.graph.producer(value);
+        let layer = || self.graph.location(producer?).layer.as_deref();
+        let kind = producer.and_then(|op| self.graph.name(op).rsplit('.').next()).unwrap_or("input");
+        let name = self.aliases.get(&value).copied().or_else(layer).unwrap_or(kind);
+        let is_reserved =
+            !self.aliases.contains_key(&value) && self.aliases.values().any(|alias| *alias == name);
+        if !is_reserved && self.taken.insert(name.into()) {
+            name.into()
+        } else {
+            format!("{name}_{}", self.tensors.len())
+        }
+    }
+
+    fn define(&mut self, value: Value, suggested: Option<&[i64]>) -> Result<i64> {
+        let suggested = suggested.or(self.suggested.get(&value).map(Vec::as_slice));
+        let tensor = tensor::describe(self.graph.ty(value), &self.name(value), suggested, false)?;
+        let number = self.add(tensor);
+        self.numbers.insert(value, number);
+        Ok(number)
+    }
+
+    /// The tensor in which a recurrent op keeps a piece of its state.
+    fn variable(&mut self, value: Value) -> Result<i64> {
+        let tensor = tensor::describe(self.graph.ty(value), &self.name(value), None, false)?;
+        let number = self.add(tensor.with(tensor_field::IS_VARIABLE, Field::byte(true)));
+        self.numbers.entry(value).or_insert(number);
+        Ok(number)
+    }
+
+    fn constant(&mut self, ty: &Type, values: &Dense, name: &str, is_packed: bool) -> Result<Table> {
+        let buffer = self.model.buffer(if is_packed { tensor::packed(values)? } else { values.clone() });
+        Ok(tensor::describe(ty, name, None, is_packed)?.with(tensor_field::BUFFER, Field::int(buffer)))
+    }
+
+    /// The tensor of a value. One that has none yet is a constant.
+    fn tensor(&mut self, value: Value) -> Result<i64> {
+        let (graph, ty) = (self.graph, self.graph.ty(value));
+        if let Some(&number) = self.numbers.get(&value).or((*ty == Type::None).then_some(&-1)) {
+            return Ok(number);
+        }
+        let stored = |value| {
+            let values = graph.producer(value).and_then(|op| graph.attrs(op).dense("value"));
+            values.ok_or_else(|| Error::new("a .tflite file cannot share this state between ops"))
+        };
+        let name = self.name(value);
+        let tensor = match graph.producer(value).filter(|&op| &**graph.name(op) == "tfl.dequantize_blocks") {
+            Some(op) => {
+                let (operands, size) = (graph.operands(op), graph.attrs(op).int("block_size").unwrap_or(0));
+                let (values, scales) = (stored(operands[0])?, self.tensor(operands[1])?);
+                let zero_points = operands.get(2).map_or(Ok(-1), |&zeros| self.tensor(zeros))?;
+                let tensor =
+                    self.constant(graph.ty(operands[0]), values, &name, tensor::fits_four_bits(values))?;
+                tensor::with_blocks(tensor, scales, zero_points, size)
+            }
+            None => self.constant(ty, stored(value)?, &name, kernels::is_int4(ty))?,
+        };
+        let number = self.add(tensor);
+        self.numbers.insert(value, number);
+        Ok(number)
+    }
+}
