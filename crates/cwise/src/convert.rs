@@ -1,10 +1,10 @@
 //! Writing a model in another format.
 
-use crate::model::{arguments, fix_shapes, inputs, returned, shape};
+use crate::model::{Shaped, arguments, fix_shapes, inputs, outputs, returned, shape};
 use crate::passes::{PASSES, timed};
-use crate::{Error, Model, Options, Result, Rules};
+use crate::{Error, Model, Options, Result, Rules, TensorInfo};
 use cwise_convert::{batch, edit};
-use cwise_ir::{Attr, Bytes, Graph, Op, Value};
+use cwise_ir::{Attr, Attrs, Bytes, Graph, Op, Value};
 use cwise_optimize::{entries, entry, rules, select_entry};
 use cwise_tflite::{Extras, Part};
 use std::io::{self, Cursor, Seek, Write};
@@ -222,7 +222,7 @@ impl Model {
             let (is_open, sizes) = (input.fixed_shape().is_none(), input.shape.iter().enumerate());
             let shape: Option<Vec<usize>> =
                 sizes.map(|(d, size)| size.or((d == 0).then_some(batch as usize))).collect();
-            if shape.is_none() && self.tflite_file.is_none() {
+            if !input.has_rank || shape.is_none() && self.tflite_file.is_none() {
                 let error = cwise_ir::Error::new(format!(
                     "the input {:?} has an open size other than its batch",
                     input.name
@@ -238,6 +238,14 @@ impl Model {
             shapes.push(shape.filter(|_| is_open));
         }
         fix_shapes(graph, function, &shapes)
+    }
+
+    /// Says so if the cause is a shape that only running can tell.
+    fn explained(&self, error: Error, name: Option<&str>, options: &ConvertOptions) -> Error {
+        let Ok(Shaped { staged: Some(_), .. }) = self.shaped(&options.for_entry(name)) else { return error };
+        let message = format!("a shape depends on the values of the inputs: {}", error.0.message);
+        let help = "only a .tflite file can be converted with such a shape; `cwise run` can run this model";
+        cwise_ir::Error { message, ..error.0 }.help(help).into()
     }
 
     fn through_core(
@@ -263,14 +271,25 @@ impl Model {
                 cwise_convert::core_to_tfl(graph, self.table, options.attention_composite)
             })?)
         };
-        let has_batch = arguments(&selected, entry(&selected, None)?).iter().any(|&x| is_open(&selected, x));
+        let declared = entry(&selected, None)?;
+        let ports =
+            [("arg_attrs", inputs(&selected, declared)?), ("res_attrs", outputs(&selected, declared)?)];
+        let has_batch = ports[0].1.iter().any(|input| input.fixed_shape().is_none());
         let probe = |at: usize| lowered(batch::PROBES[at], &mut vec![]).ok();
         let (mut graph, suggested) = match has_batch.then(|| batch::open(probe(0)?, &probe(1)?)).flatten() {
             Some(opened) => opened,
-            None => (lowered(1, notes)?, Default::default()),
+            None => {
+                (lowered(1, notes).map_err(|error| self.explained(error, name, options))?, Default::default())
+            }
         };
         cwise_convert::finish(&mut graph, self.table)?;
         let function = entry(&graph, None)?;
+        for (list, ports) in ports {
+            let named = |port: TensorInfo| {
+                Attr::Dict(Attrs::default().with("cwise.name", Attr::Str(port.name.into())).into())
+            };
+            graph.attrs_mut(function).set(list, Attr::List(ports.into_iter().map(named).collect()));
+        }
         let key = entries(&graph)
             .first()
             .filter(|&&key| key != "main")

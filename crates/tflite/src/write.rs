@@ -8,7 +8,7 @@ mod tensor;
 
 use crate::read::{BUILTINS, CUSTOM, field};
 use cwise_ir::table::OpDef;
-use cwise_ir::{Bytes, Dense, Elem, Graph, Name, Op, Result, Type, Value};
+use cwise_ir::{Bytes, Dense, Elem, Graph, Layout, Name, Op, Result, Type, Value};
 pub use flat::File;
 use flat::{Field, Table};
 use rustc_hash::FxHashMap;
@@ -18,6 +18,8 @@ use subgraph::Subgraph;
 const SCHEMA_VERSION: i64 = 3;
 /// The greatest code that fits the field that old runtimes read.
 const LAST_SHORT_CODE: i64 = 127;
+/// How many constants that start alike a new one is compared with.
+const MAX_COMPARED: usize = 16;
 
 /// What a file holds beside its graph.
 #[derive(Clone, Default)]
@@ -45,8 +47,10 @@ struct Model {
     subgraphs: FxHashMap<Name, usize>,
     /// Each with the highest version that is used.
     codes: Vec<(&'static str, i64)>,
-    /// The number of each, from 1.
-    buffers: FxHashMap<Dense, usize>,
+    /// They are numbered from 1.
+    buffers: Vec<Dense>,
+    /// The numbers of the buffers that start with these elements, and have this shape.
+    alike: FxHashMap<(Dense, Vec<i64>), Vec<usize>>,
     /// The pieces of state that are kept in variables, with their first values.
     variables: BTreeMap<usize, (Type, Dense)>,
 }
@@ -59,9 +63,24 @@ impl Model {
         at
     }
 
+    /// Signatures are converted one by one, so weights that they share arrive as equal copies.
     fn buffer(&mut self, values: Dense) -> usize {
-        let next = self.buffers.len() + 1;
-        *self.buffers.entry(values).or_insert(next)
+        let mut corner = Layout::dense(values.shape());
+        corner
+            .shape
+            .iter_mut()
+            .rev()
+            .zip([16, 4].into_iter().chain(std::iter::repeat(1)))
+            .for_each(|(size, most)| *size = most.min(*size));
+        let alike = self.alike.entry((values.view(&corner), values.shape().into())).or_default();
+        let is_equal = |&number: &usize| {
+            self.buffers[number - 1] == values || self.buffers[number - 1].bytes() == values.bytes()
+        };
+        alike.iter().copied().take(MAX_COMPARED).find(is_equal).unwrap_or_else(|| {
+            self.buffers.push(values.clone());
+            alike.push(self.buffers.len());
+            self.buffers.len()
+        })
     }
 }
 
@@ -133,7 +152,7 @@ pub fn write(parts: &[Part], extras: &Extras) -> Result<File> {
     }
     // An eighth of what an offset reaches is left for the tables.
     let is_outside =
-        extras.has_outside_buffers || model.buffers.keys().map(flat::size_of).sum::<usize>() > 7 << 28;
+        extras.has_outside_buffers || model.buffers.iter().map(flat::size_of).sum::<usize>() > 7 << 28;
     let location = is_outside.then(|| ("buffer_location", Bytes::new(b"outside flatbuffers")));
     let mut entries = vec![];
     for (name, bytes) in
@@ -143,7 +162,7 @@ pub fn write(parts: &[Part], extras: &Extras) -> Result<File> {
         entries.push((name, buffer));
     }
     let mut buffers: Vec<Table> = (0..=model.buffers.len()).map(|_| Table::default()).collect();
-    for (values, number) in model.buffers {
+    for (values, number) in model.buffers.into_iter().zip(1..) {
         use crate::tensor::field::{DATA, OFFSET, SIZE};
         let size = flat::size_of(&values);
         buffers[number] = match is_outside && entries.iter().all(|entry| entry.1 != number) {

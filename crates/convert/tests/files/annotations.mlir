@@ -96,3 +96,47 @@ func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
   %2 = stablehlo.uniform_dequantize %1 : (!y) -> tensor<8xf32>
   return %2 : tensor<8xf32>
 }
+
+// -----
+
+// Training with quantization leaves these on activations and weights.
+// OPS: quantize fully_connected dequantize
+// ERROR: 0.13
+func.func @main(%x: tensor<4x2xf32>) -> tensor<4x2xf32> {
+  %w = "tf.Const"() {value = dense<[[0.5, -1.0], [1.5, 0.3]]> : tensor<2x2xf32>} : () -> tensor<2x2xf32>
+  %low = "tf.Const"() {value = dense<[-1.5, -1.0]> : tensor<2xf32>} : () -> tensor<2xf32>
+  %high = "tf.Const"() {value = dense<[1.5, 1.0]> : tensor<2xf32>} : () -> tensor<2xf32>
+  %0 = "tf.FakeQuantWithMinMaxArgs"(%x) {min = -4.0 : f32, max = 4.0 : f32} : (tensor<4x2xf32>) -> tensor<4x2xf32>
+  %1 = "cwise.fake_quant"(%w, %low, %high) {num_bits = 8, narrow_range = true} : (tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>) -> tensor<2x2xf32>
+  %2 = "tf.MatMul"(%0, %1) : (tensor<4x2xf32>, tensor<2x2xf32>) -> tensor<4x2xf32>
+  %3 = "tf.FakeQuantWithMinMaxArgs"(%2) {min = -16.0 : f32, max = 16.0 : f32} : (tensor<4x2xf32>) -> tensor<4x2xf32>
+  return %3 : tensor<4x2xf32>
+}
+
+// -----
+
+// A product in an XLA module, and a reshape at its scale.
+// OPS: quantize fully_connected reshape dequantize
+// ERROR: 0.125
+!x = tensor<1x2x!quant.uniform<i8:f32, 0.03125>>
+!w = tensor<2x3x!quant.uniform<i8<-127:127>:f32:1, {0.02, 0.01, 0.02}>>
+!y = tensor<1x3x!quant.uniform<i8:f32, 0.125:-1>>
+!z = tensor<3x1x!quant.uniform<i8:f32, 0.125:-1>>
+func.func @main(%x: tensor<1x2xf32>) -> tensor<3x1xf32> {
+  %w = stablehlo.constant dense<[[0.5, -1.0, 2.0], [1.5, 0.3, -0.7]]> : tensor<2x3xf32>
+  %0 = "quantization.qcast"(%x) : (tensor<1x2xf32>) -> !x
+  %1 = "quantization.dcast"(%0) : (!x) -> tensor<1x2xf32>
+  %2 = "quantization.qcast"(%w) : (tensor<2x3xf32>) -> !w
+  %3 = "quantization.dcast"(%2) : (!w) -> tensor<2x3xf32>
+  %4 = "tf.XlaCallModule"(%1, %3) {Sout = [#tf_type.shape<1x3>], _entry_function = @product, module = "", platforms = [], version = 5 : i64} : (tensor<1x2xf32>, tensor<2x3xf32>) -> tensor<1x3xf32>
+  %5 = "tfl.quantize"(%4) {qtype = !y} : (tensor<1x3xf32>) -> !y
+  %6 = "tfl.dequantize"(%5) : (!y) -> tensor<1x3xf32>
+  %7 = stablehlo.reshape %6 : (tensor<1x3xf32>) -> tensor<3x1xf32>
+  %8 = "quantization.qcast"(%7) : (tensor<3x1xf32>) -> !z
+  %9 = "quantization.dcast"(%8) : (!z) -> tensor<3x1xf32>
+  return %9 : tensor<3x1xf32>
+}
+func.func private @product(%x: tensor<1x2xf32>, %w: tensor<2x3xf32>) -> tensor<1x3xf32> {
+  %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<1x2xf32>, tensor<2x3xf32>) -> tensor<1x3xf32>
+  return %0 : tensor<1x3xf32>
+}

@@ -45,9 +45,6 @@ fn check(usual: std::ops::Range<u64>, grow: fn(&mut Generator), limit: i64) {
     let (mut written, mut problems) = (0, vec![]);
     for seed in seeds(usual.clone()) {
         let case = generate::case(seed, false, limit, grow);
-        if let Ok(folder) = std::env::var("DUMP") {
-            std::fs::write(format!("{folder}/{limit}_{seed}.mlir"), &case.text).unwrap();
-        }
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| round_trip(&case)))
             .unwrap_or(Err("it panicked".into()))
         {

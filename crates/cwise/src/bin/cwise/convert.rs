@@ -27,6 +27,8 @@ pub struct Source {
     /// Write this function or signature alone
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
+    #[command(flatten)]
+    part: crate::compile::Part,
     /// Fix an input's open dimensions, as in image=1x224x224x3
     #[arg(long, value_name = "[NAME=]SHAPE", value_parser = inputs::shape)]
     shape: Vec<(Option<String>, Vec<i64>)>,
@@ -44,7 +46,7 @@ impl Source {
         let mut options = ConvertOptions::default();
         (options.entry, options.attention_composite) = (self.entry.clone(), self.attention_composite);
         options.rules = self.rules.iter().map(Rules::load).collect::<Result<_, _>>()?;
-        let model = cwise::load(&self.model)?;
+        let model = self.part.load(&self.model)?;
         if arrays.is_some() || !self.shape.is_empty() {
             let ports = Port::all("input", &model.inputs(self.entry.as_deref())?);
             options.input_shapes = inputs::shapes(&ports, &self.shape, arrays)?;

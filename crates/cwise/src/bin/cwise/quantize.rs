@@ -83,7 +83,9 @@ impl Quantize {
         let entry = options.convert.entry.as_deref();
         let mut ports = Port::inputs(&model.inputs(entry)?, &metadata::read(&model, entry));
         for (port, shape) in ports.iter_mut().zip(&options.convert.input_shapes) {
-            shape.iter().for_each(|shape| port.dims = shape.iter().map(|&size| size as i64).collect());
+            if let Some(shape) = shape {
+                (port.dims, port.has_rank) = (shape.iter().map(|&size| size as i64).collect(), true);
+            }
         }
         let bar = batch::progress_bar(0);
         let progress = |stage: &str, done: usize, total: usize| {
