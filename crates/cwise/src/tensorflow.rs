@@ -50,8 +50,9 @@ pub(crate) fn read_saved_model(folder: &Path) -> Result<Model> {
 
 fn verified(read: impl FnOnce(&Table) -> cwise_ir::Result<Graph>) -> Result<Model> {
     let table = timed("tables", all_ops);
-    let graph = timed("read", || read(table))?;
+    let mut graph = timed("read", || read(table))?;
     timed("verify", || cwise_ir::verify(&graph, table))?;
+    cwise_tensorflow::share_state(&mut graph, table);
     Ok(Model { graph, table, tflite_file: None })
 }
 

@@ -129,3 +129,13 @@ fn checks_can_fail() {
 fn the_rules_are_well_formed_in_every_dialect() {
     cwise_optimize::rules::check_views(all_ops()).unwrap();
 }
+
+/// The dialects share their functions, so a second of one name would change the meaning of another dialect's ops.
+#[test]
+fn no_two_dialects_define_one_function() {
+    let mut names = std::collections::HashSet::new();
+    for form in all_ops().forms().filter(|form| form.head()[0] == "def") {
+        assert!(names.insert(form.head()[1].to_string()), "{}", form.head()[1]);
+    }
+    assert!(names.contains("horner"));
+}

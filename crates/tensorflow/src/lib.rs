@@ -14,7 +14,7 @@ use cwise_ir::{Error, Result};
 use std::sync::LazyLock;
 
 pub use executor::executor_to_functional;
-pub use prepare::{check_supported, prepare};
+pub use prepare::{check_supported, prepare, share_state};
 pub use read::{is_graph_def, read_graph_def, read_saved_model};
 
 const OPS: &[&str] = &[
@@ -26,6 +26,7 @@ const OPS: &[&str] = &[
     include_str!("ops/lists.ops"),
     include_str!("ops/matrices.ops"),
     include_str!("ops/movement.ops"),
+    include_str!("ops/random.ops"),
     include_str!("ops/reductions.ops"),
     include_str!("ops/selection.ops"),
 ];

@@ -39,6 +39,20 @@ fn an_assigned_variable_lasts_for_a_session() {
 }
 
 #[test]
+fn signatures_hand_each_other_their_variables() {
+    let (model, inputs) = (load(path("counter")).unwrap(), [floats(&[2], &[1.0, 2.0])]);
+    let [mut add, mut read] = ["add", "read"].map(|name| {
+        let mut options = Options::default();
+        options.entry = Some(name.into());
+        session(&model, options, &[]).unwrap()
+    });
+    add.run(&inputs).unwrap();
+    assert_eq!(read.run(&[]).unwrap()[0].to_f32().unwrap(), [10.0, 20.0]);
+    add.swap_state(&mut read).unwrap();
+    assert_eq!(read.run(&[]).unwrap()[0].to_f32().unwrap(), [12.0, 18.0]);
+}
+
+#[test]
 fn a_saved_session_has_both_kinds_of_variable_and_an_input_of_any_rank() {
     let (model, inputs) = (load(path("session")).unwrap(), [floats(&[2, 1], &[1.0, 10.0])]);
     assert!(!model.inputs(None).unwrap()[0].has_rank);

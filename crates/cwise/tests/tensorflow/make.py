@@ -117,7 +117,7 @@ def elementwise():
     op("Zeta", p(4) + 1, p(4))
     op("Polygamma", a([1, 2, 3], np.float32), p(3))
     op("LogicalAnd LogicalOr Equal", b(4, 1), b(5))
-    op("SquaredDifference Mul SigmoidGrad TanhGrad", c(3), c(3))
+    op("SquaredDifference Mul SigmoidGrad TanhGrad SqrtGrad RsqrtGrad ReciprocalGrad", c(3), c(3))
     op("ApproximateEqual", a([1, 2, 3], np.float32), a([1, 2.05, 4], np.float32), tolerance=0.1)
     op("ReluGrad Relu6Grad LeakyReluGrad EluGrad SoftplusGrad SigmoidGrad TanhGrad", f(9), f(9) * 4)
     op("SqrtGrad RsqrtGrad ReciprocalGrad", p(5), f(5))
@@ -141,6 +141,8 @@ def movement():
     op("Shape Size", x, out_type=tf.int64)
     op("Fill", [2, 3], f())
     op("Fill", a([2, 3]), 1.5)
+    op("Empty", [2, 3], dtype=tf.float32, init=True)
+    op("ConcatOffset", 1, ([2, 3], [2, 1], [2, 4]))
     op("Range", 7, -3, -4)
     op("Range", a(0.5, np.float64), a(2, np.float64), a(0.4, np.float64))
     op("LinSpace", f(), f(), 5)
@@ -204,6 +206,11 @@ def indexing():
     op("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin", x, a([3, 0, -1, 3, 1, 0]), 5)
     op("UnsortedSegmentMax", f(2, dtype=np.float64), a([0, 0]), 2)
     op("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", x, n(6, low=0, high=6), ids)
+    cells, sizes = a([[0, 1], [2, 0], [2, 5]], np.int64), a([3, 6], np.int64)
+    op("SparseTensorDenseMatMul", cells, f(3), sizes, x)
+    op("SparseTensorDenseMatMul", cells, c(3), sizes, c(2, 3), adjoint_a=True, adjoint_b=True)
+    op("DenseBincount", n(2, 5, low=0, high=5), 3, f(2, 5))
+    op("DenseBincount", ids, 5, f(0), binary_output=True)
     op("Bincount", ids, 3, f(6))
     op("Bincount", ids, 5, f(0))
     op("LowerBound UpperBound", np.sort(n(2, 7, low=0, high=5)), n(2, 8, low=-1, high=6))
@@ -224,6 +231,23 @@ def selection():
     op("NonMaxSuppressionV4", boxes, scores, 14, 0.2, 0.3, pad_to_max_output_size=True)
     for sigma in [0.0, 0.5]:
         op("NonMaxSuppressionV5", boxes, scores, 9, 0.2, 0.3, sigma)
+    many = np.stack([boxes, boxes[::-1]]).reshape(2, 12, 1, 4)
+    op("CombinedNonMaxSuppression", many, p(2, 12, 3), 4, 5, 0.3, 1.0)
+    op("CombinedNonMaxSuppression", many.reshape(2, 4, 3, 4), p(2, 4, 3), 6, 20, 0.3, 1.0, clip_boxes=False)
+    op("CombinedNonMaxSuppression", many, p(2, 12, 3), 2, 20, 0.3, 1.0, pad_per_class=True)
+
+
+def draws():
+    op("RandomUniform RandomStandardNormal", [2, 3], dtype=tf.float32, seed=-5, seed2=9)
+
+    def step(i, x):
+        return i + 1, x * 2 + tf.random.uniform([3], seed=4)
+
+    case("DrawsInLoop", lambda x: tf.while_loop(lambda i, _: i < 3, step, (0, x), parallel_iterations=1), f(3))
+    op("StatelessRandomUniform StatelessRandomNormal", [2, 3], a([-7, 1 << 40], np.int64))
+    case("StatelessRandomUniformV2", lambda seed: tf.random.stateless_uniform([9], seed), a([3, -1]))
+    case("StatelessRandomNormalV2", lambda seed: tf.random.stateless_normal([3, 3], seed), a([3, 4]))
+    case("StatelessRandomUniformIntV2", lambda seed: tf.random.stateless_uniform([9], seed, -3, 90, tf.int32), n(2))
 
 
 def reductions():
@@ -299,6 +323,9 @@ def images():
     boxes = a([[0.1, 0.2, 0.9, 0.7], [0.8, 1.2, -0.1, 0.3]], np.float32)
     op("CropAndResize", f(2, 4, 5, 2), boxes, a([1, 0]), [3, 4], extrapolation_value=7)
     op("CropAndResize", x, boxes, a([0, 0]), [1, 3], method="nearest")
+    for kernel in "box triangle gaussian keyscubic mitchellcubic lanczos1 lanczos3 lanczos5".split():
+        op("ScaleAndTranslate", f(1, 9, 3, 1), [4, 6], [0.43, 1.7], [0.3, -0.4], kernel_type=kernel)
+    case("ScaleAndTranslate", lambda x: tf.image.resize(x, [3, 2], "lanczos3"), x)
     op("AdjustContrastv2", x, p())
 
 
@@ -336,6 +363,11 @@ def matrices():
         op(f"IRFFT{suffix}", np.fft.rfftn(f(2, *lengths), axes=range(-len(lengths), 0)).astype(np.complex64), lengths)
 
 
+def length(array):
+    """`size` would answer without an op."""
+    return array.size() if array.handle is None else call("TensorArraySizeV3", array.handle, array.flow)
+
+
 def recurrent(xs, state):
     def step(i, state, outputs):
         state = tf.tanh(state + items.read(i))
@@ -344,7 +376,7 @@ def recurrent(xs, state):
     items = tf.TensorArray(tf.float32, 3).unstack(xs)
     outputs = tf.TensorArray(tf.float32, 3, clear_after_read=False)
     _, state, outputs = tf.while_loop(lambda i, *_: i < items.size(), step, (0, state, outputs))
-    return state, outputs.stack(), outputs.gather([2, 0])
+    return state, outputs.stack(), outputs.gather([2, 0]), length(outputs)
 
 
 def nested(x, count):
@@ -377,10 +409,11 @@ def control():
 
     case("SwitchN", switched, a(1), f(2))
     case("BranchShapes", lambda x: tf.cond(x[0] > 0, lambda: x[:1], lambda: x), p(3))
-    case("BranchOnShape", lambda x: tf.cond(tf.size(x) > 9, lambda: tf.random.normal([2]), lambda: x), f(3))
+    case("BranchOnShape", lambda x: tf.cond(tf.size(x) > 9, lambda: tf.random.poisson([2], 1.0), lambda: x), f(3))
     case("Loop", lambda x: tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y + x[i]), (0, x[0]))[1], f(3, 2))
     case("PartitionedCall", tf.function(lambda x: tf.function(tf.tanh)(x) + tf.function(tf.tanh)(x[0])), f(2, 2))
     case("LegacyCall", function.Defun(tf.float32, noinline=True, func_name="Both")(lambda x: (x + 1, -x)), f(2))
+    case("BatchFunction", tf.nondifferentiable_batch_function(1, 4, 1)(lambda x: x * 2), f(2, 3))
     op("ToBool", f(0))
     op("ToBool", n())
 
@@ -392,10 +425,11 @@ def control():
 
     def lists(x, i):
         items = call("TensorListReserve", -1, 3, element_dtype=tf.float32)
-        length, like = call("TensorListLength", items), {"element_dtype": tf.float32}
+        count, like = call("TensorListLength", items), {"element_dtype": tf.float32}
         items = call("TensorListScatterIntoExistingList", items, x, [2, 0])
         items = call("TensorListSetItem", items, i, x[0] * 2)
-        return length, call("TensorListConcatV2", items, -1, tf.zeros([0], tf.int64), **like)
+        sizes = call("TensorListElementShape", call("TensorListFromTensor", x, [2, 3]), shape_type=tf.int32)
+        return count, sizes, call("TensorListConcatV2", items, -1, tf.zeros([0], tf.int64), **like)
 
     case("Lists", lists, f(2, 2, 3), a(1))
 
@@ -448,8 +482,10 @@ def variables():
 
 
 def save_ops():
-    for family in [elementwise, movement, indexing, selection, reductions, layers, images, matrices, control, variables]:
+    for family in [elementwise, movement, indexing, selection, draws, reductions, layers, images, matrices]:
         family()
+    control()
+    variables()
     config = v1.ConfigProto()
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     with graph.as_default():
@@ -475,12 +511,16 @@ class Counter(tf.Module):
     def add(self, x):
         return {"total": self.total.assign_add(x * self.gain)}
 
+    @tf.function(input_signature=[])
+    def read(self):
+        return {"total": self.total + 0}
+
 
 def save_models():
     for folder in ["counter", "session"]:
         shutil.rmtree(folder, ignore_errors=True)
     counter = Counter()
-    tf.saved_model.save(counter, "counter", signatures={"serving_default": counter.scale, "add": counter.add})
+    tf.saved_model.save(counter, "counter", signatures={"serving_default": counter.scale, "add": counter.add, "read": counter.read})
     Path("counter/fingerprint.pb").unlink()
     Path("counter/assets").rmdir()
     with tf.Graph().as_default(), v1.Session() as session:

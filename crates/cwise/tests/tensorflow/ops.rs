@@ -79,6 +79,19 @@ fn every_listed_op_agrees_with_tensorflow() {
     assert!(listed.len() >= 250 && failures.is_empty(), "{}", failures.join("\n"));
 }
 
+#[test]
+fn random_ops_without_seeds_differ_from_each_other_and_from_call_to_call() {
+    let text = r#"func.func @main() -> (tensor<4xf32>, tensor<4xf32>) {
+      %sizes = "tf.Const"() {value = dense<4> : tensor<1xi32>} : () -> tensor<1xi32>
+      %0 = "tf.RandomUniform"(%sizes) : (tensor<1xi32>) -> tensor<4xf32>
+      %1 = "tf.RandomUniform"(%sizes) : (tensor<1xi32>) -> tensor<4xf32>
+      return %0, %1 : tensor<4xf32>, tensor<4xf32>
+    }"#;
+    let mut session = session(&internal::read(Bytes::new(text)).unwrap(), Options::default(), &[]).unwrap();
+    let numbers = (0..2).flat_map(|_| session.run(&[]).unwrap()).flat_map(|tensor| tensor.to_f32().unwrap());
+    assert_eq!(numbers.map(f32::to_bits).collect::<BTreeSet<_>>().len(), 16);
+}
+
 /// TensorFlow has no kernel for it on a CPU, and its definition does not fix the result.
 #[test]
 fn make_unique_parts_equal_values_and_moves_none_far() {

@@ -59,7 +59,7 @@ const OPERAND_MARK: char = '\0';
 pub fn parse(source: Bytes, table: &Table) -> Result<Graph> {
     if source.iter().take(256).any(|&byte| byte == 0) {
         let error = Error::new("the file is neither a known kind of model nor UTF-8 text");
-        return Err(error.help("a model is a .tflite file, MLIR text or bytecode, or a JAX export"));
+        return Err(error.help("a model is a .tflite file, a SavedModel (as Keras writes with `model.export`), a frozen GraphDef, MLIR text or bytecode, or a JAX export"));
     }
     Parser::new(&source, table).module()
 }

@@ -37,34 +37,42 @@ pub fn prepare(graph: &mut Graph, table: &Table) -> Result<bool> {
     executor_to_functional(graph, table)?;
     let source = graph.clone();
     let (module, mut budget) = (Module::new(&source, false), source.op_capacity() + MAX_GROWTH);
-    for op in source.ops(source.top()) {
-        let is_public =
-            source.attrs(op).str("sym_visibility").is_none_or(|visibility| visibility == "public");
-        match (&**source.name(op), &source.regions(op).concat()[..]) {
-            ("func.func", &[body]) if is_public => {
-                let block = graph.add_block([]);
-                let variables = Variables::new(graph, block, &source, table);
-                let location = source.location(op).clone();
-                let mut builder = Builder {
-                    graph,
-                    table,
-                    block,
-                    location,
-                    depth: 0,
-                    budget: &mut budget,
-                    variables,
-                    lengths: FxHashMap::default(),
-                };
-                let function = builder.function(&module, op, body)?;
-                graph.insert(Place::Before(op), function);
-                prune::prune(graph, table, block);
-                graph.erase(op);
-            }
-            (name, _) if name.starts_with("tf_saved_model.") => graph.erase(op),
-            _ => {}
+    for (op, body) in public_functions(&source) {
+        let mut builder = Builder::new(graph, table, &source, op, &mut budget);
+        let (block, function) = (builder.block, builder.function(&module, op, body)?);
+        graph.insert(Place::Before(op), function);
+        prune::prune(graph, table, block);
+        graph.erase(op);
+    }
+    source.ops(source.top()).filter(|&op| source.name(op).starts_with("tf_saved_model.")).for_each(|op| graph.erase(op));
+    Ok(true)
+}
+
+/// Marks the variables that any public function changes. Each function that needs one then takes them all as its
+/// state, so that their sessions can swap it.
+pub fn share_state(graph: &mut Graph, table: &Table) {
+    if public_functions(graph).count() < 2 || !variables::may_change(graph, table) {
+        return;
+    }
+    let (source, mut scratch) = (graph.clone(), Graph::default());
+    let (module, mut budget) = (Module::new(&source, false), source.op_capacity() + MAX_GROWTH);
+    for (op, body) in public_functions(&source) {
+        let mut builder = Builder::new(&mut scratch, table, &source, op, &mut budget);
+        // A function that fails here never runs, and says why when it is compiled.
+        if builder.function(&module, op, body).is_ok() {
+            builder.variables.mark_changed(graph);
         }
     }
-    Ok(true)
+}
+
+fn public_functions(graph: &Graph) -> impl Iterator<Item = (Op, Block)> {
+    graph.ops(graph.top()).filter_map(|op| {
+        let is_public = graph.attrs(op).str("sym_visibility").is_none_or(|visibility| visibility == "public");
+        match graph.regions(op).concat()[..] {
+            [body] if is_public && &**graph.name(op) == "func.func" => Some((op, body)),
+            _ => None,
+        }
+    })
 }
 
 /// Lists the ops of TensorFlow's in a prepared module that no rule lowers.
@@ -125,7 +133,13 @@ struct Builder<'a> {
     lengths: FxHashMap<Value, Value>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(graph: &'a mut Graph, table: &'a Table, source: &Graph, function: Op, budget: &'a mut usize) -> Builder<'a> {
+        let (block, location) = (graph.add_block([]), source.location(function).clone());
+        let variables = Variables::new(graph, block, source, table);
+        Builder { graph, table, block, location, depth: 0, budget, variables, lengths: FxHashMap::default() }
+    }
+
     fn function(&mut self, module: &Module, function: Op, body: Block) -> Result<NewOp> {
         let (mut new, mut arguments, mut kept) = (like(module.graph, function, vec![]), vec![], vec![]);
         let all_attrs =
@@ -243,6 +257,7 @@ impl Builder<'_> {
                 let name = name.map_or(format!("#{}", self.graph.op_capacity()), String::from);
                 Ok(types(source, source.results(op)).into_iter().map(|ty| self.handle(&name, ty)).collect())
             }
+            _ if variables::is_random(row) => self.draw(row, op, like(source, op, operands)),
             _ if row.has_trait("structural") => self.access(row, like(source, op, operands)),
             _ if row.has_trait("makes-list") || row.property(":list").is_some() => {
                 self.list_op(row, like(source, op, operands))

@@ -3,8 +3,24 @@
 use super::Builder;
 use crate::copy::{append, like, plain, unranked};
 use cwise_ir::table::{OpDef, Table};
-use cwise_ir::{Attr, Attrs, Block, Error, Graph, NewOp, Op, Place, Result, Type, Value, bail};
+use cwise_ir::{Attr, Attrs, Block, Dense, Elem, Error, Graph, NewOp, Op, Place, Result, Type, Value, bail};
 use rustc_hash::FxHashMap;
+
+/// Marks a variable that some function of the module changes.
+const SHARED: &str = "cwise.is_state";
+
+pub fn may_change(graph: &Graph, table: &Table) -> bool {
+    let assigns = |&op: &Op| table.get(graph.name(op)).is_some_and(|row| row.property(":assigns").is_some());
+    graph.walk(graph.top()).iter().any(assigns)
+}
+
+pub fn is_random(row: &OpDef) -> bool {
+    row.has_trait("random") && row.has_trait("structural")
+}
+
+fn counter_name(op: Op) -> String {
+    format!("draws of {}", op.index())
+}
 
 #[derive(Default)]
 pub struct Variables {
@@ -12,37 +28,40 @@ pub struct Variables {
     pub values: Vec<Option<Value>>,
     numbers: FxHashMap<String, usize>,
     handles: FxHashMap<Value, usize>,
-    /// The constants that the first variables start as.
-    firsts: Vec<Value>,
+    /// The constants that the first variables start as, the module's ops that hold them, and whether those are marked.
+    firsts: Vec<(Value, Op, bool)>,
     /// Whether any op of the module assigns.
     may_change: bool,
 }
 
 impl Variables {
-    /// Adds a constant for each tensor that the module keeps.
+    /// Adds a constant for each tensor that the module keeps, and for each random op's count of draws.
     pub fn new(graph: &mut Graph, block: Block, source: &Graph, table: &Table) -> Variables {
-        let assigns =
-            |&op: &Op| table.get(source.name(op)).is_some_and(|row| row.property(":assigns").is_some());
-        let mut variables =
-            Variables { may_change: source.walk(source.top()).iter().any(assigns), ..Variables::default() };
-        for op in source.ops(source.top()).filter(|&op| &**source.name(op) == "tf_saved_model.global_tensor")
-        {
-            let (Some(name), Some(value)) =
-                (source.attrs(op).str("sym_name"), source.attrs(op).dense("value"))
-            else {
-                continue;
+        let mut variables = Variables { may_change: may_change(source, table), ..Variables::default() };
+        for op in source.walk(source.top()) {
+            let attrs = source.attrs(op);
+            let (name, value) = match (&**source.name(op), attrs.str("sym_name"), attrs.dense("value")) {
+                ("tf_saved_model.global_tensor", Some(name), Some(value)) => (name.into(), value.clone()),
+                (name, ..) if variables.may_change && table.get(name).is_some_and(is_random) => {
+                    (counter_name(op), Dense::from_bits(Elem::UInt(64), &[1], [0]))
+                }
+                _ => continue,
             };
-            let mut constant = plain(
-                "tf.Const",
-                vec![],
-                vec![Type::tensor(value.shape(), value.elem())],
-                source.location(op),
-            );
-            constant.attrs.set("value", Attr::Dense(value.clone()));
-            variables.numbers.insert(name.into(), variables.firsts.len());
-            variables.firsts.extend(append(graph, block, constant));
+            let ty = Type::tensor(value.shape(), value.elem());
+            let mut constant = plain("tf.Const", vec![], vec![ty], source.location(op));
+            constant.attrs.set("value", Attr::Dense(value));
+            variables.numbers.insert(name, variables.firsts.len());
+            variables.firsts.push((append(graph, block, constant)[0], op, source.attrs(op).get(SHARED).is_some()));
         }
-        Variables { values: variables.firsts.iter().copied().map(Some).collect(), ..variables }
+        Variables { values: variables.firsts.iter().map(|first| Some(first.0)).collect(), ..variables }
+    }
+
+    pub fn mark_changed(&self, module: &mut Graph) {
+        for (&(first, op, _), &now) in self.firsts.iter().zip(&self.values) {
+            if now != Some(first) {
+                module.attrs_mut(op).set(SHARED, Attr::Unit);
+            }
+        }
     }
 
     pub fn is_handle(&self, value: Value) -> bool {
@@ -82,6 +101,26 @@ impl Builder<'_> {
         handle
     }
 
+    /// A copy of the random op `op`, which takes and gives its count of draws.
+    pub(super) fn draw(&mut self, row: &OpDef, op: Op, mut new: NewOp) -> Result<Vec<Value>> {
+        let number = self.variables.numbers.get(&counter_name(op)).copied();
+        let Some((number, count)) = number.and_then(|number| Some((number, self.variables.values[number]?))) else {
+            bail!("{} cannot stand here", new.name)
+        };
+        // Ops without seeds must not draw alike.
+        if ["seed", "seed2"].iter().all(|name| new.attrs.int(name).unwrap_or(0) == 0) {
+            new.attrs.set("seed2", Attr::int(number as i64));
+        }
+        let applied = row.property(":assigns").and_then(|words| self.table.get(words.first()?.word()?)).expect("a row");
+        cwise_ir::text::conform(applied, &mut new.attrs)?;
+        new.name = applied.name.clone();
+        new.operands.push(count);
+        new.results.push(unranked(self.graph.ty(count)));
+        let mut results = self.add(new);
+        self.variables.values[number] = results.pop();
+        Ok(results)
+    }
+
     /// An op that reads or assigns.
     pub(super) fn access(&mut self, row: &OpDef, mut new: NewOp) -> Result<Vec<Value>> {
         let Some(&number) = self.variables.handles.get(&new.operands[0]) else {
@@ -116,12 +155,12 @@ impl Builder<'_> {
         Ok(vec![])
     }
 
-    /// Makes each of the module's variables that has changed a last argument and result. Gives the new return.
+    /// Makes each of the module's variables that has changed, or is marked, a last argument and result. Gives the new return.
     pub(super) fn keep_state(&mut self, last: Op, attrs: &mut Attrs) -> Op {
         let pairs = self.variables.firsts.iter().zip(&self.variables.values);
         let changed: Vec<(Value, Value)> =
-            pairs.filter_map(|(&first, now)| Some((first, now.filter(|&now| now != first)?))).collect();
-        if changed.is_empty() {
+            pairs.filter_map(|(&(first, _, is_shared), now)| Some((first, now.filter(|&now| now != first || is_shared)?))).collect();
+        if changed.iter().all(|&(first, now)| now == first && self.graph.uses(first).is_empty()) {
             return last;
         }
         let operands =

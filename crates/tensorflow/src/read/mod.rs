@@ -58,7 +58,9 @@ pub fn read_graph_def(bytes: Bytes, table: &Table, feeds: &[&str], fetches: &[&s
         let wanted: Vec<Edge> = fetched.iter().map(|name| Edge::new(name)).collect();
         let needed: FxHashSet<&str> =
             nodes.needed(&wanted, |_| false)?.into_iter().map(|node| &*node.name).collect();
-        let is_input = |name: &str| needed.contains(name) || fetches.is_empty() && !used.contains(name);
+        // Freezing a loop leaves placeholders behind that were never the model's.
+        let is_spare = |name: &str| !used.contains(name) && !name.starts_with("unused_control_flow_input");
+        let is_input = |name: &str| needed.contains(name) || fetches.is_empty() && is_spare(name);
         fed.extend(
             nodes
                 .all
