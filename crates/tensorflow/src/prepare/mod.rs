@@ -44,7 +44,10 @@ pub fn prepare(graph: &mut Graph, table: &Table) -> Result<bool> {
         prune::prune(graph, table, block);
         graph.erase(op);
     }
-    source.ops(source.top()).filter(|&op| source.name(op).starts_with("tf_saved_model.")).for_each(|op| graph.erase(op));
+    source
+        .ops(source.top())
+        .filter(|&op| source.name(op).starts_with("tf_saved_model."))
+        .for_each(|op| graph.erase(op));
     Ok(true)
 }
 
@@ -134,7 +137,13 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(graph: &'a mut Graph, table: &'a Table, source: &Graph, function: Op, budget: &'a mut usize) -> Builder<'a> {
+    fn new(
+        graph: &'a mut Graph,
+        table: &'a Table,
+        source: &Graph,
+        function: Op,
+        budget: &'a mut usize,
+    ) -> Builder<'a> {
         let (block, location) = (graph.add_block([]), source.location(function).clone());
         let variables = Variables::new(graph, block, source, table);
         Builder { graph, table, block, location, depth: 0, budget, variables, lengths: FxHashMap::default() }

@@ -51,7 +51,11 @@ impl Variables {
             let mut constant = plain("tf.Const", vec![], vec![ty], source.location(op));
             constant.attrs.set("value", Attr::Dense(value));
             variables.numbers.insert(name, variables.firsts.len());
-            variables.firsts.push((append(graph, block, constant)[0], op, source.attrs(op).get(SHARED).is_some()));
+            variables.firsts.push((
+                append(graph, block, constant)[0],
+                op,
+                source.attrs(op).get(SHARED).is_some(),
+            ));
         }
         Variables { values: variables.firsts.iter().map(|first| Some(first.0)).collect(), ..variables }
     }
@@ -104,14 +108,16 @@ impl Builder<'_> {
     /// A copy of the random op `op`, which takes and gives its count of draws.
     pub(super) fn draw(&mut self, row: &OpDef, op: Op, mut new: NewOp) -> Result<Vec<Value>> {
         let number = self.variables.numbers.get(&counter_name(op)).copied();
-        let Some((number, count)) = number.and_then(|number| Some((number, self.variables.values[number]?))) else {
+        let Some((number, count)) = number.and_then(|number| Some((number, self.variables.values[number]?)))
+        else {
             bail!("{} cannot stand here", new.name)
         };
         // Ops without seeds must not draw alike.
         if ["seed", "seed2"].iter().all(|name| new.attrs.int(name).unwrap_or(0) == 0) {
             new.attrs.set("seed2", Attr::int(number as i64));
         }
-        let applied = row.property(":assigns").and_then(|words| self.table.get(words.first()?.word()?)).expect("a row");
+        let applied =
+            row.property(":assigns").and_then(|words| self.table.get(words.first()?.word()?)).expect("a row");
         cwise_ir::text::conform(applied, &mut new.attrs)?;
         new.name = applied.name.clone();
         new.operands.push(count);
@@ -158,8 +164,11 @@ impl Builder<'_> {
     /// Makes each of the module's variables that has changed, or is marked, a last argument and result. Gives the new return.
     pub(super) fn keep_state(&mut self, last: Op, attrs: &mut Attrs) -> Op {
         let pairs = self.variables.firsts.iter().zip(&self.variables.values);
-        let changed: Vec<(Value, Value)> =
-            pairs.filter_map(|(&(first, _, is_shared), now)| Some((first, now.filter(|&now| now != first || is_shared)?))).collect();
+        let changed: Vec<(Value, Value)> = pairs
+            .filter_map(|(&(first, _, is_shared), now)| {
+                Some((first, now.filter(|&now| now != first || is_shared)?))
+            })
+            .collect();
         if changed.iter().all(|&(first, now)| now == first && self.graph.uses(first).is_empty()) {
             return last;
         }
