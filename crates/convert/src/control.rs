@@ -64,7 +64,12 @@ fn outlined(graph: &mut Graph, role: &str, region: Block, captured: &[Value], pa
     for (at, result) in results.iter_mut().enumerate() {
         let is_fresh =
             graph.producer(*result).is_some() && !is_literal(graph, *result) && seen.insert(*result);
-        if !(is_fresh || passes_on && arguments.get(at) == Some(result)) {
+        // A reshape of a constant is computed early, into memory that a branch's caller would free.
+        let is_constant = is_literal(graph, *result) && role != "while";
+        let spread = edit::made_by(graph, *result, "tfl.broadcast_to").filter(|_| !is_fresh);
+        if let Some(op) = spread {
+            *result = edit::again(graph, op, graph.operands(op).to_vec(), types(graph, &[*result]))[0];
+        } else if !(is_fresh || is_constant || passes_on && arguments.get(at) == Some(result)) {
             let ty = graph.ty(*result).clone();
             let sizes = edit::ints(graph, last, ty.dims().unwrap_or_default());
             *result = edit::add(graph, last, "tfl.reshape", &[*result, sizes], Attrs::default(), ty);

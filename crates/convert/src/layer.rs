@@ -1,7 +1,9 @@
 //! The ops that multiply by weights and add a bias, and folding constant scales and shifts into them.
 
 use crate::edit::{self, by_channel, constant_of, floats, from_floats, is_single, made_by};
-use cwise_ir::{Attr, Dense, Elem, Graph, Op, Quant, Value};
+use cwise_ir::{Attr, Bytes, Dense, Elem, Graph, Op, Quant, Value};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 pub const ACTIVATION: &str = "fused_activation_function";
@@ -13,6 +15,24 @@ pub struct Layer {
     pub input: usize,
     pub bias: usize,
     pub axis: usize,
+}
+
+/// The weights that have been scaled. A model is lowered for each signature and for two batches, which all share them.
+#[derive(Default)]
+pub struct Scaled(RefCell<FxHashMap<(Dense, usize, Vec<u32>), Dense>>);
+
+impl Scaled {
+    fn product(&self, weights: &Dense, axis: usize, factors: &[f32]) -> Dense {
+        let multiply = || {
+            let mut bytes = weights.bytes().into_owned();
+            by_channel(bytes.as_chunks_mut().0, weights.shape(), axis, |c, run| {
+                run.iter_mut().for_each(|w| *w = (f32::from_le_bytes(*w) * factors[c]).to_le_bytes())
+            });
+            Dense::new(Elem::F32, weights.shape(), Bytes::new(bytes)).expect("as many as before")
+        };
+        let key = (weights.clone(), axis, factors.iter().map(|factor| factor.to_bits()).collect());
+        self.0.borrow_mut().entry(key).or_insert_with(multiply).clone()
+    }
 }
 
 impl Layer {
@@ -56,7 +76,7 @@ impl Layer {
     }
 
     /// Multiplies each channel's weights by its factor, if they are constant.
-    pub fn scale(self, graph: &mut Graph, op: Op, factors: &[f32]) -> Option<()> {
+    pub fn scale(self, graph: &mut Graph, op: Op, factors: &[f32], known: &Scaled) -> Option<()> {
         let weights = graph.operands(op)[Layer::WEIGHTS];
         let scaled = match made_by(graph, weights, "tfl.dequantize") {
             Some(cast) => {
@@ -67,12 +87,9 @@ impl Layer {
                 edit::unary(graph, op, "tfl.dequantize", stored, ty)
             }
             None => {
-                let old = constant_of(graph, weights).filter(|values| values.elem() == Elem::F32)?.clone();
-                let mut values = floats(&old);
-                by_channel(&mut values, old.shape(), self.axis, |c, run| {
-                    run.iter_mut().for_each(|w| *w *= factors[c])
-                });
-                edit::constant(graph, op, from_floats(old.shape(), &values), None)
+                let old = constant_of(graph, weights).filter(|values| values.elem() == Elem::F32)?;
+                let values = known.product(old, self.axis, factors);
+                edit::constant(graph, op, values, None)
             }
         };
         graph.set_operand(op, Layer::WEIGHTS, scaled);
@@ -120,7 +137,7 @@ fn next_affine(graph: &Graph, y: Value, count: usize) -> Option<(Op, Vec<(f32, f
 }
 
 /// Folds the arithmetic with constants that follows a layer, such as a batch norm's, into its weights and bias.
-pub fn fold_scales(graph: &mut Graph) {
+pub fn fold_scales(graph: &mut Graph, known: &Scaled) {
     for op in edit::ops(graph) {
         let Some(layer) = Layer::of(graph, op).filter(|_| is_single(graph.ty(graph.results(op)[0]))) else {
             continue;
@@ -138,7 +155,7 @@ pub fn fold_scales(graph: &mut Graph) {
             chain.push(user);
         }
         let Some(&last) = chain[1..].last() else { continue };
-        if factors.iter().any(|&factor| factor != 1.0) && layer.scale(graph, op, &factors).is_none() {
+        if factors.iter().any(|&factor| factor != 1.0) && layer.scale(graph, op, &factors, known).is_none() {
             continue;
         }
         layer.set_biases(graph, op, &biases);

@@ -21,6 +21,7 @@ use cwise_ir::{Attr, Elem, Graph, NewOp, Op, Place, Result, Type};
 use cwise_optimize::rules::{self, canonicalize, canonicalize_further, known};
 use cwise_optimize::{fold, remove_dead_code};
 use cwise_rules::{Rules, rewrite_graph};
+use layer::Scaled;
 use std::sync::LazyLock;
 
 /// The functions that the rule files share.
@@ -36,6 +37,13 @@ pub const TRANSPOSES: &[&str] = &[include_str!("rules/transposes.rules")];
 pub const TWINS: &[&str] = &[include_str!("rules/elementwise.rules"), include_str!("rules/movement.rules")];
 pub const FUSION: &[&str] = &[include_str!("rules/fusion.rules")];
 pub const LIMITS: &[&str] = &[include_str!("rules/limits.rules")];
+
+/// What all the graphs of one file share.
+#[derive(Default)]
+pub struct Job {
+    pub wraps_attention: bool,
+    pub scaled: Scaled,
+}
 
 fn with_notation(table: &Table) -> Table {
     static OWN: LazyLock<Table> =
@@ -108,10 +116,10 @@ fn is_annotated(graph: &Graph) -> bool {
 
 /// Turns a graph of core ops with fixed shapes, or of `tfl` ops, into one that a file can hold. The `tfl` ops that it
 /// has stay as they are, unless they are custom ops that LiteRT lacks or stand between quantization annotations.
-pub fn to_tfl(graph: &mut Graph, table: &Table, wraps_attention: bool) -> Result<()> {
+pub fn to_tfl(graph: &mut Graph, table: &Table, job: &Job) -> Result<()> {
     let table = &with_notation(table);
     conform(graph, table);
-    if wraps_attention {
+    if job.wraps_attention {
         control::wrap_attention(graph);
     }
     let native = graph.op_capacity();
@@ -127,7 +135,7 @@ pub fn to_tfl(graph: &mut Graph, table: &Table, wraps_attention: bool) -> Result
     }
     lower_layers(graph, table)?;
     if is_from_core || !edit::ops(graph).iter().all(|&op| cwise_tflite::can_write(graph.name(op))) {
-        lower_the_rest(graph, table)?;
+        lower_the_rest(graph, table, &job.scaled)?;
     }
     annotations::unfold_fake_quantization(graph);
     if is_from_core || is_annotated(graph) {
@@ -140,20 +148,20 @@ pub fn to_tfl(graph: &mut Graph, table: &Table, wraps_attention: bool) -> Result
 
 /// Like [`to_tfl`], for the core. LiteRT has few ops on complex numbers; if they are not enough, pairs of real tensors
 /// may be.
-pub fn core_to_tfl(mut graph: Graph, table: &Table, wraps_attention: bool) -> Result<Graph> {
+pub fn core_to_tfl(mut graph: Graph, table: &Table, job: &Job) -> Result<Graph> {
     let is_complex =
         |&op: &Op| graph.results(op).iter().any(|&y| graph.ty(y).elem().and_then(Elem::part).is_some());
     let spare = edit::ops(&graph).iter().any(is_complex).then(|| graph.clone());
-    let Err(refusal) = to_tfl(&mut graph, table, wraps_attention) else { return Ok(graph) };
+    let Err(refusal) = to_tfl(&mut graph, table, job) else { return Ok(graph) };
     let in_pairs = |mut graph: Graph| {
         let passes = [cwise_routines::expand, rules::expand, cwise_optimize::split_complex];
         passes.iter().try_for_each(|pass| pass(&mut graph, table)).ok()?;
-        to_tfl(&mut graph, table, wraps_attention).ok().map(|()| graph)
+        to_tfl(&mut graph, table, job).ok().map(|()| graph)
     };
     spare.and_then(in_pairs).ok_or(refusal)
 }
 
-fn lower_the_rest(graph: &mut Graph, table: &Table) -> Result<()> {
+fn lower_the_rest(graph: &mut Graph, table: &Table, scaled: &Scaled) -> Result<()> {
     for expand in [cwise_routines::expand, cwise_routines::expand_bodies] {
         expand(graph, table)?;
         lower_layers(graph, table)?;
@@ -165,17 +173,17 @@ fn lower_the_rest(graph: &mut Graph, table: &Table) -> Result<()> {
     apply(TWINS, graph, table)?;
     constants::compact(graph, false);
     cse(graph, table)?;
-    fuse(graph, table)?;
+    fuse(graph, table, scaled)?;
     legality::widen(graph);
     cse(graph, table)
 }
 
 /// Leaves as few `tfl` ops as LiteRT's kernels allow.
-pub fn fuse(graph: &mut Graph, table: &Table) -> Result<()> {
+pub fn fuse(graph: &mut Graph, table: &Table, scaled: &Scaled) -> Result<()> {
     let table = &with_notation(table);
     canonicalize_further(graph, table)?;
     apply(FUSION, graph, table)?;
-    layer::fold_scales(graph);
+    layer::fold_scales(graph, scaled);
     canonicalize_further(graph, table)?;
     apply(LIMITS, graph, table)
 }

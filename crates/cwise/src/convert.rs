@@ -3,7 +3,7 @@
 use crate::model::{Shaped, arguments, fix_shapes, inputs, outputs, returned, shape};
 use crate::passes::{PASSES, timed};
 use crate::{Error, Model, Options, Result, Rules, TensorInfo};
-use cwise_convert::{batch, edit};
+use cwise_convert::{Job, batch, edit};
 use cwise_ir::{Attr, Attrs, Bytes, Graph, Op, Value};
 use cwise_optimize::{entries, entry, rules, select_entry};
 use cwise_tflite::{Extras, Part};
@@ -145,18 +145,19 @@ impl Model {
 
     /// The entries in `tfl` ops.
     pub(crate) fn parts(&self, options: &ConvertOptions, notes: &mut Vec<String>) -> Result<Vec<Part>> {
+        let job = &Job { wraps_attention: options.attention_composite, ..Job::default() };
         if self.tflite_file.is_some() || is_tfl(&self.graph) {
-            return Ok(vec![self.kept_in_tfl(options)?]);
+            return Ok(vec![self.kept_in_tfl(options, job)?]);
         }
         let mut names: Vec<Option<&str>> = entries(&self.graph).into_iter().map(Some).collect();
         names.sort_by_key(|name| !matches!(name, Some("main" | "serving_default")));
         if options.entry.is_some() || names.len() < 2 || options.input_shapes.iter().any(Option::is_some) {
             names = vec![options.entry.as_deref()];
         }
-        names.into_iter().map(|name| self.through_core(name, options, notes)).collect()
+        names.into_iter().map(|name| self.through_core(name, options, job, notes)).collect()
     }
 
-    fn kept_in_tfl(&self, options: &ConvertOptions) -> Result<Part> {
+    fn kept_in_tfl(&self, options: &ConvertOptions, job: &Job) -> Result<Part> {
         let mut graph = self.graph.clone();
         if options.entry.is_some()
             || graph.symbol("main").is_some_and(|main| graph.ops(graph.top()).next() != Some(main))
@@ -174,7 +175,7 @@ impl Model {
         }
         // Custom ops are lowered for the shapes that they have.
         self.infer_shapes(&mut graph);
-        timed("to-tfl", || cwise_convert::to_tfl(&mut graph, self.table, options.attention_composite))?;
+        timed("to-tfl", || cwise_convert::to_tfl(&mut graph, self.table, job))?;
         cwise_convert::finish(&mut graph, self.table)?;
         Ok(Part { suggested: self.infer_shapes(&mut graph), graph })
     }
@@ -252,6 +253,7 @@ impl Model {
         &self,
         name: Option<&str>,
         options: &ConvertOptions,
+        job: &Job,
         notes: &mut Vec<String>,
     ) -> Result<Part> {
         let selected = self.selected(&options.for_entry(name))?;
@@ -267,9 +269,7 @@ impl Model {
             if crate::rules::apply(&options.rules, &mut graph, self.table)? {
                 shape(&mut graph, self.table)?;
             }
-            Ok(timed("to-tfl", || {
-                cwise_convert::core_to_tfl(graph, self.table, options.attention_composite)
-            })?)
+            Ok(timed("to-tfl", || cwise_convert::core_to_tfl(graph, self.table, job))?)
         };
         let declared = entry(&selected, None)?;
         let ports =

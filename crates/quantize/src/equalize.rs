@@ -144,7 +144,7 @@ pub fn equalize(graph: &mut Graph, statistics: &mut Statistics) {
                 op,
                 &biases.iter().zip(&inverses).map(|(bias, inverse)| bias * inverse).collect::<Vec<_>>(),
             );
-            layer.scale(graph, op, &inverses);
+            layer.scale(graph, op, &inverses, &Default::default());
         }
         values.iter().for_each(|value| statistics.get_mut(value).expect("measured").divide(&factors));
     }

@@ -87,7 +87,7 @@ fn prepare(graph: &mut Graph, table: &Table) -> Result<()> {
             edit::replace(graph, op, &[wide]);
         }
     }
-    cwise_convert::fuse(graph, table)
+    cwise_convert::fuse(graph, table, &Default::default())
 }
 
 fn multiply_adds(graph: &Graph, statistics: &Statistics, samples: usize) -> f64 {

@@ -48,3 +48,19 @@ func.func @main(%which: tensor<f32>, %x: tensor<3xf32>) -> tensor<3xf32> {
   }) : (tensor<i32>) -> tensor<3xf32>
   return %1 : tensor<3xf32>
 }
+
+// -----
+
+// LiteRT crashes if a branch returns a reshape of a constant.
+// OPS: less if abs
+func.func @main(%a: tensor<f32>, %b: tensor<f32>, %x: tensor<3xf32>) -> tensor<3xf32> {
+  %ones = stablehlo.constant dense<1.0> : tensor<3xf32>
+  %0 = stablehlo.compare LT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+  %1 = "stablehlo.if"(%0) ({
+    stablehlo.return %ones : tensor<3xf32>
+  }, {
+    %2 = stablehlo.abs %x : tensor<3xf32>
+    stablehlo.return %2 : tensor<3xf32>
+  }) : (tensor<i1>) -> tensor<3xf32>
+  return %1 : tensor<3xf32>
+}
