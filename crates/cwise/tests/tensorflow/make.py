@@ -94,7 +94,10 @@ def elementwise():
     odd = a([0, -0.0, 0.5, -0.5, 1.5, 2.5, -3, 7, np.inf, -np.inf, np.nan], np.float32)
     op("Abs Neg Sign Ceil Floor Rint Round Exp Expm1 Tanh Sigmoid Square Reciprocal Inv Atan Erf Erfc", odd)
     op("IsNan IsInf IsFinite ZerosLike OnesLike Elu Selu Softplus LeakyRelu Sqrt Rsqrt Log Log1p", odd)
-    op("Sin Cos Tan Sinh Cosh Asinh BesselI1 BesselI1e BesselJ0 BesselJ1 Softsign Relu Relu6", f(9, low=-8, high=8))
+    op(
+        "Sin Cos Tan Sinh Cosh Asinh BesselI1 BesselI1e BesselJ0 BesselJ1 Softsign Relu Relu6",
+        f(9, low=-8, high=8),
+    )
     op("Asin Acos Atanh Erfinv Ndtri", f(9, low=0.02, high=0.98))
     op("Acosh Lgamma Digamma", p(9) + 1)
     op("Abs Neg Sign Round Square Relu Relu6 Invert PopulationCount ZerosLike", n(9))
@@ -102,15 +105,28 @@ def elementwise():
     op("Conj Real Imag ComplexAbs Angle Square Reciprocal Exp", c(5))
     op("Softplus Sigmoid Softmax", f(2, 5, dtype=np.float16))
     op("Bucketize", odd, boundaries=[-1, 0.5, 2])
-    for x, to in [(f(9) * 9, tf.int32), (odd, tf.bool), (b(5), tf.float32), (c(3), tf.float64), (f(3), tf.complex64)]:
+    for x, to in [
+        (f(9) * 9, tf.int32),
+        (odd, tf.bool),
+        (b(5), tf.float32),
+        (c(3), tf.float64),
+        (f(3), tf.complex64),
+    ]:
         op("Cast", x, DstT=to)
     op("Bitcast", f(3), type=tf.uint8)
     op("Bitcast", n(3, 2), type=tf.int64)
     pair = np.repeat(odd, 11).reshape(11, 11), odd
-    op("Add AddV2 Sub Mul Div RealDiv Maximum Minimum SquaredDifference DivNoNan MulNoNan Xdivy Xlogy Xlog1py", *pair)
+    op(
+        "Add AddV2 Sub Mul Div RealDiv Maximum Minimum SquaredDifference DivNoNan MulNoNan Xdivy Xlogy Xlog1py",
+        *pair,
+    )
     op("Less LessEqual Greater GreaterEqual Equal NotEqual", *pair)
     op("FloorDiv FloorMod TruncateDiv TruncateMod Mod Atan2 NextAfter Complex", f(4, 1) * 4, f(5))
-    op("Div FloorDiv FloorMod TruncateDiv TruncateMod Mod BitwiseAnd BitwiseOr BitwiseXor", n(6, 1), a([3, -4, 1]))
+    op(
+        "Div FloorDiv FloorMod TruncateDiv TruncateMod Mod BitwiseAnd BitwiseOr BitwiseXor",
+        n(6, 1),
+        a([3, -4, 1]),
+    )
     op("LeftShift RightShift", n(6, 1), a([0, 3, 31, 40, -1]))
     op("Pow", n(5), n(5, low=0, high=4))
     op("Pow Igamma Igammac", p(3, 1), p(4))
@@ -172,8 +188,15 @@ def movement():
     case("StridedSlice", lambda x, i: [x[i], x[None, :, i, 1:], x[..., i, ::2], x[i:]], x, a(-1))
     op("TensorStridedSliceUpdate", x, [1, 2], [2, 0], [1, -1], f(2, 4), shrink_axis_mask=1)
     op("StridedSliceGrad", [2, 5], [0, 1], [2, 5], [1, 2], f(2, 2))
-    case("XlaDynamicSlice", tf.function(lambda x, i: xla.dynamic_slice(x, i, [1, 2, 2]), jit_compile=True), x, n(3))
-    case("XlaDynamicUpdateSlice", tf.function(xla.dynamic_update_slice, jit_compile=True), x, f(1, 2, 2), n(3))
+    case(
+        "XlaDynamicSlice",
+        tf.function(lambda x, i: xla.dynamic_slice(x, i, [1, 2, 2]), jit_compile=True),
+        x,
+        n(3),
+    )
+    case(
+        "XlaDynamicUpdateSlice", tf.function(xla.dynamic_update_slice, jit_compile=True), x, f(1, 2, 2), n(3)
+    )
     op("Pad", f(2, 3), [[1, 0], [2, 1]])
     op("PadV2", f(2, 3), [[1, 0], [2, 1]], f())
     for mode in ["REFLECT", "SYMMETRIC"]:
@@ -195,7 +218,12 @@ def indexing():
     op("OneHot", a([1, 255], np.uint8), 258, True, False)
     op("ReverseSequence", f(3, 4), a([2, 0, 4]), seq_dim=1)
     op("ScatterNd", a([[1], [3], [1]]), f(3, 2), [4, 2])
-    op("TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax", x, a([[1, 0], [5, 1], [1, 0]]), f(3))
+    op(
+        "TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax",
+        x,
+        a([[1, 0], [5, 1], [1, 0]]),
+        f(3),
+    )
     op("TensorScatterUpdate", x, a([[4], [1]]), f(2, 2))
     op("SparseToDense", a([[0, 1], [2, 0]]), [3, 2], f(2), f())
     op("InvertPermutation", a([2, 0, 3, 1]))
@@ -203,7 +231,12 @@ def indexing():
     op("DynamicPartition", x, a([2, 0, 2, 2, 0, 0]), num_partitions=3)
     op("SegmentSum SegmentProd SegmentMean SegmentMax SegmentMin", x, ids)
     op("SegmentSumV2", x, ids, 5, jit=True)
-    op("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin", x, a([3, 0, -1, 3, 1, 0]), 5)
+    op(
+        "UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin",
+        x,
+        a([3, 0, -1, 3, 1, 0]),
+        5,
+    )
     op("UnsortedSegmentMax", f(2, dtype=np.float64), a([0, 0]), 2)
     op("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", x, n(6, low=0, high=6), ids)
     cells, sizes = a([[0, 1], [2, 0], [2, 5]], np.int64), a([3, 6], np.int64)
@@ -243,11 +276,17 @@ def draws():
     def step(i, x):
         return i + 1, x * 2 + tf.random.uniform([3], seed=4)
 
-    case("DrawsInLoop", lambda x: tf.while_loop(lambda i, _: i < 3, step, (0, x), parallel_iterations=1), f(3))
+    case(
+        "DrawsInLoop", lambda x: tf.while_loop(lambda i, _: i < 3, step, (0, x), parallel_iterations=1), f(3)
+    )
     op("StatelessRandomUniform StatelessRandomNormal", [2, 3], a([-7, 1 << 40], np.int64))
     case("StatelessRandomUniformV2", lambda seed: tf.random.stateless_uniform([9], seed), a([3, -1]))
     case("StatelessRandomNormalV2", lambda seed: tf.random.stateless_normal([3, 3], seed), a([3, 4]))
-    case("StatelessRandomUniformIntV2", lambda seed: tf.random.stateless_uniform([9], seed, -3, 90, tf.int32), n(2))
+    case(
+        "StatelessRandomUniformIntV2",
+        lambda seed: tf.random.stateless_uniform([9], seed, -3, 90, tf.int32),
+        n(2),
+    )
 
 
 def reductions():
@@ -279,8 +318,23 @@ def layers():
     op("Conv2DBackpropInput", [1, 5, 6, 3], f(3, 3, 3, 2), f(1, 3, 3, 2), **same)
     op("Conv2DBackpropInput", [4, 4], f(2, 2, 3, 2), f(1, 2, 2, 2), **same)
     op("Conv2DBackpropInput", [1, 5, 4, 1], f(2, 2, 1, 2), f(1, 3, 4, 2), **explicit)
-    op("Conv2DBackpropInput", [1, 5, 4, 1], f(2, 2, 1, 2), f(1, 3, 3, 2), **valid, dilations=[1, 2, 1, 1], jit=True)
-    op("Conv3DBackpropInputV2", [1, 3, 7, 3, 1], f(2, 2, 2, 1, 2), cube, strides=[1, 1, 2, 1, 1], padding="SAME")
+    op(
+        "Conv2DBackpropInput",
+        [1, 5, 4, 1],
+        f(2, 2, 1, 2),
+        f(1, 3, 3, 2),
+        **valid,
+        dilations=[1, 2, 1, 1],
+        jit=True,
+    )
+    op(
+        "Conv3DBackpropInputV2",
+        [1, 3, 7, 3, 1],
+        f(2, 2, 2, 1, 2),
+        cube,
+        strides=[1, 1, 2, 1, 1],
+        padding="SAME",
+    )
     op("MaxPool AvgPool", x, ksize=[1, 3, 3, 1], **same)
     op("MaxPool", x, ksize=[1, 2, 2, 1], **explicit)
     op("MaxPoolV2", x, [1, 2, 3, 1], [1, 1, 2, 1], padding="VALID")
@@ -294,7 +348,17 @@ def layers():
     norms = "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3"
     op(norms, x, f(2), f(2), f(2), p(2), keep=3, is_training=False)
     op(norms, x, f(2), f(2), f(0), f(0), keep=3)
-    op("FusedBatchNormV3", first, f(2), f(2), f(2), p(2), keep=3, data_format="NCHW", exponential_avg_factor=0.1)
+    op(
+        "FusedBatchNormV3",
+        first,
+        f(2),
+        f(2),
+        f(2),
+        p(2),
+        keep=3,
+        data_format="NCHW",
+        exponential_avg_factor=0.1,
+    )
 
     def channels_first(x, weights):
         window = {"strides": [1, 1, 2, 1], "padding": "SAME", "data_format": "NCHW"}
@@ -304,7 +368,9 @@ def layers():
     case("ChannelsFirst", tf.function(channels_first, jit_compile=True), first, f(2, 3, 2, 4))
 
     def normalized(x):
-        y = tf.nn.bias_add(tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 0], [0, 1], [0, 0]]), f(2, 2, 2, 3), 1, "VALID"), f(3))
+        y = tf.nn.bias_add(
+            tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 0], [0, 1], [0, 0]]), f(2, 2, 2, 3), 1, "VALID"), f(3)
+        )
         y = tf.nn.batch_normalization(y, f(3), p(3), f(3), f(3), 0.001)
         y = call("DepthwiseConv2dNative", tf.nn.relu6(y), f(2, 2, 3, 2), **same)
         y = call("FusedBatchNormV3", y, f(6), f(6), f(6), p(6), is_training=False)[0]
@@ -360,7 +426,11 @@ def matrices():
     op("FFT IFFT FFT2D IFFT2D FFT3D IFFT3D", c(2, 3, 4))
     for suffix, lengths in [("", [3]), ("2D", [2, 4]), ("3D", [2, 2, 4])]:
         op(f"RFFT{suffix}", wide, lengths)
-        op(f"IRFFT{suffix}", np.fft.rfftn(f(2, *lengths), axes=range(-len(lengths), 0)).astype(np.complex64), lengths)
+        op(
+            f"IRFFT{suffix}",
+            np.fft.rfftn(f(2, *lengths), axes=range(-len(lengths), 0)).astype(np.complex64),
+            lengths,
+        )
 
 
 def length(array):
@@ -381,8 +451,12 @@ def recurrent(xs, state):
 
 def nested(x, count):
     def outer(i, x):
-        _, x = tf.while_loop(lambda j, _: j < i, lambda j, x: (j + 1, x * 0.9 + tf.cast(j, tf.float32)), (0, x))
-        return i + 1, tf.cond(i % 2 > 0, lambda: tf.cond(x[0] > 0, lambda: x - 1, lambda: x + 2), lambda: x * 1.5)
+        _, x = tf.while_loop(
+            lambda j, _: j < i, lambda j, x: (j + 1, x * 0.9 + tf.cast(j, tf.float32)), (0, x)
+        )
+        return i + 1, tf.cond(
+            i % 2 > 0, lambda: tf.cond(x[0] > 0, lambda: x - 1, lambda: x + 2), lambda: x * 1.5
+        )
 
     pair = tf.cond(count > 2, lambda: (x + 1, tf.sin(x + 1)), lambda: (x, tf.ones_like(x)))
     return tf.while_loop(lambda i, _: i < count, outer, (0, x)), pair
@@ -409,16 +483,32 @@ def control():
 
     case("SwitchN", switched, a(1), f(2))
     case("BranchShapes", lambda x: tf.cond(x[0] > 0, lambda: x[:1], lambda: x), p(3))
-    case("BranchOnShape", lambda x: tf.cond(tf.size(x) > 9, lambda: tf.random.poisson([2], 1.0), lambda: x), f(3))
-    case("Loop", lambda x: tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y + x[i]), (0, x[0]))[1], f(3, 2))
-    case("PartitionedCall", tf.function(lambda x: tf.function(tf.tanh)(x) + tf.function(tf.tanh)(x[0])), f(2, 2))
-    case("LegacyCall", function.Defun(tf.float32, noinline=True, func_name="Both")(lambda x: (x + 1, -x)), f(2))
+    case(
+        "BranchOnShape",
+        lambda x: tf.cond(tf.size(x) > 9, lambda: tf.random.poisson([2], 1.0), lambda: x),
+        f(3),
+    )
+    case(
+        "Loop",
+        lambda x: tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y + x[i]), (0, x[0]))[1],
+        f(3, 2),
+    )
+    case(
+        "PartitionedCall",
+        tf.function(lambda x: tf.function(tf.tanh)(x) + tf.function(tf.tanh)(x[0])),
+        f(2, 2),
+    )
+    case(
+        "LegacyCall", function.Defun(tf.float32, noinline=True, func_name="Both")(lambda x: (x + 1, -x)), f(2)
+    )
     case("BatchFunction", tf.nondifferentiable_batch_function(1, 4, 1)(lambda x: x * 2), f(2, 3))
     op("ToBool", f(0))
     op("ToBool", n())
 
     def checked(x):
-        with tf.control_dependencies([tf.no_op(), raw.Assert(condition=x > 0, data=["x"]), raw.PrintV2(input="")]):
+        with tf.control_dependencies(
+            [tf.no_op(), raw.Assert(condition=x > 0, data=["x"]), raw.PrintV2(input="")]
+        ):
             return -x
 
     case("Assert", checked, p())
@@ -476,7 +566,12 @@ def variables():
             for step in steps:
                 order.enter_context(tf.control_dependencies([step()]))
             rows = call("ResourceGather", v, [2, 0], dtype=tf.float32)
-            return read(), rows, call("ResourceGatherNd", v, [[1, 1]], dtype=tf.float32), call("VariableShape", v)
+            return (
+                read(),
+                rows,
+                call("ResourceGatherNd", v, [[1, 1]], dtype=tf.float32),
+                call("VariableShape", v),
+            )
 
     case("Variables", changes, f(3, 2), a(1))
 
@@ -520,7 +615,11 @@ def save_models():
     for folder in ["counter", "session"]:
         shutil.rmtree(folder, ignore_errors=True)
     counter = Counter()
-    tf.saved_model.save(counter, "counter", signatures={"serving_default": counter.scale, "add": counter.add, "read": counter.read})
+    tf.saved_model.save(
+        counter,
+        "counter",
+        signatures={"serving_default": counter.scale, "add": counter.add, "read": counter.read},
+    )
     Path("counter/fingerprint.pb").unlink()
     Path("counter/assets").rmdir()
     with tf.Graph().as_default(), v1.Session() as session:
