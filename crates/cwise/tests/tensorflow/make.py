@@ -389,7 +389,16 @@ def images():
     boxes = a([[0.1, 0.2, 0.9, 0.7], [0.8, 1.2, -0.1, 0.3]], np.float32)
     op("CropAndResize", f(2, 4, 5, 2), boxes, a([1, 0]), [3, 4], extrapolation_value=7)
     op("CropAndResize", x, boxes, a([0, 0]), [1, 3], method="nearest")
-    for kernel in "box triangle gaussian keyscubic mitchellcubic lanczos1 lanczos3 lanczos5".split():
+    for kernel in [
+        "box",
+        "triangle",
+        "gaussian",
+        "keyscubic",
+        "mitchellcubic",
+        "lanczos1",
+        "lanczos3",
+        "lanczos5",
+    ]:
         op("ScaleAndTranslate", f(1, 9, 3, 1), [4, 6], [0.43, 1.7], [0.3, -0.4], kernel_type=kernel)
     case("ScaleAndTranslate", lambda x: tf.image.resize(x, [3, 2], "lanczos3"), x)
     op("AdjustContrastv2", x, p())
