@@ -136,9 +136,10 @@ impl Model {
         // Metadata describes the first subgraph.
         let is_first = options.entry.is_none()
             || entry(&self.graph, options.entry.as_deref()).ok() == self.graph.symbol("main");
-        let source = self.tflite_file.as_ref().filter(|_| is_first);
-        let metadata = source.and_then(|file| cwise_tflite::stored_metadata(file).ok()?);
-        let labelled = source.filter(|_| metadata.is_some()).cloned();
+        let source = self.tflite_file.as_ref();
+        let metadata =
+            source.and_then(|file| cwise_tflite::lasting_metadata(file, is_first).ok()).unwrap_or_default();
+        let labelled = source.filter(|_| is_first && !metadata.is_empty()).cloned();
         let file = timed("write", || cwise_tflite::write(parts, &Extras { metadata, ..Extras::default() }))?;
         Ok(Converted { contents: Contents::Tflite(file, labelled), notes })
     }

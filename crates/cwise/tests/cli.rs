@@ -271,6 +271,41 @@ fn ops_lists_only_what_a_test_executes() {
 }
 
 #[test]
+fn convert_writes_both_formats() {
+    let folder = Folder::new();
+    for name in ["new/add.tflite", "new/add.mlir"] {
+        folder.exits(0, &format!("convert add.mlir -o {name}"));
+        folder.prints(&format!("run {name} --input [[1,2,3],[4,5,6]] --input 7"), &["12", "-7"]);
+    }
+    folder.exits(2, "convert add.mlir -o add.onnx");
+}
+
+#[test]
+fn quantize_reads_pictures_and_warns_of_a_large_loss() {
+    let folder = Folder::new();
+    std::fs::create_dir_all(folder.0.path().join("data/7")).unwrap();
+    folder.write("data/7/seven.PNG", std::fs::read(SEVEN).unwrap());
+    folder.prints("quantize DIGITS --data data -o small.tflite", &["output error", "conv1", "on 1 sample."]);
+    folder.prints("run small.tflite --input SEVEN", &["float32"]);
+    folder.exits(2, "quantize DIGITS -o small.tflite");
+
+    let model = r#"func.func @main(%x: tensor<1x2xf32>) -> tensor<1x1xf32> {
+      %gains = stablehlo.constant dense<[[1000.0, 1.0]]> : tensor<1x2xf32>
+      %0 = stablehlo.multiply %x, %gains : tensor<1x2xf32> loc("gain")
+      %1 = stablehlo.slice %0 [0:1, 1:2] : (tensor<1x2xf32>) -> tensor<1x1xf32>
+      return %1 : tensor<1x1xf32>
+    }"#;
+    folder.write("gain.mlir", model);
+    folder.write(
+        "rows.npy",
+        npy("<f4", false, "2, 2", [1f32, 0.5, -1.0, 1.0].map(f32::to_le_bytes).as_flattened()),
+    );
+    let (_, errors) = folder.exits(0, "quantize gain.mlir --data rows.npy -o gain.tflite");
+    assert!(errors.contains("warning") && errors.contains("\"gain\""), "{errors}");
+    assert_eq!(folder.exits(0, "quantize gain.mlir --data rows.npy --max-error 1% -o gain.tflite").1, "");
+}
+
+#[test]
 fn ops_refuses_an_unknown_name() {
     Folder::new().refuses("ops tfl.mystery", &["no op or dialect", "\"tfl.mystery\"", "stablehlo, tf, tfl"]);
 }
@@ -304,6 +339,8 @@ fn metadata_scales_pixels_and_names_classes() {
     let (out, notes) = folder.exits(0, "run scores.tflite --input dot.png");
     assert!(out.contains("[1.000, 2.000, 1.000]") && out.lines().nth(2).unwrap().ends_with("green"), "{out}");
     assert!(notes.contains("(pixel - [8.0, 16.0, 28.0]) / 2"), "{notes}");
+    folder.exits(0, "convert scores.tflite -o again.tflite");
+    assert_eq!(folder.exits(0, "run again.tflite --input dot.png"), (out, notes));
     folder.write("other.txt", "r\ng\nbleu");
     let line = "run scores.tflite --input dot.png --pixel-range 0,255 --labels other.txt";
     folder.prints(line, &["[10.00, 20.00, 30.00]", "bleu"]);

@@ -16,7 +16,7 @@ use cwise_ir::table::{Table, TypeRule};
 use cwise_ir::{Error, Result};
 use std::sync::LazyLock;
 
-pub use metadata::{LabelFile, Metadata, Normalization, metadata, stored_metadata};
+pub use metadata::{LabelFile, Metadata, Normalization, lasting_metadata, metadata};
 pub use read::{is_tflite, read};
 pub use text::adopt_text;
 pub use write::{Extras, File, Part, Shapes, can_write, kernels, write};

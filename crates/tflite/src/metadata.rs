@@ -23,7 +23,7 @@ mod field {
     pub const FILE_KIND: usize = 2;
 }
 
-pub const NAME: &str = "TFLITE_METADATA";
+const NAME: &str = "TFLITE_METADATA";
 const NORMALIZATION: u8 = 1;
 const AXIS_LABELS: u8 = 2;
 const VALUE_LABELS: u8 = 3;
@@ -63,19 +63,35 @@ pub struct LabelFile {
 }
 
 pub fn metadata(file: &Bytes) -> Result<Option<Metadata>> {
-    stored_metadata(file)?.map(|bytes| read(Buffer::new(&bytes).root()?)).transpose()
+    entries(file, |name| name == NAME)?.first().map(|(_, bytes)| read(Buffer::new(bytes).root()?)).transpose()
 }
 
-pub fn stored_metadata(file: &Bytes) -> Result<Option<Bytes>> {
-    let buffer = Buffer::new(file);
+/// The entries whose names are `wanted`, as the file has them.
+fn entries(file: &Bytes, wanted: impl Fn(&str) -> bool) -> Result<Vec<(String, Bytes)>> {
+    let (buffer, mut found) = (Buffer::new(file), vec![]);
     let model = buffer.root()?;
+    let buffers = model.tables(field::BUFFERS)?;
     for entry in model.tables(field::ENTRIES)? {
-        if entry.string(field::NAME)? == NAME {
-            let (buffers, number) = (model.tables(field::BUFFERS)?, entry.scalar::<u32>(field::BUFFER)?);
-            return crate::tensor::stored(*buffers.get(number as usize).ok_or_else(damaged)?, file).map(Some);
+        let name = entry.string(field::NAME)?;
+        if wanted(&name) {
+            let holder = buffers.get(entry.scalar::<u32>(field::BUFFER)? as usize).ok_or_else(damaged)?;
+            found.push((name.into(), crate::tensor::stored(*holder, file)?));
         }
     }
-    Ok(None)
+    Ok(found)
+}
+
+/// The entries that still hold when the file is written anew. `keeps_first` tells whether its first subgraph stays that.
+pub fn lasting_metadata(file: &Bytes, keeps_first: bool) -> Result<Vec<(String, Bytes)>> {
+    const ABOUT_LAYOUT: [&str; 6] = [
+        "min_runtime_version",
+        "CONVERSION_METADATA",
+        "buffer_location",
+        "debug_metadata",
+        "model_control_dependencies",
+        "OfflineMemoryAllocation",
+    ];
+    entries(file, |name| !ABOUT_LAYOUT.contains(&name) && (keeps_first || name != NAME))
 }
 
 fn read(root: Table) -> Result<Metadata> {

@@ -24,8 +24,7 @@ const MAX_COMPARED: usize = 16;
 /// What a file holds beside its graph.
 #[derive(Clone, Default)]
 pub struct Extras {
-    /// The flatbuffer that is stored as `TFLITE_METADATA`.
-    pub metadata: Option<Bytes>,
+    pub metadata: Vec<(String, Bytes)>,
     /// Store the constants past the flatbuffer even if they fit inside it.
     pub has_outside_buffers: bool,
 }
@@ -155,8 +154,7 @@ pub fn write(parts: &[Part], extras: &Extras) -> Result<File> {
         extras.has_outside_buffers || model.buffers.iter().map(flat::size_of).sum::<usize>() > 7 << 28;
     let location = is_outside.then(|| ("buffer_location", Bytes::new(b"outside flatbuffers")));
     let mut entries = vec![];
-    for (name, bytes) in
-        extras.metadata.clone().map(|bytes| (crate::metadata::NAME, bytes)).into_iter().chain(location)
+    for (name, bytes) in extras.metadata.iter().map(|(name, bytes)| (&**name, bytes.clone())).chain(location)
     {
         let buffer = model.buffer(Dense::new(Elem::UInt(8), &[bytes.len() as i64], bytes)?);
         entries.push((name, buffer));

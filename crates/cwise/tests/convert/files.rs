@@ -48,7 +48,8 @@ fn constants_can_lie_past_the_flatbuffer() {
     let part = Part { graph: internal::graph(&model).clone(), suggested: Default::default() };
     let (extras, mut bytes) = (Extras { has_outside_buffers: true, ..Extras::default() }, vec![]);
     cwise_tflite::write(&[part], &extras).unwrap().write(&mut bytes).unwrap();
-    assert!(bytes.windows(19).any(|window| window == b"outside flatbuffers"));
+    let mark = bytes.windows(19).position(|window| window == b"outside flatbuffers").unwrap();
+    assert!(mark < bytes.len() / 2, "a buffer of the flatbuffer lies past the weights");
     assert_agree(&model, &internal::read(Bytes::new(bytes)).unwrap(), 0.0);
 }
 

@@ -76,6 +76,8 @@ impl File {
     pub(super) fn new(root: Table) -> File {
         let (mut file, mut pending) = (File { head: b"\0\0\0\0TFL3".into(), constants: vec![] }, vec![]);
         file.table(0, root, &mut pending);
+        // What an offset must reach comes first.
+        pending.sort_by_key(|(_, field)| matches!(field, Field::Outside(_)));
         for (at, field) in pending {
             let start = (file.size() + 4).next_multiple_of(ALIGNMENT);
             match &field {
