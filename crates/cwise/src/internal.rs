@@ -6,7 +6,7 @@ use crate::model::{bytes_of, compile, returned};
 pub use crate::native::peak_multiply_adds;
 use crate::object::Request;
 pub use crate::object::stage as stage_file;
-pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass};
+pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass, timed};
 pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::OpDef;
@@ -133,4 +133,9 @@ pub fn quantize(
     progress: &dyn Fn(&str, usize, usize),
 ) -> Result<crate::Quantized> {
     model.quantize_showing(samples, options, progress)
+}
+
+/// Every built-in rule on graphs.
+pub fn rule_sets() -> cwise_ir::Result<Vec<cwise_optimize::rules::RuleSet<'static>>> {
+    cwise_optimize::rules::sets(all_ops())
 }

@@ -14,7 +14,7 @@ mod verify;
 
 pub use builder::{Builder, V};
 pub use function::{Block, Call, Callee, Function, FunctionId, If, Inst, Loop, Module, Stmt, Value};
-pub use interpret::Interpreter;
+pub use interpret::{Interpreter, lane_result};
 pub use op::{Access, Op, Scalar, Stored, Ty};
 pub use operators::Operand;
 pub use rewrite::{Rewriter, RuleSource};

@@ -91,12 +91,11 @@ impl Verifier<'_> {
             match stmt {
                 Stmt::Inst(value) => {
                     let inst = &self.function[*value];
-                    let mut types = [inst.ty; 3];
-                    for (ty, &operand) in types.iter_mut().zip(inst.operands()) {
-                        *ty = self.ty(operand)?;
-                    }
-                    require(self.is_well_typed(inst, types), || {
-                        let types: Vec<String> = types[..inst.op.arity()].iter().map(Ty::to_string).collect();
+                    inst.operands().iter().try_for_each(|&operand| self.ty(operand).map(drop))?;
+                    require(self.function.is_well_typed(inst), || {
+                        let types = Vec::from_iter(
+                            inst.operands().iter().map(|&operand| self.function[operand].ty.to_string()),
+                        );
                         format!("{value} = {}.{} cannot take ({})", inst.op.name(), inst.ty, types.join(", "))
                     })?;
                     self.define(&[*value])?;
@@ -130,16 +129,20 @@ impl Verifier<'_> {
         }
         Ok(())
     }
+}
 
-    /// Operands that the op does not have are given the result's type.
-    fn is_well_typed(&self, inst: &Inst, [a, b, c]: [Ty; 3]) -> bool {
+impl Function {
+    pub fn is_well_typed(&self, inst: &Inst) -> bool {
         use Op::*;
+        // Operands that the op does not have are given the result's type.
+        let [a, b, c] =
+            [0, 1, 2].map(|at| inst.operands().get(at).map_or(inst.ty, |&operand| self[operand].ty));
         let Inst { ty, imm, access, .. } = *inst;
         let is_integer = |ty: Ty| matches!(ty.scalar, Scalar::I32 | Scalar::I64);
         let is_number = |ty: Ty| is_integer(ty) || ty.scalar.is_float();
         let lane_of = |ty: Ty| Ty::new(ty.scalar, 1);
         let has_lane = |ty: Ty, lane: i64| ty.is_vector() && (0..ty.lanes.into()).contains(&lane);
-        let table = self.function.tables.get(imm as usize).filter(|table| table.len() == ty.lanes.into());
+        let table = self.tables.get(imm as usize).filter(|table| table.len() == ty.lanes.into());
         let (is_uniform, compares) = ([a, b, c] == [ty; 3], a == b && ty == a.of(Scalar::Bool));
         let is_bool = ty.scalar == Scalar::Bool;
         let fits_memory = !is_bool

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cwise_kernel::{Broadcast, Op, Target};
+use cwise_kernel::{Broadcast, Function, Inst, Op, Rewriter, Target};
 
 use crate::{Isa, aarch64, ppc64le, x86};
 
@@ -11,6 +11,16 @@ pub enum Architecture {
     X86_64,
     Aarch64,
     Ppc64le,
+}
+
+impl Architecture {
+    pub fn name(self) -> &'static str {
+        match self {
+            Architecture::X86_64 => "x86_64",
+            Architecture::Aarch64 => "aarch64",
+            Architecture::Ppc64le => "ppc64le",
+        }
+    }
 }
 
 /// An instruction set with its extensions.
@@ -140,6 +150,15 @@ impl Cpu {
             memory_bytes_per_cycle: 5.0,
             sharing_cycles: 12_000,
         }
+    }
+
+    pub fn rewriter(&self) -> &'static Rewriter<'static> {
+        self.isa().rewriter()
+    }
+
+    /// Whether an op needs no rule to expand it.
+    pub fn supports(&self, function: &Function, inst: &Inst) -> bool {
+        self.isa().supports(function, inst)
     }
 
     pub(crate) fn isa(&self) -> &'static dyn Isa {

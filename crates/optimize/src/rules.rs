@@ -159,6 +159,38 @@ pub(crate) fn complex(graph: &mut Graph, table: &Table) -> Result<()> {
     rewrite_graph(&Rules::new(table, &*COMPLEX)?, graph, &known)
 }
 
+/// The rules of one pass, and what they promise.
+pub struct RuleSet<'a> {
+    pub name: &'static str,
+    pub rules: Rules<'a>,
+    /// Whether no model can run without them.
+    pub are_lowering: bool,
+    /// The error that they may make, as a share of the largest result.
+    pub tolerance: Option<f64>,
+    /// Whether a replacement may fail, to refuse an op.
+    pub may_refuse: bool,
+}
+
+impl<'a> RuleSet<'a> {
+    pub fn exact(name: &'static str, rules: Rules<'a>) -> RuleSet<'a> {
+        RuleSet { name, rules, are_lowering: false, tolerance: None, may_refuse: false }
+    }
+}
+
+/// All the rules of this crate's passes and of the table.
+pub fn sets(table: &Table) -> Result<Vec<RuleSet<'_>>> {
+    let set = |name, forms: &[&'static Forms]| {
+        let forms = VIEWS.iter().chain(forms.iter().flat_map(|forms| forms.iter()));
+        Rules::new(table, forms).map(|rules| RuleSet::exact(name, rules))
+    };
+    Ok(vec![
+        RuleSet { are_lowering: true, ..RuleSet::exact("legalize", Rules::lowering(table, |_| false)?) },
+        set("canonicalize", &[&CANONICAL, &FURTHER])?,
+        RuleSet { tolerance: Some(1e-5), ..set("relax", &[&RELAXED])? },
+        RuleSet { are_lowering: true, tolerance: Some(1e-5), ..set("complex", &[&COMPLEX])? },
+    ])
+}
+
 /// The elements of a constant, or of a cast or broadcast of one.
 pub fn known(graph: &Graph, value: Value) -> Option<Dense> {
     let stated = |op: Op| graph.attrs(op).dense("value").filter(|_| graph.operands(op).is_empty()).cloned();

@@ -89,7 +89,8 @@ pub(crate) fn literal(item: &Sexpr) -> Option<(Datum, Kind)> {
         "f64" => elem(Elem::F64),
         _ if !word.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit()) => None,
         _ => {
-            match word.strip_prefix("0x").map_or_else(|| word.parse(), |hex| i128::from_str_radix(hex, 16)) {
+            let hex = word.trim_start_matches('-').starts_with("0x").then(|| word.replacen("0x", "", 1));
+            match hex.map_or_else(|| word.parse(), |hex| i128::from_str_radix(&hex, 16)) {
                 Ok(value) => Some((Datum::Int(value), Kind::Int)),
                 Err(_) => Some((Datum::Float(word.parse().ok()?), Kind::Float)),
             }
@@ -148,11 +149,21 @@ impl<'r, 'a> Compiler<'r, 'a> {
         };
         let mut clauses = vec![];
         for (keyword, items) in sections {
+            // Only the checker reads it.
+            if let (":within", [share]) = (&***keyword, items)
+                && matches!(literal(share), Some((_, Kind::Float)))
+            {
+                continue;
+            }
             for item in *items {
                 clauses.push(match &***keyword {
                     ":if" => Clause::If(self.expect(item, Kind::Bool)?),
                     ":let" => self.binding(item).map(|(pattern, value)| Clause::Let(pattern, value))?,
-                    _ => return Err(item.error(format!("expected `:if` or `:let`, not `{keyword}`"))),
+                    _ => {
+                        return Err(item.error(format!(
+                            "expected `:if`, `:let`, or `:within` and a float, not `{keyword}`"
+                        )));
+                    }
                 });
             }
         }

@@ -8,7 +8,7 @@ use cwise_ir::{MAX_NESTING, Result, bail, ensure};
 use smallvec::{SmallVec, smallvec};
 use std::sync::Arc;
 
-/// How many calls and rounds of loops one op's rules may take, so that a function that never ends is an error.
+/// How many calls, conditions and rounds of loops one op's rules may take, so that a function that never ends is an error.
 const MAX_STEPS: usize = 1 << 25;
 
 type Arguments = SmallVec<[Datum; 4]>;
@@ -26,7 +26,7 @@ pub(crate) struct Machine<'m, 'a> {
     stack: SmallVec<[Datum; 16]>,
     base: usize,
     depth: usize,
-    steps: usize,
+    pub steps: usize,
     /// A bit for each choice of the current match, and how many of them it has made.
     pub choices: u32,
     pub chosen: u32,
@@ -106,6 +106,7 @@ impl<'m, 'a> Machine<'m, 'a> {
             Expr::Splice(list) => self.eval(list),
             Expr::List(items) => Ok(self.arguments(items)?.into_iter().collect()),
             Expr::If(arms) => {
+                self.steps += 1;
                 let holds = self.eval(&arms[0])?.bool()?;
                 self.eval(&arms[if holds { 1 } else { 2 }])
             }

@@ -40,18 +40,27 @@ pub fn rewrite_graph_keeping(rules: &Rules, graph: &mut Graph, folder: Folder, h
     drive(rules, graph, folder, &|_, _| None, heir, &|_, _| Ok(false))
 }
 
-fn drive(
+/// Lets `work` look at a graph as rules do. What it builds goes ahead of the op `root`.
+pub fn with_graph_host<T>(
     rules: &Rules,
     graph: &mut Graph,
     folder: Folder,
-    oracle: Folder,
-    heir: Heir,
-    guide: Guide,
-) -> Result<bool> {
+    root: Op,
+    work: impl FnOnce(&mut dyn Host) -> T,
+) -> T {
+    let (rows, oracle, heir): (_, Folder, Heir) = (rows_of(rules, graph), &|_, _| None, &|_, _, _, _| ());
+    work(&mut GraphHost { rules, graph, folder, oracle, heir, rows, root, open: vec![], built: vec![] })
+}
+
+fn rows_of(rules: &Rules, graph: &Graph) -> Vec<Option<OpId>> {
+    let row = |op: Op| graph.block_of(op).and_then(|_| rules.op_id(graph.name(op)));
+    (0..graph.op_capacity()).map(Op::from_index).map(row).collect()
+}
+
+fn drive(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, heir: Heir, guide: Guide) -> Result<bool> {
     let mut ops = graph.walk(graph.top());
     let Some(&root) = ops.first() else { return Ok(false) };
-    let mut rows = vec![None; graph.op_capacity()];
-    ops.iter().for_each(|&op| rows[op.index()] = rules.op_id(graph.name(op)));
+    let rows = rows_of(rules, graph);
     let mut host = GraphHost { rules, graph, folder, oracle, heir, rows, root, open: vec![], built: vec![] };
     let (mut budget, mut fired) = (10_000 + 100 * ops.len(), BTreeMap::<&str, usize>::new());
     ops.iter().rev().for_each(|&op| host.erase_if_dead(op));

@@ -16,6 +16,7 @@ pub type OpId = u32;
 pub type Values = SmallVec<[ValueId; 4]>;
 
 /// An op that a rule asks for. The number of operands fits the row.
+#[derive(Clone, Copy)]
 pub struct Build<'a> {
     pub op: OpId,
     pub row: &'a OpDef,

@@ -4,7 +4,7 @@
 use crate::compile::Compiler;
 use crate::eval::{Machine, dialect};
 use crate::tree::{Function, Head, Rule};
-use crate::{Host, NodeId, OpId, Values, view};
+use crate::{Host, NodeId, OpId, Subject, Values, view};
 use cwise_ir::form::{self, Form};
 use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::{OpDef, Table};
@@ -37,7 +37,7 @@ pub(crate) struct Row {
     pub def: &'static OpDef,
     pub is_commutative: bool,
     pub is_pure: bool,
-    dialect: usize,
+    pub dialect: usize,
     /// The entries that may match this op. Its meaning is tried after them.
     entries: Vec<usize>,
     meaning: Option<Entry<'static>>,
@@ -163,6 +163,40 @@ impl<'a> Rules<'a> {
             all.clone().filter(has_root).try_for_each(|dialect| self.rule(entry, dialect).map(drop))?;
         }
         Ok(())
+    }
+
+    /// Each rule, in each dialect in which it may apply.
+    pub fn subjects(&'a self) -> Result<Vec<Subject<'a>>> {
+        let (mut subjects, ops) = (vec![], 0..self.ops.len() as OpId);
+        for (number, (entry, _)) in self.entries.iter().enumerate() {
+            let Source::Rule(form) = entry.source else { continue };
+            let roots = ops.clone().map(|op| self.op(op)).filter(|row| row.entries.contains(&number));
+            for dialect in std::collections::BTreeSet::from_iter(roots.map(|row| row.dialect)) {
+                let subject = |rule| Subject { rules: self, form, number, dialect, rule };
+                subjects.extend(self.rule(entry, dialect)?.map(subject));
+            }
+        }
+        Ok(subjects)
+    }
+
+    /// The rules that are tried on an op before the one with this number.
+    pub(crate) fn before(&self, op: OpId, number: usize) -> impl Iterator<Item = &Rule> {
+        let Row { entries, dialect, .. } = self.op(op);
+        let earlier = entries.iter().take_while(move |&&entry| entry < number);
+        earlier.filter_map(|&entry| self.rule(&self.entries[entry].0, *dialect).ok()?)
+    }
+
+    /// The body of the function or pattern with this name.
+    pub(crate) fn body_of(&self, name: &str) -> Option<&'a Sexpr> {
+        self.names(true).find_map(|names| match names.defs.get(name) {
+            Some(&def) => Some(definition(self.defs[def].form).ok()?.1),
+            None => Some(names.patterns.get(name)?.1),
+        })
+    }
+
+    /// The same functions, with every row's `:means` as the only rules.
+    pub fn only_meanings(self) -> Rules<'a> {
+        Rules { entries: vec![], is_lowered: |_| true, ..self }
     }
 
     pub(crate) fn op_dialect(&self, op: OpId) -> usize {

@@ -10,12 +10,14 @@ mod eval;
 mod graph;
 mod host;
 mod index;
+mod instance;
 mod matcher;
 mod pattern;
 mod tree;
 mod view;
 
 pub use datum::Datum;
-pub use graph::{Folder, Heir, rewrite_graph, rewrite_graph_asking, rewrite_graph_keeping};
+pub use graph::{Folder, Heir, rewrite_graph, rewrite_graph_asking, rewrite_graph_keeping, with_graph_host};
 pub use host::{Build, Host, NodeId, OpId, RegionId, ValueId, Values};
 pub use index::{Rewrite, Rules, check_folders};
+pub use instance::{Stage, Subject};

@@ -30,7 +30,7 @@ impl Machine<'_, '_> {
         }
     }
 
-    fn holds(&mut self, clause: &Clause) -> bool {
+    pub fn holds(&mut self, clause: &Clause) -> bool {
         let outcome = match clause {
             Clause::If(condition) => self.eval(condition).and_then(|datum| datum.bool()),
             Clause::Let(pattern, value) => self.eval(value).map(|datum| self.matches(pattern, &datum)),
@@ -46,7 +46,7 @@ impl Machine<'_, '_> {
         (self.choices >> (self.chosen - 1) & 1) as usize
     }
 
-    fn matches_root(&mut self, pattern: &Pattern) -> bool {
+    pub fn matches_root(&mut self, pattern: &Pattern) -> bool {
         match pattern {
             Pattern::Node(_, node) => self.matches_node(node, self.root),
             Pattern::Both(both) => both.iter().all(|inner| self.matches_root(inner)),

@@ -133,6 +133,8 @@ fn correlate(g: &mut Generator, x: Value) -> Value {
 /// A few long rows times weights of few bits, which are read only once or twice. They become an output.
 fn classify(g: &mut Generator, x: Value) -> Value {
     let y = if x.elem == Elem::I32 { centred(g, x.clone()) } else { g.tame(&x) };
+    // Twice a byte takes 16 bits.
+    let y = if x.elem == Elem::I32 && g.rng.bool() { g.map("add", &[&y, &y]) } else { y };
     let (rows, depth, units) = (y.dims[0], y.count() / y.dims[0], g.rng.i64(5..70));
     let weights = if x.elem == Elem::I32 {
         let reach = g.choose(&[2, 8, 8, 128]);

@@ -49,12 +49,12 @@ fn convert(from: Scalar, to: Scalar, bits: i64) -> i64 {
     }
 }
 
-/// The result of `op`, whose first operand is a `from`, or nothing if it is not defined on these operands.
-pub fn apply(op: Op, from: Scalar, to: Scalar, operands: [i64; 3]) -> Option<i64> {
+/// The result of `op`, whose first operand is a `from` of `width` bits, or nothing if it is not defined on these operands.
+pub fn lane_result(op: Op, from: Scalar, to: Scalar, width: u32, operands: [i64; 3]) -> Option<i64> {
     let [a, b, c] = operands;
-    let unsigned = |bits: i64| bits as u64 & u64::MAX >> (64 - from.bits());
-    let amount = b as u32 % from.bits();
-    let overflows = b == -1 && a == -1 << (from.bits() - 1);
+    let unsigned = |bits: i64| bits as u64 & u64::MAX >> (64 - width);
+    let amount = b as u32 % width;
+    let overflows = b == -1 && a == -1 << (width - 1);
     let result = match op {
         Op::Select => [c, b][a as usize],
         Op::Convert => convert(from, to, a),
@@ -82,8 +82,8 @@ pub fn apply(op: Op, from: Scalar, to: Scalar, operands: [i64; 3]) -> Option<i64
         Op::SRem if !overflows => a.checked_rem(b)?,
         Op::UDiv => unsigned(a).checked_div(unsigned(b))? as i64,
         Op::URem => unsigned(a).checked_rem(unsigned(b))? as i64,
-        Op::SMulHigh => ((i128::from(a) * i128::from(b)) >> from.bits()) as i64,
-        Op::UMulHigh => ((u128::from(unsigned(a)) * u128::from(unsigned(b))) >> from.bits()) as i64,
+        Op::SMulHigh => ((i128::from(a) * i128::from(b)) >> width) as i64,
+        Op::UMulHigh => ((u128::from(unsigned(a)) * u128::from(unsigned(b))) >> width) as i64,
         Op::Shl => a << amount,
         Op::SShr => a >> amount,
         Op::UShr => (unsigned(a) >> amount) as i64,

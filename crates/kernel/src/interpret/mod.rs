@@ -5,6 +5,8 @@
 
 mod lanes;
 
+pub use lanes::lane_result;
+
 use crate::{Block, Callee, Function, FunctionId, Inst, MAX_LANES, Module, Op, Scalar, Stmt, Stored, Value};
 
 const OFFSET_BITS: u32 = 44;
@@ -180,7 +182,7 @@ impl<'a> Interpreter<'a> {
                     self.ticks += 1;
                     self.ticks
                 }
-                _ => lanes::apply(op, from.scalar, ty.scalar, [a[lane], b[lane], c[lane]])
+                _ => lane_result(op, from.scalar, ty.scalar, from.scalar.bits(), [a[lane], b[lane], c[lane]])
                     .ok_or_else(|| format!("it is not defined on {} and {}", a[lane], b[lane]))?,
             };
         }

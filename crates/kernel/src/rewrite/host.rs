@@ -44,13 +44,20 @@ pub fn op_rows() -> String {
         .collect()
 }
 
-fn ty_of(datum: &Datum) -> Result<Ty> {
+impl Scalar {
+    pub fn elem(self) -> Elem {
+        ELEMS[self as usize].1
+    }
+}
+
+/// `word` is what rules see of an `I32`.
+fn ty_of(datum: &Datum, word: Elem) -> Result<Ty> {
     let (elem, lanes) = match datum {
         Datum::Lanes(elem, lanes) => (*elem, *lanes as u8),
         Datum::Type(Type::Scalar(elem)) => (*elem, 1),
         _ => bail!("{datum} is no kernel type"),
     };
-    match ELEMS.iter().find(|(_, other)| *other == elem) {
+    match ELEMS.iter().find(|&&(scalar, other)| elem == if scalar == Scalar::I32 { word } else { other }) {
         Some(&(scalar, _)) => Ok(Ty::new(scalar, lanes)),
         None => bail!("{datum} is no kernel type"),
     }
@@ -87,7 +94,7 @@ impl Host for Pass<'_, '_> {
 
     fn ty(&self, value: ValueId) -> Datum {
         let ty = self.function[Value(value)].ty;
-        Datum::Lanes(ELEMS[ty.scalar as usize].1, ty.lanes.into())
+        Datum::Lanes(if ty.scalar == Scalar::I32 { self.word } else { ty.scalar.elem() }, ty.lanes.into())
     }
 
     /// Uses are not counted while a function is rewritten, so no value counts as used once.
@@ -100,7 +107,7 @@ impl Host for Pass<'_, '_> {
         let operands: SmallVec<[Value; 3]> = new.operands.iter().map(|&operand| Value(operand)).collect();
         let operand = |i: usize| self.function[operands[i]].ty;
         let ty = match (new.types, &*new.row.type_rule) {
-            (Some([ty]), _) => ty_of(ty)?,
+            (Some([ty]), _) => ty_of(ty, self.word)?,
             (_, "first") => operand(0),
             (_, "second") => operand(1),
             (_, "comparison") => operand(0).of(Scalar::Bool),
@@ -111,6 +118,9 @@ impl Host for Pass<'_, '_> {
             (Op::Table | Op::Shuffle, [lanes]) => {
                 imm = self.function.tables.len() as i64;
                 self.function.tables.push(lanes.ints()?.into_iter().map(|lane| lane as i32).collect());
+            }
+            (Op::Const, [bits]) if ty.scalar == Scalar::I32 => {
+                imm = self.word.decode_integer(bits.int()? as u64) as i64
             }
             (Op::Const, [bits]) => imm = ty.scalar.normal_bits(bits.int()? as i64),
             (_, [attr]) => imm = attr.i64()?,

@@ -6,10 +6,11 @@
 mod expand;
 mod host;
 
+use cwise_ir::Elem;
 use cwise_ir::form::{self, Form};
 use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::Table;
-use cwise_rules::{OpId, Rules};
+use cwise_rules::{Host, OpId, Rules};
 use rustc_hash::FxHashMap;
 
 use crate::{Block, Callee, Function, Inst, Op, Stmt, Value};
@@ -42,6 +43,7 @@ impl RuleSource {
 }
 
 pub struct Rewriter<'a> {
+    source: &'a RuleSource,
     simplify: Rules<'a>,
     expand: Rules<'a>,
     /// The engine's number for each kernel op, and for each of the target's.
@@ -77,7 +79,7 @@ impl<'a> Rewriter<'a> {
             triggers[root as usize] |= nested.map_or(u128::MAX, |op| 1 << op as u32);
         }
         let ids = Op::ALL.iter().map(|op| simplify.op_id(op.name())).collect();
-        Rewriter { ids, machine_ids: machine_ids.collect(), ops, triggers, simplify, expand }
+        Rewriter { source, ids, machine_ids: machine_ids.collect(), ops, triggers, simplify, expand }
     }
 
     /// Checks every rule, which otherwise happens when it is first tried.
@@ -85,17 +87,48 @@ impl<'a> Rewriter<'a> {
         self.simplify.check().and(self.expand.check())
     }
 
-    /// Rewrites `function` until all of its ops are ones that the target `supports`.
-    pub fn run(&self, function: &mut Function, supports: &dyn Fn(&Function, &Inst) -> bool) {
-        let mut pass = Pass {
+    /// The rules that simplify, and those that expand.
+    pub fn rules(&self) -> [&Rules<'a>; 2] {
+        [&self.simplify, &self.expand]
+    }
+
+    /// Rules that restate the target's own ops in the shared ones.
+    pub fn meanings(&self) -> Rules<'a> {
+        Rules::new(&self.source.table, &self.source.expand)
+            .expect("built-in rules are well formed")
+            .only_meanings()
+    }
+
+    /// Lets `work` look at a function as rules do, with an `I32` as an integer of `bits`. What it builds is not rewritten.
+    pub fn inspect<T>(&self, function: &mut Function, bits: u32, work: impl FnOnce(&mut dyn Host) -> T) -> T {
+        work(&mut Pass {
+            lacking: Lacking::Ignored,
+            word: Elem::Int(bits as u8),
+            ..self.pass(function, &|_, _| true)
+        })
+    }
+
+    fn pass<'p>(
+        &'p self,
+        function: &'p mut Function,
+        supports: &'p dyn Fn(&Function, &Inst) -> bool,
+    ) -> Pass<'p, 'a> {
+        let (replaced, block, built) = Default::default();
+        Pass {
             rewriter: self,
             function,
             supports,
-            replaced: vec![],
-            block: vec![],
-            built: FxHashMap::default(),
+            replaced,
+            block,
+            built,
             lacking: Lacking::None,
-        };
+            word: Elem::I32,
+        }
+    }
+
+    /// Rewrites `function` until all of its ops are ones that the target `supports`.
+    pub fn run(&self, function: &mut Function, supports: &dyn Fn(&Function, &Inst) -> bool) {
+        let mut pass = self.pass(function, supports);
         pass.run();
         if pass.lacking == Lacking::Kept {
             pass.lacking = Lacking::Expanded;
@@ -110,6 +143,8 @@ enum Lacking {
     None,
     Kept,
     Expanded,
+    /// No rule is applied at all.
+    Ignored,
 }
 
 struct Pass<'p, 'a> {
@@ -123,6 +158,7 @@ struct Pass<'p, 'a> {
     /// The casts and the target's own ops that rules have built in that block, so that each is built once.
     built: FxHashMap<Inst, Value>,
     lacking: Lacking,
+    word: Elem,
 }
 
 impl Pass<'_, '_> {
@@ -208,7 +244,7 @@ impl Pass<'_, '_> {
             return value;
         }
         let value = self.function.define(inst);
-        let value = self.visit(value);
+        let value = if self.lacking == Lacking::Ignored { value } else { self.visit(value) };
         self.built.extend(is_shared.then_some((inst, value)));
         value
     }

@@ -17,6 +17,7 @@ mod picture;
 mod port;
 mod quantize;
 mod report;
+mod rules;
 mod run;
 mod samples;
 mod summary;
@@ -60,6 +61,9 @@ enum Command {
     Test(test::Test),
     /// List the supported ops, by dialect and type
     Ops(ops::Ops),
+    /// Work with rewrite rules
+    #[command(subcommand)]
+    Rules(rules::Command),
 }
 
 /// Ends the program as a wrong command line does.
@@ -85,10 +89,13 @@ fn main() -> ExitCode {
         Command::Info(command) => (command.execute(), &command.model),
         Command::Opt(command) => (command.execute(), &command.file),
         Command::Ops(command) => (command.execute(), &PathBuf::new()),
-        Command::Test(command) => match command.execute() {
-            Ok(false) => return ExitCode::FAILURE,
-            result => (result.map(drop), &PathBuf::new()),
-        },
+        Command::Test(command) => return verdict(command.execute(), &PathBuf::new()),
+        Command::Rules(command) => return verdict(command.execute(), &PathBuf::new()),
     };
-    result.inspect_err(|error| report::error(error, model)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    verdict(result.map(|()| true), model)
+}
+
+fn verdict(passed: cwise_ir::Result<bool>, model: &std::path::Path) -> ExitCode {
+    let passed = passed.inspect_err(|error| report::error(error, model));
+    if passed.unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

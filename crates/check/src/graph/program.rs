@@ -1,0 +1,101 @@
+//! A module with one function, `main`.
+
+use cwise_ir::table::Table;
+use cwise_ir::{Attr, Attrs, Block, Bytes, Dense, Elem, Graph, NewOp, Op, Place, Type, Value};
+
+#[derive(Clone)]
+pub struct Program {
+    pub graph: Graph,
+    function: Op,
+    pub body: Block,
+    /// The function's `return`.
+    pub last: Op,
+}
+
+pub fn value(id: u32) -> Value {
+    Value::from_index(id as usize)
+}
+
+pub fn new_op(name: &str, operands: &[Value], results: Vec<Type>) -> NewOp {
+    NewOp { name: name.into(), operands: operands.into(), results, ..NewOp::default() }
+}
+
+/// A tensor of a fixed type. `element` gives the bits of each number, or of each part of a complex one.
+pub fn tensor(ty: &Type, mut element: impl FnMut(Elem) -> u64) -> Dense {
+    let (elem, dims) = ty.elem().zip(ty.dims()).expect("a fixed tensor");
+    let part = elem.part().unwrap_or(elem);
+    let count = dims.iter().product::<i64>() * i64::from(elem.bits() / part.bits());
+    let parts = Dense::from_bits(part, &[count], (0..count).map(|_| element(part)));
+    Dense::new(elem, dims, Bytes::new(parts.bytes().into_owned())).expect("as many bytes")
+}
+
+impl Program {
+    pub fn new() -> Program {
+        let mut graph = Graph::default();
+        let (body, attrs) =
+            (graph.add_block([]), Attrs::default().with("sym_name", Attr::Str("main".into())));
+        let last = graph.insert(Place::End(body), new_op("func.return", &[], vec![]));
+        let function = NewOp { attrs, regions: vec![vec![body]], ..new_op("func.func", &[], vec![]) };
+        Program { function: graph.insert(Place::End(graph.top()), function), graph, body, last }
+    }
+
+    pub fn add(&mut self, new: NewOp) -> Value {
+        let op = self.graph.insert(Place::Before(self.last), new);
+        self.graph.results(op)[0]
+    }
+
+    pub fn constant(&mut self, ty: &Type, values: Dense) -> Value {
+        let attrs = Attrs::default().with("value", Attr::Dense(values));
+        self.add(NewOp { attrs, ..new_op("stablehlo.constant", &[], vec![ty.clone()]) })
+    }
+
+    /// The function's own ops, but for the last.
+    pub fn ops(&self) -> Vec<Op> {
+        self.graph.ops(self.body).filter(|&op| op != self.last).collect()
+    }
+
+    pub fn input_types(&self) -> impl Iterator<Item = &Type> {
+        self.graph.arguments(self.body).iter().map(|&value| self.graph.ty(value))
+    }
+
+    /// The program that computes these values, and no others.
+    pub fn returning(mut self, values: &[Value]) -> Program {
+        self.graph.erase(self.last);
+        self.last = self.graph.insert(Place::End(self.body), new_op("func.return", values, vec![]));
+        for op in self.ops().into_iter().rev() {
+            if self.graph.results(op).iter().all(|&result| self.graph.uses(result).is_empty()) {
+                self.graph.erase(op);
+            }
+        }
+        let results = values.iter().map(|&value| self.graph.ty(value).clone()).collect();
+        let ty = Type::Function(self.input_types().cloned().collect(), results);
+        self.graph.attrs_mut(self.function).set("function_type", Attr::Type(ty));
+        self
+    }
+
+    /// The same computation, in which no pattern can reach from one op to another.
+    pub fn with_barriers(mut self) -> Program {
+        for op in self.ops() {
+            for (at, operand) in self.graph.operands(op).to_vec().into_iter().enumerate() {
+                if self
+                    .graph
+                    .producer(operand)
+                    .is_some_and(|producer| !self.graph.operands(producer).is_empty())
+                {
+                    let barrier = new_op(
+                        "stablehlo.optimization_barrier",
+                        &[operand],
+                        vec![self.graph.ty(operand).clone()],
+                    );
+                    let barrier = self.graph.insert(Place::Before(op), barrier);
+                    self.graph.set_operand(op, at, self.graph.results(barrier)[0]);
+                }
+            }
+        }
+        self
+    }
+
+    pub fn text(&self, table: &Table) -> String {
+        cwise_ir::text::print(&self.graph, table)
+    }
+}
