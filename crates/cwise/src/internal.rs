@@ -7,6 +7,8 @@ pub use crate::native::peak_multiply_adds;
 use crate::object::Request;
 pub use crate::object::stage as stage_file;
 pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass, timed};
+use crate::program::State;
+use crate::replicas::Replicated;
 pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::OpDef;
@@ -113,7 +115,11 @@ pub fn elem(dtype: DType) -> Elem {
 
 /// How many threads a program uses.
 pub fn threads(program: &Program) -> usize {
-    program.native().map_or(1, |native| native.threads)
+    program
+        .native()
+        .map(|native| native.threads)
+        .or(program.replicated().map(Replicated::threads))
+        .unwrap_or(1)
 }
 
 pub fn kernels(program: &Program) -> &[Kernel] {
@@ -122,7 +128,15 @@ pub fn kernels(program: &Program) -> &[Kernel] {
 
 /// The ticks that each of [`kernels`] has taken in all of a session's runs, if `Options::profile` was set.
 pub fn ticks(session: &Session) -> Vec<u64> {
-    session.program.native().zip(session.state.as_ref()).map_or(vec![], |(native, state)| native.ticks(state))
+    match (session.program.native(), &session.state) {
+        (Some(native), Some(State::Native(state))) => native.ticks(state),
+        _ => vec![],
+    }
+}
+
+/// The time that all of a session's runs have spent in collectives, if its devices run apart.
+pub fn time_exchanging(session: &Session) -> Option<std::time::Duration> {
+    if let Some(State::Replicated(state)) = &session.state { Some(state.time_exchanging) } else { None }
 }
 
 /// [`Model::quantize`], which tells `progress` the name of each stage, and how many of its steps are done out of how many.

@@ -26,6 +26,7 @@ mod object;
 mod passes;
 mod program;
 mod quantize;
+mod replicas;
 mod rules;
 mod staged;
 mod tensor;

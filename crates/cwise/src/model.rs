@@ -3,10 +3,12 @@
 use crate::native::Native;
 use crate::passes::{Need, PASSES, timed};
 use crate::program::{Body, Program};
+use crate::replicas::{Replicated, run_apart};
 use crate::staged::Staged;
 use crate::{Error, Result, Tensor, TensorInfo, tensorflow};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Graph, Op, TensorType, Type, Value};
+use cwise_optimize::replicas::{stack_devices, stacked_devices};
 use cwise_optimize::{entry, leaves, select_entry};
 use cwise_runtime::MappedFile;
 use cwise_stablehlo::portable;
@@ -46,6 +48,8 @@ pub struct Options {
     pub profile: bool,
     #[doc(hidden)]
     pub listing: bool,
+    #[doc(hidden)]
+    pub mpi: Option<&'static cwise_runtime::Mpi>,
 }
 
 /// A verified model, in the dialect of its file.
@@ -117,17 +121,25 @@ impl Model {
 
     /// The inputs of an entry, or of the default one.
     pub fn inputs(&self, entry_name: Option<&str>) -> Result<Vec<TensorInfo>> {
-        inputs(&self.graph, entry(&self.graph, entry_name)?)
+        inputs(&self.graph, entry(&self.graph, entry_name)?).map(|infos| self.of_all_devices(infos))
     }
 
     pub fn outputs(&self, entry_name: Option<&str>) -> Result<Vec<TensorInfo>> {
-        outputs(&self.graph, entry(&self.graph, entry_name)?)
+        outputs(&self.graph, entry(&self.graph, entry_name)?).map(|infos| self.of_all_devices(infos))
+    }
+
+    fn of_all_devices(&self, mut infos: Vec<TensorInfo>) -> Vec<TensorInfo> {
+        if let Some(count) = stacked_devices(&self.graph, self.table) {
+            infos.iter_mut().for_each(|info| info.shape.insert(0, Some(count)));
+        }
+        infos
     }
 
     /// The entry alone, with the given input shapes and the user's rules applied.
     pub(crate) fn selected(&self, options: &Options) -> Result<Graph> {
         let mut graph = self.graph.clone();
         select_entry(&mut graph, options.entry.as_deref())?;
+        stack_devices(&mut graph, self.table)?;
         let function = entry(&graph, None)?;
         fix_shapes(&mut graph, function, &options.input_shapes)?;
         crate::dump::graph("input", &graph, self.table);
@@ -228,6 +240,9 @@ pub(crate) fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Resu
 
 /// Makes a shaped function runnable.
 pub(crate) fn compile(mut graph: Graph, function: Op, table: &Table, options: &Options) -> Result<Body> {
+    if run_apart(&graph, function, options)? {
+        return Replicated::compile(&graph, function, table, options).map(Body::Replicated);
+    }
     lower(&mut graph, table, options)?;
     Ok(match options.engine {
         Engine::Native => Body::Native(Native::compile(&graph, function, options)?),

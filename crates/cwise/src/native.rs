@@ -34,6 +34,13 @@ pub struct State {
     addresses: Vec<usize>,
 }
 
+impl State {
+    pub fn new(arena_bytes: usize, threads: usize) -> Result<State> {
+        let pool = (threads > 1).then(|| Pool::new(threads));
+        Ok(State { arena: Buffer::zeroed(arena_bytes).map_err(no_memory)?, pool, addresses: vec![] })
+    }
+}
+
 fn no_memory(problem: std::io::Error) -> Error {
     Error::new(format!("cannot get memory from the system: {problem}"))
 }
@@ -73,6 +80,13 @@ fn tensor_bytes(graph: &Graph, function: Op) -> [Vec<usize>; 2] {
         .map(|values| values.iter().map(|&value| bytes_of(graph.ty(value), 0)).collect())
 }
 
+pub fn check_threads(threads: usize) -> Result<()> {
+    if !(1..=MAX_THREADS).contains(&threads) {
+        return Err(Error::new(format!("the number of threads must be from 1 to {MAX_THREADS}")));
+    }
+    Ok(())
+}
+
 /// Schedules a lowered function, unless it needs more memory than is allowed.
 pub fn schedule(
     graph: &Graph,
@@ -81,9 +95,7 @@ pub fn schedule(
     threads: usize,
     options: &Options,
 ) -> Result<Schedule> {
-    if !(1..=MAX_THREADS).contains(&threads) {
-        return Err(Error::new(format!("the number of threads must be from 1 to {MAX_THREADS}")));
-    }
+    check_threads(threads)?;
     let wanted = cwise_schedule::Options {
         target: cpu.target(),
         threads,
@@ -130,25 +142,31 @@ impl Native {
 
     /// A state for [`Native::run`] of this code.
     pub fn state(&self) -> Result<State> {
-        let pool = (self.threads > 1).then(|| Pool::new(self.threads));
-        Ok(State { arena: Buffer::zeroed(self.arena_bytes).map_err(no_memory)?, pool, addresses: vec![] })
+        State::new(self.arena_bytes, self.threads)
     }
 
-    pub fn run(&self, state: &mut State, inputs: &[Tensor], outputs: &mut [Tensor]) {
-        let have = |tensors: &[Tensor], sizes: &[usize]| {
-            tensors.iter().map(|tensor| tensor.bytes().len()).eq(sizes.iter().copied())
-        };
+    pub fn weight_bytes(&self) -> usize {
+        self.data.len()
+    }
+
+    pub fn run<'a>(
+        &self,
+        state: &mut State,
+        inputs: impl Iterator<Item = &'a Tensor> + Clone,
+        outputs: &mut [Tensor],
+    ) {
+        let size = |tensor: &Tensor| tensor.bytes().len();
         assert!(
-            have(inputs, &self.input_bytes)
-                && have(outputs, &self.output_bytes)
-                && state.arena.len() == self.arena_bytes
+            inputs.clone().map(size).eq(self.input_bytes.iter().copied())
+                && outputs.iter().map(size).eq(self.output_bytes.iter().copied())
+                && state.arena.len() >= self.arena_bytes
         );
         state.addresses.clear();
-        state.addresses.extend(inputs.iter().map(|input| input.bytes().as_ptr().expose_provenance()));
+        state.addresses.extend(inputs.map(|input| input.bytes().as_ptr().expose_provenance()));
         state
             .addresses
             .extend(outputs.iter_mut().map(|output| output.bytes_mut().as_mut_ptr().expose_provenance()));
-        let (inputs, outputs) = state.addresses.split_at(inputs.len());
+        let (inputs, outputs) = state.addresses.split_at(self.input_bytes.len());
         let pool = state.pool.as_mut().map_or(std::ptr::null(), Pool::descriptor);
         // SAFETY: the code at `entry` has this signature, and was made for a CPU that this machine is. It stays
         // within buffers of the sizes that were just checked, and writes only the outputs and the arena.

@@ -36,7 +36,9 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "top-k", need: Need::Shaping, run: cwise_routines::recognize_top_k },
     Pass { name: "inline", need: Need::Shaping, run: inline },
     Pass { name: "specialize", need: Need::Shaping, run: cwise_optimize::specialize },
-    Pass { name: "unshard", need: Need::Shaping, run: cwise_optimize::unshard },
+    Pass { name: "replicate", need: Need::Shaping, run: cwise_optimize::replicas::replicate },
+    // Devices that run apart have been cut into plain functions by now.
+    Pass { name: "unshard", need: Need::Required, run: cwise_optimize::unshard },
     // Before any rule can take stored integers for the numbers that they stand for.
     Pass { name: "dequantize", need: Need::Required, run: cwise_routines::dequantize },
     // Rules match repeated values by identity, and ask whether a value has one use.

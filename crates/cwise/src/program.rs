@@ -1,7 +1,8 @@
 //! A compiled model, and running it.
 
 use crate::model::arguments;
-use crate::native::{Native, State};
+use crate::native::{self, Native};
+use crate::replicas::{self, Replicated};
 use crate::staged::{Staged, Stages};
 use crate::{Error, Result, Tensor, TensorInfo};
 use cwise_ir::{Bytes, Dense, Graph, Op, Value};
@@ -26,7 +27,13 @@ enum Code {
 
 pub(crate) enum Body {
     Native(Native),
+    Replicated(Replicated),
     Reference(Box<Graph>, Op),
+}
+
+pub(crate) enum State {
+    Native(native::State),
+    Replicated(replicas::State),
 }
 
 /// The memory and threads with which one caller runs a [`Program`], and what the model keeps between calls.
@@ -79,6 +86,10 @@ impl Program {
         }
     }
 
+    pub(crate) fn replicated(&self) -> Option<&Replicated> {
+        if let Code::Whole(Body::Replicated(replicated)) = &self.0.code { Some(replicated) } else { None }
+    }
+
     pub fn inputs(&self) -> &[TensorInfo] {
         &self.0.inputs
     }
@@ -90,7 +101,10 @@ impl Program {
 
     /// The working memory of each session.
     pub fn arena_bytes(&self) -> usize {
-        self.native().map_or(0, |native| native.arena_bytes)
+        self.native()
+            .map(|native| native.arena_bytes)
+            .or(self.replicated().map(Replicated::arena_bytes))
+            .unwrap_or(0)
     }
 
     /// A session in which the model's state is fresh.
@@ -174,16 +188,21 @@ impl Session {
 impl Body {
     pub fn state(&self) -> Result<Option<State>> {
         match self {
-            Body::Native(native) => native.state().map(Some),
+            Body::Native(native) => native.state().map(|state| Some(State::Native(state))),
+            Body::Replicated(replicated) => replicated.state().map(|state| Some(State::Replicated(state))),
             Body::Reference(..) => Ok(None),
         }
     }
 
     /// Only the tensors' bytes count, since passes may have restated their types.
     pub fn run(&self, state: Option<&mut State>, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        match self {
-            Body::Native(native) => native.run(state.expect("made for this code"), inputs, outputs),
-            Body::Reference(graph, function) => {
+        match (self, state) {
+            (Body::Native(native), Some(State::Native(state))) => native.run(state, inputs.iter(), outputs),
+            (Body::Replicated(replicated), Some(State::Replicated(state))) => {
+                replicated.run(state, inputs, outputs)?
+            }
+            (Body::Native(_) | Body::Replicated(_), _) => unreachable!("a state is made for its code"),
+            (Body::Reference(graph, function), _) => {
                 let dense = |(&argument, input): (&Value, &Tensor)| {
                     let ty = graph.ty(argument);
                     let (elem, dims) = ty.elem().zip(ty.fixed_dims()).expect("a fixed tensor");

@@ -2,7 +2,8 @@
 
 use cwise_ir::table::{Signature, Table};
 use cwise_ir::{
-    Attr, Attrs, Dense, Error, Graph, Location, NewOp, Op, Place, Result, Type, Value, bail, check_type,
+    Attr, Attrs, Dense, Error, Graph, Location, NewOp, Op, Place, Result, TensorType, Type, Value, bail,
+    check_type,
 };
 
 pub struct Builder<'a> {
@@ -75,19 +76,58 @@ impl<'a> Builder<'a> {
         ty.fixed_dims().map(<[i64]>::to_vec).ok_or_else(|| Error::new(format!("{ty} has no fixed shape")))
     }
 
+    /// The type of `x`, with another shape.
+    pub fn shaped(&self, x: Value, dims: &[i64]) -> Type {
+        let like = self.graph.ty(x);
+        like.as_tensor().map_or(like.clone(), |like| {
+            Type::Tensor(
+                TensorType { dims: Some(dims.into()), bounds: Default::default(), ..like.clone() }.into(),
+            )
+        })
+    }
+
+    pub fn reshape(&mut self, x: Value, dims: &[i64]) -> Result<Value> {
+        self.op("stablehlo.reshape", &[x], Attrs::default(), Some(self.shaped(x, dims)))
+    }
+
+    pub fn equal(&mut self, a: Value, b: Value) -> Result<Value> {
+        self.op(
+            "stablehlo.compare",
+            &[a, b],
+            Attrs::default().with("comparison_direction", Attr::Str("EQ".into())),
+            None,
+        )
+    }
+
+    /// An element of the first dimension.
+    pub fn row(&mut self, x: Value, row: usize) -> Result<Value> {
+        let part = self.slice(x, 0, row as i64..row as i64 + 1)?;
+        self.reshape(part, &self.dims(x)?[1..])
+    }
+
+    pub fn part_size(&self, x: Value, dimension: usize, parts: usize) -> Result<i64> {
+        match self.dims(x)?.get(dimension) {
+            Some(size) if size % parts as i64 == 0 => Ok(size / parts as i64),
+            _ => bail!("dimension {dimension} of {} does not split into {parts} parts", self.graph.ty(x)),
+        }
+    }
+
     /// One of `parts` equal parts of `x` along a dimension.
     pub fn part(&mut self, x: Value, dimension: usize, part: usize, parts: usize) -> Result<Value> {
+        let size = self.part_size(x, dimension, parts)?;
+        self.slice(x, dimension, size * part as i64..size * (part as i64 + 1))
+    }
+
+    pub fn slice(&mut self, x: Value, dimension: usize, range: std::ops::Range<i64>) -> Result<Value> {
         let mut limits = self.dims(x)?;
-        let Some(size) =
-            limits.get(dimension).filter(|&size| size % parts as i64 == 0).map(|size| size / parts as i64)
-        else {
-            bail!("dimension {dimension} of {} does not split into {parts} parts", self.graph.ty(x))
+        let Some(&size) = limits.get(dimension) else {
+            bail!("{} has no dimension {dimension}", self.graph.ty(x))
         };
-        if parts == 1 {
+        if range == (0..size) {
             return Ok(x);
         }
         let mut starts = vec![0; limits.len()];
-        (starts[dimension], limits[dimension]) = (size * part as i64, size * (part as i64 + 1));
+        (starts[dimension], limits[dimension]) = (range.start, range.end);
         let strides = ints(limits.iter().map(|_| 1));
         let attrs = [("start_indices", ints(starts)), ("limit_indices", ints(limits)), ("strides", strides)];
         self.op("stablehlo.slice", &[x], attrs.into_iter().collect(), None)

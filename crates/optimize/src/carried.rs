@@ -15,6 +15,16 @@ pub fn with_nested(graph: &Graph, op: Op) -> Vec<Op> {
     [op].into_iter().chain(graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block))).collect()
 }
 
+/// The values from outside an op that it or its regions read, each once.
+pub fn inputs_of(graph: &Graph, op: Op) -> Vec<Value> {
+    let ops = with_nested(graph, op);
+    let arguments =
+        ops.iter().flat_map(|&op| graph.regions(op)).flatten().flat_map(|&block| graph.arguments(block));
+    let mut seen: FxHashSet<Value> =
+        ops.iter().flat_map(|&op| graph.results(op)).chain(arguments).copied().collect();
+    ops.iter().flat_map(|&op| graph.operands(op)).copied().filter(|&value| seen.insert(value)).collect()
+}
+
 /// What a loop's used results, its condition and its effects depend on.
 pub struct Needed {
     /// For each carried value.

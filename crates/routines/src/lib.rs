@@ -72,7 +72,6 @@ static ROUTINES: &[(&str, Routine)] = &[
     ("stablehlo.dot", shorthands::dot),
     ("stablehlo.einsum", shorthands::einsum),
     ("stablehlo.unary_einsum", shorthands::einsum),
-    ("stablehlo.cross-replica-sum", shorthands::cross_replica_sum),
     ("stablehlo.uniform_quantize", quantized::uniform_quantize),
     ("stablehlo.uniform_dequantize", quantized::uniform_dequantize),
 ];

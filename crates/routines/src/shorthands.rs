@@ -108,18 +108,6 @@ pub fn einsum<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
     Ok(vec![only(product, &[&batch[..], &rows, &columns].concat(), &output)])
 }
 
-pub fn cross_replica_sum<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
-    let groups = op
-        .attrs
-        .dense("replica_groups")
-        .map_or(op.ints("replica_groups").len(), |groups| groups.count() as usize);
-    cwise_ir::ensure!(
-        groups <= 1,
-        "it names {groups} replicas, but there is one; use `all_reduce` in a sharded program"
-    );
-    Ok(op.operands.clone())
-}
-
 /// Whether a `bitcast_convert` is between real types of different widths.
 pub fn regroups_bits(graph: &Graph, op: Op) -> bool {
     let elems = [graph.operands(op), graph.results(op)].map(|values| graph.ty(values[0]).elem());

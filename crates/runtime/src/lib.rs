@@ -1,9 +1,12 @@
-//! Internal to cwise: executable memory and threads. It does not know how code was made.
+//! Internal to cwise: executable memory, threads and MPI. It does not know how code was made.
 
 #[allow(unsafe_code)]
 mod memory;
 #[allow(unsafe_code)]
+mod mpi;
+#[allow(unsafe_code)]
 mod pool;
 
 pub use memory::{Buffer, Code, MappedFile, physical_memory, prefer_huge_pages};
+pub use mpi::{Group, Mpi};
 pub use pool::{Pool, default_threads};

@@ -46,6 +46,8 @@ pub struct Pool {
 
 // SAFETY: the only pointer is to the pool's own boxed team, which is `Send`.
 unsafe impl Send for Pool {}
+// SAFETY: a shared pool gives access to nothing.
+unsafe impl Sync for Pool {}
 
 /// The cores that this process may use, after affinity and container limits.
 pub fn default_threads() -> usize {
@@ -71,6 +73,21 @@ impl Pool {
     pub fn descriptor(&mut self) -> *const c_void {
         self.descriptor.context = &*self.team;
         (&raw const self.descriptor).cast()
+    }
+
+    /// Calls `work` with each item and its number, on all threads. A panic in it aborts.
+    pub fn for_each<T: Send, F: Fn(usize, &mut T) + Sync>(&mut self, items: &mut [T], work: F) {
+        unsafe extern "C" fn task<T, F: Fn(usize, &mut T)>(job: *mut c_void, number: c_int) {
+            // SAFETY: `job` is the pair below, and `run` gives each number below the items' count to one task.
+            let (work, item) = unsafe {
+                let (work, items) = &*job.cast::<(F, *mut T)>();
+                (work, &mut *items.add(number as usize))
+            };
+            work(number as usize, item);
+        }
+        let (count, job) = (c_int::try_from(items.len()).expect("few items"), (work, items.as_mut_ptr()));
+        // SAFETY: the pool is borrowed for the call, and the bounds let any thread run a task.
+        unsafe { run(&*self.team, task::<T, F>, (&raw const job).cast_mut().cast(), count) }
     }
 }
 

@@ -4,7 +4,30 @@ use cwise_ir::text::Parser;
 use cwise_ir::{Attr, Attrs, Elem, Error, Graph, Name, Result, bail, ensure};
 
 /// Each device's share of the work is written out, so their number is limited.
-const MAX_DEVICES: i64 = 1024;
+pub const MAX_DEVICES: i64 = 1024;
+
+/// How a `cwise.exchange` moves bytes. A device to which nothing is sent gets zeros.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pattern {
+    /// Row `i` of the result is the operand of member `i` of the group.
+    Gather,
+    /// Row `i` of member `j`'s result is row `j` of member `i`'s operand.
+    Deal,
+    /// The groups are pairs, and the second of each gets the operand of the first.
+    Shift,
+}
+
+impl Pattern {
+    pub fn name(self) -> &'static str {
+        ["gather", "deal", "shift"][self as usize]
+    }
+
+    pub fn of(attrs: &Attrs) -> Result<Pattern> {
+        let mut all = [Pattern::Gather, Pattern::Deal, Pattern::Shift].into_iter();
+        all.find(|pattern| attrs.str("pattern") == Some(pattern.name()))
+            .ok_or_else(|| Error::new("`pattern` must be gather, deal or shift"))
+    }
+}
 
 /// One digit of a device's number.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,8 +50,14 @@ impl Axes {
         self.0.iter().fold(0, |part, axis| part * axis.size + device / axis.stride % axis.size)
     }
 
+    /// The lists of devices that hold the parts of one whole.
+    pub fn groups(&self, devices: usize) -> Vec<Vec<usize>> {
+        let firsts = (0..devices).filter(|&device| self.part_of(device) == 0);
+        firsts.map(|first| (0..self.parts()).map(|part| self.holder(first, part)).collect()).collect()
+    }
+
     /// The device that has `part`, and is otherwise placed as `device` is.
-    pub fn holder(&self, mut device: usize, mut part: usize) -> usize {
+    fn holder(&self, mut device: usize, mut part: usize) -> usize {
         for axis in self.0.iter().rev() {
             device = device - device / axis.stride % axis.size * axis.stride + part % axis.size * axis.stride;
             part /= axis.size;
@@ -201,8 +230,7 @@ pub fn groups(graph: &Graph, attrs: &Attrs) -> Result<Vec<Vec<usize>>> {
             let axis = mesh.axis(&name, parser)?;
             parser.expect(">").map(|()| axis)
         })?)?;
-        let firsts = (0..mesh.devices()).filter(|&device| axes.part_of(device) == 0);
-        Ok(firsts.map(|first| (0..axes.parts()).map(|part| axes.holder(first, part)).collect()).collect())
+        Ok(axes.groups(mesh.devices()))
     })
 }
 

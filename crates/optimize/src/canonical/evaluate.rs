@@ -3,11 +3,12 @@
 use super::constants::{compact, name_beside, value_of};
 use crate::annotations::inherit;
 use crate::build::{replace, types};
-use crate::carried::{returned, with_nested};
+use crate::carried::{inputs_of, returned, with_nested};
+use crate::copy::extract;
 use crate::fold::{BUDGET, SMALL, fold_within, stored};
 use cwise_ir::table::{OpDef, Table};
-use cwise_ir::{Attr, Attrs, Block, Dense, Graph, Layout, NewOp, Op, Place, Result, TensorType, Type, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use cwise_ir::{Attr, Attrs, Dense, Graph, Layout, NewOp, Op, Place, Result, TensorType, Type, Value};
+use rustc_hash::FxHashSet;
 
 /// Brings a graph to the ops that the evaluator knows.
 pub type Lowering = fn(&mut Graph, &Table) -> Result<()>;
@@ -108,32 +109,25 @@ impl<'a> Folder<'a> {
 
     /// A graph that computes the op. Its operands that are not constants are arguments.
     fn alone(&self, graph: &Graph, op: Op) -> Option<Graph> {
-        let mut copy = Copy { from: graph, to: Graph::default(), values: FxHashMap::default() };
-        let body = copy.to.add_block([]);
-        let inner = with_nested(graph, op).into_iter().skip(1).flat_map(|op| graph.operands(op));
-        for (number, &operand) in graph.operands(op).iter().chain(inner).enumerate() {
-            match self.source(graph, operand) {
-                _ if copy.values.contains_key(&operand) => {}
-                Some(source) => copy.op(source, body)?,
-                None if number < graph.operands(op).len() => {
-                    let argument = copy.to.add_argument(body, graph.ty(operand).clone());
-                    copy.values.insert(operand, argument);
-                }
-                None => {}
+        let (mut arguments, mut ops) = (vec![], vec![]);
+        for input in inputs_of(graph, op) {
+            match self.source(graph, input) {
+                Some(source) => ops.push(source),
+                None if graph.operands(op).contains(&input) => arguments.push(input),
+                None => return None,
             }
         }
-        copy.op(op, body)?;
-        let (operands, mut alone) =
-            (graph.results(op).iter().map(|result| copy.values[result]).collect::<Vec<_>>(), copy.to);
-        let signature =
-            Type::Function(types(&alone, alone.arguments(body)).into(), types(&alone, &operands).into());
-        alone.insert(Place::End(body), NewOp { name: "func.return".into(), operands, ..NewOp::default() });
-        let attrs = Attrs::default()
-            .with("sym_name", Attr::Str("main".into()))
-            .with("function_type", Attr::Type(signature));
-        let function =
-            NewOp { name: "func.func".into(), attrs, regions: vec![vec![body]], ..NewOp::default() };
-        alone.insert(Place::End(alone.top()), function);
+        ops.push(op);
+        let mut alone = extract(graph, &arguments, &ops, graph.results(op));
+        for constant in alone.walk(alone.top()) {
+            if let (Some(value), &[result]) = (value_of(&alone, constant), alone.results(constant))
+                && let Some(ty) = alone.ty(result).as_tensor()
+            {
+                let fixed =
+                    Type::Tensor(TensorType { dims: Some(value.shape().into()), ..ty.clone() }.into());
+                alone.set_type(result, fixed);
+            }
+        }
         cwise_ir::verify(&alone, self.table).ok().map(|()| alone)
     }
 
@@ -154,7 +148,10 @@ impl<'a> Folder<'a> {
 }
 
 fn is_function_of_operands(row: &OpDef) -> bool {
-    row.has_trait("pure") && !row.has_trait("random") && row.property(":updates").is_none()
+    row.has_trait("pure")
+        && !row.has_trait("random")
+        && !row.has_trait("collective")
+        && row.property(":updates").is_none()
 }
 
 /// Whether the op may give no more than the shapes of its operands.
@@ -198,40 +195,4 @@ pub fn evaluator_steps(graph: &Graph) -> i64 {
         most(graph.results(op)).saturating_mul(terms).max(most(operands)).saturating_mul(per_element)
     };
     graph.walk(graph.top()).into_iter().map(steps).fold(0, i64::saturating_add)
-}
-
-/// Copies ops into another graph.
-struct Copy<'a> {
-    from: &'a Graph,
-    to: Graph,
-    values: FxHashMap<Value, Value>,
-}
-
-impl Copy<'_> {
-    /// Fails if the op uses a value that has not been copied.
-    fn op(&mut self, op: Op, block: Block) -> Option<()> {
-        let from = self.from;
-        let operands = from
-            .operands(op)
-            .iter()
-            .map(|operand| self.values.get(operand).copied())
-            .collect::<Option<_>>()?;
-        let mut regions = from.regions(op).to_vec();
-        for inner in regions.iter_mut().flatten() {
-            let copy = self.to.add_block(types(from, from.arguments(*inner)));
-            self.values
-                .extend(from.arguments(*inner).iter().copied().zip(self.to.arguments(copy).iter().copied()));
-            from.ops(std::mem::replace(inner, copy)).try_for_each(|op| self.op(op, copy))?;
-        }
-        let mut results = types(from, from.results(op));
-        if let (Some(value), [Type::Tensor(ty)]) = (value_of(from, op), &mut results[..]) {
-            std::sync::Arc::make_mut(ty).dims = Some(value.shape().into());
-        }
-        let (name, attrs) = (from.name(op).clone(), from.attrs(op).clone());
-        let copy = self
-            .to
-            .insert(Place::End(block), NewOp { name, operands, attrs, results, regions, ..NewOp::default() });
-        self.values.extend(from.results(op).iter().copied().zip(self.to.results(copy).iter().copied()));
-        Some(())
-    }
 }

@@ -5,7 +5,7 @@ mod calls;
 mod quantized;
 
 use cwise_ir::text::{Parser, conform};
-use cwise_ir::{Attr, Attrs, Elem, Error, Graph, NewOp, Op, Result, Type, bail, ensure};
+use cwise_ir::{Attr, Attrs, Elem, Error, Graph, NewOp, Op, Result, Type, ensure};
 
 pub fn check(graph: &Graph) -> Result<()> {
     graph.attrs.iter().try_for_each(|(_, attr)| dimension_numbers(graph, attr))?;
@@ -156,19 +156,6 @@ fn shapes(op: &Site) -> Result<()> {
             !data.is_empty() && root.meet(&wanted).is_some(),
             "needs data, and then the roots as a {wanted}"
         );
-    }
-    if op.name == "collective_reduce" {
-        let Some(reduce) = crate::type_rule("all-reduce") else { bail!("has no type rule") };
-        let (graph, operands) = (op.graph, op.graph.operands(op.op));
-        let operands = &operands[..operands.len().saturating_sub(has_root.into())];
-        ensure!(!operands.is_empty(), "needs an operand");
-        reduce(&cwise_ir::table::Signature {
-            graph,
-            operands,
-            attrs: op.attrs,
-            regions: graph.regions(op.op),
-            results: None,
-        })?;
     }
     Ok(())
 }

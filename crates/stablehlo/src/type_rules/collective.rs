@@ -1,7 +1,7 @@
 //! Ops that involve several devices.
 
 use super::{Tensor, body, int, operands, region, tensors, types, unstated};
-use crate::sharding::{channel, groups};
+use crate::sharding::{MAX_DEVICES, Pattern, channel, groups};
 use cwise_ir::table::{Signature, TypeRule};
 use cwise_ir::{Elem, OPEN, Result, Type, bail, ensure};
 
@@ -15,6 +15,18 @@ pub fn rule(name: &str) -> Option<TypeRule> {
         "all-to-all" => all_to_all,
         "collective-permute" => permute,
         "collective-broadcast" => broadcast,
+        "collective-reduce" => |op| {
+            let operands = &op.operands[..broadcast(op)?.len()];
+            check_groups(op, false).and_then(|_| reduced(&Signature { operands, ..*op }))
+        },
+        "own" => own,
+        "each" => |op| {
+            let ([x], count) =
+                (types(op, op.operands).try_into().map_err(|_| unstated())?, int(op, "count")?);
+            ensure!((1..=MAX_DEVICES).contains(&count), "`count` must be from 1 to {MAX_DEVICES}");
+            Ok(vec![x; count as usize])
+        },
+        "exchange" => exchange,
         _ => return None,
     })
 }
@@ -139,4 +151,32 @@ fn broadcast(op: &Signature) -> Result<Vec<Type>> {
     let count = op.operands.len().saturating_sub(op.attrs.get("has_dynamic_root").iter().count());
     ensure!(count > 0, "needs an operand");
     Ok(types(op, &op.operands[..count]))
+}
+
+fn own(op: &Signature) -> Result<Vec<Type>> {
+    let all = types(op, op.operands);
+    match all.first().and_then(|first| all.iter().try_fold(first.clone(), |common, ty| common.meet(ty))) {
+        Some(common) => Ok(vec![common]),
+        None => bail!("needs operands of one type"),
+    }
+}
+
+fn exchange(op: &Signature) -> Result<Vec<Type>> {
+    let ([x], pattern, groups) = (operands(op)?, Pattern::of(op.attrs)?, groups(op.graph, op.attrs)?);
+    let size = if pattern == Pattern::Shift { 2 } else { groups.first().map_or(0, Vec::len) };
+    ensure!(size > 0 && groups.iter().all(|group| group.len() == size), "its groups differ in size");
+    let ids = Vec::from_iter(groups.concat().into_iter().map(|id| id as u64));
+    let sides = if pattern == Pattern::Shift { 2 } else { 1 };
+    let is_valid =
+        (0..sides).all(|side| are_distinct(ids.iter().copied().skip(side).step_by(sides).collect()));
+    ensure!(is_valid, "it names a device twice, or a negative one");
+    ensure!(
+        pattern != Pattern::Deal || x.dims.first() == Some(&(size as i64)),
+        "needs a row for each member"
+    );
+    Ok(vec![if pattern == Pattern::Gather {
+        x.with_dims([&[size as i64], x.dims].concat())
+    } else {
+        x.ty.clone()
+    }])
 }

@@ -1,6 +1,7 @@
 //! `cwise bench`.
 
 use crate::compile::{Compiled, Job};
+use crate::ranks::{self, follow};
 use crate::report::{output, table};
 use crate::summary::number;
 use cwise::internal::{self, Kernel};
@@ -19,7 +20,7 @@ pub struct Bench {
     #[arg(long, value_name = "S", default_value = "1", value_parser = duration)]
     seconds: Duration,
     /// List each kernel's layers, time and share of the machine's peak
-    #[arg(long)]
+    #[arg(long, conflicts_with = "mpi")]
     by_op: bool,
     /// Print one JSON object
     #[arg(long)]
@@ -39,6 +40,8 @@ struct Times {
     median_ms: f64,
     min_ms: f64,
     runs: usize,
+    /// The mean for a run, with the waiting for other ranks.
+    collectives_ms: Option<f64>,
 }
 
 /// One kernel's part of a run.
@@ -53,16 +56,19 @@ impl Bench {
     fn time(&self, session: &mut Session, inputs: &[Tensor]) -> Result<Times> {
         let mut outputs = session.run(inputs)?;
         let (start, mut samples, mut batch, mut runs) = (Instant::now(), vec![], 1, 0);
-        while samples.is_empty() || start.elapsed() < self.seconds {
+        let warming = internal::time_exchanging(session).unwrap_or_default();
+        while follow(samples.is_empty() || start.elapsed() < self.seconds)? {
             let began = Instant::now();
             (0..batch).try_for_each(|_| session.run_into(inputs, &mut outputs))?;
             let taken = began.elapsed();
             samples.push(taken.as_secs_f64() * 1e3 / batch as f64);
             runs += batch;
-            batch *= if taken < SHORTEST_SAMPLE { 2 } else { 1 };
+            batch *= if follow(taken < SHORTEST_SAMPLE)? { 2 } else { 1 };
         }
         samples.sort_by(f64::total_cmp);
-        Ok(Times { median_ms: samples[samples.len() / 2], min_ms: samples[0], runs })
+        let collectives_ms =
+            internal::time_exchanging(session).map(|time| (time - warming).as_secs_f64() * 1e3 / runs as f64);
+        Ok(Times { median_ms: samples[samples.len() / 2], min_ms: samples[0], runs, collectives_ms })
     }
 
     /// Shares out the time of a run by the median ticks that a second, instrumented program counts for each kernel.
@@ -99,8 +105,9 @@ impl Bench {
             crate::misuse("bench", "--by-op needs the native engine");
         }
         let compiled = self.job.compile()?;
-        let Times { median_ms, min_ms, runs } =
+        let Times { median_ms, min_ms, runs, collectives_ms } =
             self.time(&mut compiled.program.session()?, &compiled.inputs)?;
+        ranks::leave();
         let (compile_ms, arena_bytes) = (compiled.time.as_secs_f64() * 1e3, compiled.program.arena_bytes());
         let threads = internal::threads(&compiled.program);
         let mut object = json!({
@@ -113,6 +120,11 @@ impl Bench {
             number(median_ms),
             number(min_ms)
         );
+        if let Some(ms) = collectives_ms {
+            let ranks = compiled.options.mpi.map_or(1, |mpi| mpi.size);
+            (object["ranks"], object["collectives_ms"]) = (ranks.into(), ms.into());
+            text += &format!("ranks    {ranks}\nin collectives  {} ms\n", number(ms));
+        }
         if self.by_op {
             let parts = self.parts(&compiled, median_ms)?;
             let peak = 2e-9 * internal::peak_multiply_adds(&compiled.options)? * threads as f64;

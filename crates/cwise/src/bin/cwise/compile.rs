@@ -2,10 +2,12 @@
 
 use crate::inputs::Inputs;
 use crate::port::Port;
+use crate::ranks;
 use clap::builder::RangedU64ValueParser;
 use cwise::{Engine, Model, Options, Program, Rules, Tensor};
 use cwise_ir::Result;
 use std::path::{Path, PathBuf};
+use std::hash::{DefaultHasher, Hasher};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
@@ -16,6 +18,9 @@ pub struct Job {
     inputs: Inputs,
     #[command(flatten)]
     pub flags: Flags,
+    /// Run as one rank of a job that mpirun started, with a rank for each of the model's devices
+    #[arg(long, help_heading = "Compiling")]
+    pub mpi: bool,
 }
 
 #[derive(clap::Args)]
@@ -122,6 +127,24 @@ impl Flags {
 impl Job {
     pub fn compile(&self) -> Result<Compiled> {
         let mut options = self.flags.options();
+        if self.mpi {
+            if options.engine != Engine::Native {
+                crate::misuse("run", "--mpi needs the native engine");
+            }
+            let mpi = ranks::join()?;
+            options.mpi = Some(mpi);
+            options.threads.get_or_insert((cwise_runtime::default_threads() / mpi.neighbours).max(1));
+        }
+        let digest = |compiled: &Compiled| {
+            let mut hasher = DefaultHasher::new();
+            hasher.write(&std::fs::read(&self.model).unwrap_or_default());
+            compiled.inputs.iter().for_each(|input| hasher.write(input.bytes()));
+            hasher.finish()
+        };
+        ranks::agree(self.compile_here(options), digest, &self.model)
+    }
+
+    fn compile_here(&self, mut options: Options) -> Result<Compiled> {
         let start = Instant::now();
         options.rules = self.flags.common.rules()?;
         let model = self.flags.common.part.load(&self.model)?;

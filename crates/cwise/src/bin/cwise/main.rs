@@ -16,6 +16,7 @@ mod opt;
 mod picture;
 mod port;
 mod quantize;
+mod ranks;
 mod report;
 mod rules;
 mod run;
@@ -96,6 +97,6 @@ fn main() -> ExitCode {
 }
 
 fn verdict(passed: cwise_ir::Result<bool>, model: &std::path::Path) -> ExitCode {
-    let passed = passed.inspect_err(|error| report::error(error, model));
+    let passed = passed.inspect_err(|error| report::error(error, model)).inspect_err(|_| ranks::abandon());
     if passed.unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

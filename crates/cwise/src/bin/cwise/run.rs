@@ -57,6 +57,7 @@ impl Run {
 
         let results: Vec<Dense> =
             program.session()?.run(&inputs)?.into_iter().map(|x| x.to_dense()).collect();
+        crate::ranks::leave();
         if let Some(path) = &self.outputs {
             npy::save(path, &results)?;
         }

@@ -3,6 +3,7 @@
 mod check;
 mod lift;
 mod linked;
+mod parallel;
 mod rewrites;
 
 use crate::batch::contained;
@@ -146,6 +147,7 @@ fn functions(source: Bytes, entry: Option<&str>) -> Result<Vec<(Graph, lift::Lif
 
 fn function(mut graph: Graph, name: &str) -> Result<(Graph, lift::Lifted)> {
     let table = check::table();
+    parallel::replicate(&mut graph)?;
     select_entry(&mut graph, Some(name))?;
     PASSES
         .iter()

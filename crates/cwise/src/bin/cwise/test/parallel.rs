@@ -1,0 +1,66 @@
+//! `interpreter.run_parallel`, with which a test calls a function on a grid of processes.
+
+use cwise_ir::{Attr, Attrs, Graph, NewOp, Op, Place, Result, Type, Value, bail, ensure};
+
+/// Makes each such op a call that all devices of its function make.
+pub fn replicate(graph: &mut Graph) -> Result<()> {
+    for op in graph.walk(graph.top()) {
+        if &**graph.name(op) == "interpreter.run_parallel" {
+            let location = graph.location(op).clone();
+            replace(graph, op).map_err(|error| error.at(&location))?;
+        }
+    }
+    Ok(())
+}
+
+fn items(attr: &Attr) -> &[Attr] {
+    if let Attr::List(items) = attr { items } else { &[] }
+}
+
+fn replace(graph: &mut Graph, op: Op) -> Result<()> {
+    let rows = graph.attrs(op).get("programs").map_or(&[][..], items).to_vec();
+    let Some(program) = rows.first().and_then(|row| items(row).first()) else { bail!("it names no program") };
+    let is_alike =
+        rows.iter().all(|row| *row == rows[0]) && items(&rows[0]).iter().all(|other| other == program);
+    ensure!(is_alike, "all its processes must run the same function");
+    let (operands, results) = (graph.operands(op).to_vec(), graph.results(op).to_vec());
+    let (partitions, count) = (items(&rows[0]).len(), rows.len() * items(&rows[0]).len());
+    ensure!(
+        operands.len() % count == 0 && results.len() % count == 0,
+        "each process needs as many operands and results"
+    );
+    let function = graph.block_of(op).and_then(|block| graph.parent(block)).expect("in a function");
+    graph.attrs_mut(function).set("cwise.replicas", Attr::int(rows.len() as i64));
+    graph.attrs_mut(function).set("cwise.partitions", Attr::int(partitions as i64));
+
+    let mut insert = |name: &str, operands: Vec<Value>, attrs: Attrs, like: &[Value]| {
+        let results: Vec<Type> = like.iter().map(|&value| graph.ty(value).clone()).collect();
+        let location = graph.location(op).clone();
+        let new = graph.insert(
+            Place::Before(op),
+            NewOp { name: name.into(), operands, attrs, results, location, regions: vec![] },
+        );
+        graph.results(new).to_vec()
+    };
+    let column = |values: &[Value], i: usize| {
+        Vec::from_iter(values[i..].iter().copied().step_by(values.len() / count))
+    };
+    let own = (0..operands.len() / count)
+        .flat_map(|i| insert("cwise.own", column(&operands, i), Attrs::default(), &operands[i..=i]));
+    let own = own.collect();
+    let called = insert(
+        "func.call",
+        own,
+        Attrs::default().with("callee", program.clone()),
+        &results[..results.len() / count],
+    );
+    let each = called.into_iter().enumerate().flat_map(|(i, value)| {
+        let old = column(&results, i);
+        let new =
+            insert("cwise.each", vec![value], Attrs::default().with("count", Attr::int(count as i64)), &old);
+        old.into_iter().zip(new)
+    });
+    Vec::from_iter(each).into_iter().for_each(|(old, new)| graph.replace_uses(old, new));
+    graph.erase(op);
+    Ok(())
+}

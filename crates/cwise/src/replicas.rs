@@ -1,0 +1,283 @@
+//! Runs a program for several devices: each as a task of this process, or as a rank of an MPI job.
+//!
+//! In one process the devices keep in step. Each runs until it comes to an exchange, and then the bytes are copied.
+//! So no task waits for another, and any number of threads will do.
+
+use crate::model::{bytes_of, lower};
+use crate::native::{self, Native};
+use crate::{DType, Engine, Error, Options, Result, Tensor};
+use cwise_ir::table::Table;
+use cwise_ir::{Graph, Op};
+use cwise_optimize::replicas::{self, Cut, Exchange, Step};
+use cwise_runtime::{Group, Mpi, Pool};
+use cwise_stablehlo::sharding::Pattern;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+/// More devices than this are written out as one function, which shares their weights and their memory.
+const MAX_TASKS: usize = 64;
+
+pub struct Replicated {
+    steps: Vec<Step>,
+    slot_bytes: Vec<usize>,
+    arguments: usize,
+    results: Vec<usize>,
+    /// For each segment, its code for each device of this process, or the one that all share.
+    segments: Vec<Vec<Native>>,
+    /// Of this process.
+    devices: usize,
+    /// The threads that run devices, and those that each device has for its kernels.
+    threads: [usize; 2],
+    mpi: Option<&'static Mpi>,
+}
+
+pub struct State {
+    devices: Vec<Device>,
+    /// The tensors that the devices are receiving, and which devices do.
+    inboxes: Vec<(Tensor, bool)>,
+    pool: Pool,
+    /// For each step, the ranks with which this one exchanges.
+    groups: Vec<Option<Group>>,
+    pub time_exchanging: Duration,
+}
+
+struct Device {
+    next: usize,
+    /// Those of the arguments are empty.
+    slots: Vec<Tensor>,
+    native: native::State,
+}
+
+/// Whether the devices of a shaped function run apart, where they would else be written out as one.
+pub fn run_apart(graph: &Graph, function: Op, options: &Options) -> Result<bool> {
+    let devices = replicas::devices(graph, function);
+    let Some(mpi) = options.mpi else {
+        return Ok((2..=MAX_TASKS).contains(&devices)
+            && options.engine == Engine::Native
+            && !options.profile);
+    };
+    if mpi.size != devices {
+        let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let message = format!(
+            "the model is for {}, but the job has {}",
+            counted(devices, "device"),
+            counted(mpi.size, "rank")
+        );
+        let help = format!("start it with `mpirun -n {devices}`, from the same MPI as the library");
+        return Err(cwise_ir::Error::new(message).help(help).into());
+    }
+    Ok(devices > 1)
+}
+
+impl Replicated {
+    pub fn compile(graph: &Graph, function: Op, table: &Table, options: &Options) -> Result<Replicated> {
+        let Cut { slots, segments, steps, results } = replicas::cut(graph, table, function)?;
+        let own = options.mpi.map_or(0..replicas::devices(graph, function), |mpi| mpi.rank..mpi.rank + 1);
+        let all = options.threads.unwrap_or_else(cwise_runtime::default_threads);
+        native::check_threads(all)?;
+        let threads = [all.min(own.len()), (all / own.len()).max(1)];
+        let each = Options { threads: Some(threads[1]), ..options.clone() };
+        let compile = |mut graph: Graph| {
+            lower(&mut graph, table, &each)?;
+            Native::compile(&graph, cwise_optimize::entry(&graph, None)?, &each)
+        };
+        let for_all = |segment: Graph| {
+            let apart =
+                Vec::from_iter(own.clone().map_while(|device| replicas::for_device(&segment, device)));
+            if apart.is_empty() { vec![segment] } else { apart }.into_iter().map(compile).collect()
+        };
+        let replicated = Replicated {
+            steps,
+            slot_bytes: slots.iter().map(|ty| bytes_of(ty, 0)).collect(),
+            arguments: crate::model::arguments(graph, function).len(),
+            results,
+            segments: segments.into_iter().map(for_all).collect::<Result<_>>()?,
+            devices: own.len(),
+            threads,
+            mpi: options.mpi,
+        };
+        let weights = replicated.segments.iter().flatten().map(Native::weight_bytes);
+        options
+            .check_memory(weights.fold(replicated.arena_bytes(), usize::saturating_add))
+            .map(|()| replicated)
+    }
+
+    fn largest_arena(&self) -> usize {
+        self.segments.iter().flatten().map(|native| native.arena_bytes).max().unwrap_or(0)
+    }
+
+    pub fn arena_bytes(&self) -> usize {
+        let slots = self.slot_bytes[self.arguments..].iter().copied();
+        slots.fold(self.largest_arena(), usize::saturating_add).saturating_mul(self.devices)
+    }
+
+    fn kernel_threads(&self) -> usize {
+        self.segments.iter().flatten().map(|native| native.threads).max().unwrap_or(1)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads[0] * self.kernel_threads()
+    }
+
+    pub fn state(&self) -> Result<State> {
+        let bytes = |count| Tensor::zeros(DType::U8, &[count]);
+        let device = |_| {
+            let sizes = self
+                .slot_bytes
+                .iter()
+                .enumerate()
+                .map(|(i, &size)| if i < self.arguments { 0 } else { size });
+            let native = native::State::new(self.largest_arena(), self.kernel_threads())?;
+            Ok(Device { next: 0, slots: sizes.map(bytes).collect::<Result<_>>()?, native })
+        };
+        let mut known = HashMap::new();
+        let mut group = |step: &Step| match (step, self.mpi) {
+            (
+                Step::Exchange(Exchange { pattern: Pattern::Gather | Pattern::Deal, groups, .. }),
+                Some(mpi),
+            ) => known.entry(groups.clone()).or_insert_with(|| mpi.group(groups)).clone().map_err(Error::new),
+            _ => Ok(None),
+        };
+        Ok(State {
+            devices: (0..self.devices).map(device).collect::<Result<_>>()?,
+            inboxes: (0..self.devices).map(|_| Ok((bytes(0)?, false))).collect::<Result<_>>()?,
+            pool: Pool::new(self.threads[0]),
+            groups: self.steps.iter().map(&mut group).collect::<Result<_>>()?,
+            time_exchanging: Duration::ZERO,
+        })
+    }
+
+    pub fn run(&self, state: &mut State, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
+        state.devices.iter_mut().for_each(|device| device.next = 0);
+        loop {
+            state.pool.for_each(&mut state.devices, |number, device| self.advance(number, device, inputs));
+            if state.devices.iter().all(|device| device.next == self.steps.len()) {
+                break;
+            }
+            let start = Instant::now();
+            match self.mpi {
+                Some(mpi) => self.exchange_by_mpi(mpi, state, inputs).map_err(Error::new)?,
+                None => self.exchange_here(state, inputs)?,
+            }
+            state.time_exchanging += start.elapsed();
+        }
+        for (output, &slot) in outputs.iter_mut().zip(&self.results) {
+            output.bytes_mut().copy_from_slice(read(inputs, &state.devices[0].slots, slot).bytes());
+        }
+        Ok(())
+    }
+
+    /// Takes a device's steps up to its next exchange, or to the end.
+    fn advance(&self, number: usize, device: &mut Device, arguments: &[Tensor]) {
+        let Device { next, slots, native } = device;
+        while let Some(step) = self.steps.get(*next) {
+            match step {
+                Step::Exchange(_) => return,
+                Step::Compute { segment, inputs, outputs } => {
+                    let (earlier, later) = slots.split_at_mut(outputs.start);
+                    let inputs = inputs.iter().map(|&slot| read(arguments, earlier, slot));
+                    let code = &self.segments[*segment];
+                    code[number % code.len()].run(native, inputs, &mut later[..outputs.len()]);
+                }
+                Step::Assign(moves) => {
+                    for &[from, spare, _] in moves {
+                        let (earlier, later) = slots.split_at_mut(spare);
+                        later[0].bytes_mut().copy_from_slice(read(arguments, earlier, from).bytes());
+                    }
+                    moves.iter().for_each(|&[_, spare, to]| slots.swap(spare, to));
+                }
+                Step::Switch { .. } | Step::Jump(_) => {}
+            }
+            *next = match step {
+                Step::Switch { index, targets } => {
+                    let bytes = read(arguments, slots, *index).bytes().iter().rev();
+                    targets
+                        [bytes.fold(0, |index, &byte| index << 8 | usize::from(byte)).min(targets.len() - 1)]
+                }
+                Step::Jump(target) => *target,
+                _ => *next + 1,
+            };
+        }
+    }
+
+    fn awaited(&self, device: &Device) -> Option<&Exchange> {
+        if let Some(Step::Exchange(exchange)) = self.steps.get(device.next) { Some(exchange) } else { None }
+    }
+
+    fn exchange_by_mpi(&self, mpi: &Mpi, state: &mut State, inputs: &[Tensor]) -> Result<(), String> {
+        let device = &mut state.devices[0];
+        let Exchange { pattern, groups, from, to } = self.awaited(device).expect("not at the end");
+        let (earlier, later) = device.slots.split_at_mut(*to);
+        let (sent, into) = (read(inputs, earlier, *from).bytes(), later[0].bytes_mut());
+        let partner =
+            |side: usize| groups.iter().find(|pair| pair[1 - side] == mpi.rank).map(|pair| pair[side]);
+        match (pattern, state.groups[device.next]) {
+            (Pattern::Shift, _) => mpi.shift(sent, partner(1), into, partner(0))?,
+            (Pattern::Gather, Some(group)) => mpi.gather(group, sent, into)?,
+            (Pattern::Deal, Some(group)) => mpi.deal(group, sent, into)?,
+            (_, None) => {}
+        }
+        device.next += 1;
+        Ok(())
+    }
+
+    /// A slot that nothing is sent to keeps the zeros that it started with.
+    fn exchange_here(&self, state: &mut State, inputs: &[Tensor]) -> Result<()> {
+        let State { devices, inboxes, pool, .. } = state;
+        let groups_of = |number: usize, device: &Device| {
+            let groups = self.awaited(device).into_iter().flat_map(|exchange| &exchange.groups);
+            groups.filter(move |group| group.contains(&number))
+        };
+        inboxes
+            .iter_mut()
+            .zip(&*devices)
+            .for_each(|(inbox, device)| inbox.1 = self.awaited(device).is_some());
+        let is_early = |inboxes: &[(Tensor, bool)], number: usize| {
+            let is_there = |&peer: &usize| inboxes[peer].1 && devices[peer].next == devices[number].next;
+            inboxes[number].1 && !groups_of(number, &devices[number]).flatten().all(is_there)
+        };
+        while let Some(early) = (0..devices.len()).find(|&number| is_early(inboxes, number)) {
+            inboxes[early].1 = false;
+        }
+        if !inboxes.iter().any(|inbox| inbox.1) {
+            let error = cwise_ir::Error::new("the devices wait for each other at different collectives");
+            return Err(error
+                .help("the members of a group must take the same branches and as many rounds")
+                .into());
+        }
+        let trade = |devices: &mut [Device], inboxes: &mut [(Tensor, bool)], step: usize| {
+            for (device, (inbox, _)) in devices.iter_mut().zip(inboxes).filter(|(_, inbox)| inbox.1) {
+                let slot = self.awaited(device).expect("ready").to;
+                std::mem::swap(inbox, &mut device.slots[slot]);
+                device.next += step;
+            }
+        };
+        trade(devices, inboxes, 0);
+        pool.for_each(inboxes, |number, (inbox, is_ready)| {
+            let Some(&Exchange { pattern, from, .. }) = self.awaited(&devices[number]).filter(|_| *is_ready)
+            else {
+                return;
+            };
+            let (sent, into) =
+                (|peer: usize| read(inputs, &devices[peer].slots, from).bytes(), inbox.bytes_mut());
+            for group in groups_of(number, &devices[number]) {
+                let (peers, place) = match pattern {
+                    Pattern::Shift if group[1] != number => continue,
+                    Pattern::Shift => (&group[..1], 0),
+                    Pattern::Gather => (&group[..], 0),
+                    Pattern::Deal => (&group[..], group.iter().take_while(|&&peer| peer != number).count()),
+                };
+                let each = into.len() / peers.len();
+                for (row, &peer) in peers.iter().enumerate() {
+                    into[row * each..][..each].copy_from_slice(&sent(peer)[place * each..][..each]);
+                }
+            }
+        });
+        trade(devices, inboxes, 1);
+        Ok(())
+    }
+}
+
+fn read<'a>(arguments: &'a [Tensor], slots: &'a [Tensor], slot: usize) -> &'a Tensor {
+    arguments.get(slot).unwrap_or(&slots[slot])
+}

@@ -1,0 +1,171 @@
+//! Programs for several devices.
+//!
+//! [`replicate`] brings them to one form: every device runs the whole entry, whose `cwise.devices` counts them. Only
+//! `cwise.own` tells the devices apart, and only `cwise.exchange` connects them. The results are those of device 0.
+//! [`unshard`] then writes all devices out as one, or [`cut`] makes steps for each to take by itself.
+
+mod collectives;
+mod cut;
+mod stack;
+mod unshard;
+
+pub use cut::{Cut, Exchange, Step, cut, for_device};
+pub use stack::{stack_devices, stacked_devices};
+pub use unshard::unshard;
+
+use crate::build::{Builder, replace, types};
+use crate::carried::returned;
+use crate::entry;
+use collectives::Grid;
+use cwise_ir::table::Table;
+use cwise_ir::{Attr, Graph, Op, Place, Result, bail, ensure};
+use cwise_stablehlo::sharding::{self, MAX_DEVICES, Manual};
+
+const MANUAL: &str = "sdy.manual_computation";
+const OWN: &str = "cwise.own";
+const EXCHANGE: &str = "cwise.exchange";
+
+/// Ops and calls that only advise on placement, and return their operand if anything.
+const ANNOTATIONS: [&str; 9] = [
+    "sdy.sharding_constraint",
+    "sdy.reshard",
+    "sdy.propagation_barrier",
+    "sdy.sharding_group",
+    "sdy.data_flow_edge",
+    "mhlo.copy",
+    "Sharding",
+    "LayoutConstraint",
+    "annotate_device_placement",
+];
+
+/// How many devices run a function that has been through [`replicate`].
+pub fn devices(graph: &Graph, function: Op) -> usize {
+    graph.attrs(function).int("cwise.devices").map_or(1, |count| count as usize)
+}
+
+fn is_collective(graph: &Graph, table: &Table, op: Op) -> bool {
+    table.get(graph.name(op)).is_some_and(|row| row.has_trait("collective"))
+}
+
+/// The entry's `cwise.replicas` and `cwise.partitions` give the grid, or else the meshes do. Shapes must be fixed.
+pub fn replicate(graph: &mut Graph, table: &Table) -> Result<()> {
+    let function = entry(graph, None)?;
+    let mut joint = vec![];
+    for op in graph.walk(graph.regions(function)[0][0]) {
+        let operands = graph.operands(op);
+        if ANNOTATIONS.contains(&graph.attrs(op).str("call_target_name").unwrap_or(graph.name(op)))
+            && (graph.results(op).is_empty() || types(graph, operands) == types(graph, graph.results(op)))
+        {
+            let operands = operands.to_vec();
+            replace(graph, op, &operands);
+        } else if &**graph.name(op) == MANUAL || is_collective(graph, table, op) {
+            joint.push(op);
+        }
+    }
+    let (grid, limit) = (grid(graph, function, &joint)?, graph.op_capacity() + MAX_GROWTH);
+    for op in joint {
+        let location = graph.location(op).clone();
+        let mut builder = Builder::before(graph, table, op);
+        let done = check_growth(builder.graph, limit).and_then(|()| match &**builder.graph.name(op) {
+            MANUAL => open_manual(&mut builder, grid, op),
+            OWN | EXCHANGE => check_devices(builder.graph, op, grid.devices()),
+            _ => builder.collective(grid, op).and_then(|results| settle(builder.graph, op, &results)),
+        });
+        done.map_err(|error| error.at(&location))?;
+    }
+    let meshes: Vec<Op> = graph.ops(graph.top()).filter(|&op| &**graph.name(op) == "sdy.mesh").collect();
+    meshes.into_iter().for_each(|op| graph.erase(op));
+    if grid.devices() > 1 {
+        graph.attrs_mut(function).set("cwise.devices", Attr::int(grid.devices() as i64));
+    } else {
+        graph.attrs_mut(function).remove("cwise.devices");
+    }
+    Ok(())
+}
+
+/// How many ops either pass may add to a module.
+const MAX_GROWTH: usize = 500_000;
+
+fn check_growth(graph: &Graph, limit: usize) -> Result<()> {
+    ensure!(graph.op_capacity() < limit, "its devices would add more than {MAX_GROWTH} ops");
+    Ok(())
+}
+
+fn grid(graph: &Graph, function: Op, joint: &[Op]) -> Result<Grid> {
+    let stated = |name| graph.attrs(function).int(name);
+    let replicas = stated("cwise.replicas").unwrap_or(1);
+    let mut partitions =
+        stated("cwise.partitions").or_else(|| stated("cwise.devices")?.checked_div(replicas));
+    for &op in joint.iter().filter(|&&op| &**graph.name(op) == MANUAL) {
+        let count = Manual::read(graph, graph.attrs(op))
+            .map_err(|error| error.at(graph.location(op)))?
+            .devices as i64;
+        if count > 1 && *partitions.get_or_insert(count) != count {
+            return Err(
+                cwise_ir::Error::new("its mesh differs in size from the others").at(graph.location(op))
+            );
+        }
+    }
+    let partitions = partitions.unwrap_or(1);
+    ensure!(
+        replicas > 0 && (1..=MAX_DEVICES).contains(&replicas.saturating_mul(partitions)),
+        "a program must have from 1 to {MAX_DEVICES} devices"
+    );
+    Ok(Grid { replicas: replicas as usize, partitions: partitions as usize })
+}
+
+fn check_devices(graph: &Graph, op: Op, count: usize) -> Result<()> {
+    if &**graph.name(op) == OWN {
+        let found = graph.operands(op).len();
+        ensure!(found == count, "it has {found} operands, but the program has {count} devices");
+    } else if let Some(id) =
+        sharding::groups(graph, graph.attrs(op))?.concat().iter().find(|&&id| id >= count)
+    {
+        bail!("it involves device {id}, but the program has {count}");
+    }
+    Ok(())
+}
+
+fn check_stated(graph: &Graph, stated: cwise_ir::Value, found: cwise_ir::Value) -> Result<()> {
+    let (stated, found) = (graph.ty(stated), graph.ty(found));
+    ensure!(stated.meet(found).is_some(), "on its devices a value is {found}, but the model says {stated}");
+    Ok(())
+}
+
+/// Replaces an op by values that must have its results' types.
+fn settle(graph: &mut Graph, op: Op, values: &[cwise_ir::Value]) -> Result<()> {
+    graph.results(op).iter().zip(values).try_for_each(|(&old, &new)| check_stated(graph, old, new))?;
+    replace(graph, op, values);
+    Ok(())
+}
+
+/// Puts the body of a manual computation in its place: each device takes its part of the operands, and gathers the
+/// results.
+fn open_manual(builder: &mut Builder, grid: Grid, op: Op) -> Result<()> {
+    let graph = &*builder.graph;
+    let (manual, body) = (Manual::read(graph, graph.attrs(op))?, graph.regions(op)[0][0]);
+    let fits =
+        (manual.inputs.len(), manual.outputs.len()) == (graph.operands(op).len(), graph.results(op).len());
+    ensure!(fits, "it needs a sharding for each operand and result");
+    for (i, cuts) in manual.inputs.iter().enumerate() {
+        let (mut x, argument) = (builder.graph.operands(op)[i], builder.graph.arguments(body)[i]);
+        for (d, axes) in cuts.iter().enumerate().filter(|(_, axes)| axes.parts() > 1) {
+            let parts = (0..axes.parts()).map(|part| builder.part(x, d, part, axes.parts()));
+            let parts = parts.collect::<Result<Vec<_>>>()?;
+            x = builder
+                .own(&Vec::from_iter((0..grid.devices()).map(|device| parts[axes.part_of(device)])))?;
+        }
+        check_stated(builder.graph, argument, x)?;
+        builder.graph.replace_uses(argument, x);
+    }
+    let mut ops: Vec<Op> = builder.graph.ops(body).collect();
+    ops.pop();
+    ops.into_iter().for_each(|inner| builder.graph.move_op(inner, Place::Before(op)));
+    let mut results = returned(builder.graph, body);
+    for (x, cuts) in results.iter_mut().zip(&manual.outputs) {
+        for (d, axes) in cuts.iter().enumerate().filter(|(_, axes)| axes.parts() > 1) {
+            *x = builder.gather_along(*x, &axes.groups(grid.devices()), d)?;
+        }
+    }
+    settle(builder.graph, op, &results)
+}

@@ -1,0 +1,239 @@
+//! Runs a program for several devices on one. Each op is written out once for each device whose operands differ, so an
+//! exchange finds those of all devices and becomes plain slicing and joining.
+
+use super::{EXCHANGE, MAX_GROWTH, OWN, check_growth, devices, replicate};
+use crate::build::{Builder, types};
+use crate::carried::{inputs_of, returned, with_nested};
+use crate::copy::copy_op;
+use crate::entry;
+use cwise_ir::table::Table;
+use cwise_ir::{Block, Elem, Graph, NewOp, Op, Place, Result, Type, Value, bail, ensure};
+use cwise_stablehlo::sharding::{self, Pattern};
+use rustc_hash::FxHashMap;
+
+/// The most values of all devices together that are kept track of.
+const MAX_SHARES: usize = 32 * MAX_GROWTH;
+
+/// For each device, a list of values. A single list holds for all.
+type Shares = Vec<Vec<Value>>;
+
+fn is_joint(graph: &Graph, op: Op) -> bool {
+    matches!(&**graph.name(op), OWN | EXCHANGE)
+}
+
+pub fn unshard(graph: &mut Graph, table: &Table) -> Result<()> {
+    replicate(graph, table)?;
+    let function = entry(graph, None)?;
+    let (body, count) = (graph.regions(function)[0][0], devices(graph, function));
+    ["cwise.devices", "cwise.replicas", "cwise.partitions"]
+        .iter()
+        .for_each(|name| _ = graph.attrs_mut(function).remove(name));
+    if !graph.walk(body).into_iter().any(|op| is_joint(graph, op)) {
+        return Ok(());
+    }
+    let (mut old, limit) = (Vec::from_iter(graph.ops(body)), graph.op_capacity() * 2 + MAX_GROWTH);
+    let last = old.pop().expect("a verified function");
+    let builder = Builder::before(graph, table, last);
+    let results =
+        Devices { builder, count, copies: FxHashMap::default(), shares: 0, limit }.block(body, &vec![])?;
+    results[0].iter().enumerate().for_each(|(i, &result)| graph.set_operand(last, i, result));
+    old.into_iter().rev().for_each(|op| graph.erase(op));
+    crate::remove_dead_code(graph, table)
+}
+
+struct Devices<'a> {
+    builder: Builder<'a>,
+    count: usize,
+    /// For each value, each device's copy, or the one that all have.
+    copies: FxHashMap<Value, Vec<Value>>,
+    shares: usize,
+    limit: usize,
+}
+
+impl Devices<'_> {
+    fn of(&self, device: usize, value: Value) -> Value {
+        self.copies.get(&value).map_or(value, |copies| copies[device % copies.len()])
+    }
+
+    fn is_common(&self, values: &[Value]) -> bool {
+        values.iter().all(|value| self.copies.get(value).is_none_or(|copies| copies.len() == 1))
+    }
+
+    fn each(&self, values: &[Value]) -> Shares {
+        (0..self.count).map(|device| values.iter().map(|&value| self.of(device, value)).collect()).collect()
+    }
+
+    fn bind(&mut self, originals: Vec<Value>, shares: &Shares) {
+        for (i, original) in originals.into_iter().enumerate().filter(|_| !shares.is_empty()) {
+            let is_common = shares.iter().all(|share| share[i] == shares[0][i]);
+            let copies = Vec::from_iter(shares.iter().map(|share| share[i]).take(if is_common {
+                1
+            } else {
+                self.count
+            }));
+            self.shares += copies.len();
+            self.copies.insert(original, copies);
+        }
+    }
+
+    /// Writes out a block for all devices, and gives what it returns.
+    fn block(&mut self, block: Block, arguments: &Shares) -> Result<Shares> {
+        self.bind(self.builder.graph.arguments(block).to_vec(), arguments);
+        let mut ops: Vec<Op> = self.builder.graph.ops(block).collect();
+        ops.pop();
+        for op in ops {
+            let location = self.builder.graph.location(op).clone();
+            self.builder.location = location.clone();
+            let shares = self.op(op).map_err(|error| error.at(&location))?;
+            self.bind(self.builder.graph.results(op).to_vec(), &shares);
+        }
+        Ok(self.each(&returned(self.builder.graph, block)))
+    }
+
+    fn op(&mut self, op: Op) -> Result<Shares> {
+        let graph = &*self.builder.graph;
+        check_growth(graph, self.limit)?;
+        ensure!(self.shares < MAX_SHARES, "its devices have more than {MAX_SHARES} values");
+        match &**graph.name(op) {
+            OWN => {
+                Ok((0..self.count).map(|device| vec![self.of(device, graph.operands(op)[device])]).collect())
+            }
+            EXCHANGE => self.exchange(op),
+            _ if !with_nested(graph, op).into_iter().any(|inner| is_joint(graph, inner)) => Ok(self.copy(op)),
+            "stablehlo.while" => self.joint_loop(op),
+            "stablehlo.case" | "stablehlo.if" if self.is_common(graph.operands(op)) => {
+                self.common_branches(op)
+            }
+            "stablehlo.case" | "stablehlo.if" => self.joint_branches(op),
+            name => bail!("a collective cannot stand inside {name}"),
+        }
+    }
+
+    fn copy(&mut self, op: Op) -> Shares {
+        let inputs = inputs_of(self.builder.graph, op);
+        let (mut made, count) = (FxHashMap::default(), if self.is_common(&inputs) { 1 } else { self.count });
+        let each = (0..count).map(|device| {
+            let own = Vec::from_iter(inputs.iter().map(|&input| self.of(device, input)));
+            let results = made.entry(own).or_insert_with_key(|own: &Vec<Value>| {
+                let mut copies = inputs.iter().copied().zip(own.iter().copied()).collect();
+                let copy = copy_op(self.builder.graph, op, self.builder.place, &mut copies);
+                self.builder.graph.results(copy).to_vec()
+            });
+            results.clone()
+        });
+        each.collect()
+    }
+
+    fn exchange(&mut self, op: Op) -> Result<Shares> {
+        let graph = &*self.builder.graph;
+        let (pattern, groups) = (Pattern::of(graph.attrs(op))?, sharding::groups(graph, graph.attrs(op))?);
+        let (sent, ty) = (self.each(graph.operands(op)).concat(), graph.ty(graph.results(op)[0]).clone());
+        let mut results = vec![vec![self.builder.splat(&ty, 0)?]; self.count];
+        let (builder, dims) = (&mut self.builder, ty.dims().unwrap_or_default());
+        for group in groups {
+            if pattern == Pattern::Shift {
+                results[group[1]][0] = sent[group[0]];
+                continue;
+            }
+            let row = [&[1], &builder.dims(sent[0])?[..]].concat();
+            let rows = group
+                .iter()
+                .map(|&device| builder.reshape(sent[device], &row))
+                .collect::<Result<Vec<_>>>()?;
+            let all = builder.join(&rows, 0)?;
+            for (place, &device) in group.iter().enumerate() {
+                results[device][0] = match pattern {
+                    Pattern::Deal => builder
+                        .part(all, 1, place, group.len())
+                        .and_then(|column| builder.reshape(column, dims))?,
+                    _ => all,
+                };
+            }
+        }
+        Ok(results)
+    }
+
+    /// A region over the carried values of all devices.
+    fn joint_region(
+        &mut self,
+        initial: &[Value],
+        build: impl FnOnce(&mut Self, Shares) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Block>> {
+        let block = self.builder.graph.add_block(types(self.builder.graph, initial));
+        let outer = std::mem::replace(&mut self.builder.place, Place::End(block));
+        let operands = build(self, self.split(self.builder.graph.arguments(block)))?;
+        self.builder.insert(NewOp { name: "stablehlo.return".into(), operands, ..NewOp::default() });
+        self.builder.place = outer;
+        Ok(vec![block])
+    }
+
+    fn split(&self, values: &[Value]) -> Shares {
+        let each = values.len() / self.count;
+        (0..self.count).map(|device| values[device * each..][..each].to_vec()).collect()
+    }
+
+    /// Like `op`, with the results of all devices.
+    fn joint_op(&mut self, op: Op, operands: Vec<Value>, regions: Vec<Vec<Block>>) -> Shares {
+        let graph = &*self.builder.graph;
+        let (name, results) = (graph.name(op).clone(), types(graph, &graph.results(op).repeat(self.count)));
+        let joint = self.builder.insert(NewOp { name, operands, results, regions, ..NewOp::default() });
+        self.split(self.builder.graph.results(joint))
+    }
+
+    /// Each device takes `new` where its condition holds, and else keeps what it has.
+    fn choose(&mut self, conditions: &Shares, new: &Shares, kept: &mut Shares) -> Result<()> {
+        for ((condition, new), kept) in conditions.iter().zip(new).zip(kept) {
+            for (&new, kept) in new.iter().zip(kept) {
+                *kept = self.builder.plain("stablehlo.select", &[condition[0], new, *kept])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One loop for all devices, which goes on while any of them does.
+    fn joint_loop(&mut self, op: Op) -> Result<Shares> {
+        let graph = &*self.builder.graph;
+        let (initial, blocks) = (self.each(graph.operands(op)).concat(), graph.regions(op).concat());
+        let condition = self.joint_region(&initial, |this, carried| {
+            let each = this.block(blocks[0], &carried)?.concat();
+            Ok(vec![
+                each[1..]
+                    .iter()
+                    .try_fold(each[0], |any, &one| this.builder.plain("stablehlo.or", &[any, one]))?,
+            ])
+        })?;
+        let body = self.joint_region(&initial, |this, mut carried| {
+            let (goes_on, next) = (this.block(blocks[0], &carried)?, this.block(blocks[1], &carried)?);
+            this.choose(&goes_on, &next, &mut carried).map(|()| carried.concat())
+        })?;
+        Ok(self.joint_op(op, initial, vec![condition, body]))
+    }
+
+    fn common_branches(&mut self, op: Op) -> Result<Shares> {
+        let (selector, blocks) =
+            (self.of(0, self.builder.graph.operands(op)[0]), self.builder.graph.regions(op).concat());
+        let arm = |block| self.joint_region(&[], |this, _| Ok(this.block(block, &vec![])?.concat()));
+        let regions = blocks.into_iter().map(arm).collect::<Result<_>>()?;
+        Ok(self.joint_op(op, vec![selector], regions))
+    }
+
+    /// Groups of devices may take different branches, so all branches run and each device picks its own.
+    fn joint_branches(&mut self, op: Op) -> Result<Shares> {
+        let graph = &*self.builder.graph;
+        let (selectors, mut blocks) = (self.each(graph.operands(op)), graph.regions(op).concat());
+        let last = blocks.pop().expect("a verified op has a branch");
+        let mut results = self.block(last, &vec![])?;
+        for (index, block) in blocks.into_iter().enumerate() {
+            let mut conditions = selectors.clone();
+            for selector in conditions.iter_mut().flatten() {
+                if self.builder.graph.ty(*selector).elem() == Some(Elem::I32) {
+                    let index = self.builder.splat(&Type::tensor([], Elem::I32), index as u64)?;
+                    *selector = self.builder.equal(*selector, index)?;
+                }
+            }
+            let taken = self.block(block, &vec![])?;
+            self.choose(&conditions, &taken, &mut results)?;
+        }
+        Ok(results)
+    }
+}
