@@ -13,6 +13,7 @@ pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::OpDef;
 use cwise_ir::{Bytes, Dense, Elem, Graph, Op, Type};
+use cwise_optimize::rules::RuleSet;
 
 /// One call of a kernel.
 #[derive(Clone, Debug)]
@@ -30,7 +31,9 @@ pub struct Kernel {
 pub fn supported_ops() -> impl Iterator<Item = &'static OpDef> {
     all_ops().rows().filter(|row| {
         let is_lowered = row.property(":means").is_some() || row.has_trait("structural");
-        is_lowered && !row.name.starts_with("tf._") || cwise_stablehlo::table().get(&row.name).is_some()
+        let is_internal =
+            row.name.starts_with("tf._") || row.has_trait("collective") && row.has_trait("internal");
+        (is_lowered || cwise_stablehlo::table().get(&row.name).is_some()) && !is_internal
     })
 }
 
@@ -150,6 +153,7 @@ pub fn quantize(
 }
 
 /// Every built-in rule on graphs.
-pub fn rule_sets() -> cwise_ir::Result<Vec<cwise_optimize::rules::RuleSet<'static>>> {
-    cwise_optimize::rules::sets(all_ops())
+pub fn rule_sets() -> cwise_ir::Result<Vec<RuleSet<'static>>> {
+    let lower_tf = RuleSet::exact("lower-tf", crate::tensorflow::lower_tf_rules().rules(all_ops())?);
+    Ok(cwise_optimize::rules::sets(all_ops())?.into_iter().chain([lower_tf]).collect())
 }

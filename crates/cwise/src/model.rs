@@ -166,7 +166,7 @@ impl Model {
 
     pub(crate) fn shaped(&self, options: &Options) -> Result<Shaped> {
         let mut graph = self.selected(options)?;
-        let (function, staged) = match shape(&mut graph, self.table) {
+        let (function, staged) = match shape_devices(&mut graph, self.table) {
             Ok(function) => (function, None),
             Err(error) => match Staged::new(self.selected(options)?, self.table, options) {
                 Some(staged) => (entry(&graph, None)?, Some((staged, error))),
@@ -214,8 +214,14 @@ pub(crate) struct Shaped {
     pub staged: Option<(Staged, Error)>,
 }
 
-/// Runs the passes that work out every shape from the inputs', and gives the entry.
+/// Like [`shape_devices`], with the devices written out as one.
 pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> {
+    let function = shape_devices(graph, table)?;
+    Ok(cwise_optimize::unshard(graph, table).map(|()| function)?)
+}
+
+/// Runs the passes that work out every shape from the inputs', and gives the entry.
+fn shape_devices(graph: &mut Graph, table: &Table) -> Result<Op> {
     PASSES.iter().filter(|pass| pass.need == Need::Shaping).try_for_each(|pass| pass.apply(graph, table))?;
     Ok(entry(graph, None)?)
 }

@@ -73,6 +73,13 @@ pub(crate) fn legalize(graph: &mut Graph, table: &Table) -> cwise_ir::Result<()>
     if has_tensorflow { cwise_tensorflow::check_supported(graph, table).and(outcome) } else { outcome }
 }
 
+pub(crate) fn lower_tf_rules() -> &'static RuleFile {
+    static RULES: std::sync::LazyLock<RuleFile> = std::sync::LazyLock::new(|| {
+        RuleFile::parse("lower-tf", cwise_tensorflow::LOWER_TF, all_ops()).expect("tested rules")
+    });
+    &RULES
+}
+
 pub(crate) fn lower_tf(graph: &mut Graph, table: &Table) -> cwise_ir::Result<()> {
-    RuleFile::parse("lower-tf", cwise_tensorflow::LOWER_TF, table)?.apply(graph, table).map(drop)
+    lower_tf_rules().apply(graph, table).map(drop)
 }

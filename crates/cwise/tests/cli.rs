@@ -257,6 +257,7 @@ fn ops_lists_only_what_a_test_executes() {
         include_str!("programs/plumbing.mlir"),
         include_str!("elementwise/chlo.rs"),
         include_str!("sessions.rs"),
+        include_str!("replicas/main.rs"),
         include_str!("../../convert/tests/files/annotations.mlir"),
         include_str!("../../tflite/tests/ops.rs"),
         include_str!("../../tflite/tests/ops.txt"),

@@ -108,3 +108,46 @@ fn a_file_of_version_1_is_read() {
     );
     has(cwise(1, "(version one)", "opt m.mlir --rules r.rules"), &["expected `(version 1)`"]);
 }
+
+/// What `cwise rules check` says of a file with one rule, and whether it accepts that.
+fn checked(rule: &str) -> (bool, String) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("mine.rules"), rule).unwrap();
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_cwise"));
+    let done = command.args(["rules", "check", "mine.rules"]).current_dir(&folder).output().unwrap();
+    (done.status.success(), String::from_utf8([done.stdout, done.stderr].concat()).unwrap())
+}
+
+#[test]
+fn checking_passes_right_rules_and_shows_where_others_are_wrong() {
+    let times_zero = |kind| {
+        format!(
+            "(rule r (stablehlo.multiply x c) :if (= (splat-of c) 0) ({kind} x) (not (is-quantized x)) => c)"
+        )
+    };
+    let halve = |signs, shift| {
+        format!(
+            "(rule r (stablehlo.divide x c) :if (= (splat-of c) 2) (is-integer x) (not (is-quantized x)) {signs} => (stablehlo.shift_right_{shift} x (splat x 1)))"
+        )
+    };
+    for (rule, passes, expected) in [
+        (times_zero("is-integer"), true, "1 passed, 0 wrong, 0 not exercised"),
+        (times_zero("is-float"), false, "r is wrong: element"),
+        (halve("(is-unsigned x)", "logical"), true, "1 passed"),
+        (halve("(not (is-unsigned x))", "arithmetic"), false, "r is wrong: element"),
+        // Only one value of 256 shows this.
+        (
+            "(rule r (stablehlo.maximum x c) :if (= (splat-of c) -127) (= (elem-type x) i8) => x)".into(),
+            false,
+            "is wrong",
+        ),
+        (
+            "(rule r (stablehlo.abs x) :if (= (rank x) 40) => x)".into(),
+            false,
+            "0 passed, 0 wrong, 1 not exercised",
+        ),
+    ] {
+        let (has_passed, text) = checked(&rule);
+        assert!(has_passed == passes && text.contains(expected), "{rule}\n{text}");
+    }
+}

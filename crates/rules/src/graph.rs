@@ -57,7 +57,14 @@ fn rows_of(rules: &Rules, graph: &Graph) -> Vec<Option<OpId>> {
     (0..graph.op_capacity()).map(Op::from_index).map(row).collect()
 }
 
-fn drive(rules: &Rules, graph: &mut Graph, folder: Folder, oracle: Folder, heir: Heir, guide: Guide) -> Result<bool> {
+fn drive(
+    rules: &Rules,
+    graph: &mut Graph,
+    folder: Folder,
+    oracle: Folder,
+    heir: Heir,
+    guide: Guide,
+) -> Result<bool> {
     let mut ops = graph.walk(graph.top());
     let Some(&root) = ops.first() else { return Ok(false) };
     let rows = rows_of(rules, graph);

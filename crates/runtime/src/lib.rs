@@ -8,5 +8,5 @@ mod mpi;
 mod pool;
 
 pub use memory::{Buffer, Code, MappedFile, physical_memory, prefer_huge_pages};
-pub use mpi::{Group, Mpi};
+pub use mpi::{Group, Mpi, abort_without_mpi};
 pub use pool::{Pool, default_threads};

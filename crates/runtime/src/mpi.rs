@@ -77,10 +77,24 @@ pub struct Group {
 
 /// The library of the launcher that started this process comes first, since the two must match.
 fn library_path() -> PathBuf {
-    let launcher = std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()));
-    let beside = launcher.ok().and_then(|path| Some(path.parent()?.with_file_name("lib").join(LIBRARY)));
-    let given = std::env::var_os("CWISE_MPI_LIBRARY").map(PathBuf::from);
-    given.or(beside.filter(|path| path.exists())).unwrap_or(LIBRARY.into())
+    let parent = |process: &String| {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        Some(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_string())
+    };
+    let beside = |process: String| {
+        let program = std::fs::read_link(format!("/proc/{process}/exe")).ok()?;
+        Some(program.parent()?.with_file_name("lib").join(LIBRARY)).filter(|path| path.exists())
+    };
+    let launchers = || std::iter::successors(parent(&"self".into()), parent).find_map(beside);
+    std::env::var_os("CWISE_MPI_LIBRARY").map(PathBuf::from).or_else(launchers).unwrap_or(LIBRARY.into())
+}
+
+/// Asks the launcher to end a job that this process could not join. MPICH's would else let the other ranks wait for it.
+pub fn abort_without_mpi() {
+    let Some(launcher) = std::env::var("PMI_FD").ok().and_then(|number| number.parse().ok()) else { return };
+    let request = b"cmd=abort exitcode=1\n";
+    // SAFETY: this only reads the request, and fails if the number is not that of a socket.
+    unsafe { libc::send(launcher, request.as_ptr().cast(), request.len(), 0) };
 }
 
 fn causes(error: &dyn std::error::Error) -> String {

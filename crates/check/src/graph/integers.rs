@@ -45,6 +45,23 @@ pub fn kind(program: &Program, table: &Table) -> Option<String> {
 }
 
 impl GraphRules<'_> {
+    fn applies(&self, subject: &Subject, program: &mut Program, root: Op) -> bool {
+        let shortfall = |host: &mut dyn cwise_rules::Host| subject.shortfall(host, root.index() as u32);
+        cwise_rules::with_graph_host(subject.rules, &mut program.graph, self.folder, root, shortfall)
+            .is_none()
+    }
+
+    /// The program with an input for each constant that the rule does not ask for.
+    pub(super) fn generalised(&self, subject: &Subject, program: Program, root: Op) -> Program {
+        constants(&program).into_iter().filter(|&op| op != root).fold(program, |program, op| {
+            let (mut wider, constant) = (program.clone(), program.graph.results(op)[0]);
+            let input = wider.graph.add_argument(wider.body, program.graph.ty(constant).clone());
+            wider.graph.replace_uses(constant, input);
+            wider.graph.erase(op);
+            if self.applies(subject, &mut wider, root) { wider } else { program }
+        })
+    }
+
     /// The program on `length` integers of a width, with one number in each constant, if the rule still applies.
     fn restated(
         &self,
@@ -68,10 +85,7 @@ impl GraphRules<'_> {
             let number = number & u64::MAX >> (64 - elem.bits());
             new.graph.attrs_mut(op).set("value", Attr::Dense(Dense::from_bits(elem, &dims, [number])));
         }
-        let shortfall = |host: &mut dyn cwise_rules::Host| subject.shortfall(host, root.index() as u32);
-        cwise_rules::with_graph_host(subject.rules, &mut new.graph, self.folder, root, shortfall)
-            .is_none()
-            .then_some(new)
+        self.applies(subject, &mut new, root).then_some(new)
     }
 
     /// Tries all values of 8 bits for the constants and the inputs, and gives any counterexample.

@@ -60,6 +60,7 @@ impl GraphRules<'_> {
                 let rounds = (0..ROUNDS).map(|_| sides.compare(&sides.inputs(&mut dice.rng)));
                 rounds.reduce(Outcome::and).expect("some rounds")
             });
+            let program = set.generalised(subject, program, root);
             match (outcome, integers::kind(&program, set.table).filter(|_| set.tolerance.is_none())) {
                 (Outcome::Agreed, Some(kind)) if kinds.len() < 4 && !kinds.contains(&kind) => {
                     kinds.push(kind);

@@ -6,6 +6,7 @@
 
 mod control;
 mod prune;
+mod replicas;
 mod variables;
 mod xla;
 
@@ -34,14 +35,19 @@ pub fn prepare(graph: &mut Graph, table: &Table) -> Result<bool> {
     {
         return Ok(false);
     }
+    let clusters = replicas::Clusters::read(graph)?;
     executor_to_functional(graph, table)?;
+    clusters.check(graph)?;
     let source = graph.clone();
     let (module, mut budget) = (Module::new(&source, false), source.op_capacity() + MAX_GROWTH);
     for (op, body) in public_functions(&source) {
         let mut builder = Builder::new(graph, table, &source, op, &mut budget);
         let (block, function) = (builder.block, builder.function(&module, op, body)?);
-        graph.insert(Place::Before(op), function);
+        let function = graph.insert(Place::Before(op), function);
         prune::prune(graph, table, block);
+        if let Some(count) = clusters.replicas(graph, &graph.walk(block))? {
+            graph.attrs_mut(function).set("cwise.replicas", Attr::int(count));
+        }
         graph.erase(op);
     }
     source
@@ -260,6 +266,9 @@ impl<'a> Builder<'a> {
                 self.branches(module, op, &operands, copies)
             }
             "tf.While" | "tf.WhileRegion" => self.repeat(module, op, operands, copies),
+            "tf_device.replicate" | "tf_device.cluster" | "tf_device.launch" => {
+                self.on_devices(module, op, &operands, copies)
+            }
             "tf.XlaCallModule" => self.xla_module(module, op, operands),
             "tf.VarHandleOp" => {
                 let name = source.attrs(op).str("shared_name").filter(|name| !name.is_empty());

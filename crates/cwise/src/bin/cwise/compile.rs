@@ -6,8 +6,8 @@ use crate::ranks;
 use clap::builder::RangedU64ValueParser;
 use cwise::{Engine, Model, Options, Program, Rules, Tensor};
 use cwise_ir::Result;
-use std::path::{Path, PathBuf};
 use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]

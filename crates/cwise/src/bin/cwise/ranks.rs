@@ -8,15 +8,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 static JOB: OnceLock<Mpi> = OnceLock::new();
-static HAS_LEFT: AtomicBool = AtomicBool::new(false);
+/// From the attempt to join until the job is left.
+static IS_MEMBER: AtomicBool = AtomicBool::new(false);
 
 fn job() -> Option<&'static Mpi> {
-    JOB.get().filter(|_| !HAS_LEFT.load(Ordering::Relaxed))
+    JOB.get().filter(|_| IS_MEMBER.load(Ordering::Relaxed))
 }
 
 pub fn join() -> Result<&'static Mpi> {
     let help =
         "install an MPI with the standard ABI, such as MPICH 5, or name its libmpi_abi in CWISE_MPI_LIBRARY";
+    IS_MEMBER.store(true, Ordering::Relaxed);
     let mpi = Mpi::start().map_err(|problem| Error::new(problem).help(help))?;
     if mpi.rank > 0 {
         report::set_verbosity(true, 0);
@@ -59,7 +61,7 @@ pub fn agree<T>(ready: Result<T>, digest: impl FnOnce(&T) -> u64, model: &Path) 
 /// Ends the job. Only rank 0 returns.
 pub fn leave() {
     let Some(mpi) = job() else { return };
-    HAS_LEFT.store(true, Ordering::Relaxed);
+    IS_MEMBER.store(false, Ordering::Relaxed);
     mpi.finish();
     if mpi.rank > 0 {
         std::process::exit(0);
@@ -68,5 +70,9 @@ pub fn leave() {
 
 /// After an error, ends the ranks that would wait for this one.
 pub fn abandon() {
-    job().inspect(|mpi| mpi.abort());
+    match job() {
+        Some(mpi) => mpi.abort(),
+        None if IS_MEMBER.load(Ordering::Relaxed) => cwise_runtime::abort_without_mpi(),
+        None => {}
+    }
 }
