@@ -137,7 +137,7 @@ fn checking_passes_right_rules_and_shows_where_others_are_wrong() {
         (halve("(not (is-unsigned x))", "arithmetic"), false, "r is wrong: element"),
         // Only one value of 256 shows this.
         (
-            "(rule r (stablehlo.maximum x c) :if (= (splat-of c) -127) (= (elem-type x) i8) => x)".into(),
+            "(rule r (stablehlo.maximum x c) :if (= (splat-of c) -127) (= (elem x) i8) => x)".into(),
             false,
             "is wrong",
         ),

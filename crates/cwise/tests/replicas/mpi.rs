@@ -100,9 +100,9 @@ fn a_job_that_cannot_run_ends_with_one_error() {
 #[test]
 fn a_dead_rank_ends_the_job() {
     let Some(job) = Job::new(CLUSTER) else { return };
+    std::fs::write(job.0.path().join("dies.sh"), "(sleep 2; kill -KILL $$) &\nexec \"$@\"").unwrap();
     let bench = "cwise bench --mpi model.mlir --seconds 600";
-    let (has_succeeded, text) =
-        job.run(&format!("mpirun -n 1 {bench} : -n 1 timeout --foreground -s KILL 2 {bench}"));
+    let (has_succeeded, text) = job.run(&format!("mpirun -n 1 {bench} : -n 1 sh dies.sh {bench}"));
     assert!(!has_succeeded && text.contains("BAD TERMINATION"), "{text}");
 }
 

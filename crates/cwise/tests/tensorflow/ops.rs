@@ -72,7 +72,12 @@ fn every_listed_op_agrees_with_tensorflow() {
         failures.extend(outcome.err().map(|error| format!("{}: {error}", fetches[0])));
     }
     // TensorFlow has no CPU kernels for these, so the tests of replicas run them.
-    executed.extend(include_str!("../replicas/cluster.mlir").split('"').filter(|word| word.contains("Replica")).map(String::from));
+    executed.extend(
+        include_str!("../replicas/cluster.mlir")
+            .split('"')
+            .filter(|word| word.contains("Replica"))
+            .map(String::from),
+    );
     let listed: Vec<&str> =
         internal::supported_ops().map(|row| &*row.name).filter(|name| name.starts_with("tf.")).collect();
     failures.extend(
