@@ -19,3 +19,14 @@ func.func @main(%a: tensor<3xf32>, %b: tensor<3xf32>) -> tensor<2x3xf32> {
   %2 = stablehlo.subtract %0, %1 : tensor<2x3xf32>
   return %2 : tensor<2x3xf32>
 }
+
+// -----
+
+// Keras repeats pixels like this, through ten dimensions.
+// OPS: reshape tile reshape
+// HAS: -> tensor<?x2x2x3x2xf32>
+func.func @main(%x: tensor<?x2x1x3x2xf32>) -> tensor<?x2x2x3x2xf32> {
+  %n = "tf.Const"() {value = dense<[1, 1, 2, 1, 1]> : tensor<5xi32>} : () -> tensor<5xi32>
+  %0 = "tf.Tile"(%x, %n) : (tensor<?x2x1x3x2xf32>, tensor<5xi32>) -> tensor<?x2x2x3x2xf32>
+  return %0 : tensor<?x2x2x3x2xf32>
+}

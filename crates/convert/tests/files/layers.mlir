@@ -75,3 +75,20 @@ func.func @main(%x: tensor<1x2x3x3xf32>) -> tensor<1x2x3x3xf32> {
   %5 = stablehlo.add %4, %3 : tensor<1x2x3x3xf32>
   return %5 : tensor<1x2x3x3xf32>
 }
+
+// -----
+
+// A convolution over one dimension is one over two, whose reshape lets the bias and the activation past.
+// OPS: reshape conv_2d reshape
+// HAS: "RELU6"
+func.func @main(%x: tensor<1x5x1xf32>) -> tensor<1x4x2xf32> {
+  %w = stablehlo.constant dense<[[[1.0, -2.0]], [[0.5, 3.0]]]> : tensor<2x1x2xf32>
+  %b = stablehlo.constant dense<[0.5, -1.5]> : tensor<2xf32>
+  %low = stablehlo.constant dense<0.0> : tensor<f32>
+  %high = stablehlo.constant dense<6.0> : tensor<f32>
+  %0 = stablehlo.convolution(%x, %w) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {} {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<1x5x1xf32>, tensor<2x1x2xf32>) -> tensor<1x4x2xf32>
+  %1 = stablehlo.broadcast_in_dim %b, dims = [2] : (tensor<2xf32>) -> tensor<1x4x2xf32>
+  %2 = stablehlo.add %0, %1 : tensor<1x4x2xf32>
+  %3 = stablehlo.clamp %low, %2, %high : (tensor<f32>, tensor<1x4x2xf32>, tensor<f32>) -> tensor<1x4x2xf32>
+  return %3 : tensor<1x4x2xf32>
+}
