@@ -7,6 +7,7 @@ pub use crate::native::peak_multiply_adds;
 use crate::object::Request;
 pub use crate::object::stage as stage_file;
 pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass, timed};
+pub use crate::probe::Probe;
 use crate::program::State;
 use crate::replicas::Replicated;
 pub use crate::rules::apply as apply_rules;

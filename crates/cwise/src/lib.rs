@@ -24,6 +24,7 @@ mod model;
 mod native;
 mod object;
 mod passes;
+mod probe;
 mod program;
 mod quantize;
 mod replicas;

@@ -335,7 +335,7 @@ pub(crate) fn returned(graph: &Graph, function: Op) -> &[Value] {
 }
 
 /// The first values of what a function keeps between calls, in its last arguments and results.
-fn state(graph: &Graph, function: Op) -> &[Attr] {
+pub(crate) fn state(graph: &Graph, function: Op) -> &[Attr] {
     if let Some(Attr::List(firsts)) = graph.attrs(function).get("cwise.state") { firsts } else { &[] }
 }
 

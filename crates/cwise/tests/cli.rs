@@ -390,3 +390,37 @@ fn damaged_bytecode_is_refused_without_a_panic() {
     }
     assert!(refused > 1000, "{refused}");
 }
+
+#[test]
+fn verify_names_the_first_layer_that_differs() {
+    let folder = Folder::new();
+    let (_, notes) = folder.exits(0, "run DIGITS --input SEVEN --verify");
+    assert!(notes.contains("the reference evaluator agrees"), "{notes}");
+    let ops = ["abs", "sqrt", "negate", "sine", "negate", "tanh", "exponential"].iter().zip(1..);
+    let lines: String = ops.map(|(op, i)| format!("%{i} = stablehlo.{op} %{} : !t\n", i - 1)).collect();
+    folder.write(
+        "chain.mlir",
+        format!("!t = tensor<40xf32>\nfunc.func @main(%0: !t) -> !t {{\n{lines}return %7 : !t\n}}"),
+    );
+    folder.write("wrong.rules", "(rule wrong (stablehlo.sine x) => (stablehlo.cosine x))");
+    folder.refuses(
+        "run chain.mlir --verify --rules wrong.rules",
+        &["first at stablehlo.sine", "chain.mlir:6", "output 0"],
+    );
+    folder.exits(0, "run chain.mlir --verify --rules wrong.rules --atol 3");
+}
+
+#[test]
+fn help_has_examples_and_shells_have_completions() {
+    let folder = Folder::new();
+    let (help, _) = folder.exits(0, "--help");
+    let commands = help
+        .lines()
+        .skip_while(|&line| line != "Commands:")
+        .skip(1)
+        .map_while(|line| line.split_whitespace().next());
+    for command in commands.filter(|&command| command != "help") {
+        folder.prints(&format!("{command} --help"), &[&format!("Examples:\n  cwise {command} ")]);
+    }
+    folder.prints("completions zsh", &["#compdef cwise", "--by-op"]);
+}

@@ -19,6 +19,8 @@ pub struct Builder<'a> {
     /// The last op of each region that is open.
     open: Vec<Op>,
     theme: TensorType,
+    /// The constants so far, which a rule may need to meet twice.
+    constants: Vec<ValueId>,
     pub ops: usize,
 }
 
@@ -53,7 +55,17 @@ impl<'a> Builder<'a> {
     pub fn new(set: &'a GraphRules, rules: &'a Rules, dice: &'a mut Dice, literals: &'a [Datum]) -> Self {
         let theme = element_type(dice, set.tolerance.is_none());
         let theme = TensorType { dims: Some(hints::any_shape(dice)), ..theme };
-        Builder { set, rules, dice, literals, program: Program::new(), open: vec![], theme, ops: 0 }
+        Builder {
+            set,
+            rules,
+            dice,
+            literals,
+            program: Program::new(),
+            open: vec![],
+            theme,
+            constants: vec![],
+            ops: 0,
+        }
     }
 
     fn shapes(&self, operands: &[ValueId]) -> hints::Shapes {
@@ -165,8 +177,10 @@ impl Stage for Builder<'_> {
         }
         let ty = with_dims(&element, Some(hints::operand_shape(self.dice, &shapes)));
         if self.dice.one_in(3) {
-            let values = self.numbers(&ty);
-            return Ok(self.constant(&ty, values));
+            let (values, again) = (self.numbers(&ty), self.dice.roll(4 * self.constants.len().max(1)));
+            let constant = self.constants.get(again).copied().unwrap_or_else(|| self.constant(&ty, values));
+            self.constants.push(constant);
+            return Ok(constant);
         }
         Ok(self.program.graph.add_argument(self.program.body, ty).index() as ValueId)
     }

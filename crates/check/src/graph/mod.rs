@@ -84,7 +84,7 @@ impl GraphRules<'_> {
     ) -> Outcome {
         let before = program.clone().returning(program.graph.results(root));
         let lowered = match () {
-            _ if self.are_lowering && complex::occurs_in(&before) => Ok(None),
+            _ if self.are_lowering && complex::occurs_in(&before) && before.is_core() => Ok(None),
             _ if self.are_lowering => (self.lower)(before.clone().with_barriers().graph).map(Some),
             _ => (self.lower)(before.graph.clone()).map(Some),
         };

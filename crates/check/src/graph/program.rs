@@ -54,6 +54,10 @@ impl Program {
         self.graph.ops(self.body).filter(|&op| op != self.last).collect()
     }
 
+    pub fn is_core(&self) -> bool {
+        self.ops().into_iter().all(|op| !self.graph.name(op).starts_with("tf"))
+    }
+
     pub fn input_types(&self) -> impl Iterator<Item = &Type> {
         self.graph.arguments(self.body).iter().map(|&value| self.graph.ty(value))
     }

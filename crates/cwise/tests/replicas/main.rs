@@ -94,13 +94,14 @@ fn a_cluster_must_fit_its_metadata() {
 /// A collective with random groups on a random grid, the rows of its devices, and what the specification makes of them.
 fn random_case(rng: &mut fastrand::Rng) -> (String, Tensor, Vec<i32>) {
     let kinds = [
-        "all_gather",
-        "all_reduce",
-        "reduce_scatter",
-        "all_to_all",
-        "collective_broadcast",
-        "collective_reduce",
-    ];
+        "stablehlo.all_gather",
+        "stablehlo.all_reduce",
+        "stablehlo.reduce_scatter",
+        "stablehlo.all_to_all",
+        "stablehlo.collective_broadcast",
+        "stablehlo.collective_reduce",
+    ]
+    .map(|name| name.trim_start_matches("stablehlo."));
     let (kind, size, partitions) = (kinds[rng.usize(..kinds.len())], rng.usize(2..4), rng.usize(1..3));
     let (replicas, length) = (size * rng.usize(1..3), [1, 5, 2500][rng.usize(..3)] * size);
     // Sums are shared out from some length on, which the group need not divide.

@@ -10,6 +10,7 @@ use cwise_ir::{Dense, Error, Result};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("comparison").args(["expect", "verify"]).multiple(true)))]
 pub struct Run {
     /// Write the results as arr_0, arr_1, ...
     #[arg(long, value_name = "FILE.npz")]
@@ -20,6 +21,9 @@ pub struct Run {
     /// Fail unless the results match these
     #[arg(long, value_name = "FILE.npz")]
     expect: Option<PathBuf>,
+    /// Fail unless the reference evaluator agrees, and name the first layer that differs
+    #[arg(long, conflicts_with = "engine")]
+    verify: bool,
     #[command(flatten)]
     dump: crate::dump::Dump,
     #[command(flatten)]
@@ -37,10 +41,10 @@ impl Run {
         let read =
             |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| io_error("read", path, error));
         let given = self.labels.as_ref().map(read).transpose()?.map(|text| Labels::new(&text, false));
-        let Compiled { program, inputs, model, metadata, .. } = self.job.compile()?;
+        let Compiled { program, inputs, model, metadata, options, .. } = self.job.compile()?;
         let own = metadata::labels(&model, &metadata);
         // The weights are packed by now, so the file's pages can go.
-        drop(model);
+        let model = Some(model).filter(|_| self.verify);
 
         let ports = Port::all("output", program.outputs());
         let fits = |labels: &Labels, dims: &[i64]| {
@@ -66,6 +70,10 @@ impl Run {
             summary(port, result, labels.find(|labels| fits(labels, result.shape())))
         };
         output(&ports.iter().zip(&results).map(describe).collect::<String>())?;
+        if let Some(model) = &model {
+            crate::verify::verify(model, &options, &inputs, &results, &self.tolerance)?;
+            note("the reference evaluator agrees".into());
+        }
         if let Some(expected) = expected {
             ports
                 .iter()

@@ -83,11 +83,11 @@ pub fn summary(port: &Port, array: &Dense, labels: Option<&Labels>) -> String {
 
 #[derive(clap::Args)]
 pub struct Tolerance {
-    /// With --expect: a value may differ by ATOL + RTOL * |expected| [default: 1e-4 for floats, else 0]
-    #[arg(long, requires = "expect", value_parser = tolerance)]
+    /// With --expect or --verify: a value may differ by ATOL + RTOL * |expected| [default: 1e-4 for floats, else 0]
+    #[arg(long, requires = "comparison", value_parser = tolerance)]
     rtol: Option<f64>,
     /// [default: 1e-5 for floats, else 0]
-    #[arg(long, requires = "expect", value_parser = tolerance)]
+    #[arg(long, requires = "comparison", value_parser = tolerance)]
     atol: Option<f64>,
 }
 
@@ -99,6 +99,12 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Tolerance {
+    /// This one if any of it is given, and else an absolute one.
+    pub fn or_within(&self, atol: f64) -> Tolerance {
+        let atol = self.atol.or(self.rtol.is_none().then_some(atol));
+        Tolerance { rtol: self.rtol.or(Some(0.0)), atol: atol.or(Some(0.0)) }
+    }
+
     /// NaN equals NaN, and an infinity only itself.
     pub fn check(&self, port: &Port, got: &Dense, want: &Dense) -> Result<()> {
         if let (Elem::Complex(_), Elem::Complex(_)) = (got.elem(), want.elem()) {

@@ -1,0 +1,77 @@
+//! A model that returns some of its layers' results in place of its own.
+
+use crate::model::{arguments, returned, state};
+use crate::{Model, Result, TensorInfo};
+use cwise_ir::{Attr, Graph, Location, NewOp, Op, Place, Type, Value};
+use cwise_optimize::{entry, inline, select_entry};
+use std::collections::HashMap;
+
+/// A result of an op of the entry's body.
+pub struct Layer {
+    pub op: String,
+    pub location: Location,
+    /// The number of the first layer at which nothing is left to read it.
+    pub needed_until: usize,
+    value: Value,
+}
+
+pub struct Probe {
+    model: Model,
+    function: Op,
+    /// In the order in which they are computed.
+    pub layers: Vec<Layer>,
+}
+
+impl Probe {
+    pub fn new(model: &Model, name: Option<&str>) -> Result<Probe> {
+        let (mut graph, table) = (model.graph.clone(), model.table);
+        select_entry(&mut graph, name)?;
+        cwise_optimize::replicas::stack_devices(&mut graph, table)?;
+        crate::tensorflow::prepare(&mut graph, table)?;
+        inline(&mut graph, table)?;
+        let function = entry(&graph, None)?;
+        Ok(Probe {
+            layers: layers(&graph, function),
+            function,
+            model: Model { graph, table, tflite_file: None },
+        })
+    }
+
+    /// The model whose outputs are the layers of these numbers.
+    pub fn returning(&self, numbers: &[usize]) -> Model {
+        let (mut graph, function) = (self.model.graph.clone(), self.function);
+        let (body, old) = (graph.regions(function)[0][0], returned(&graph, function));
+        let kept = old[old.len() - state(&graph, function).len()..].iter().copied();
+        let operands = Vec::from_iter(numbers.iter().map(|&number| self.layers[number].value).chain(kept));
+        let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
+        let signature = Type::Function(types(arguments(&graph, function)), types(&operands));
+        graph.erase(graph.terminator(body).expect("a verified function"));
+        graph.insert(Place::End(body), NewOp { name: "func.return".into(), operands, ..NewOp::default() });
+        graph.attrs_mut(function).set("function_type", Attr::Type(signature));
+        graph.attrs_mut(function).remove("res_attrs");
+        Model { graph, table: self.model.table, tflite_file: None }
+    }
+}
+
+fn layers(graph: &Graph, function: Op) -> Vec<Layer> {
+    let (mut layers, mut numbers) = (Vec::<Layer>::new(), HashMap::<Value, usize>::new());
+    for op in graph.ops(graph.regions(function)[0][0]) {
+        let nested = graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block));
+        for operand in nested.chain([op]).flat_map(|op| graph.operands(op)) {
+            if let Some(&number) = numbers.get(operand) {
+                layers[number].needed_until = layers.len();
+            }
+        }
+        let is_array = |&&value: &&Value| TensorInfo::new(String::new(), graph.ty(value)).is_ok();
+        for &value in graph.results(op).iter().filter(is_array).filter(|_| !graph.operands(op).is_empty()) {
+            numbers.insert(value, layers.len());
+            layers.push(Layer {
+                op: graph.name(op).to_string(),
+                location: graph.location(op).clone(),
+                needed_until: 0,
+                value,
+            });
+        }
+    }
+    layers
+}
