@@ -26,7 +26,9 @@ pub fn tame(rng: &mut Rng, elem: Elem) -> u64 {
 pub fn special(rng: &mut Rng, elem: Elem, literals: &[Datum]) -> u64 {
     const FLOATS: &[f64] = &[0.0, -0.0, 1.0, -1.0, 2.0, 0.5, 6.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
     let (low, high) = elem.integer_range();
-    match rng.choice(literals).filter(|_| rng.u8(..3) == 0) {
+    let named =
+        Vec::from_iter(literals.iter().filter(|literal| matches!(literal, Datum::Int(_) | Datum::Float(_))));
+    match rng.choice(named).filter(|_| rng.u8(..3) == 0) {
         Some(&Datum::Int(number)) if elem.is_integer() => number as u64,
         Some(number @ (Datum::Int(_) | Datum::Float(_))) => encode(elem, number.float().unwrap_or(0.0)),
         _ if !elem.is_integer() => encode(elem, FLOATS[rng.usize(..FLOATS.len())]),

@@ -5,7 +5,7 @@ use crate::Findings;
 use rustc_hash::FxHashMap;
 
 const PROGRAMS: usize = 40;
-/// The tries without a gain after which to start afresh.
+/// The tries without a gain after which to start afresh. Each condition that holds adds four times as many.
 const PATIENCE: usize = 300;
 /// The tries after which a few programs are enough, and after which to give up.
 const TRIES: [usize; 2] = [3000, 120_000];
@@ -79,7 +79,7 @@ pub fn search(mut attempt: impl FnMut(&mut Dice, &mut Findings) -> Outcome) -> F
             (0..3).for_each(|_| best.1.shake());
         }
         let mut last_gain = tries;
-        while tries < last_gain + PATIENCE {
+        while tries < last_gain + PATIENCE * (1 + 4 * best.0[1].min(8)) {
             let mut dice = Dice { rng: rng.fork(), ..best.1.clone() };
             (0..rng.usize(1..3)).for_each(|_| dice.shake());
             (dice.used, dice.next, tries) = (vec![], (0, 0), tries + 1);
