@@ -1,6 +1,7 @@
 //! What the command line and the tests need beyond the public API. It may change in any release.
 
 pub use crate::dump::{Stage, graph as dump_graph, recorded};
+pub use crate::interrupt::{interrupt, interrupts};
 pub use crate::model::all_ops;
 use crate::model::{bytes_of, compile, returned};
 pub use crate::native::peak_multiply_adds;
@@ -13,7 +14,7 @@ use crate::replicas::Replicated;
 pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::OpDef;
-use cwise_ir::{Bytes, Dense, Elem, Graph, Op, Type};
+use cwise_ir::{Bytes, Dense, Elem, Graph, OPEN, Op, TensorType, Type};
 use cwise_optimize::rules::RuleSet;
 
 /// One call of a kernel.
@@ -41,6 +42,25 @@ pub fn supported_ops() -> impl Iterator<Item = &'static OpDef> {
 /// A model from the bytes of its file.
 pub fn read(bytes: Bytes) -> Result<Model> {
     Model::read(bytes, false)
+}
+
+/// The model with the sizes of its inputs, and of all that it computes, left open. LiteRT lets a caller resize any
+/// input, and takes the sizes in a file as no more than the last that were worked out.
+pub fn with_open_sizes(model: &Model) -> Model {
+    let mut graph = model.graph.clone();
+    for function in model.graph.ops(model.graph.top()) {
+        let (body, old) = (model.graph.regions(function)[0][0], &model.graph);
+        let inputs = old.arguments(body).iter().rev().skip(crate::model::state(old, function).len());
+        let computed = old.walk(body).into_iter().filter(|&op| !old.operands(op).is_empty());
+        for &value in inputs.chain(computed.flat_map(|op| old.results(op))) {
+            if let Some(tensor @ TensorType { dims: Some(dims), .. }) = old.ty(value).as_tensor() {
+                let dims = Some(dims.iter().map(|_| OPEN).collect());
+                graph.set_type(value, Type::Tensor(TensorType { dims, ..tensor.clone() }.into()));
+            }
+        }
+        cwise_convert::edit::restate(&mut graph, function);
+    }
+    Model { graph, table: model.table, tflite_file: model.tflite_file.clone() }
 }
 
 pub fn graph(model: &Model) -> &Graph {
@@ -72,7 +92,8 @@ pub fn run(graph: Graph, options: &Options, inputs: &[Dense]) -> Result<Vec<Dens
     let inputs = inputs.iter().map(raw).collect::<Result<Vec<_>>>()?;
     let mut outputs =
         types.iter().map(|ty| Tensor::zeros(DType::U8, &[bytes_of(ty, 0)])).collect::<Result<Vec<_>>>()?;
-    body.run(body.state()?.as_mut(), &inputs, &mut outputs)?;
+    let input = |at: usize| inputs.get(at).map(Tensor::bytes);
+    body.run(body.state()?.as_mut(), &input, outputs.iter_mut().map(Tensor::bytes_mut))?;
     types.iter().zip(&outputs).map(|(ty, output)| dense(ty, output.bytes())).collect()
 }
 
@@ -124,6 +145,11 @@ pub fn threads(program: &Program) -> usize {
         .map(|native| native.threads)
         .or(program.replicated().map(Replicated::threads))
         .unwrap_or(1)
+}
+
+/// Whether a run may never end.
+pub fn may_loop(program: &Program) -> bool {
+    program.native().is_none_or(|native| native.has_loops)
 }
 
 pub fn kernels(program: &Program) -> &[Kernel] {

@@ -19,6 +19,7 @@ mod dump;
 mod error;
 #[doc(hidden)]
 pub mod internal;
+mod interrupt;
 mod model;
 #[allow(unsafe_code)]
 mod native;
@@ -32,15 +33,21 @@ mod rules;
 mod staged;
 mod tensor;
 mod tensorflow;
+mod view;
 
 pub use convert::{ConvertOptions, Converted};
 pub use error::Error;
-pub use model::{Engine, Model, Options, load};
+pub use model::{Engine, Model, Options, load, load_bytes};
 pub use object::{Object, Target};
 pub use program::{Program, Session};
 pub use quantize::{LayerError, QuantizeMode, QuantizeOptions, Quantized};
 pub use rules::Rules;
 pub use tensor::{DType, Quantization, Tensor, TensorInfo};
+pub use view::{Element, View, ViewMut};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 pub use tensorflow::load_graph_def;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Guide;

@@ -48,6 +48,9 @@ pub struct Options {
     pub profile: bool,
     #[doc(hidden)]
     pub listing: bool,
+    /// Make the loops of code in memory end at `internal::interrupt`.
+    #[doc(hidden)]
+    pub interruptible: bool,
     #[doc(hidden)]
     pub mpi: Option<&'static cwise_runtime::Mpi>,
 }
@@ -73,6 +76,15 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     }
     let is_named_tflite = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tflite"));
     Model::read(bytes, is_named_tflite)
+}
+
+/// Like [`load`], from the contents of a file, which are kept and not copied. A SavedModel is a folder, and needs a path.
+pub fn load_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Model> {
+    let bytes = Bytes::new(bytes);
+    if !cwise_tflite::is_tflite(&bytes) && cwise_tensorflow::is_graph_def(&bytes) {
+        return tensorflow::read_graph_def(bytes, &[], &[]);
+    }
+    Model::read(bytes, false)
 }
 
 pub(crate) fn map(path: &Path) -> Result<Bytes> {
@@ -117,6 +129,11 @@ impl Model {
             timed("constraints", || cwise_stablehlo::constraints::check(&graph))?;
         }
         Ok(Model { graph, table, tflite_file })
+    }
+
+    /// The names of the functions or signatures that can be run.
+    pub fn entries(&self) -> Vec<&str> {
+        cwise_optimize::entries(&self.graph)
     }
 
     /// The inputs of an entry, or of the default one.

@@ -3,7 +3,7 @@
 use crate::internal::Kernel;
 use crate::model::{arguments, bytes_of, returned};
 use crate::passes::timed;
-use crate::{Error, Options, Result, Tensor};
+use crate::{Error, Options, Result, interrupt};
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
 use cwise_runtime::{Buffer, Code, Pool};
@@ -12,7 +12,14 @@ use std::ffi::c_void;
 
 const MAX_THREADS: usize = 1024;
 
-type Entry = unsafe extern "C" fn(*const *const u8, *const *mut u8, *mut u8, *const c_void, *const u8) -> i32;
+type Entry = unsafe extern "C" fn(
+    *const *const u8,
+    *const *mut u8,
+    *mut u8,
+    *const c_void,
+    *const u8,
+    *const u32,
+) -> i32;
 
 pub struct Native {
     code: Code,
@@ -25,6 +32,8 @@ pub struct Native {
     pub arena_bytes: usize,
     ticks_offset: Option<usize>,
     pub kernels: Vec<Kernel>,
+    pub has_loops: bool,
+    is_interruptible: bool,
 }
 
 /// What one caller of the code needs to itself.
@@ -101,6 +110,7 @@ pub fn schedule(
         threads,
         strict: options.strict,
         profile: options.profile,
+        interruptible: options.interruptible,
     };
     let schedule = timed("schedule", || cwise_schedule::schedule(graph, function, &wanted))?;
     crate::dump::text("kernel IR", || schedule.module.to_string());
@@ -127,6 +137,7 @@ impl Native {
         let mut data = Buffer::zeroed(schedule.data.bytes()).map_err(no_memory)?;
         timed("pack weights", || schedule.data.write(&mut data));
         tracing::info!("{} bytes of code for {}, {} of weights", machine.bytes.len(), cpu.name(), data.len());
+        let has_loops = schedule.kernels.iter().any(|kernel| kernel.kind == "loop");
         Ok(Native {
             code: Code::new(&machine.bytes).map_err(no_memory)?,
             entry: machine.functions[schedule.entry.0 as usize].start,
@@ -137,35 +148,39 @@ impl Native {
             arena_bytes: schedule.arena_bytes,
             ticks_offset: options.profile.then_some(schedule.ticks_offset),
             kernels: schedule.kernels.into_iter().map(|info| report(graph, info)).collect(),
+            has_loops,
+            is_interruptible: options.interruptible && has_loops,
         })
     }
 
     /// A state for [`Native::run`] of this code.
     pub fn state(&self) -> Result<State> {
-        State::new(self.arena_bytes, self.threads)
+        let addresses = Vec::with_capacity(self.input_bytes.len() + self.output_bytes.len());
+        Ok(State { addresses, ..State::new(self.arena_bytes, self.threads)? })
     }
 
     pub fn weight_bytes(&self) -> usize {
         self.data.len()
     }
 
-    pub fn run<'a>(
+    /// Fails only if it is interrupted.
+    pub fn run<'a, 'b>(
         &self,
         state: &mut State,
-        inputs: impl Iterator<Item = &'a Tensor> + Clone,
-        outputs: &mut [Tensor],
-    ) {
-        let size = |tensor: &Tensor| tensor.bytes().len();
-        assert!(
-            inputs.clone().map(size).eq(self.input_bytes.iter().copied())
-                && outputs.iter().map(size).eq(self.output_bytes.iter().copied())
-                && state.arena.len() >= self.arena_bytes
-        );
+        mut inputs: impl Iterator<Item = &'a [u8]>,
+        mut outputs: impl Iterator<Item = &'b mut [u8]>,
+    ) -> Result<()> {
+        assert!(state.arena.len() >= self.arena_bytes);
         state.addresses.clear();
-        state.addresses.extend(inputs.map(|input| input.bytes().as_ptr().expose_provenance()));
-        state
-            .addresses
-            .extend(outputs.iter_mut().map(|output| output.bytes_mut().as_mut_ptr().expose_provenance()));
+        for &size in &self.input_bytes {
+            let input = inputs.next().filter(|input| input.len() == size).expect("checked inputs");
+            state.addresses.push(input.as_ptr().expose_provenance());
+        }
+        for &size in &self.output_bytes {
+            let output = outputs.next().filter(|output| output.len() == size).expect("checked outputs");
+            state.addresses.push(output.as_mut_ptr().expose_provenance());
+        }
+        let is_interrupted = interrupt::watch(self.is_interruptible);
         let (inputs, outputs) = state.addresses.split_at(self.input_bytes.len());
         let pool = state.pool.as_mut().map_or(std::ptr::null(), Pool::descriptor);
         // SAFETY: the code at `entry` has this signature, and was made for a CPU that this machine is. It stays
@@ -178,8 +193,10 @@ impl Native {
                 state.arena.as_mut_ptr(),
                 pool,
                 self.data.as_ptr(),
+                interrupt::COUNT.as_ptr(),
             );
         }
+        interrupt::check(is_interrupted)
     }
 
     /// The ticks that each kernel has taken in all runs so far, if they were counted.

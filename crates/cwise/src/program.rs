@@ -4,7 +4,8 @@ use crate::model::arguments;
 use crate::native::{self, Native};
 use crate::replicas::{self, Replicated};
 use crate::staged::{Staged, Stages};
-use crate::{Error, Result, Tensor, TensorInfo};
+use crate::view::Array;
+use crate::{Error, Result, Tensor, TensorInfo, View, ViewMut};
 use cwise_ir::{Bytes, Dense, Graph, Op, Value};
 use std::sync::Arc;
 
@@ -41,10 +42,12 @@ pub struct Session {
     pub(crate) program: Program,
     pub(crate) state: Option<State>,
     stages: Stages,
-    /// For a model that keeps something: copies of the inputs, then what is kept; and likewise for the outputs.
-    arguments: Vec<Tensor>,
-    results: Vec<Tensor>,
+    /// What the model keeps. A run reads the first and writes the second, and they swap if it succeeds.
+    kept: [Vec<Tensor>; 2],
 }
+
+/// Gives the bytes of each argument by its number, and `None` after the last.
+pub(crate) type Inputs<'f, 'a> = &'f (dyn Fn(usize) -> Option<&'a [u8]> + Sync);
 
 /// Tensors of zeros. An open size counts as 0.
 fn blanks(infos: &[TensorInfo]) -> Result<Vec<Tensor>> {
@@ -99,6 +102,11 @@ impl Program {
         &self.0.outputs
     }
 
+    /// Whether the model keeps anything from one call to the next.
+    pub fn has_state(&self) -> bool {
+        !self.0.kept.is_empty()
+    }
+
     /// The working memory of each session.
     pub fn arena_bytes(&self) -> usize {
         self.native()
@@ -109,29 +117,25 @@ impl Program {
 
     /// A session in which the model's state is fresh.
     pub fn session(&self) -> Result<Session> {
-        let Compiled { inputs, outputs, kept, code } = &*self.0;
-        let with_kept = |infos| {
-            Ok::<_, Error>(if kept.is_empty() { vec![] } else { [blanks(infos)?, kept.clone()].concat() })
-        };
+        let Compiled { kept, code, .. } = &*self.0;
         let state = if let Code::Whole(body) = code { body.state()? } else { None };
         Ok(Session {
             program: self.clone(),
             state,
             stages: Stages::new(),
-            arguments: with_kept(inputs)?,
-            results: with_kept(outputs)?,
+            kept: [kept.clone(), kept.clone()],
         })
     }
 }
 
-fn check_count(role: &str, infos: &[TensorInfo], tensors: &[Tensor]) -> Result<()> {
+fn check_count(role: &str, infos: &[TensorInfo], tensors: &[impl Array]) -> Result<()> {
     if infos.len() != tensors.len() {
         return Err(Error::new(format!("the model has {} {role}s, not {}", infos.len(), tensors.len())));
     }
     Ok(())
 }
 
-fn check(role: &str, infos: &[TensorInfo], tensors: &[Tensor]) -> Result<()> {
+fn check(role: &str, infos: &[TensorInfo], tensors: &[impl Array]) -> Result<()> {
     check_count(role, infos, tensors)?;
     infos.iter().zip(tensors).try_for_each(|(info, tensor)| info.check(role, tensor.dtype(), tensor.shape()))
 }
@@ -146,10 +150,7 @@ impl Session {
     /// Exchanges what the two sessions keep between calls. With it, the signatures of one model share their
     /// variables.
     pub fn swap_state(&mut self, other: &mut Session) -> Result<()> {
-        let [ours, theirs] = [self, other].map(|Session { program, arguments, .. }| {
-            let start = arguments.len() - program.0.kept.len();
-            &mut arguments[start..]
-        });
+        let (ours, theirs) = (&mut self.kept[0], &mut other.kept[0]);
         let kinds = |kept: &[Tensor]| Vec::from_iter(kept.iter().map(|x| (x.dtype(), x.shape().to_vec())));
         if kinds(ours) != kinds(theirs) {
             return Err(Error::new("the two sessions keep states of different types or shapes"));
@@ -161,27 +162,78 @@ impl Session {
     /// Like [`Session::run`], into tensors of the outputs' types and shapes. Native code allocates nothing,
     /// unless the outputs' sizes are open: then the tensors are replaced.
     pub fn run_into(&mut self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        let Session { program, state, stages, arguments, results } = self;
-        check("input", program.inputs(), inputs)?;
-        let mut run = |inputs: &[Tensor], outputs: &mut [Tensor]| match &program.0.code {
-            Code::Whole(body) => body.run(state.as_mut(), inputs, outputs),
-            Code::Staged(staged) => {
-                staged.run(stages, inputs).map(|mut results| outputs.swap_with_slice(&mut results))
-            }
-        };
-        let check_outputs = if matches!(program.0.code, Code::Whole(_)) { check } else { check_count };
-        check_outputs("output", program.outputs(), outputs)?;
-        if arguments.is_empty() {
-            return run(inputs, outputs);
+        check("input", self.program.inputs(), inputs)?;
+        if let Code::Whole(_) = self.program.0.code {
+            check("output", self.program.outputs(), outputs)?;
+            return self.run_whole(inputs, outputs.iter_mut().map(Tensor::bytes_mut));
         }
-        arguments
-            .iter_mut()
-            .zip(inputs)
-            .for_each(|(copy, input)| copy.bytes_mut().copy_from_slice(input.bytes()));
-        results[..outputs.len()].swap_with_slice(outputs);
-        let outcome = run(arguments, results);
-        results[..outputs.len()].swap_with_slice(outputs);
-        outcome.map(|()| arguments[inputs.len()..].swap_with_slice(&mut results[outputs.len()..]))
+        check_count("output", self.program.outputs(), outputs)?;
+        self.run_staged(inputs, |results| {
+            outputs.swap_with_slice(results);
+            Ok(())
+        })
+    }
+
+    /// Like [`Session::run_into`], on the caller's own memory. Native code copies and allocates nothing, unless
+    /// the outputs' sizes are open: then it does both, and the views must have the shapes that come out.
+    pub fn run_views(&mut self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        check("input", self.program.inputs(), inputs)?;
+        if let Code::Whole(_) = self.program.0.code {
+            check("output", self.program.outputs(), outputs)?;
+            return self.run_whole(inputs, outputs.iter_mut().map(ViewMut::bytes_mut));
+        }
+        let mut infos = self.program.outputs().to_vec();
+        self.run_staged(inputs, |results| {
+            for (info, result) in infos.iter_mut().zip(&*results) {
+                (info.shape, info.has_rank) = (result.shape().iter().copied().map(Some).collect(), true);
+            }
+            check("output", &infos, outputs)?;
+            outputs
+                .iter_mut()
+                .zip(results)
+                .for_each(|(to, from)| to.bytes_mut().copy_from_slice(from.bytes()));
+            Ok(())
+        })
+    }
+
+    fn run_whole<'a>(
+        &'a mut self,
+        inputs: &[impl Array],
+        outputs: impl Iterator<Item = &'a mut [u8]>,
+    ) -> Result<()> {
+        let Session { program, state, kept: [now, next], .. } = self;
+        let Code::Whole(body) = &program.0.code else { unreachable!("the caller has looked") };
+        let input = |at: usize| match inputs.get(at) {
+            Some(input) => Some(input.bytes()),
+            None => now.get(at - inputs.len()).map(Tensor::bytes),
+        };
+        // Borrowing them again lets the outputs share a lifetime with the state.
+        let outputs = outputs.map(|bytes| &mut *bytes).chain(next.iter_mut().map(Tensor::bytes_mut));
+        body.run(state.as_mut(), &input, outputs)?;
+        std::mem::swap(now, next);
+        Ok(())
+    }
+
+    fn run_staged(
+        &mut self,
+        inputs: &[impl Array],
+        deliver: impl FnOnce(&mut [Tensor]) -> Result<()>,
+    ) -> Result<()> {
+        let Code::Staged(staged) = &self.program.0.code else { unreachable!("the caller has looked") };
+        let inputs = inputs.iter().map(|input| View::from_bytes(input.dtype(), input.shape(), input.bytes()));
+        let arguments = inputs.chain(self.kept[0].iter().map(|kept| Ok(kept.view())));
+        let mut results = staged.run(&mut self.stages, &arguments.collect::<Result<Vec<_>>>()?)?;
+        let kept = results.split_off(self.program.outputs().len());
+        deliver(&mut results)?;
+        self.kept[0] = kept;
+        Ok(())
+    }
+
+    /// Like [`Session::run`], for a program whose outputs have fixed shapes.
+    pub(crate) fn run_on(&mut self, inputs: &[View]) -> Result<Vec<Tensor>> {
+        let mut outputs = blanks(self.program.outputs())?;
+        self.run_views(inputs, &mut Vec::from_iter(outputs.iter_mut().map(Tensor::view_mut)))?;
+        Ok(outputs)
     }
 }
 
@@ -195,23 +247,30 @@ impl Body {
     }
 
     /// Only the tensors' bytes count, since passes may have restated their types.
-    pub fn run(&self, state: Option<&mut State>, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
+    pub fn run<'a>(
+        &self,
+        state: Option<&mut State>,
+        inputs: Inputs,
+        outputs: impl Iterator<Item = &'a mut [u8]>,
+    ) -> Result<()> {
         match (self, state) {
-            (Body::Native(native), Some(State::Native(state))) => native.run(state, inputs.iter(), outputs),
+            (Body::Native(native), Some(State::Native(state))) => {
+                native.run(state, (0..).map_while(inputs), outputs)?
+            }
             (Body::Replicated(replicated), Some(State::Replicated(state))) => {
                 replicated.run(state, inputs, outputs)?
             }
             (Body::Native(_) | Body::Replicated(_), _) => unreachable!("a state is made for its code"),
             (Body::Reference(graph, function), _) => {
-                let dense = |(&argument, input): (&Value, &Tensor)| {
+                let dense = |(&argument, input): (&Value, &[u8])| {
                     let ty = graph.ty(argument);
                     let (elem, dims) = ty.elem().zip(ty.fixed_dims()).expect("a fixed tensor");
-                    Dense::new(elem, dims, Bytes::new(input.bytes().to_vec()))
+                    Dense::new(elem, dims, Bytes::new(input.to_vec()))
                 };
-                let inputs = arguments(graph, *function).iter().zip(inputs).map(dense);
+                let inputs = arguments(graph, *function).iter().zip((0..).map_while(inputs)).map(dense);
                 let results =
                     cwise_reference::run(graph, *function, &inputs.collect::<Result<Vec<_>, _>>()?)?;
-                results.iter().zip(outputs).for_each(|(result, output)| result.write(output.bytes_mut()));
+                results.iter().zip(outputs).for_each(|(result, output)| result.write(output));
             }
         }
         Ok(())

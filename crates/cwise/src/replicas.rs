@@ -5,7 +5,8 @@
 
 use crate::model::{bytes_of, lower};
 use crate::native::{self, Native};
-use crate::{DType, Engine, Error, Options, Result, Tensor};
+use crate::program::Inputs;
+use crate::{DType, Engine, Error, Options, Result, Tensor, interrupt};
 use cwise_ir::table::Table;
 use cwise_ir::{Graph, Op};
 use cwise_optimize::replicas::{self, Cut, Exchange, Step};
@@ -29,6 +30,7 @@ pub struct Replicated {
     /// The threads that run devices, and those that each device has for its kernels.
     threads: [usize; 2],
     mpi: Option<&'static Mpi>,
+    is_interruptible: bool,
 }
 
 pub struct State {
@@ -95,6 +97,7 @@ impl Replicated {
             devices: own.len(),
             threads,
             mpi: options.mpi,
+            is_interruptible: options.interruptible,
         };
         let weights = replicated.segments.iter().flatten().map(Native::weight_bytes);
         options
@@ -147,10 +150,19 @@ impl Replicated {
         })
     }
 
-    pub fn run(&self, state: &mut State, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
+    pub fn run<'a>(
+        &self,
+        state: &mut State,
+        inputs: Inputs,
+        outputs: impl Iterator<Item = &'a mut [u8]>,
+    ) -> Result<()> {
+        let is_interrupted = interrupt::watch(self.is_interruptible);
         state.devices.iter_mut().for_each(|device| device.next = 0);
         loop {
-            state.pool.for_each(&mut state.devices, |number, device| self.advance(number, device, inputs));
+            state.pool.for_each(&mut state.devices, |number, device| {
+                self.advance(number, device, inputs, is_interrupted)
+            });
+            interrupt::check(is_interrupted)?;
             if state.devices.iter().all(|device| device.next == self.steps.len()) {
                 break;
             }
@@ -161,28 +173,35 @@ impl Replicated {
             }
             state.time_exchanging += start.elapsed();
         }
-        for (output, &slot) in outputs.iter_mut().zip(&self.results) {
-            output.bytes_mut().copy_from_slice(read(inputs, &state.devices[0].slots, slot).bytes());
+        for (output, &slot) in outputs.zip(&self.results) {
+            output.copy_from_slice(read(inputs, &state.devices[0].slots, slot));
         }
         Ok(())
     }
 
     /// Takes a device's steps up to its next exchange, or to the end.
-    fn advance(&self, number: usize, device: &mut Device, arguments: &[Tensor]) {
+    fn advance(
+        &self,
+        number: usize,
+        device: &mut Device,
+        arguments: Inputs,
+        is_interrupted: impl Fn() -> bool,
+    ) {
         let Device { next, slots, native } = device;
-        while let Some(step) = self.steps.get(*next) {
+        while let Some(step) = self.steps.get(*next).filter(|_| !is_interrupted()) {
             match step {
                 Step::Exchange(_) => return,
                 Step::Compute { segment, inputs, outputs } => {
                     let (earlier, later) = slots.split_at_mut(outputs.start);
                     let inputs = inputs.iter().map(|&slot| read(arguments, earlier, slot));
                     let code = &self.segments[*segment];
-                    code[number % code.len()].run(native, inputs, &mut later[..outputs.len()]);
+                    let outputs = later[..outputs.len()].iter_mut().map(Tensor::bytes_mut);
+                    let _is_seen_by_the_loop = code[number % code.len()].run(native, inputs, outputs);
                 }
                 Step::Assign(moves) => {
                     for &[from, spare, _] in moves {
                         let (earlier, later) = slots.split_at_mut(spare);
-                        later[0].bytes_mut().copy_from_slice(read(arguments, earlier, from).bytes());
+                        later[0].bytes_mut().copy_from_slice(read(arguments, earlier, from));
                     }
                     moves.iter().for_each(|&[_, spare, to]| slots.swap(spare, to));
                 }
@@ -190,7 +209,7 @@ impl Replicated {
             }
             *next = match step {
                 Step::Switch { index, targets } => {
-                    let bytes = read(arguments, slots, *index).bytes().iter().rev();
+                    let bytes = read(arguments, slots, *index).iter().rev();
                     targets
                         [bytes.fold(0, |index, &byte| index << 8 | usize::from(byte)).min(targets.len() - 1)]
                 }
@@ -204,11 +223,11 @@ impl Replicated {
         if let Some(Step::Exchange(exchange)) = self.steps.get(device.next) { Some(exchange) } else { None }
     }
 
-    fn exchange_by_mpi(&self, mpi: &Mpi, state: &mut State, inputs: &[Tensor]) -> Result<(), String> {
+    fn exchange_by_mpi(&self, mpi: &Mpi, state: &mut State, inputs: Inputs) -> Result<(), String> {
         let device = &mut state.devices[0];
         let Exchange { pattern, groups, from, to } = self.awaited(device).expect("not at the end");
         let (earlier, later) = device.slots.split_at_mut(*to);
-        let (sent, into) = (read(inputs, earlier, *from).bytes(), later[0].bytes_mut());
+        let (sent, into) = (read(inputs, earlier, *from), later[0].bytes_mut());
         let partner =
             |side: usize| groups.iter().find(|pair| pair[1 - side] == mpi.rank).map(|pair| pair[side]);
         match (pattern, state.groups[device.next]) {
@@ -222,7 +241,7 @@ impl Replicated {
     }
 
     /// A slot that nothing is sent to keeps the zeros that it started with.
-    fn exchange_here(&self, state: &mut State, inputs: &[Tensor]) -> Result<()> {
+    fn exchange_here(&self, state: &mut State, inputs: Inputs) -> Result<()> {
         let State { devices, inboxes, pool, .. } = state;
         let groups_of = |number: usize, device: &Device| {
             let groups = self.awaited(device).into_iter().flat_map(|exchange| &exchange.groups);
@@ -258,8 +277,7 @@ impl Replicated {
             else {
                 return;
             };
-            let (sent, into) =
-                (|peer: usize| read(inputs, &devices[peer].slots, from).bytes(), inbox.bytes_mut());
+            let (sent, into) = (|peer: usize| read(inputs, &devices[peer].slots, from), inbox.bytes_mut());
             for group in groups_of(number, &devices[number]) {
                 let (peers, place) = match pattern {
                     Pattern::Shift if group[1] != number => continue,
@@ -278,6 +296,6 @@ impl Replicated {
     }
 }
 
-fn read<'a>(arguments: &'a [Tensor], slots: &'a [Tensor], slot: usize) -> &'a Tensor {
-    arguments.get(slot).unwrap_or(&slots[slot])
+fn read<'a: 'b, 'b>(arguments: Inputs<'_, 'a>, slots: &'b [Tensor], slot: usize) -> &'b [u8] {
+    arguments(slot).unwrap_or_else(|| slots[slot].bytes())
 }

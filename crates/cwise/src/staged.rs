@@ -5,7 +5,7 @@
 //! starts from the inputs again, and is compiled once for each list of answers.
 
 use crate::model::{compile, outputs, shape};
-use crate::{Options, Program, Result, Session, Tensor};
+use crate::{Options, Program, Result, Session, Tensor, View};
 use cwise_ir::table::Table;
 use cwise_ir::{Dense, Graph};
 use cwise_optimize::rules;
@@ -52,7 +52,7 @@ impl Staged {
         Ok(Stage { session: program.session()?, is_last })
     }
 
-    pub fn run(&self, stages: &mut Stages, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    pub fn run(&self, stages: &mut Stages, inputs: &[View]) -> Result<Vec<Tensor>> {
         let mut answers: Vec<Tensor> = vec![];
         loop {
             let key: Vec<Vec<u8>> = answers.iter().map(|answer| answer.bytes().to_vec()).collect();
@@ -63,7 +63,7 @@ impl Staged {
                 stages.insert(key.clone(), self.stage(&answers)?);
             }
             let stage = stages.get_mut(&key).expect("just compiled");
-            let results = stage.session.run(inputs)?;
+            let results = stage.session.run_on(inputs)?;
             if stage.is_last {
                 return Ok(results);
             }

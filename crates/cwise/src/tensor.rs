@@ -113,8 +113,21 @@ impl TensorInfo {
     }
 }
 
-fn describe(dtype: DType, shape: impl Iterator<Item = Option<usize>>) -> String {
+pub(crate) fn describe(dtype: DType, shape: impl Iterator<Item = Option<usize>>) -> String {
     shape.map(|size| size.map_or("?x".into(), |size| format!("{size}x"))).chain([dtype.to_string()]).collect()
+}
+
+fn bytes_of(dtype: DType, shape: &[usize]) -> usize {
+    shape.iter().fold(dtype.elem().bytes(), |bytes, &size| bytes.saturating_mul(size))
+}
+
+pub(crate) fn check_length(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
+    let (wanted, found) = (bytes_of(dtype, shape), bytes.len());
+    if wanted == found {
+        return Ok(());
+    }
+    let ty = describe(dtype, shape.iter().copied().map(Some));
+    Err(Error::new(format!("tensor<{ty}> takes {wanted} bytes, not {found}")))
 }
 
 /// A dense, row-major array of little-endian elements.
@@ -129,8 +142,7 @@ const CACHE_LINE: usize = 64;
 
 impl Tensor {
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let bytes = shape.iter().fold(dtype.elem().bytes(), |bytes, &size| bytes.saturating_mul(size));
-        let (mut storage, room) = (vec![], bytes.saturating_add(CACHE_LINE));
+        let (mut storage, room) = (vec![], bytes_of(dtype, shape).saturating_add(CACHE_LINE));
         let too_large = |_| {
             Error::new(format!(
                 "there is not enough memory for {}",
@@ -144,14 +156,8 @@ impl Tensor {
     }
 
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
+        check_length(dtype, shape, bytes)?;
         let mut tensor = Tensor::zeros(dtype, shape)?;
-        if tensor.bytes().len() != bytes.len() {
-            return Err(Error::new(format!(
-                "{tensor:?} takes {} bytes, not {}",
-                tensor.bytes().len(),
-                bytes.len()
-            )));
-        }
         tensor.bytes_mut().copy_from_slice(bytes);
         Ok(tensor)
     }

@@ -66,7 +66,13 @@ fn depthwise([size, channels, taps]: [i64; 3]) -> String {
 fn product_kernel(text: String, cpu: &Cpu) -> Function {
     let model = internal::read(Bytes::new(text)).unwrap();
     let (graph, function) = internal::lowered(&model, &Options::default()).unwrap();
-    let options = cwise_schedule::Options { target: cpu.target(), threads: 2, strict: false, profile: false };
+    let options = cwise_schedule::Options {
+        target: cpu.target(),
+        threads: 2,
+        strict: false,
+        profile: false,
+        interruptible: false,
+    };
     let schedule = cwise_schedule::schedule(&graph, function, &options).unwrap();
     let product = schedule.kernels.iter().find(|kernel| kernel.multiply_adds > 0).unwrap();
     assert!(

@@ -28,6 +28,8 @@ pub struct Options {
     pub strict: bool,
     /// Count the ticks that each kernel takes.
     pub profile: bool,
+    /// Give the entry a sixth parameter, the address of a `u32`. Every loop ends once that changes.
+    pub interruptible: bool,
 }
 
 /// A function of the graph, as code.

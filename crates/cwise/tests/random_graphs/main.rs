@@ -175,7 +175,13 @@ fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
                 interpret(
                     model,
                     case,
-                    &cwise_schedule::Options { target, threads, strict, profile: false },
+                    &cwise_schedule::Options {
+                        target,
+                        threads,
+                        strict,
+                        profile: false,
+                        interruptible: false,
+                    },
                     &mut fusions,
                 )
             })

@@ -54,7 +54,8 @@ fn updating_a_slice_of_a_carried_tensor_costs_the_slice() {
     let (graph, function) =
         internal::lowered(&model(&looped("<1000x1000>", body)), &Options::default()).unwrap();
     let target = cwise_machine::Cpu::ALL[0].target();
-    let options = cwise_schedule::Options { target, threads: 2, strict: false, profile: false };
+    let options =
+        cwise_schedule::Options { target, threads: 2, strict: false, profile: false, interruptible: false };
     let schedule = cwise_schedule::schedule(&graph, function, &options).unwrap();
     // The input is copied to the output before the loop. After that, there is no room for another copy.
     let is_whole_copy = |kernel: &&cwise_schedule::KernelInfo| kernel.bytes >= 8_000_000;

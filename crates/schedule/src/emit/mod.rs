@@ -39,6 +39,8 @@ struct Caller<'a, 'b> {
     arena: V<'b>,
     pool: V<'b>,
     constants: V<'b>,
+    /// The address of the count of interrupts, and the count at the start.
+    interrupts: Option<(V<'b>, V<'b>)>,
     arguments_offset: i64,
     arena_end: Cell<i64>,
     registers: RefCell<FxHashMap<Id, V<'b>>>,
@@ -53,6 +55,8 @@ struct Caller<'a, 'b> {
 pub fn emit(plan: &Plan, options: &Options) -> Schedule {
     let builder = &Builder::default();
     let [inputs, outputs, arena, pool, constants] = [(); 5].map(|_| builder.param(Ty::PTR));
+    let interrupts =
+        options.interruptible.then(|| builder.param(Ty::PTR)).map(|at| (at, at.load(0, Ty::I32)));
     let lines = |bytes: usize| bytes.next_multiple_of(64) as i64;
     let loops = plan.flow.nodes.iter().filter(|node| matches!(node.kind, Kind::While(_))).count();
     let profile_bytes = if options.profile { lines(8 * (1 + plan.kernels.len() + loops)) } else { 0 };
@@ -66,6 +70,7 @@ pub fn emit(plan: &Plan, options: &Options) -> Schedule {
         arena,
         pool,
         constants,
+        interrupts,
         arguments_offset,
         arena_end: Cell::new(arena_end),
         registers: RefCell::default(),
@@ -296,7 +301,8 @@ impl<'b> Caller<'_, 'b> {
                 self.steps(carry);
                 nexts
             };
-            (self.builder.branch(goes_on, round, || carried.to_vec()), goes_on)
+            let nexts = self.builder.branch(goes_on, round, || carried.to_vec());
+            (nexts, self.interrupts.map_or(goes_on, |(at, first)| goes_on & at.load(0, Ty::I32).eq(first)))
         });
         self.bind(&looped.results, &results);
         let ops = Vec::from_iter(self.plan.flow[node].origin);

@@ -101,8 +101,13 @@ fn misuse(command: &str, problem: impl std::fmt::Display) -> ! {
         .exit()
 }
 
-fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+pub fn main() -> ExitCode {
+    execute(std::env::args_os().collect())
+}
+
+/// The Python wheel starts here, since its process has other arguments.
+pub fn execute(words: Vec<std::ffi::OsString>) -> ExitCode {
+    let arguments = Arguments::parse_from(words);
     report::set_verbosity(arguments.quiet, arguments.verbose);
     let (result, model) = match &arguments.command {
         Command::Run(command) => (command.execute(), &command.job.model),

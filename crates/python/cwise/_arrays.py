@@ -1,0 +1,52 @@
+"""What users pass, as arrays that a model can read."""
+
+from typing import Any
+
+import numpy as np
+
+from ._types import Error
+
+_KINDS = {"I": "int", "U": "uint", "F": "float"}
+# The kinds of number that can become each kind.
+_SOURCES = {"b": "b", "i": "iub", "u": "iub", "f": "fiu", "c": "cfiu"}
+
+
+def dtype(name: str) -> np.dtype[Any]:
+    """NumPy's type for the name of a Rust `DType`."""
+    if name != "BF16":
+        return np.dtype(_KINDS[name[0]] + name[1:] if name[0] in _KINDS else name.lower())
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise Error("NumPy has no bfloat16", help="install ml_dtypes") from None
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def as_array(value: Any) -> np.ndarray:
+    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError):
+            # It lies on another device, or has a type that NumPy lacks. Its owner may know how to convert it.
+            if not hasattr(value, "__array__"):
+                raise
+    return np.asarray(value)
+
+
+def _kind(of: np.dtype[Any]) -> str:
+    return "f" if of.name == "bfloat16" else of.kind
+
+
+def prepare(value: Any, wanted: np.dtype[Any], name: str) -> np.ndarray:
+    """A dense array of the wanted type. Floats are rounded, and an integer must keep its value."""
+    array = as_array(value)
+    if array.dtype == wanted:
+        return np.asarray(array, order="C")
+    if array.size and _kind(array.dtype) not in _SOURCES[_kind(wanted)]:
+        raise Error(f'the input "{name}" holds {array.dtype.name}, but the model needs {wanted.name}')
+    with np.errstate(over="ignore"):
+        converted = array.astype(wanted, order="C")
+    lost = converted != array if wanted.kind in "iu" else np.isfinite(converted) != np.isfinite(array)
+    if lost.any():
+        raise Error(f'the input "{name}" holds {array[lost][0]}, which does not fit in {wanted.name}')
+    return converted

@@ -1,0 +1,123 @@
+//! NumPy's arrays as tensors, through the buffer protocol.
+
+use crate::raise;
+use cwise::{DType, Tensor, View, ViewMut};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
+use pyo3::{ffi, intern};
+use smallvec::SmallVec;
+
+/// Room for the inputs or outputs of most models.
+pub type Few<T> = SmallVec<[T; 4]>;
+
+/// The memory of a dense, row-major array, which can be neither freed nor resized while this lives.
+pub struct Buffer<'py> {
+    raw: Box<ffi::Py_buffer>,
+    _attached: Python<'py>,
+}
+
+impl<'py> Buffer<'py> {
+    fn new(array: &Bound<'py, PyAny>, flags: std::ffi::c_int) -> PyResult<Buffer<'py>> {
+        let mut raw = Box::new(ffi::Py_buffer::new());
+        // SAFETY: the object is live, and the box keeps the description in one place until it is released.
+        match unsafe { ffi::PyObject_GetBuffer(array.as_ptr(), &mut *raw, flags | ffi::PyBUF_C_CONTIGUOUS) } {
+            0 => Ok(Buffer { raw, _attached: array.py() }),
+            _ => Err(PyErr::fetch(array.py())),
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match self.raw.ndim {
+            0 => &[],
+            // SAFETY: a contiguous buffer has a size for each dimension, and none is negative.
+            rank => unsafe { std::slice::from_raw_parts(self.raw.shape.cast(), rank as usize) },
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self.raw.len {
+            0 => &[],
+            // SAFETY: a contiguous buffer is this many bytes. As for NumPy's own functions, it is the user's part not
+            // to write them meanwhile, and no value of theirs takes generated code outside its buffers.
+            length => unsafe { std::slice::from_raw_parts(self.raw.buf.cast(), length as usize) },
+        }
+    }
+
+    pub fn view(&self, dtype: DType) -> PyResult<View<'_>> {
+        View::from_bytes(dtype, self.shape(), self.bytes()).map_err(raise)
+    }
+
+    pub fn to_tensor(&self, dtype: DType) -> PyResult<Tensor> {
+        Tensor::from_bytes(dtype, self.shape(), self.bytes()).map_err(raise)
+    }
+}
+
+impl Drop for Buffer<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it was got once, and `Python` shows that this thread is attached.
+        unsafe { ffi::PyBuffer_Release(&mut *self.raw) }
+    }
+}
+
+/// NumPy's counterpart of a [`DType`].
+pub struct Kind {
+    pub dtype: DType,
+    numpy: Py<PyAny>,
+}
+
+impl Kind {
+    pub fn new(py: Python, dtype: DType) -> PyResult<Kind> {
+        let numpy = py.import("cwise._arrays")?.call_method1("dtype", (format!("{dtype:?}"),))?.unbind();
+        Ok(Kind { dtype, numpy })
+    }
+
+    /// The elements of anything that can be the input called `name`. They are copied only if they have to be.
+    pub fn read<'py>(&self, value: &Bound<'py, PyAny>, name: &str) -> PyResult<Buffer<'py>> {
+        static NDARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static PREPARE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let py = value.py();
+        if value.get_type().is(NDARRAY.import(py, "numpy", "ndarray")?)
+            && value.getattr(intern!(py, "dtype"))?.is(&self.numpy)
+            && let Ok(buffer) = Buffer::new(value, 0)
+        {
+            return Ok(buffer);
+        }
+        Buffer::new(&PREPARE.import(py, "cwise._arrays", "prepare")?.call1((value, &self.numpy, name))?, 0)
+    }
+
+    pub fn blank<'py>(&self, shape: &Bound<'py, PyTuple>) -> PyResult<Blank<'py>> {
+        static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let array = EMPTY.import(shape.py(), "numpy", "empty")?.call1((shape, &self.numpy))?;
+        Ok(Blank { buffer: Buffer::new(&array, ffi::PyBUF_WRITABLE)?, array, dtype: self.dtype })
+    }
+
+    pub fn copy<'py>(&self, py: Python<'py>, tensor: &Tensor) -> PyResult<Blank<'py>> {
+        let mut blank = self.blank(&PyTuple::new(py, tensor.shape())?)?;
+        blank.parts().1.copy_from_slice(tensor.bytes());
+        Ok(blank)
+    }
+}
+
+/// A new array, which nobody else has seen.
+pub struct Blank<'py> {
+    pub array: Bound<'py, PyAny>,
+    buffer: Buffer<'py>,
+    dtype: DType,
+}
+
+impl Blank<'_> {
+    fn parts(&mut self) -> (&[usize], &mut [u8]) {
+        let bytes = match self.buffer.raw.len {
+            0 => &mut [],
+            // SAFETY: the buffer is writable, is this many bytes, and is reached through `self` alone.
+            length => unsafe { std::slice::from_raw_parts_mut(self.buffer.raw.buf.cast(), length as usize) },
+        };
+        (self.buffer.shape(), bytes)
+    }
+
+    pub fn view_mut(&mut self) -> PyResult<ViewMut<'_>> {
+        let (dtype, (shape, bytes)) = (self.dtype, self.parts());
+        ViewMut::from_bytes(dtype, shape, bytes).map_err(raise)
+    }
+}

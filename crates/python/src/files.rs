@@ -1,0 +1,176 @@
+//! A loaded model, and the files that can be made from it.
+
+use crate::arrays::Kind;
+use crate::raise;
+use cwise::{ConvertOptions, Model, QuantizeMode, QuantizeOptions, Rules, Target, Tensor, TensorInfo};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+type Shapes = Vec<Option<Vec<usize>>>;
+/// A name, a type, a shape, and the scales, zero points and axis.
+type Info = (String, String, Option<Vec<Option<usize>>>, Option<(Vec<f64>, Vec<i64>, Option<usize>)>);
+/// The error, the file's size, the float file's, each layer, and the notes.
+type Report = (f64, usize, usize, Vec<(String, String, f64, bool)>, Vec<String>);
+
+fn info(info: TensorInfo) -> Info {
+    let quantization = info.quantization.map(|it| (it.scales, it.zero_points, it.axis));
+    (info.name, format!("{:?}", info.dtype), info.has_rank.then_some(info.shape), quantization)
+}
+
+#[pyclass(frozen, module = "cwise._native")]
+pub struct Options(pub cwise::Options);
+
+#[pymethods]
+impl Options {
+    #[new]
+    #[pyo3(signature = (entry=None, rules=vec![], threads=None, strict=false, cpu=None, max_memory=None))]
+    fn new(
+        entry: Option<String>,
+        rules: Vec<PathBuf>,
+        threads: Option<usize>,
+        strict: bool,
+        cpu: Option<String>,
+        max_memory: Option<usize>,
+    ) -> PyResult<Options> {
+        let mut options = cwise::Options::default();
+        (options.entry, options.threads, options.strict) = (entry, threads, strict);
+        (options.cpu, options.max_memory) = (cpu, max_memory);
+        options.rules = rules.iter().map(Rules::load).collect::<Result<_, _>>().map_err(raise)?;
+        Ok(Options(options))
+    }
+}
+
+impl Options {
+    fn to_convert(&self, shapes: Shapes) -> ConvertOptions {
+        let mut options = ConvertOptions::default();
+        (options.entry, options.rules, options.input_shapes) =
+            (self.0.entry.clone(), self.0.rules.clone(), shapes);
+        options
+    }
+}
+
+#[pyclass(frozen, module = "cwise._native")]
+pub struct Source(pub Arc<Model>);
+
+impl Source {
+    fn read(py: Python, load: impl FnOnce() -> Result<Model, cwise::Error> + Send) -> PyResult<Source> {
+        py.detach(load).map(|model| Source(Arc::new(model))).map_err(raise)
+    }
+}
+
+#[pymethods]
+impl Source {
+    #[staticmethod]
+    fn from_path(py: Python, path: PathBuf, feeds: Vec<String>, fetches: Vec<String>) -> PyResult<Source> {
+        let is_whole = feeds.is_empty() && fetches.is_empty();
+        Source::read(py, || {
+            if is_whole { cwise::load(path) } else { cwise::load_graph_def(path, &feeds, &fetches) }
+        })
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python, bytes: PyBackedBytes) -> PyResult<Source> {
+        Source::read(py, || cwise::load_bytes(bytes))
+    }
+
+    fn with_open_sizes(&self) -> Source {
+        Source(Arc::new(cwise::internal::with_open_sizes(&self.0)))
+    }
+
+    fn entries(&self) -> Vec<&str> {
+        self.0.entries()
+    }
+
+    fn inputs(&self, entry: Option<&str>) -> PyResult<Vec<Info>> {
+        Ok(self.0.inputs(entry).map_err(raise)?.into_iter().map(info).collect())
+    }
+
+    fn outputs(&self, entry: Option<&str>) -> PyResult<Vec<Info>> {
+        Ok(self.0.outputs(entry).map_err(raise)?.into_iter().map(info).collect())
+    }
+
+    /// Writes `PREFIX.o` and `PREFIX.h`.
+    fn compile(
+        &self,
+        py: Python,
+        options: &Options,
+        shapes: Shapes,
+        target: Option<&str>,
+        prefix: PathBuf,
+    ) -> PyResult<()> {
+        let mut options = options.0.clone();
+        options.input_shapes = shapes;
+        let write = || {
+            let target = target.map_or_else(Target::host, str::parse)?;
+            let name = prefix.file_name().unwrap_or_default().to_string_lossy();
+            self.0.compile_object(&name, target, &options)?.save(&prefix)
+        };
+        py.detach(write).map_err(raise)
+    }
+
+    /// Gives the notes.
+    fn convert(
+        &self,
+        py: Python,
+        options: &Options,
+        shapes: Shapes,
+        is_text: bool,
+        attention_composite: bool,
+        path: PathBuf,
+    ) -> PyResult<Vec<String>> {
+        let mut options = options.to_convert(shapes);
+        options.attention_composite = attention_composite;
+        let write = || {
+            let file = if is_text { self.0.to_stablehlo(&options) } else { self.0.to_tflite(&options) }?;
+            file.save(path).map(|()| file.notes().to_vec())
+        };
+        py.detach(write).map_err(raise)
+    }
+
+    fn quantize(
+        &self,
+        py: Python,
+        options: &Options,
+        shapes: Shapes,
+        samples: Vec<Vec<Bound<PyAny>>>,
+        settings: Settings,
+        path: PathBuf,
+    ) -> PyResult<Report> {
+        let infos = self.0.inputs(options.0.entry.as_deref()).map_err(raise)?;
+        let kinds = infos.iter().map(|info| Kind::new(py, info.dtype)).collect::<PyResult<Vec<_>>>()?;
+        let sample = |values: &Vec<Bound<PyAny>>| {
+            let each = values.iter().zip(&kinds).zip(&infos);
+            each.map(|((value, kind), info)| kind.read(value, &info.name)?.to_tensor(kind.dtype)).collect()
+        };
+        let samples = samples.iter().map(sample).collect::<PyResult<Vec<Vec<Tensor>>>>()?;
+        let mut wanted = QuantizeOptions::default();
+        wanted.convert = options.to_convert(shapes);
+        wanted.convert.attention_composite = settings.attention_composite;
+        wanted.mode =
+            [QuantizeMode::Int8, QuantizeMode::Dynamic, QuantizeMode::Int4, QuantizeMode::F16][settings.mode];
+        (wanted.max_error, wanted.keep_float) = (settings.max_error, settings.keep_float);
+        (wanted.skip_equalization, wanted.integer_io) = (!settings.equalize, settings.integer_io);
+        let write = || {
+            let it = self.0.quantize(&samples, &wanted)?;
+            let layers =
+                it.layers.into_iter().map(|layer| (layer.name, layer.op, layer.error, layer.is_float));
+            it.file.save(path)?;
+            Ok((it.error, it.bytes, it.float_bytes, layers.collect(), it.file.notes().to_vec()))
+        };
+        py.detach(write).map_err(raise)
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Settings {
+    /// Its place among int8, dynamic, int4 and f16.
+    mode: usize,
+    max_error: Option<f64>,
+    keep_float: Vec<String>,
+    equalize: bool,
+    integer_io: bool,
+    attention_composite: bool,
+}

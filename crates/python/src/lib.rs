@@ -1,0 +1,36 @@
+//! Internal to cwise: `cwise._native`, on which the Python package in `../cwise` is built.
+#![cfg(feature = "module")]
+
+#[allow(unsafe_code)]
+mod arrays;
+mod files;
+mod runner;
+#[allow(unsafe_code)]
+mod signals;
+
+use pyo3::prelude::*;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+pyo3::import_exception!(cwise._types, Error);
+
+/// `cwise.Error`, which is not imported before it is raised.
+fn raise(error: cwise::Error) -> PyErr {
+    Error::new_err((error.to_string(), error.layer().map(String::from), error.help().map(String::from)))
+}
+
+/// Runs the command line, and gives its exit code.
+#[pyfunction]
+fn command(words: Vec<OsString>) -> u8 {
+    u8::from(cwise_command::execute(words) != ExitCode::SUCCESS)
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<files::Source>()?;
+    module.add_class::<files::Options>()?;
+    module.add_class::<runner::Runner>()?;
+    module.add_class::<runner::State>()?;
+    module.add_function(wrap_pyfunction!(command, module)?)
+}
