@@ -68,7 +68,9 @@ def compile(
     """Writes `OUTPUT.o` and `OUTPUT.h`, as `cwise compile` does. The target is by default this machine."""
     source, (stem, extension) = read(model, feeds, fetches), os.path.splitext(output)
     options = _native.Options(entry, rules, threads, strict, cpu, max_memory)
-    source.compile(options, _shapes(source, entry, shapes), target, stem if extension in (".o", ".h") else output)
+    source.compile(
+        options, _shapes(source, entry, shapes), target, stem if extension in (".o", ".h") else output
+    )
 
 
 def convert(

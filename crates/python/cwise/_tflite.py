@@ -101,7 +101,11 @@ class Tensor:
             return None
         buffer = self._buffers[number]
         start, size = buffer.scalar(1, "Q"), buffer.scalar(2, "Q")
-        data = np.frombuffer(buffer.data, np.uint8, size, start).copy() if start > 1 else buffer.array(0, np.uint8)
+        data = (
+            np.frombuffer(buffer.data, np.uint8, size, start).copy()
+            if start > 1
+            else buffer.array(0, np.uint8)
+        )
         return data.view(self.type).reshape(self.shape) if len(data) else None
 
 
@@ -116,7 +120,8 @@ class Signature:
     def __init__(self, table: _Table) -> None:
         self.key, self.subgraph = table.string(2), table.scalar(4, "I")
         self.inputs, self.outputs = (
-            dict(sorted((alias.string(0), alias.scalar(1, "I")) for alias in table.tables(slot))) for slot in (0, 1)
+            dict(sorted((alias.string(0), alias.scalar(1, "I")) for alias in table.tables(slot)))
+            for slot in (0, 1)
         )
 
 

@@ -59,7 +59,9 @@ class _Entry:
         if index not in self.graph.inputs:
             raise ValueError(f"tensor {index} is not an input, and cannot be resized")
         if strict and not self._is_declared(index, shape):
-            raise RuntimeError(f"strict resizing only changes open sizes, and input {index} cannot be {shape}")
+            raise RuntimeError(
+                f"strict resizing only changes open sizes, and input {index} cannot be {shape}"
+            )
         if any(size < 0 for size in shape):
             raise ValueError(f"{shape} is not a shape")
         if shape != self.shapes[index]:
@@ -246,12 +248,16 @@ class Interpreter:
             self._state.reset()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        return {key: {"inputs": [*it.inputs], "outputs": [*it.outputs]} for key, it in self._signatures.items()}
+        return {
+            key: {"inputs": [*it.inputs], "outputs": [*it.outputs]} for key, it in self._signatures.items()
+        }
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         if signature_key is None:
             if len(self._signatures) != 1:
-                raise ValueError(f"signature_key is None, but the model has {len(self._signatures)} signatures")
+                raise ValueError(
+                    f"signature_key is None, but the model has {len(self._signatures)} signatures"
+                )
             [signature_key] = self._signatures
         return SignatureRunner(self, signature_key)
 
@@ -266,7 +272,9 @@ def _read(path: Path | None, content: bytes | None) -> tuple[_native.Source, Any
             with open(path, "rb") as file:
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if data[4:8] != b"TFL3":
-            raise ValueError("this is not a TFLite file: it lacks the mark `TFL3`; `cwise.load` reads other formats")
+            raise ValueError(
+                "this is not a TFLite file: it lacks the mark `TFL3`; `cwise.load` reads other formats"
+            )
         return _native.Source.from_path(path, [], []) if path else _native.Source.from_bytes(data), data
     except OSError as error:
         raise ValueError(f"Could not open '{os.fspath(path or '')}': {error.strerror}") from error
