@@ -13,7 +13,7 @@ import numpy as np
 from ._arrays import dtype
 
 # By their numbers in the schema. Integers of fewer than 8 bits show as bytes.
-_TYPES = "F32 F16 I32 U8 I64 - Bool I16 Complex64 I8 F64 Complex128 U64 - - U32 U16 I8 BF16 I8 U8".split()
+_TYPES = "F32 F16 I32 U8 I64 - Bool I16 Complex64 I8 F64 Complex128 U64 - - U32 U16 I8 BF16 I8 U8"
 _STRING, _PACKED = 5, (17, 19, 20)
 
 
@@ -70,7 +70,7 @@ class Tensor:
 
     @property
     def type(self) -> Any:
-        name = _TYPES[self._code] if self._code < len(_TYPES) else "-"
+        name = dict(enumerate(_TYPES.split())).get(self._code, "-")
         return np.bytes_ if self._code == _STRING else np.object_ if name == "-" else dtype(name).type
 
     def details(self, index: int, shape: tuple[int, ...]) -> dict[str, Any]:

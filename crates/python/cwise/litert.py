@@ -147,7 +147,7 @@ class SignatureRunner:
         self._interpreter._allocate(entry)
         given = {indices[name]: entry.check(indices[name], value) for name, value in kwargs.items()}
         outputs = entry.run([given.get(index, entry.values[index]) for index in entry.graph.inputs])
-        return {name: outputs[index] for name, index in self._signature.outputs.items()}
+        return {name: outputs[index][()] for name, index in self._signature.outputs.items()}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
         return {name: self._entry.details(index) for name, index in self._signature.inputs.items()}
@@ -229,9 +229,9 @@ class Interpreter:
         self._main.values[index][...] = array
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
-        """A copy of an input, an output or a constant."""
+        """A copy of an input, an output or a constant. Without dimensions it is a NumPy scalar."""
         entry = self._entry(subgraph_index)
-        return entry.get(entry.checked(tensor_index)).copy()
+        return entry.get(entry.checked(tensor_index)).copy()[()]
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives the tensor itself. Call it anew after `allocate_tensors` and `invoke`."""

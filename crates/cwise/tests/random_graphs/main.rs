@@ -84,7 +84,10 @@ fn natively(model: &Model, case: &Case, strict: bool, threads: usize) -> Vec<Res
         run(
             model,
             case,
-            &options(|o| (o.strict, o.threads, o.cpu) = (strict, Some(threads), Some(cpu.name().into()))),
+            &options(|o| {
+                (o.strict, o.threads, o.cpu) = (strict, Some(threads), Some(cpu.name().into()));
+                o.interruptible = case.text.len().is_multiple_of(2);
+            }),
         )
     };
     Cpu::ALL.iter().filter(|cpu| cpu.runs_here()).map(on).collect()

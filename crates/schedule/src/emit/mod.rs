@@ -291,18 +291,27 @@ impl<'b> Caller<'_, 'b> {
 
     fn while_loop(&self, node: Id, condition: &[Step], body: &[Step], carry: &[Step]) {
         let Kind::While(looped) = &self.plan.flow[node].kind else { unreachable!("a loop") };
-        let results = self.builder.repeat(&self.values_for(&looped.inits, &looped.carried), |carried| {
+        let round = |carried: &[V<'b>]| {
             self.bind(&looped.carried, carried);
             self.steps(condition);
             let goes_on = self.value(looped.condition.yields[0]);
-            let round = || {
+            let advance = || {
                 self.steps(body);
                 let nexts = self.values_for(&looped.body.yields, &looped.carried);
                 self.steps(carry);
                 nexts
             };
-            let nexts = self.builder.branch(goes_on, round, || carried.to_vec());
-            (nexts, self.interrupts.map_or(goes_on, |(at, first)| goes_on & at.load(0, Ty::I32).eq(first)))
+            (self.builder.branch(goes_on, advance, || carried.to_vec()), goes_on)
+        };
+        let results = self.builder.repeat(&self.values_for(&looped.inits, &looped.carried), |carried| {
+            let Some((count, at_start)) = self.interrupts else { return round(carried) };
+            // A look at the count would slow a tiny loop, so that takes several rounds for each. A round after the
+            // last changes nothing.
+            let steps = || condition.iter().chain(body).chain(carry);
+            let is_tiny = steps().count() <= 16 && steps().all(|step| matches!(step, Step::Register(_)));
+            let more = if is_tiny { 3 } else { 0 };
+            let (nexts, goes_on) = (0..more).fold(round(carried), |(carried, _), _| round(&carried));
+            (nexts, goes_on & count.load(0, Ty::I32).eq(at_start))
         });
         self.bind(&looped.results, &results);
         let ops = Vec::from_iter(self.plan.flow[node].origin);

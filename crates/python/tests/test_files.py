@@ -1,0 +1,71 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cwise
+
+COMMAND = Path(sys.executable).with_name("cwise")
+
+SQUARE = b"""func.func @main(%x: tensor<?xf32> {cwise.name = "x"}) -> tensor<?xf32> {
+  %0 = stablehlo.multiply %x, %x : tensor<?xf32>
+  return %0 : tensor<?xf32>
+}"""
+
+
+def command(*words):
+    return subprocess.run([COMMAND, *words], capture_output=True, text=True, check=False)
+
+
+def test_the_wheel_has_the_command(digits):
+    assert "largest at index 7" in command("run", digits, "--input", digits.with_name("seven.png")).stdout
+    assert command("--version").stdout.split() == ["cwise", cwise.__version__]
+    assert [command("run", "absent").returncode, command("run", "--absent").returncode] == [1, 2]
+
+
+def test_importing_loads_no_numpy():
+    subprocess.run([sys.executable, "-c", "import cwise, sys; assert 'numpy' not in sys.modules"], check=True)
+
+
+def test_compile_writes_what_the_command_does(digits, tmp_path):
+    cwise.compile(digits, tmp_path / "ours/net", target="aarch64-linux", threads=2)
+    command("compile", digits, "-o", tmp_path / "its/net", "--target", "aarch64-linux", "--threads", "2")
+    for name in ("net.o", "net.h"):
+        assert (tmp_path / "ours" / name).read_bytes() == (tmp_path / "its" / name).read_bytes()
+    cwise.compile(SQUARE, tmp_path / "square.o", shapes={"x": [5]})
+    assert "SQUARE_INPUT_0_COUNT 5" in (tmp_path / "square.h").read_text()
+
+
+@pytest.mark.parametrize("name", ["square.tflite", "square.mlir"])
+def test_convert_keeps_the_results(name, tmp_path):
+    cwise.convert(SQUARE, tmp_path / name, shapes=[(2,)])
+    model = cwise.load(tmp_path / name)
+    assert (model.inputs[0].shape, model([3, 4]).tolist()) == ((2,), [9, 16])
+
+
+def test_quantize_writes_what_the_command_does(digits, seven, tmp_path):
+    data = np.random.default_rng(0).random((20, 8, 8, 1), np.float32)
+    np.savez(tmp_path / "data.npz", data)
+    command("quantize", digits, "--data", tmp_path / "data.npz", "-o", tmp_path / "its.tflite")
+    for given in (data, {"image": data[:, None]}):
+        report = cwise.quantize(digits, tmp_path / "ours.tflite", given)
+        assert (tmp_path / "ours.tflite").read_bytes() == (tmp_path / "its.tflite").read_bytes()
+    assert 0 < report.layers[0].error < 0.1 and report.bytes < report.float_bytes
+    assert cwise.quantize(digits, tmp_path / "half.tflite", mode="f16").error < report.error
+    assert cwise.load(tmp_path / "half.tflite")(seven).argmax() == 7
+
+
+def test_a_mistake_writes_nothing(digits, tmp_path):
+    for call, text in [
+        (lambda: cwise.convert(digits, tmp_path / "a.onnx"), "must end in"),
+        (lambda: cwise.convert(SQUARE, tmp_path / "a.mlir", shapes={"y": [1]}), 'no input "y"'),
+        (lambda: cwise.compile(SQUARE, tmp_path / "a"), "open size"),
+        (lambda: cwise.compile(digits, tmp_path / "a", target="vax"), "vax"),
+        (lambda: cwise.quantize(digits, tmp_path / "a.tflite"), "typical inputs"),
+        (lambda: cwise.quantize(digits, tmp_path / "a.tflite", np.ones((3, 5))), "must be 1x8x8x1xf32"),
+    ]:
+        with pytest.raises(cwise.Error, match=text):
+            call()
+    assert not list(tmp_path.iterdir())
