@@ -40,9 +40,9 @@ def observe(module: Any, case: Path) -> Iterator[tuple[str, Any]]:
         runner = it.get_signature_runner(key)
         details = runner.get_input_details()
         yield f"{key}'s inputs", details
-        if [array.dtype for array in arrays] == [detail["dtype"] for detail in details.values()]:
-            if len(arrays) == 1 or len({array.shape for array in arrays}) == 1:
-                yield f"{key}'s run", runner(**dict(zip(details, arrays)))
+        is_fit = [array.dtype for array in arrays] == [detail["dtype"] for detail in details.values()]
+        if is_fit and len({array.shape for array in arrays}) == 1:
+            yield f"{key}'s run", runner(**dict(zip(details, arrays)))
     for axis in range(min([2, *(array.ndim for array in arrays)])):
         yield f"twice dimension {axis}", run([np.concatenate([x, np.flip(x)], axis) for x in arrays])
 
