@@ -1,3 +1,4 @@
+import multiprocessing
 import pickle
 import signal
 import subprocess
@@ -5,6 +6,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -170,6 +172,27 @@ def test_threads_share_a_model():
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(work, range(400)))
     assert total([0]) == 100 + 600
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_model_lives_on_in_a_fork():
+    product = b"""func.func @main(%x: tensor<200x200xf32>) -> tensor<200x200xf32> {
+      %0 = stablehlo.dot %x, %x : (tensor<200x200xf32>, tensor<200x200xf32>) -> tensor<200x200xf32>
+      return %0 : tensor<200x200xf32>
+    }"""
+    models, ones = [cwise.load(product, threads=3)], np.ones((200, 200), np.float32)
+    models[0](ones)
+
+    def use_and_drop():
+        assert (models.pop()(ones) == 200).all()
+        assert not dropping_errors
+
+    dropping_errors = []
+    child = multiprocessing.get_context("fork").Process(target=use_and_drop)
+    with mock.patch("sys.unraisablehook", dropping_errors.append):
+        child.start()
+    child.join()
+    assert child.exitcode == 0
 
 
 def interrupt_soon():

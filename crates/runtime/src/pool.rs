@@ -42,6 +42,8 @@ struct Team {
 pub struct Pool {
     descriptor: Descriptor,
     team: Box<Team>,
+    /// The process that has the threads. In a fork of it, the caller runs every task.
+    process: u32,
 }
 
 // SAFETY: the only pointer is to the pool's own boxed team, which is `Send`.
@@ -66,6 +68,7 @@ impl Pool {
         Pool {
             descriptor: Descriptor { context: &*team, workers: team.threads.len() as c_int + 1, run },
             team,
+            process: std::process::id(),
         }
     }
 
@@ -93,6 +96,9 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if self.process != std::process::id() {
+            return std::mem::forget(std::mem::take(&mut self.team.threads));
+        }
         self.team.job.is_closed.store(true, SeqCst);
         for worker in self.team.threads.drain(..) {
             worker.thread().unpark();
