@@ -46,7 +46,7 @@ def fault(cwise: str, model: Path, seconds: float) -> str | None:
     def limit() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
 
-    command = [cwise, "run", "-v", "--threads", "1", "--max-memory", "256M", str(model)]
+    command = [cwise, "run", "-v", "--threads", "1", "--max-memory", "64M", str(model)]
     try:
         done = subprocess.run(command, capture_output=True, timeout=seconds, preexec_fn=limit, check=False)
     except subprocess.TimeoutExpired as expired:

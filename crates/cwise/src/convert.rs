@@ -1,5 +1,6 @@
 //! Writing a model in another format.
 
+use crate::files::Draft;
 use crate::model::{Shaped, arguments, fix_shapes, inputs, outputs, returned, shape};
 use crate::passes::{PASSES, timed};
 use crate::{Error, Model, Options, Result, Rules, TensorInfo};
@@ -45,8 +46,7 @@ impl Converted {
     /// Writes the file and makes its folder. It appears whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let failed = |cause| Error::new(format!("cannot write {}: {cause}", path.as_ref().display()));
-        let (file, target) = crate::object::stage(path.as_ref(), |file| self.write(file)).map_err(failed)?;
-        file.persist(target).map_err(|problem| failed(problem.error))
+        Draft::new(path.as_ref(), |file| self.write(file)).and_then(Draft::publish).map_err(failed)
     }
 
     fn write(&self, file: &mut (impl Write + Seek)) -> io::Result<()> {
@@ -141,6 +141,9 @@ impl Model {
             source.and_then(|file| cwise_tflite::lasting_metadata(file, is_first).ok()).unwrap_or_default();
         let labelled = source.filter(|_| is_first && !metadata.is_empty()).cloned();
         let file = timed("write", || cwise_tflite::write(parts, &Extras { metadata, ..Extras::default() }))?;
+        Options::default()
+            .check_memory(file.size())
+            .map_err(|error| cwise_ir::Error { help: None, ..error.0 })?;
         Ok(Converted { contents: Contents::Tflite(file, labelled), notes })
     }
 

@@ -1,12 +1,13 @@
 //! What the command line and the tests need beyond the public API. It may change in any release.
 
 pub use crate::dump::{Stage, graph as dump_graph, recorded};
+pub use crate::files::Draft;
 pub use crate::interrupt::{interrupt, interrupts};
+pub use crate::linked::{Call, can_link, contained, run as run_linked};
 pub use crate::model::all_ops;
 use crate::model::{bytes_of, compile, returned};
 pub use crate::native::peak_multiply_adds;
 use crate::object::Request;
-pub use crate::object::stage as stage_file;
 pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass, timed};
 pub use crate::probe::Probe;
 use crate::program::State;

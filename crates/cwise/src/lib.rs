@@ -17,9 +17,11 @@ pub mod build;
 mod convert;
 mod dump;
 mod error;
+mod files;
 #[doc(hidden)]
 pub mod internal;
 mod interrupt;
+mod linked;
 mod model;
 #[allow(unsafe_code)]
 mod native;

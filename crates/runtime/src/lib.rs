@@ -6,7 +6,10 @@ mod memory;
 mod mpi;
 #[allow(unsafe_code)]
 mod pool;
+#[allow(unsafe_code)]
+mod signals;
 
 pub use memory::{Buffer, Code, MappedFile, physical_memory, prefer_huge_pages};
 pub use mpi::{Group, Mpi, abort_without_mpi};
 pub use pool::{Pool, default_threads};
+pub use signals::{Hold, defer_signals};

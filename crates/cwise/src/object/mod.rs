@@ -6,6 +6,7 @@ mod target;
 
 pub use target::Target;
 
+use crate::files::Draft;
 use crate::model::{Shaped, lower};
 use crate::passes::timed;
 use crate::{Engine, Error, Model, Options, Result, TensorInfo, native};
@@ -14,7 +15,7 @@ use cwise_machine::object::{Contents, MAX_CODE_BYTES};
 use cwise_schedule::Schedule;
 use state::State;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 const DEFAULT_THREADS: usize = 4;
 /// How much of a model's name for a tensor or layer goes into an identifier.
@@ -192,28 +193,12 @@ impl Object {
         let failed = |path: &Path, cause| Error::new(format!("cannot write {}: {cause}", path.display()));
         let stage = |(extension, bytes): (&str, &[u8])| {
             let path = prefix.as_ref().with_added_extension(extension);
-            stage(&path, |file| file.write_all(bytes)).map_err(|cause| failed(&path, cause))
+            let draft = Draft::new(&path, |file| file.write_all(bytes)).map_err(|cause| failed(&path, cause));
+            draft.map(|draft| (draft, path))
         };
         for (file, path) in files.into_iter().map(stage).collect::<Result<Vec<_>>>()? {
-            file.persist(&path).map_err(|problem| failed(&path, problem.error))?;
+            file.publish().map_err(|cause| failed(&path, cause))?;
         }
         Ok(())
     }
-}
-
-/// A temporary file that `write` has filled, and the path beside it that it is to get.
-pub fn stage(
-    path: &Path,
-    write: impl FnOnce(&mut std::fs::File) -> std::io::Result<()>,
-) -> std::io::Result<(tempfile::TempPath, PathBuf)> {
-    // A link keeps pointing where it did.
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    if path.exists() && !path.is_file() {
-        return Err(std::io::Error::other("it is not a regular file"));
-    }
-    let folder = path.parent().unwrap_or(&path);
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-    write(file.as_file_mut())?;
-    Ok((file.into_temp_path(), path))
 }

@@ -7,6 +7,7 @@ mod generate;
 mod networks;
 mod ops;
 mod routines;
+mod targets;
 
 use cwise::{Engine, Model, Options, Tensor, internal};
 use cwise_ir::{Bytes, Dense, Elem};

@@ -1,21 +1,13 @@
 //! Jobs in parallel, each with its own piece of the log.
 
 use crate::report::{self, held, printable};
-use cwise_ir::{Error, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::Write;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// As much as the main thread has, since the limit on nesting is set for that.
 const STACK_BYTES: usize = 8 << 20;
-
-/// A fault of the compiler fails one job, and the others still run.
-pub fn contained<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(job))
-        .unwrap_or_else(|_| Err(Error::new("the compiler met an internal error")))
-}
 
 /// Does the jobs, `threads` at a time, and gives their results in order. What a job logs is shown under its name
 /// when it ends. A terminal gets a progress bar.

@@ -1,7 +1,7 @@
 //! `--dump-html`: the program after each pass, side by side in one page.
 
 use crate::report::{io_error, printable};
-use cwise::internal::{self, Stage};
+use cwise::internal::{self, Draft, Stage};
 use cwise_ir::Result;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -24,16 +24,17 @@ impl Dump {
             return result;
         }
         stages.extend(result.as_ref().err().map(|error| ("error".into(), error.to_string())));
-        let written = internal::stage_file(path, |file| {
-            std::io::Write::write_all(file, page(model, &stages).as_bytes())
-        })
-        .and_then(|(file, path)| Ok(file.persist(path)?))
-        .map_err(|cause| io_error("write", path, cause));
+        let written = write_page(path, &page(model, &stages));
         result.and_then(|result| written.map(|()| result))
     }
 }
 
-fn escaped(text: &str) -> String {
+pub fn write_page(path: &Path, page: &str) -> Result<()> {
+    let draft = Draft::new(path, |file| std::io::Write::write_all(file, page.as_bytes()));
+    draft.and_then(Draft::publish).map_err(|cause| io_error("write", path, cause))
+}
+
+pub fn escaped(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 

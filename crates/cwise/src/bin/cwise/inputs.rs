@@ -122,6 +122,7 @@ impl Inputs {
             let message = format!("the inputs need more memory than is allowed: {title} is {ty}");
             return Err(Error::new(message).help("`--max-memory` sets the limit"));
         }
+        ports.iter_mut().for_each(|port| port.max_bytes = max_memory);
         let arrays = match &self.inputs {
             Some(path) => read_archive(path, &ports, "input")?,
             None if self.input.is_empty() => random(&ports)?,

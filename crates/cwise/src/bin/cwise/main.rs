@@ -108,6 +108,7 @@ pub fn main() -> ExitCode {
 /// The Python wheel starts here, since its process has other arguments.
 pub fn execute(words: Vec<std::ffi::OsString>) -> ExitCode {
     let arguments = Arguments::parse_from(words);
+    cwise_runtime::defer_signals();
     report::set_verbosity(arguments.quiet, arguments.verbose);
     let (result, model) = match &arguments.command {
         Command::Run(command) => (command.execute(), &command.job.model),

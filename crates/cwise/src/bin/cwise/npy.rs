@@ -2,6 +2,7 @@
 
 use crate::array::reserve;
 use crate::report::io_error;
+use cwise::internal::Draft;
 use cwise_ir::{Bytes, Dense, Elem, Error, FloatKind, Layout, Result, Type, bail, check_type, ensure};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
@@ -141,16 +142,12 @@ fn write_archive(out: impl Write + Seek, arrays: &[Dense]) -> io::Result<()> {
 /// Writes the arrays as `arr_0`, `arr_1`, ... The file appears whole or not at all.
 pub fn save(path: &Path, arrays: &[Dense]) -> Result<()> {
     let save = || {
-        // A link keeps pointing where it did, and a device such as /dev/null is never replaced.
-        let path = path.canonicalize().unwrap_or(path.to_owned());
+        // A device such as /dev/null is never replaced.
         if path.exists() && !path.is_file() {
             let mut whole = io::Cursor::new(vec![]);
-            return write_archive(&mut whole, arrays).and_then(|()| std::fs::write(&path, whole.get_ref()));
+            return write_archive(&mut whole, arrays).and_then(|()| std::fs::write(path, whole.get_ref()));
         }
-        let folder = path.parent().unwrap_or(Path::new("."));
-        let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        write_archive(file.as_file_mut(), arrays)?;
-        file.persist(&path).map(drop).map_err(|error| error.error)
+        Draft::new(path, |file| write_archive(file, arrays))?.publish()
     };
     save().map_err(|error| io_error("write", path, error))
 }

@@ -149,7 +149,7 @@ impl Compile {
 
     /// Compiles and saves one job. Gives a row of the summary, or shows the error.
     fn attempt(&self, job: &Job, effect: Option<&str>) -> Option<Vec<String>> {
-        let object = self.dump.around(job.model, || batch::contained(|| self.compile(job)));
+        let object = self.dump.around(job.model, || internal::contained(|| self.compile(job)));
         let object = object.inspect_err(|error| report::failure(effect, error, job.model)).ok()?;
         let row = |prefix: &PathBuf| {
             let sizes = format!("{} bytes, arena {} bytes", object.bytes().len(), object.arena_bytes());

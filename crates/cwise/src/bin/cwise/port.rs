@@ -19,6 +19,8 @@ pub struct Port {
     pub quant: Option<(f64, f64)>,
     /// How the model's metadata says to scale pixels.
     pub normalization: Option<Normalization>,
+    /// The most bytes that an array for it may take.
+    pub max_bytes: usize,
 }
 
 impl Port {
@@ -37,6 +39,7 @@ impl Port {
                 }
             }),
             normalization: None,
+            max_bytes: cwise_runtime::physical_memory(),
         };
         infos.iter().enumerate().map(port).collect()
     }
@@ -71,6 +74,11 @@ impl Port {
             !self.has_rank || meet_dims(&self.dims, dims).is_some(),
             "it is {found}, but the model has {wanted}"
         );
+        if dims.iter().fold(elem.bytes(), |bytes, &size| bytes.saturating_mul(size as usize)) > self.max_bytes
+        {
+            let message = format!("it is {found}, which needs more memory than is allowed");
+            return Err(cwise_ir::Error::new(message).help("`--max-memory` sets the limit"));
+        }
         Ok(())
     }
 

@@ -48,7 +48,11 @@ pub fn set_verbosity(is_quiet: bool, verbosity: u8) {
     if verbosity > 0 {
         let level = if verbosity == 1 { tracing::Level::INFO } else { tracing::Level::TRACE };
         let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(|| Log);
-        logger.with_timer(tracing_subscriber::fmt::time::uptime()).with_target(false).init();
+        logger
+            .with_timer(tracing_subscriber::fmt::time::uptime())
+            .with_target(false)
+            .log_internal_errors(false)
+            .init();
     }
 }
 

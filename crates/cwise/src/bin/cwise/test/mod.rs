@@ -2,15 +2,14 @@
 
 mod check;
 mod lift;
-mod linked;
 mod parallel;
 mod rewrites;
 
-use crate::batch::contained;
 use crate::compile::Flags;
 use crate::opt::{in_whole, parts};
 use crate::report::{io_error, output, printable};
-use cwise::internal::{self, Need, PASSES};
+use cwise::internal::contained;
+use cwise::internal::{self, Call, Need, PASSES};
 use cwise::{Options, Target};
 use cwise_ir::{Bytes, Dense, Error, Graph, Result, text};
 use cwise_optimize::{entry, select_entry};
@@ -89,9 +88,6 @@ fn find(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     paths.iter().try_for_each(|path| find(path, files))
 }
 
-/// A function to test, and the values to call it with.
-type Call = (Graph, Vec<Dense>);
-
 /// For each file, why each of its failing functions fails.
 fn run_files(files: &[PathBuf], target: Option<Target>, options: &Options) -> Result<Vec<Vec<Error>>> {
     let (mut errors, mut calls, mut checks) = (vec![vec![]; files.len()], vec![], vec![]);
@@ -109,7 +105,7 @@ fn run_files(files: &[PathBuf], target: Option<Target>, options: &Options) -> Re
     }
     let here = |(graph, inputs): Call| contained(|| Ok(internal::run(graph, options, &inputs)?));
     let results = match target {
-        Some(target) => linked::run(calls, target, options)?,
+        Some(target) => internal::run_linked(calls, target, options)?,
         None => calls.into_iter().map(here).collect(),
     };
     for (results, (number, skipped, expectations)) in results.into_iter().zip(checks) {

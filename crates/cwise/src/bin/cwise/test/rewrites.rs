@@ -1,9 +1,10 @@
 //! `cwise test --pass`: runs each function before and after some passes, on the evaluator.
 
-use crate::batch::{self, contained};
+use crate::batch;
 use crate::opt::{in_whole, optimized, parts};
 use crate::report::{io_error, output, printable};
 use cwise::Options;
+use cwise::internal::contained;
 use cwise::internal::{self, all_ops, lower_plainly};
 use cwise_ir::{Bytes, Dense, Elem, Error, Graph, Layout, OPEN, Op, Result, TensorType, Type, ensure, text};
 use cwise_optimize::rules::legalize_given;

@@ -16,12 +16,12 @@ struct test {
 
 #include "tests.h"
 
-/* Garbage that ends at a page which cannot be touched. */
-static void *guarded(size_t bytes) {
+/* Garbage between two pages that cannot be touched. It lies against the first or the second. */
+static void *guarded(size_t bytes, int is_late) {
   size_t page = sysconf(_SC_PAGESIZE), room = (bytes + page - 1) / page * page;
-  char *start = mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED || mprotect(start + room, page, PROT_NONE)) _exit(1);
-  return memset(start + room - bytes, 0xA5, bytes);
+  char *start = mmap(NULL, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED || mprotect(start + page, room, PROT_READ | PROT_WRITE)) _exit(1);
+  return memset(start + page + (is_late ? room - bytes : 0), 0xA5, bytes);
 }
 
 static FILE *opened(int number, const char *extension, const char *mode) {
@@ -32,14 +32,14 @@ static FILE *opened(int number, const char *extension, const char *mode) {
   return file;
 }
 
-static int run(int number, const struct test *test) {
+static int run(int number, const struct test *test, int is_late) {
   size_t count = test->inputs + test->outputs;
   void **tensors = calloc(count + 1, sizeof *tensors);
   FILE *in = opened(number, "in", "rb"), *out = opened(number, "out", "wb");
-  for (size_t i = 0; i < count; i++) tensors[i] = guarded(test->bytes[i]);
+  for (size_t i = 0; i < count; i++) tensors[i] = guarded(test->bytes[i], is_late);
   for (size_t i = 0; i < test->inputs; i++)
     if (fread(tensors[i], 1, test->bytes[i], in) != test->bytes[i]) return 1;
-  if (test->run(tensors, tensors + test->inputs, guarded(test->arena_bytes), NULL)) return 1;
+  if (test->run(tensors, tensors + test->inputs, guarded(test->arena_bytes, is_late), NULL)) return 1;
   for (size_t i = test->inputs; i < count; i++) fwrite(tensors[i], 1, test->bytes[i], out);
   return ferror(out) || fclose(out);
 }
@@ -51,7 +51,7 @@ int main(void) {
     pid_t child = fork();
     if (child == 0) {
       alarm(300);
-      _exit(run(number, &tests[number]));
+      _exit(run(number, &tests[number], 0) || run(number, &tests[number], 1));
     }
     if (child < 0 || waitpid(child, &status, 0) < 0) return 1;
     printf("%d\n", WIFSIGNALED(status) ? WTERMSIG(status) : status ? 255 : 0);

@@ -1,13 +1,30 @@
 //! Runs test functions as objects, many of them linked into one program.
 
-use super::Call;
-use crate::batch::contained;
-use crate::report::io_error;
-use cwise::{Options, Target, internal};
+use crate::{Options, Target, internal};
 use cwise_ir::display::commas;
-use cwise_ir::{Dense, Error, Result, Type, bail, ensure};
+use cwise_ir::{Dense, Error, Graph, Result, Type, bail, ensure};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
+
+/// A shaped function, and the values to call it with.
+pub type Call = (Graph, Vec<Dense>);
+
+/// A fault of the compiler fails one job, and the others still run.
+pub fn contained<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(job))
+        .unwrap_or_else(|_| Err(Error::new("the compiler met an internal error")))
+}
+
+fn io_error(verb: &str, path: &Path, cause: std::io::Error) -> Error {
+    Error::new(format!("cannot {verb} {}: {cause}", path.display()))
+}
+
+pub fn can_link(target: Target) -> bool {
+    let is_installed = |tool: &str| Command::new(tool).arg("--version").output().is_ok();
+    tools(target)
+        .is_ok_and(|(compiler, emulator)| is_installed(compiler) && emulator.is_none_or(is_installed))
+}
 
 /// The C compiler for a target, and the emulator if this machine needs one.
 fn tools(target: Target) -> Result<(&'static str, Option<&'static str>)> {
@@ -58,7 +75,7 @@ pub fn run(calls: Vec<Call>, target: Target, options: &Options) -> Result<Vec<Re
         "tests.h",
         format!("{declarations}static const struct test tests[] = {{\n{rows}{{0}}}};\n").as_bytes(),
     )?;
-    write("driver.c", include_bytes!("driver.c"))?;
+    write("driver.c", include_bytes!("linked.c"))?;
     objects.extend(["driver.c", "-static", "-o", "driver"].map(String::from));
     call(compiler.as_ref(), &objects, folder.path())?;
     let driver = folder.path().join("driver");
