@@ -20,7 +20,7 @@ struct test {
 static void *guarded(size_t bytes, int is_late) {
   size_t page = sysconf(_SC_PAGESIZE), room = (bytes + page - 1) / page * page;
   char *start = mmap(NULL, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED || mprotect(start + page, room, PROT_READ | PROT_WRITE)) _exit(1);
+  if (start == MAP_FAILED || (room && mprotect(start + page, room, PROT_READ | PROT_WRITE))) _exit(1);
   return memset(start + page + (is_late ? room - bytes : 0), 0xA5, bytes);
 }
 

@@ -345,11 +345,13 @@ fn round_to_odd(x: V) -> V {
 /// The integer nearest to a float's whole part. NaN gives 0.
 fn saturate(x: V, to: Elem) -> V {
     let (scalar, bits) = (held_as(to), to.bits() as i32);
+    // No NaN is converted: on POWER, qemu 7.2 would spoil the other lanes.
+    let x = if is_unsigned(to) { x.gt(0.0) } else { x.eq(x) }.select(x, 0.0);
     let (half, whole) = (2f64.powi(bits - 1), x.convert(scalar));
     if is_unsigned(to) {
         let whole = x.lt(half).select(whole, (x - half).convert(scalar) | 1i64 << (bits - 1));
-        return x.gt(0.0).select(x.lt(2.0 * half).select(whole, -1), 0);
+        return x.lt(2.0 * half).select(whole, -1);
     }
     let least = -1i64 << (bits - 1);
-    x.eq(x).select(x.lt(half).select(x.gt(-half).select(whole, least), !least), 0)
+    x.lt(half).select(x.gt(-half).select(whole, least), !least)
 }

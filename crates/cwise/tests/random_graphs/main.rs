@@ -24,6 +24,12 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
+impl Case {
+    fn listing(&self) -> String {
+        self.text.lines().flat_map(|line| line.chars().take(420).chain(['\n'])).collect()
+    }
+}
+
 fn options(change: impl FnOnce(&mut Options)) -> Options {
     let mut options = Options::default();
     change(&mut options);
@@ -74,8 +80,7 @@ fn check(
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(&mut judge))
             .unwrap_or(Err("it panicked".into()));
         if let Err(problem) = outcome {
-            let text: Vec<String> = case.text.lines().map(|line| line.chars().take(420).collect()).collect();
-            panic!("seed {seed}: {problem}\n{}", text.join("\n"));
+            panic!("seed {seed}: {problem}\n{}", case.listing());
         }
     }
 }

@@ -49,7 +49,11 @@ fn objects_for_every_target_equal_the_evaluator() {
             {
                 let outcome =
                     got.map_err(|error| error.to_string()).and_then(|got| compare(case, &got, want));
-                failures.extend(outcome.err().map(|problem| format!("seed {seed} on {cpu}: {problem}")));
+                failures.extend(
+                    outcome
+                        .err()
+                        .map(|problem| format!("seed {seed} on {cpu}: {problem}\n{}", case.listing())),
+                );
             }
         }
     }
