@@ -1,6 +1,7 @@
-//! Fits ops to the element types that LiteRT has kernels for, and lists those that cannot be fitted.
+//! Fits ops to the element types and ranks that LiteRT has kernels for, and lists those that cannot be fitted.
 
 use crate::edit::{self, constant_of, retyped, types};
+use cwise_ir::table::Table;
 use cwise_ir::{Elem, Error, Graph, Op, Result, Type};
 use cwise_tflite::kernels::{deciding_values, takes};
 use std::collections::BTreeMap;
@@ -51,6 +52,27 @@ pub fn widen(graph: &mut Graph) {
         );
         let results: Vec<_> = results.into_iter().zip(stated).map(|(y, ty)| cast(graph, y, ty)).collect();
         edit::replace(graph, op, &results);
+    }
+}
+
+/// Kernels broadcast only so many dimensions.
+pub fn stretch(graph: &mut Graph, table: &Table) {
+    for op in edit::ops(graph) {
+        let name = &**graph.name(op);
+        let most = if matches!(name, "tfl.add" | "tfl.sub" | "tfl.mul") { 6 } else { 4 };
+        let result = graph
+            .results(op)
+            .first()
+            .filter(|_| table.get(name).is_some_and(|row| row.has_trait("broadcasts")));
+        let Some(whole) = result.map(|&y| graph.ty(y).clone()) else { continue };
+        let Some(dims) = whole.fixed_dims().filter(|dims| dims.len() > most) else { continue };
+        for (at, x) in graph.operands(op).to_vec().into_iter().enumerate() {
+            if graph.ty(x).dims() != Some(dims) {
+                let (sizes, ty) = (edit::ints(graph, op, dims), edit::like(&whole, graph.ty(x)));
+                let stretched = edit::add(graph, op, "tfl.broadcast_to", &[x, sizes], Default::default(), ty);
+                graph.set_operand(op, at, stretched);
+            }
+        }
     }
 }
 

@@ -18,25 +18,33 @@ pub use control::mark_attention;
 use cwise_ir::form::{self, Form};
 use cwise_ir::table::{OpDef, Table};
 use cwise_ir::{Attr, Elem, Graph, NewOp, Op, Place, Result, Type};
-use cwise_optimize::rules::{self, canonicalize, canonicalize_further, known};
+use cwise_optimize::rules::{self, RuleSet, canonicalize, canonicalize_further, known};
 use cwise_optimize::{fold, remove_dead_code};
 use cwise_rules::{Rules, rewrite_graph};
 use layer::Scaled;
 use std::sync::LazyLock;
 
 /// The functions that the rule files share.
-pub const NOTATION: &str = include_str!("rules/notation.ops");
-/// The texts of each stage's rules.
-pub const ACTIVATIONS: &[&str] = &[include_str!("rules/activations.rules")];
-pub const LAYERS: &[&str] = &[
+const NOTATION: &str = include_str!("rules/notation.ops");
+const LAYER_TEXTS: [&str; 3] = [
     include_str!("rules/layers.rules"),
     include_str!("rules/indexing.rules"),
     include_str!("rules/math.rules"),
 ];
-pub const TRANSPOSES: &[&str] = &[include_str!("rules/transposes.rules")];
-pub const TWINS: &[&str] = &[include_str!("rules/elementwise.rules"), include_str!("rules/movement.rules")];
-pub const FUSION: &[&str] = &[include_str!("rules/fusion.rules")];
-pub const LIMITS: &[&str] = &[include_str!("rules/limits.rules")];
+
+type Stage = LazyLock<Vec<Form>>;
+
+fn forms(texts: &[&'static str]) -> Vec<Form> {
+    texts.iter().flat_map(|text| form::split(text).expect("checked when built")).collect()
+}
+
+static ACTIVATIONS: Stage = Stage::new(|| forms(&[include_str!("rules/activations.rules")]));
+static LAYERS: Stage = Stage::new(|| forms(&LAYER_TEXTS));
+static TRANSPOSES: Stage = Stage::new(|| forms(&[include_str!("rules/transposes.rules")]));
+static TWINS: Stage =
+    Stage::new(|| forms(&[include_str!("rules/elementwise.rules"), include_str!("rules/movement.rules")]));
+static RANKS: Stage = Stage::new(|| forms(&[include_str!("rules/ranks.rules")]));
+static FUSION: Stage = Stage::new(|| forms(&[include_str!("rules/fusion.rules")]));
 
 /// What all the graphs of one file share.
 #[derive(Default)]
@@ -45,23 +53,38 @@ pub struct Job {
     pub scaled: Scaled,
 }
 
-fn with_notation(table: &Table) -> Table {
+/// The table that the rules here are written against.
+pub fn with_notation(table: &Table) -> Table {
     static OWN: LazyLock<Table> =
         LazyLock::new(|| Table::load(NOTATION, |_| None).expect("checked when built"));
     table.clone().merge(&OWN)
 }
 
-fn apply(texts: &[&'static str], graph: &mut Graph, table: &Table) -> Result<()> {
-    let forms: Vec<Form> =
-        texts.iter().flat_map(|text| form::split(text).expect("checked when built")).collect();
-    rewrite_graph(&Rules::new(table, &forms)?, graph, &rules::numbers)
+fn apply(stages: &[&'static Stage], graph: &mut Graph, table: &Table) -> Result<()> {
+    rewrite_graph(&Rules::new(table, stages.iter().flat_map(|stage| stage.iter()))?, graph, &rules::numbers)
+}
+
+/// Every stage, for `cwise rules check`. The table is one [`with_notation`].
+pub fn rule_sets(table: &Table) -> Result<Vec<RuleSet<'_>>> {
+    let set = |(name, stage, tolerance): (_, &'static Stage, _)| {
+        Ok(RuleSet { tolerance, ..RuleSet::exact(name, Rules::new(table, &**stage)?) })
+    };
+    let stages = [
+        ("tfl-activations", &ACTIVATIONS, Some(1e-5)),
+        ("tfl-layers", &LAYERS, Some(1e-5)),
+        ("tfl-transposes", &TRANSPOSES, None),
+        ("tfl-twins", &TWINS, None),
+        ("tfl-ranks", &RANKS, None),
+        ("tfl-fusion", &FUSION, Some(1e-5)),
+    ];
+    stages.into_iter().map(set).collect()
 }
 
 /// Applies the rules for layers, and expands the composites and custom ops that none of them takes.
 fn lower_layers(graph: &mut Graph, table: &Table) -> Result<()> {
     static OWN: LazyLock<Table> = LazyLock::new(|| {
         let load = |text| Table::load(text, |_| None).expect("checked when built");
-        LAYERS.iter().fold(Table::default(), |table, text| table.merge(&load(text)))
+        LAYER_TEXTS.iter().fold(Table::default(), |table, text| table.merge(&load(text)))
     });
     let expands = |row: &OpDef| match row.name.starts_with("tfl.") {
         true => row.property(":struct").is_some() || &*row.name == "tfl.scaled_dot_product_attention",
@@ -131,7 +154,7 @@ pub fn to_tfl(graph: &mut Graph, table: &Table, job: &Job) -> Result<()> {
         annotations::unfold_quantized_ops(graph);
         tidy(graph, table)?;
         annotations::unfold_fake_quantization(graph);
-        apply(ACTIVATIONS, graph, table)?;
+        apply(&[&ACTIVATIONS], graph, table)?;
     }
     lower_layers(graph, table)?;
     if is_from_core || !edit::ops(graph).iter().all(|&op| cwise_tflite::can_write(graph.name(op))) {
@@ -164,13 +187,14 @@ pub fn core_to_tfl(mut graph: Graph, table: &Table, job: &Job) -> Result<Graph> 
 fn lower_the_rest(graph: &mut Graph, table: &Table, scaled: &Scaled) -> Result<()> {
     for expand in [cwise_routines::expand, cwise_routines::expand_bodies] {
         expand(graph, table)?;
+        annotations::unfold_quantized_ops(graph);
         lower_layers(graph, table)?;
     }
-    apply(TRANSPOSES, graph, table)?;
+    apply(&[&TRANSPOSES], graph, table)?;
     fold(graph, table)?;
     annotations::simplify(graph);
     tidy(graph, table)?;
-    apply(TWINS, graph, table)?;
+    apply(&[&TWINS, &RANKS], graph, table)?;
     constants::compact(graph, false);
     cse(graph, table)?;
     fuse(graph, table, scaled)?;
@@ -182,10 +206,11 @@ fn lower_the_rest(graph: &mut Graph, table: &Table, scaled: &Scaled) -> Result<(
 pub fn fuse(graph: &mut Graph, table: &Table, scaled: &Scaled) -> Result<()> {
     let table = &with_notation(table);
     canonicalize_further(graph, table)?;
-    apply(FUSION, graph, table)?;
+    apply(&[&FUSION], graph, table)?;
     layer::fold_scales(graph, scaled);
     canonicalize_further(graph, table)?;
-    apply(LIMITS, graph, table)
+    legality::stretch(graph, table);
+    Ok(())
 }
 
 /// Turns the ops between quantization annotations into integer ops, apart from those that stay float.

@@ -16,7 +16,9 @@ pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::OpDef;
 use cwise_ir::{Bytes, Dense, Elem, Graph, OPEN, Op, TensorType, Type};
+use std::sync::LazyLock;
 use cwise_optimize::rules::RuleSet;
+use std::sync::LazyLock;
 
 /// One call of a kernel.
 #[derive(Clone, Debug)]
@@ -183,5 +185,7 @@ pub fn quantize(
 /// Every built-in rule on graphs.
 pub fn rule_sets() -> cwise_ir::Result<Vec<RuleSet<'static>>> {
     let lower_tf = RuleSet::exact("lower-tf", crate::tensorflow::lower_tf_rules().rules(all_ops())?);
-    Ok(cwise_optimize::rules::sets(all_ops())?.into_iter().chain([lower_tf]).collect())
+    static FOR_TFL: LazyLock<Table> = LazyLock::new(|| cwise_convert::with_notation(all_ops()));
+    let sets = cwise_optimize::rules::sets(all_ops())?.into_iter().chain([lower_tf]);
+    Ok(sets.chain(cwise_convert::rule_sets(&FOR_TFL)?).collect())
 }

@@ -92,3 +92,24 @@ func.func @main(%x: tensor<1x5x1xf32>) -> tensor<1x4x2xf32> {
   %3 = stablehlo.clamp %low, %2, %high : (tensor<f32>, tensor<1x4x2xf32>, tensor<f32>) -> tensor<1x4x2xf32>
   return %3 : tensor<1x4x2xf32>
 }
+
+// -----
+
+// OPS: gelu
+// HAS: approximate = true
+func.func @main(%x: tensor<9xf32>) -> tensor<9xf32> {
+  %k = stablehlo.constant dense<0.044715> : tensor<9xf32>
+  %c = stablehlo.constant dense<0.797884583> : tensor<9xf32>
+  %one = stablehlo.constant dense<1.0> : tensor<9xf32>
+  %half = stablehlo.constant dense<0.5> : tensor<9xf32>
+  %0 = stablehlo.multiply %x, %x : tensor<9xf32>
+  %1 = stablehlo.multiply %0, %x : tensor<9xf32>
+  %2 = stablehlo.multiply %k, %1 : tensor<9xf32>
+  %3 = stablehlo.add %x, %2 : tensor<9xf32>
+  %4 = stablehlo.multiply %c, %3 : tensor<9xf32>
+  %5 = stablehlo.tanh %4 : tensor<9xf32>
+  %6 = stablehlo.add %one, %5 : tensor<9xf32>
+  %7 = stablehlo.multiply %half, %6 : tensor<9xf32>
+  %8 = stablehlo.multiply %x, %7 : tensor<9xf32>
+  return %8 : tensor<9xf32>
+}

@@ -123,3 +123,15 @@ fn a_batch_that_cannot_stay_open_is_fixed_with_a_note() {
     assert_eq!(file.inputs(None).unwrap()[0].shape, [Some(1), Some(3)]);
     assert_eq!(evaluate(&file, &random_inputs(&file, 1, &mut fastrand::Rng::with_seed(0))), [1.0]);
 }
+
+/// Rules for layers run in one table with every dialect's lowerings, which would call the wrong function.
+#[test]
+fn the_rules_redefine_no_function() {
+    let defined = internal::all_ops().forms().filter(|form| form.head()[0] == "def");
+    let defined = Vec::from_iter(defined.map(|form| format!("(def ({} ", form.head()[1])));
+    assert!(defined.contains(&"(def (horner ".into()));
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../convert/src/rules")).unwrap() {
+        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        assert_eq!(defined.iter().find(|start| text.contains(*start)), None);
+    }
+}

@@ -18,7 +18,7 @@ pub enum Command {
     Check {
         /// A file of your own rules, to check instead of the built-in ones
         file: Option<PathBuf>,
-        /// Check only the rules whose names contain this
+        /// Check only the rules whose own or whose set's name contains this
         #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
         only: String,
     },
@@ -88,7 +88,7 @@ impl Command {
             }
             jobs.extend(common);
         }
-        jobs.retain(|job| job.0[1].contains(only));
+        jobs.retain(|job| job.0.iter().any(|name| name.contains(only)));
         report(run(jobs))
     }
 }
