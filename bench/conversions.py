@@ -4,8 +4,9 @@
 # dependencies = ["tensorflow", "ai-edge-litert"]
 # ///
 """Compare cwise with TensorFlow's converter on the folders that make_conversions.py has made, and print tables as
-docs/convert.md and docs/quantize.md have them. Every file runs in LiteRT on one thread. Exits with 1 if cwise's file
-has more ops, other results or a larger error; times are only reported."""
+docs/convert.md and docs/quantize.md have them. A folder with a model.tflite is compared with its own conversion.
+Every file runs in LiteRT on one thread. Exits with 1 if cwise's file has more ops, other results or a larger
+error; times are only reported."""
 
 import argparse
 import statistics
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -69,15 +71,28 @@ def convert(folder: Path, cwise: Path, scratch: Path) -> bool:
     source, ours, theirs = folder / "saved_model", scratch / "ours.tflite", scratch / "theirs.tflite"
     converter = tf.lite.TFLiteConverter
     slow = seconds(lambda: theirs.write_bytes(converter.from_saved_model(str(source)).convert()))
-    quick = statistics.median(seconds(lambda: call(cwise, "convert", source, "-o", ours)) for _ in range(3))
+    fresh = [ours, scratch / "second.tflite", scratch / "third.tflite"]
+    quick = statistics.median(seconds(partial(call, cwise, "convert", source, "-o", file)) for file in fresh)
     image = np.random.default_rng(0).uniform(-1, 1, (224, 224, 3)).astype(np.float32)
     runs, counts = [runner(ours), runner(theirs)], [count_ops(ours), count_ops(theirs)]
     gap = relative_rms(runs[0](image), runs[1](image))
-    times = np.array([[seconds(lambda run=run: run(image)) for run in runs] for _ in range(ROUNDS)])  # type: ignore[misc]
+    times = np.array([[seconds(partial(run, image)) for run in runs] for _ in range(ROUNDS)])
     medians = " / ".join(f"{1e3 * median:.2f}" for median in np.median(times, axis=0))
     written = f"{quick:.2f} / {slow:.1f}"
     row(folder.name, f"{counts[0]} / {counts[1]}", medians, written, f"{slow / quick:.1f}x", f"{gap:.1e}")
     return counts[0] <= counts[1] and gap < 1e-4
+
+
+def rewrite(folder: Path, cwise: Path, scratch: Path) -> bool:
+    files = [scratch / "ours.tflite", folder / "model.tflite"]
+    call(cwise, "convert", files[1], "-o", files[0])
+    counts = [count_ops(file) for file in files]
+    shapes = [
+        [port["shape_signature"].tolist() for port in Interpreter(str(file)).get_input_details()]
+        for file in files
+    ]
+    row(folder.name, f"{counts[0]} / {counts[1]}", f"{shapes[0]} / {shapes[1]}")
+    return counts[0] <= counts[1] and shapes[0] == shapes[1]
 
 
 def quantize(folder: Path, cwise: Path, scratch: Path) -> bool:
@@ -98,13 +113,15 @@ def main() -> int:
     args, passes = parser.parse_args(), []
     tables = [
         (convert, "saved_model", ["Ops", "LiteRT, ms", "Written in, s", "Sooner", "Outputs differ by"]),
+        (rewrite, "model.tflite", ["Ops", "Inputs"]),
         (quantize, "float.tflite", ["RMS error", "Accuracy: float / cwise / TensorFlow"]),
     ]
     for measure, needed, titles in tables:
         if folders := [folder for folder in args.folders if (folder / needed).exists()]:
             row("Model: cwise / TensorFlow", *titles)
-            with tempfile.TemporaryDirectory() as scratch:
-                passes += [measure(folder, args.cwise, Path(scratch)) for folder in folders]
+            for folder in folders:
+                with tempfile.TemporaryDirectory() as scratch:
+                    passes.append(measure(folder, args.cwise, Path(scratch)))
     return int(not passes or not all(passes))
 
 

@@ -14,9 +14,8 @@ use crate::program::State;
 use crate::replicas::Replicated;
 pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
-use cwise_ir::table::OpDef;
+use cwise_ir::table::{OpDef, Table};
 use cwise_ir::{Bytes, Dense, Elem, Graph, OPEN, Op, TensorType, Type};
-use std::sync::LazyLock;
 use cwise_optimize::rules::RuleSet;
 use std::sync::LazyLock;
 

@@ -87,6 +87,18 @@ fn all_that_cannot_be_expressed_is_listed_at_once() {
 }
 
 #[test]
+fn special_functions_are_written_in_f32() {
+    let model = parse(
+        "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+           %0 = stablehlo.exponential %x : tensor<4xf32>
+           %1 = chlo.digamma %0 : tensor<4xf32> -> tensor<4xf32>
+           return %1 : tensor<4xf32>
+         }",
+    );
+    assert_agree(&model, &converted(&model), 0.0);
+}
+
+#[test]
 fn attention_is_a_composite_on_request() {
     let (heads, mask) = ("tensor<1x3x2x4xf32>", "tensor<1x1x3x3xf32>");
     let model = parse(&format!(
@@ -124,10 +136,11 @@ fn a_batch_that_cannot_stay_open_is_fixed_with_a_note() {
     assert_eq!(evaluate(&file, &random_inputs(&file, 1, &mut fastrand::Rng::with_seed(0))), [1.0]);
 }
 
-/// Rules for layers run in one table with every dialect's lowerings, which would call the wrong function.
+/// Rules for layers run in one table with every dialect's lowerings, which would call the wrong function. One is meant to.
 #[test]
-fn the_rules_redefine_no_function() {
-    let defined = internal::all_ops().forms().filter(|form| form.head()[0] == "def");
+fn the_rules_redefine_no_function_by_accident() {
+    let defined =
+        internal::all_ops().forms().filter(|form| form.head()[0] == "def" && form.head()[1] != "in-f64");
     let defined = Vec::from_iter(defined.map(|form| format!("(def ({} ", form.head()[1])));
     assert!(defined.contains(&"(def (horner ".into()));
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../convert/src/rules")).unwrap() {
