@@ -152,6 +152,10 @@ fn interpret(
     Ok(blanks.iter().zip(outputs).map(result).collect())
 }
 
+fn scheduled_for(target: Target, threads: usize, strict: bool) -> cwise_schedule::Options {
+    cwise_schedule::Options { target, threads, strict, profile: false, interruptible: false }
+}
+
 /// The caches are tiny, so that small graphs are blocked, packed, prefetched and shared out like large ones.
 fn made_up(lanes: u8, vector_registers: u8, broadcast: Broadcast) -> Target {
     Target {
@@ -181,24 +185,48 @@ fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
         ];
         targets
             .map(|(target, threads)| {
-                interpret(
-                    model,
-                    case,
-                    &cwise_schedule::Options {
-                        target,
-                        threads,
-                        strict,
-                        profile: false,
-                        interruptible: false,
-                    },
-                    &mut fusions,
-                )
+                interpret(model, case, &scheduled_for(target, threads, strict), &mut fusions)
             })
             .into()
     };
     check(seeds(3000..3600), (mixture, 1000), &mut engine);
     check(seeds(4000..4080), (network, 12_000), &mut engine);
     assert_eq!(fusions, cwise_schedule::fusions().collect());
+}
+
+#[test]
+fn f16_weights_of_even_and_odd_depth_fill_several_panels() {
+    for (depth, units) in [(152, 45), (153, 45), (77, 130)] {
+        let weights = Vec::from_iter(
+            (0..units).map(|unit| Vec::from_iter((0..depth).map(|term| ((unit * 7 + term * 3) % 17) as f32))),
+        );
+        let (row, halves) = (format!("tensor<1x{depth}xf32>"), format!("tensor<{units}x{depth}xf16>"));
+        let (matrix, result) = (halves.replace("f16", "f32"), format!("tensor<1x{units}xf32>"));
+        let text = format!(
+            "func.func @main(%x: {row}) -> {result} {{
+              %h = stablehlo.constant dense<{weights:?}> : {halves}
+              %w = stablehlo.convert %h : ({halves}) -> {matrix}
+              %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [1] : ({row}, {matrix}) -> {result}
+              return %y : {result}
+            }}"
+        );
+        let ones = Tensor::from_f32(&[1, depth], &vec![1.0; depth]).unwrap().to_dense();
+        let (model, case) = (
+            internal::read(Bytes::new(text.clone())).unwrap(),
+            Case { text, inputs: vec![ones], first_inexact: 1 },
+        );
+        let sums = Tensor::from_f32(&[1, units], &Vec::from_iter(weights.iter().map(|row| row.iter().sum())))
+            .unwrap();
+        for lanes in [4, 16] {
+            let wanted = scheduled_for(made_up(lanes, 32, Broadcast::Register), 1, false);
+            compare(
+                &case,
+                &interpret(&model, &case, &wanted, &mut BTreeSet::new()).unwrap(),
+                &[sums.to_dense()],
+            )
+            .unwrap();
+        }
+    }
 }
 
 #[test]

@@ -18,9 +18,8 @@ impl Job {
             .ok()
             .and_then(|text| text.split_once(':')?.1.trim().split('.').next()?.parse::<u32>().ok());
         if major < Some(5) {
-            // The test harness hides what `eprintln` writes.
-            writeln!(std::io::stderr(), "left out: a test of --mpi, since MPICH 5 is not on the path")
-                .unwrap();
+            // The test harness hides `eprintln!`.
+            _ = writeln!(std::io::stderr(), "left out: a test of --mpi, since MPICH 5 is not on the path");
             return None;
         }
         let folder = tempfile::tempdir().unwrap();

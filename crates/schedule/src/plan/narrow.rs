@@ -84,7 +84,8 @@ impl Plan {
             return None;
         }
         let narrow = match (weights.stored_elem(), tiling.group) {
-            (Elem::F16, 1) => Narrow::Halves,
+            // Panels are addressed in whole f32.
+            (Elem::F16, 1) if tiling.terms() % 2 == 0 => Narrow::Halves,
             (Elem::I8, 2 | 4) => {
                 let (least, slot) = (bits_needed(&weights.widen(Elem::I8)?), 32 / tiling.group);
                 let fits = |&bits: &i64| least <= bits && bits < slot && inner % (slot / bits) == 0;
