@@ -109,8 +109,12 @@ pub fn stored(graph: &Graph, value: Value) -> Option<Value> {
 }
 
 /// Simplifies the casts themselves. Each is signed where no one sees its integers, since only signed kernels take a
-/// scale for each channel.
+/// scale for each channel. A model that is given unsigned ones keeps them, as a layer's operands must agree.
 pub fn simplify(graph: &mut Graph) {
+    let bodies = graph.ops(graph.top()).flat_map(|function| graph.regions(function).concat());
+    let is_unsigned = bodies
+        .flat_map(|body| graph.arguments(body))
+        .any(|&x| quant(graph.ty(x)).is_some() && graph.ty(x).elem() == Some(Elem::UInt(8)));
     for op in edit::ops(graph).into_iter().filter(|&op| !graph.results(op).is_empty()).collect::<Vec<_>>() {
         let (result, x) = (graph.results(op)[0], graph.operands(op).first().copied());
         let is_cast =
@@ -119,14 +123,16 @@ pub fn simplify(graph: &mut Graph) {
         let new = match (&**graph.name(op), x, quant(&ty)) {
             ("tfl.quantize", Some(x), Some(wanted)) => {
                 let x = unrounded(graph, x);
-                let (elem, wanted) = match (ty.elem(), is_hidden) {
-                    (Some(Elem::UInt(8)), true) => (Elem::I8, Arc::new(signed(wanted))),
-                    (Some(Elem::Int(bits @ 2..8)), true) if constant_of(graph, x).is_some() => {
-                        let range = wanted.range.or(Some((-1 << (bits - 1), (1 << (bits - 1)) - 1)));
-                        (Elem::I8, Arc::new(Quant { range, ..Quant::clone(wanted) }))
-                    }
-                    (elem, _) => (elem.unwrap_or(Elem::I8), wanted.clone()),
-                };
+                let (mut elem, mut wanted) = (ty.elem().unwrap_or(Elem::I8), wanted.clone());
+                if is_hidden && (2..8).contains(&elem.bits()) && constant_of(graph, x).is_some() {
+                    let (least, most) = elem.integer_range();
+                    let range = wanted.range.or(Some((least as i64, most as i64)));
+                    elem = if least < 0 { Elem::I8 } else { Elem::UInt(8) };
+                    wanted = Arc::new(Quant { range, ..Quant::clone(&wanted) });
+                }
+                if is_hidden && elem == Elem::UInt(8) && !is_unsigned {
+                    (elem, wanted) = (Elem::I8, Arc::new(signed(&wanted)));
+                }
                 match constant_of(graph, x).filter(|values| values.elem() == Elem::F32) {
                     Some(values) => {
                         let integers = numbers::quantized(values, elem, &wanted);

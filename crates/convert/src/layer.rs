@@ -19,7 +19,10 @@ pub struct Layer {
 
 /// The weights that have been scaled. A model is lowered for each signature and for two batches, which all share them.
 #[derive(Default)]
-pub struct Scaled(RefCell<FxHashMap<(Dense, usize, Vec<u32>), Dense>>);
+pub struct Scaled(RefCell<FxHashMap<Scaling, Dense>>);
+
+/// Weights, the dimension of their channels, and the bits of each channel's factor.
+type Scaling = (Dense, usize, Vec<u32>);
 
 impl Scaled {
     fn product(&self, weights: &Dense, axis: usize, factors: &[f32]) -> Dense {

@@ -21,7 +21,7 @@ use cwise_ir::{Attr, Elem, Graph, NewOp, Op, Place, Result, Type};
 use cwise_optimize::rules::{self, RuleSet, canonicalize, canonicalize_further, known};
 use cwise_optimize::{fold, remove_dead_code};
 use cwise_rules::{Rules, rewrite_graph};
-use layer::Scaled;
+use layer::{Layer, Scaled};
 use std::sync::LazyLock;
 
 /// The functions that the rule files share.
@@ -134,7 +134,11 @@ fn is_annotated(graph: &Graph) -> bool {
         edit::is(graph, op, "tfl.dequantize")
             && edit::made_by(graph, graph.operands(op)[0], "tfl.quantize").is_some()
     };
-    edit::ops(graph).into_iter().any(is_pair)
+    let has_stored_operands = |op: Op| {
+        let is_stored = |at: usize| annotations::stored(graph, graph.operands(op)[at]).is_some();
+        Layer::of(graph, op).is_some_and(|layer| is_stored(layer.input) && is_stored(Layer::WEIGHTS))
+    };
+    edit::ops(graph).into_iter().any(|op| is_pair(op) || has_stored_operands(op))
 }
 
 /// Turns a graph of core ops with fixed shapes, or of `tfl` ops, into one that a file can hold. The `tfl` ops that it

@@ -290,7 +290,7 @@ impl Model {
         let function = entry(&graph, None)?;
         for (list, ports) in ports {
             let named = |port: TensorInfo| {
-                Attr::Dict(Attrs::default().with("cwise.name", Attr::Str(port.name.into())).into())
+                Attr::Dict(Attrs::default().with("cwise.name", Attr::Str(port.name.into())))
             };
             graph.attrs_mut(function).set(list, Attr::List(ports.into_iter().map(named).collect()));
         }

@@ -20,6 +20,8 @@ const FEW_WEIGHTS: i64 = 1024;
 const MASKING: f32 = 1e7;
 
 pub type Floats = FxHashSet<Op>;
+/// The 8-bit weights of a layer or table, and a layer's bias for them.
+type Rounded = (Dense, Arc<Quant>, Option<Vec<f32>>);
 
 /// One cause of error: an op's weights and the rounding of its result, or the rounding of a value that comes from floats.
 pub struct Source {
@@ -35,8 +37,7 @@ pub struct Plan<'t> {
     pub ops: Vec<Op>,
     pub sources: Vec<Source>,
     scales: FxHashMap<Value, Arc<Quant>>,
-    /// The 8-bit weights of each layer and table, and a layer's bias for them.
-    rounded: FxHashMap<Op, (Dense, Arc<Quant>, Option<Vec<f32>>)>,
+    rounded: FxHashMap<Op, Rounded>,
 }
 
 fn activations(graph: &Graph, values: &[Value]) -> Vec<Value> {

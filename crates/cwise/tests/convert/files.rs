@@ -1,7 +1,7 @@
 //! `to_tflite` and `to_stablehlo`.
 
 use crate::{DIGITS, assert_agree, bytes, converted, evaluate, operators, parse, random_inputs, reread};
-use cwise::{ConvertOptions, internal};
+use cwise::{ConvertOptions, DType, Options, Tensor, internal};
 use cwise_ir::{Bytes, text};
 use cwise_tflite::{Extras, Part};
 
@@ -96,6 +96,28 @@ fn special_functions_are_written_in_f32() {
          }",
     );
     assert_agree(&model, &converted(&model), 0.0);
+}
+
+#[test]
+fn a_model_that_takes_unsigned_integers_computes_in_them() {
+    let model = parse(
+        r#"!x = tensor<1x2x!quant.uniform<u8:f32, 0.5:128>>
+           !w = tensor<2x2x!quant.uniform<u4:f32, 0.25:8>>
+           func.func @main(%x: !x) -> !x {
+             %w = arith.constant dense<[[0.5, -1.0], [1.5, 0.5]]> : tensor<2x2xf32>
+             %b = arith.constant dense<1.0> : tensor<2xf32>
+             %0 = "tfl.dequantize"(%x) : (!x) -> tensor<1x2xf32>
+             %1 = "tfl.quantize"(%w) : (tensor<2x2xf32>) -> !w
+             %2 = "tfl.dequantize"(%1) : (!w) -> tensor<2x2xf32>
+             %3 = "tfl.fully_connected"(%0, %2, %b) : (tensor<1x2xf32>, tensor<2x2xf32>, tensor<2xf32>) -> tensor<1x2xf32>
+             %4 = "tfl.quantize"(%3) : (tensor<1x2xf32>) -> !x
+             return %4 : !x
+           }"#,
+    );
+    let (file, input) = (converted(&model), Tensor::from_bytes(DType::U8, &[1, 2], &[132, 124]).unwrap());
+    assert_eq!(operators(&file), "fully_connected");
+    let outputs = file.compile(&Options::default()).unwrap().session().unwrap().run(&[input]).unwrap();
+    assert_eq!(outputs[0].bytes(), [136, 134]);
 }
 
 #[test]

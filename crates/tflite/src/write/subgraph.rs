@@ -4,7 +4,7 @@ use super::flat::{Field, Table};
 use super::{Model, Shapes, code, kernels, options, own_state, row, tensor};
 use crate::read::field;
 use crate::tensor::field as tensor_field;
-use cwise_ir::{Attr, Dense, Error, Graph, Op, Result, Type, Value, bail};
+use cwise_ir::{Attr, Dense, Error, Graph, Op, Result, Type, Value, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const RESOURCE: u8 = 13;
@@ -64,6 +64,7 @@ impl<'m, 'g> Subgraph<'m, 'g> {
         let mut numbers =
             |values: &[Value]| values.iter().map(|&x| self.tensor(x)).collect::<Result<Vec<_>>>();
         let (inputs, outputs) = (numbers(inputs)?, numbers(outputs)?);
+        ensure!(!outputs.contains(&-1), "a .tflite file cannot return a none");
         let aliases = |list, numbers: &[i64]| {
             let alias = |(at, &number): (usize, &i64)| {
                 Table::default()
@@ -236,6 +237,8 @@ impl<'m, 'g> Subgraph<'m, 'g> {
     }
 
     fn constant(&mut self, ty: &Type, values: &Dense, name: &str, is_packed: bool) -> Result<Table> {
+        let held = Type::tensor(values.shape(), values.elem());
+        ensure!(ty.elem() == held.elem() && ty.dims() == held.dims(), "a constant of {ty} holds a {held}");
         let buffer = self.model.buffer(if is_packed { tensor::packed(values)? } else { values.clone() });
         Ok(tensor::describe(ty, name, None, is_packed)?.with(tensor_field::BUFFER, Field::int(buffer)))
     }
