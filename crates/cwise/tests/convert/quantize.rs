@@ -165,6 +165,13 @@ fn moves_need_no_requantizing_and_ports_can_be_integers() {
     options.integer_io = true;
     let file = reread(&model.quantize(&samples, &options).unwrap().file);
     assert_eq!(operators(&file), operators(&model));
+    let versions = |model: &Model| {
+        let (graph, names) =
+            (cwise::internal::graph(model), ["tfl.conv_2d", "tfl.fully_connected", "tfl.softmax"]);
+        let ops = graph.walk(graph.top()).into_iter().filter(|&op| names.contains(&&**graph.name(op)));
+        Vec::from_iter(ops.map(|op| cwise_tflite::kernels::version(graph, op)))
+    };
+    assert_eq!([versions(&model), versions(&file)], [[1, 1, 1, 1], [3, 3, 4, 2]]);
     assert_eq!(
         [&file.inputs(None).unwrap()[0], &file.outputs(None).unwrap()[0]].map(|port| port.dtype),
         [DType::I8; 2]
