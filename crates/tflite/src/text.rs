@@ -161,16 +161,15 @@ fn truth(graph: &mut Graph, user: Op, values: &[Value]) -> Result<Vec<Value>> {
             && graph.ty(x).dims().into_iter().flatten().all(|size| size.abs() == 1)
     };
     ensure!(matches!(*values, [x] if holds(x)), "a condition must be one value of the type i1");
-    let (operands, results) = (values.to_vec(), vec![Type::tensor([], Elem::Bool)]);
-    let new = NewOp {
-        name: "stablehlo.reshape".into(),
-        operands,
-        attrs: Attrs::default(),
-        results,
-        ..copy_of(graph, user)
+    let mut add = |name: &str, operands: Vec<Value>, attrs: Attrs, ty: Type| {
+        let new = NewOp { name: name.into(), operands, attrs, results: vec![ty], ..copy_of(graph, user) };
+        let new = graph.insert(Place::Before(user), new);
+        graph.results(new)[0]
     };
-    let new = graph.insert(Place::Before(user), new);
-    Ok(graph.results(new).to_vec())
+    // Unlike the core's reshape, this one takes a tensor whose rank is not yet known.
+    let no_sizes = Attrs::default().with("value", Attr::Dense(Dense::from_bits(Elem::I32, &[0], [])));
+    let no_sizes = add("stablehlo.constant", vec![], no_sizes, Type::tensor([0], Elem::I32));
+    Ok(vec![add("tfl.reshape", vec![values[0], no_sizes], Attrs::default(), Type::tensor([], Elem::Bool))])
 }
 
 fn to_core(graph: &mut Graph, op: Op) -> Result<()> {

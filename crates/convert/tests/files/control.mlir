@@ -64,3 +64,19 @@ func.func @main(%a: tensor<f32>, %b: tensor<f32>, %x: tensor<3xf32>) -> tensor<3
   }) : (tensor<i1>) -> tensor<3xf32>
   return %1 : tensor<3xf32>
 }
+
+// -----
+
+// The regions of `tfl` text become functions.
+// OPS: less reshape if neg abs
+func.func @main(%a: tensor<1xf32>, %b: tensor<1xf32>) -> tensor<1xf32> {
+  %0 = tfl.less(%a, %b) : (tensor<1xf32>, tensor<1xf32>) -> tensor<1xi1>
+  %1 = "tfl.if"(%0) ({
+    %2 = "tfl.neg"(%a) : (tensor<1xf32>) -> tensor<1xf32>
+    "tfl.yield"(%2) : (tensor<1xf32>) -> ()
+  }, {
+    %2 = "tfl.abs"(%b) : (tensor<1xf32>) -> tensor<1xf32>
+    "tfl.yield"(%2) : (tensor<1xf32>) -> ()
+  }) : (tensor<1xi1>) -> tensor<1xf32>
+  return %1 : tensor<1xf32>
+}
