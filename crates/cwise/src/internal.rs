@@ -1,14 +1,16 @@
 //! What the command line and the tests need beyond the public API. It may change in any release.
 
+pub use crate::device::Decision;
 pub use crate::dump::{Stage, graph as dump_graph, recorded};
 pub use crate::files::Draft;
 pub use crate::interrupt::{interrupt, interrupts};
 pub use crate::linked::{Call, can_link, contained, run as run_linked};
 pub use crate::model::all_ops;
-use crate::model::{bytes_of, compile, returned};
-pub use crate::native::peak_multiply_adds;
+use crate::model::{Shaped, bytes_of, compile, lower, returned};
+pub use crate::native::{layer_name, peak_multiply_adds};
 use crate::object::Request;
 pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass, timed};
+pub use crate::placed::{Placed, share_on_gpu};
 pub use crate::probe::Probe;
 use crate::program::State;
 use crate::replicas::Replicated;
@@ -140,12 +142,32 @@ pub fn elem(dtype: DType) -> Elem {
     dtype.elem()
 }
 
+/// Where a model's ops would run and at what cost, or why no GPU is considered.
+pub fn explain(model: &Model, options: &Options) -> Result<Result<Decision, String>> {
+    let Shaped { mut graph, function, staged, .. } = model.shaped(options)?;
+    if staged.is_some() {
+        return Err(Error::new(
+            "a shape depends on the inputs' values, so ops are placed only as the model runs",
+        ));
+    }
+    if crate::replicas::run_apart(&graph, function, options)? {
+        return Ok(Err("the model's devices run as threads".into()));
+    }
+    lower(&mut graph, model.table, options)?;
+    crate::device::explain(&graph, function, model.table, options)
+}
+
+pub fn placed(program: &Program) -> Option<&Placed> {
+    program.placed()
+}
+
 /// How many threads a program uses.
 pub fn threads(program: &Program) -> usize {
     program
         .native()
         .map(|native| native.threads)
         .or(program.replicated().map(Replicated::threads))
+        .or(program.placed().map(Placed::threads))
         .unwrap_or(1)
 }
 

@@ -15,6 +15,7 @@
 #[cfg(feature = "build")]
 pub mod build;
 mod convert;
+mod device;
 mod dump;
 mod error;
 mod files;
@@ -27,6 +28,7 @@ mod model;
 mod native;
 mod object;
 mod passes;
+mod placed;
 mod probe;
 mod program;
 mod quantize;
@@ -38,6 +40,7 @@ mod tensorflow;
 mod view;
 
 pub use convert::{ConvertOptions, Converted};
+pub use device::Device;
 pub use error::Error;
 pub use model::{Engine, Model, Options, load, load_bytes};
 pub use object::{Object, Target};

@@ -5,7 +5,7 @@ use crate::passes::{Need, PASSES, timed};
 use crate::program::{Body, Program};
 use crate::replicas::{Replicated, run_apart};
 use crate::staged::Staged;
-use crate::{Error, Result, Tensor, TensorInfo, tensorflow};
+use crate::{Device, Error, Result, Tensor, TensorInfo, tensorflow};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Graph, Op, TensorType, Type, Value};
 use cwise_optimize::replicas::{stack_devices, stacked_devices};
@@ -38,12 +38,15 @@ pub struct Options {
     /// Fuse no product into a sum and reorder no sum.
     pub strict: bool,
     pub engine: Engine,
+    pub device: Device,
     /// Such as `x86-64-v3` (AVX2) or `x86-64-v4` (AVX-512). By default, the best that this machine runs.
     pub cpu: Option<String>,
     /// The most bytes that weights, inputs, outputs and arena may take. By default, what the machine has.
     pub max_memory: Option<usize>,
     /// Rules of your own, which are applied to the model's own ops and then to the core's.
     pub rules: Vec<crate::Rules>,
+    #[doc(hidden)]
+    pub gpu: Option<cwise_gpu::Description>,
     #[doc(hidden)]
     pub profile: bool,
     #[doc(hidden)]
@@ -155,6 +158,9 @@ impl Model {
     /// The entry alone, with the given input shapes and the user's rules applied.
     pub(crate) fn selected(&self, options: &Options) -> Result<Graph> {
         let mut graph = self.graph.clone();
+        if options.device == Device::Auto {
+            crate::device::note_wishes(&mut graph);
+        }
         select_entry(&mut graph, options.entry.as_deref())?;
         stack_devices(&mut graph, self.table)?;
         let function = entry(&graph, None)?;
@@ -267,6 +273,9 @@ pub(crate) fn compile(mut graph: Graph, function: Op, table: &Table, options: &O
         return Replicated::compile(&graph, function, table, options).map(Body::Replicated);
     }
     lower(&mut graph, table, options)?;
+    if let Some(placed) = crate::device::compile(&graph, function, table, options)? {
+        return Ok(Body::Placed(Box::new(placed)));
+    }
     Ok(match options.engine {
         Engine::Native => Body::Native(Native::compile(&graph, function, options)?),
         Engine::Reference => {

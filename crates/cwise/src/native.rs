@@ -70,15 +70,19 @@ pub fn choose_cpu(options: &Options) -> Result<Cpu> {
     }
 }
 
-pub fn report(graph: &Graph, info: KernelInfo) -> Kernel {
-    let name = |&op: &Op| match graph.location(op) {
+/// What the user calls an op.
+pub fn layer_name(graph: &Graph, op: Op) -> String {
+    match graph.location(op) {
         cwise_ir::Location { layer: Some(layer), .. } => layer.to_string(),
         cwise_ir::Location { position: Some(position), .. } => {
             format!("{} at line {}", graph.name(op), position.line)
         }
         _ => graph.name(op).to_string(),
-    };
-    let mut layers: Vec<String> = info.ops.iter().map(name).collect();
+    }
+}
+
+pub fn report(graph: &Graph, info: KernelInfo) -> Kernel {
+    let mut layers: Vec<String> = info.ops.iter().map(|&op| layer_name(graph, op)).collect();
     layers.dedup();
     Kernel { kind: info.kind, layers, multiply_adds: info.multiply_adds as u64, bytes: info.bytes as u64 }
 }

@@ -2,6 +2,7 @@
 
 use crate::model::arguments;
 use crate::native::{self, Native};
+use crate::placed::{self, Placed};
 use crate::replicas::{self, Replicated};
 use crate::staged::{Staged, Stages};
 use crate::view::Array;
@@ -28,12 +29,14 @@ enum Code {
 
 pub(crate) enum Body {
     Native(Native),
+    Placed(Box<Placed>),
     Replicated(Replicated),
     Reference(Box<Graph>, Op),
 }
 
 pub(crate) enum State {
     Native(native::State),
+    Placed(placed::State),
     Replicated(replicas::State),
 }
 
@@ -93,6 +96,10 @@ impl Program {
         if let Code::Whole(Body::Replicated(replicated)) = &self.0.code { Some(replicated) } else { None }
     }
 
+    pub(crate) fn placed(&self) -> Option<&Placed> {
+        if let Code::Whole(Body::Placed(placed)) = &self.0.code { Some(placed) } else { None }
+    }
+
     pub fn inputs(&self) -> &[TensorInfo] {
         &self.0.inputs
     }
@@ -112,6 +119,7 @@ impl Program {
         self.native()
             .map(|native| native.arena_bytes)
             .or(self.replicated().map(Replicated::arena_bytes))
+            .or(self.placed().map(|placed| placed.arena_bytes))
             .unwrap_or(0)
     }
 
@@ -242,6 +250,7 @@ impl Body {
         match self {
             Body::Native(native) => native.state().map(|state| Some(State::Native(state))),
             Body::Replicated(replicated) => replicated.state().map(|state| Some(State::Replicated(state))),
+            Body::Placed(placed) => placed.state().map(|state| Some(State::Placed(state))),
             Body::Reference(..) => Ok(None),
         }
     }
@@ -260,7 +269,10 @@ impl Body {
             (Body::Replicated(replicated), Some(State::Replicated(state))) => {
                 replicated.run(state, inputs, outputs)?
             }
-            (Body::Native(_) | Body::Replicated(_), _) => unreachable!("a state is made for its code"),
+            (Body::Placed(placed), Some(State::Placed(state))) => placed.run(state, inputs, outputs)?,
+            (Body::Native(_) | Body::Placed(_) | Body::Replicated(_), _) => {
+                unreachable!("a state is made for its code")
+            }
             (Body::Reference(graph, function), _) => {
                 let dense = |(&argument, input): (&Value, &[u8])| {
                     let ty = graph.ty(argument);

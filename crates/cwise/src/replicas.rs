@@ -56,8 +56,12 @@ pub fn run_apart(graph: &Graph, function: Op, options: &Options) -> Result<bool>
     let Some(mpi) = options.mpi else {
         return Ok((2..=MAX_TASKS).contains(&devices)
             && options.engine == Engine::Native
+            && options.device != crate::Device::Gpu
             && !options.profile);
     };
+    if devices > 1 && options.device == crate::Device::Gpu {
+        return Err(Error::new("MPI ranks run on the CPU, so `--device gpu` does not go with `--mpi`"));
+    }
     if mpi.size != devices {
         let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let message = format!(

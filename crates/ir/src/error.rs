@@ -18,6 +18,8 @@ pub struct Location {
     /// The user's name for the layer: a TFLite tensor name, or the name in an MLIR `loc`.
     pub layer: Option<Name>,
     pub position: Option<Position>,
+    /// Whether the model wants the op on the GPU or on the CPU, if it says and placement has asked.
+    pub wants_gpu: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +62,7 @@ impl Error {
 
 impl From<Position> for Location {
     fn from(position: Position) -> Self {
-        Location { layer: None, position: Some(position) }
+        Location { position: Some(position), ..Location::default() }
     }
 }
 

@@ -116,6 +116,7 @@ pub(crate) struct Copier<'a> {
     values: FxHashMap<Value, Value>,
     /// The layer of the call.
     caller: Option<Name>,
+    wants_gpu: Option<bool>,
     callee: Name,
     made: &'a mut Vec<Op>,
 }
@@ -125,6 +126,7 @@ impl<'a> Copier<'a> {
     pub fn for_call(graph: &'a mut Graph, call: Op, callee: Name, made: &'a mut Vec<Op>) -> Copier<'a> {
         Copier {
             caller: graph.location(call).layer.clone(),
+            wants_gpu: graph.location(call).wants_gpu,
             graph,
             values: FxHashMap::default(),
             callee,
@@ -166,6 +168,7 @@ impl<'a> Copier<'a> {
             }
             (outer, inner) => inner.or(outer.clone()).unwrap_or(self.callee.clone()),
         });
+        location.wants_gpu = location.wants_gpu.or(self.wants_gpu);
         let (name, attrs, operands) = (graph.name(op).clone(), graph.attrs(op).clone(), self.operands(op));
         let results = graph.results(op).iter().map(|&value| graph.ty(value).clone()).collect();
         let copy = self.graph.insert(place, NewOp { name, operands, attrs, results, regions, location });

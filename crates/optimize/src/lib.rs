@@ -5,7 +5,7 @@ mod build;
 mod canonical;
 mod carried;
 mod complex;
-mod copy;
+pub mod copy;
 mod cse;
 mod entry;
 mod flatten;

@@ -25,6 +25,7 @@ pub(crate) static CANONICAL: Forms = forms!("identities" "movement" "quantized" 
 /// These join the canonical ones where a graph is to be printed.
 pub(crate) static FURTHER: Forms = forms!("logic" "elementwise" "layers");
 static COMPLEX: Forms = forms!("complex");
+static FOR_GPU: Forms = forms!("gpu");
 static RELAXED: Forms = forms!("relaxed");
 
 /// Lowers every op that has a meaning to core ops and composites. An input that still has open sizes takes the
@@ -148,6 +149,11 @@ pub fn relax(graph: &mut Graph, table: &Table) -> Result<()> {
     rewrite_graph(&Rules::new(table, &*RELAXED)?, graph, &known)
 }
 
+/// Rewrites that let more of a lowered graph run on a GPU. Tells whether any applied.
+pub fn suit_gpu(graph: &mut Graph, table: &Table) -> Result<bool> {
+    crate::annotations::rewrite(&Rules::new(table, &*FOR_GPU)?, graph, table, &known)
+}
+
 /// Replaces each composite by its decomposition.
 pub fn expand(graph: &mut Graph, table: &Table) -> Result<()> {
     crate::scan::expand_scans(graph)?;
@@ -187,6 +193,7 @@ pub fn sets(table: &Table) -> Result<Vec<RuleSet<'_>>> {
         RuleSet { are_lowering: true, ..RuleSet::exact("legalize", Rules::lowering(table, |_| false)?) },
         set("canonicalize", &[&CANONICAL, &FURTHER])?,
         RuleSet { tolerance: Some(1e-5), ..set("relax", &[&RELAXED])? },
+        set("gpu", &[&FOR_GPU])?,
         RuleSet { are_lowering: true, tolerance: Some(1e-5), ..set("complex", &[&COMPLEX])? },
     ])
 }

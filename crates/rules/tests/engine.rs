@@ -41,7 +41,7 @@ fn run(graph: &mut Graph, rules: &str) -> Result<()> {
 fn program(expression: &str) -> Result<Graph> {
     let mut graph = Graph::default();
     let block = graph.add_block([ty(), ty(), ty()]);
-    let location = Location { layer: Some("layer".into()), position: None };
+    let location = Location { layer: Some("layer".into()), ..Location::default() };
     let (operands, attrs) = (graph.arguments(block).to_vec(), Attrs::default().with("axis", Attr::int(99)));
     let seed =
         NewOp { name: "t.join".into(), operands, attrs, results: vec![ty()], regions: vec![], location };

@@ -88,12 +88,21 @@ pub struct View {
 pub struct Pad {
     pub source: Id,
     pub fill: Id,
+    pub axes: Vec<PadAxis>,
     pub inside: Layout,
     pub borders: Vec<Layout>,
     /// The outermost dimension that has more than one row, and the rows.
     pub rows: (usize, i64),
     /// Whether `borders` cover `inside` too.
     pub fills_all: bool,
+}
+
+/// A dimension of a padded tensor: its size, and where along it the source's elements are.
+#[derive(Clone, Copy)]
+pub struct PadAxis {
+    pub size: i64,
+    pub start: i64,
+    pub step: i64,
 }
 
 /// An element-wise function of scalars, made of nodes that only it uses.
@@ -123,7 +132,7 @@ pub struct Dim {
 }
 
 /// `init + Σ a * b` over `sum`, for each element of `out`: any dot product or convolution.
-/// The second operand varies along the last dimension of `out`, and the first has a stride of 0 or 1 there.
+/// For a CPU, the second operand varies along the last dimension of `out`, and the first has a stride of 0 or 1 there.
 #[derive(Clone)]
 pub struct Contract {
     pub operands: [Id; 2],

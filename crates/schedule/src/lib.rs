@@ -1,12 +1,13 @@
 //! Internal to cwise: turns core graphs into kernel IR. It knows neither file formats nor instructions.
 //!
 //! `lower` restates a function as a [`flow`] of flat tensors and index maps. `plan` decides what is stored, where,
-//! and in which kernels. `emit` writes those kernels and the function that calls them.
+//! and in which kernels. `emit` writes those kernels and the function that calls them. The GPU's schedules share
+//! `lower`, the flow and the [`element`] table.
 
 mod data;
-mod element;
+pub mod element;
 mod emit;
-mod flow;
+pub mod flow;
 mod lower;
 mod plan;
 mod range;
@@ -14,7 +15,7 @@ mod storage;
 mod winograd;
 
 pub use data::Data;
-pub use lower::compiled_ops;
+pub use lower::{compiled_ops, lower};
 
 use cwise_ir::{Graph, Op, Result};
 use cwise_kernel::{FunctionId, Module, Target};
@@ -67,7 +68,7 @@ pub fn fusions() -> impl Iterator<Item = &'static str> {
 
 /// Compiles a verified function that has fixed shapes and no calls.
 pub fn schedule(graph: &Graph, function: Op, options: &Options) -> Result<Schedule> {
-    let flow = lower::lower(graph, function, options)?;
+    let flow = lower(graph, function, Some(&options.target), options.strict)?;
     let plan = plan::plan(flow, options)?;
     Ok(emit::emit(&plan, options))
 }

@@ -20,6 +20,8 @@ pub struct Value {
 pub struct Generator {
     pub rng: Rng,
     pub strict: bool,
+    /// The least magnitude of an f32 or f64 in an input or constant, but for 0.
+    pub tiny: f64,
     pub text: String,
     /// The values that the next op may use, oldest first.
     pub pool: Vec<Value>,
@@ -96,6 +98,7 @@ pub fn case(seed: u64, strict: bool, limit: i64, grow: fn(&mut Generator)) -> Ca
     let mut g = Generator {
         rng,
         strict,
+        tiny: 1e-40,
         text,
         pool: vec![],
         depth: 0,
@@ -232,7 +235,7 @@ impl Generator {
                 -0.0,
                 0.5,
                 -2.5,
-                1e-40,
+                self.tiny,
                 6e-8,
                 65520.0,
                 2147483648.0,

@@ -4,6 +4,7 @@
 
 mod convert;
 mod generate;
+mod gpu;
 mod networks;
 mod ops;
 mod routines;

@@ -49,7 +49,7 @@ impl Reader<'_> {
     fn op(&mut self, from: &mut Cursor, block: Block, around: &str, scope: &mut Scope) -> Result<()> {
         self.size = 0;
         let ((name, was_known), parts) = (at(&self.op_names, from.unsigned()?)?.clone(), from.byte()?);
-        let location = Location { layer: self.layer(from.unsigned()?), position: None };
+        let location = Location { layer: self.layer(from.unsigned()?), ..Location::default() };
         let mut new = NewOp { name: name.clone(), location, ..NewOp::default() };
         if parts & HAS_ATTRS != 0 {
             let Attr::Dict(attrs) = self.attr(from)? else { return Err(damaged()) };

@@ -39,8 +39,9 @@ pub fn case(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
     let blocks: Vec<Block> = (0..op.graph.regions(op.op).len()).map(|region| op.block(region)).collect();
     let mut updated: Vec<(usize, Value)> = vec![];
     for number in 0..op.graph.results(op.op).len() {
-        let is_large =
-            |&value: &Value| l.tensor(value).is_some_and(|(_, count)| count > l.options.target.lanes.into());
+        let is_large = |&value: &Value| {
+            l.tensor(value).is_some_and(|(_, count)| count > l.target.map_or(1, |target| target.lanes.into()))
+        };
         let found = blocks.iter().find_map(|&block| updated_outer(op.graph, block, number)).filter(is_large);
         updated.extend(
             found.filter(|&value| updated.iter().all(|taken| taken.1 != value)).map(|value| (number, value)),

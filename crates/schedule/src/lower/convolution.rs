@@ -1,6 +1,6 @@
 //! Convolutions, as contractions: directly, phase by phase where the input is dilated, or by Winograd's method.
 
-use super::integers::I16;
+use super::integers::{I16, integer_rates};
 use super::movement::{Edges, concat, padded};
 use super::sums::{edges, stepped};
 use super::{Lowerer, Site};
@@ -151,7 +151,7 @@ impl Lowerer<'_> {
     /// A transposed convolution that multiplies none of the zeros between its input's cells.
     fn by_phases(&mut self, op: &Site, sweeps: &[Sweep]) -> Option<Id> {
         // A zero times an infinite weight is NaN.
-        if (self.options.strict && op.elem().is_float()) || op.shape(0).contains(&0) {
+        if (self.strict && op.elem().is_float()) || op.shape(0).contains(&0) {
             return None;
         }
         let choices: Vec<Vec<Sweep>> =
@@ -198,7 +198,7 @@ impl Lowerer<'_> {
         bytes: i64,
         allowed: impl Fn(&Variant) -> bool,
     ) -> Option<&'static Variant> {
-        let target = &self.options.target;
+        let target = self.target?;
         let vectors = channels.map(|count| parts(count, target.lanes.into()) as f64);
         let products = |places: i64, cells: i64, per_cycle: f64| {
             let arithmetic = (places * cells * channels[0]) as f64 * vectors[1] / (0.85 * per_cycle);
@@ -211,7 +211,7 @@ impl Lowerer<'_> {
             arithmetic.max(fetching) + 0.15 * arithmetic.min(fetching)
         };
         let [direct_rate, rate] =
-            if bytes == 4 { [f64::from(target.fma_ports); 2] } else { self.integer_rates() };
+            if bytes == 4 { [f64::from(target.fma_ports); 2] } else { integer_rates(target) };
         let cycles = |variant: &Variant| {
             let squares = batch * parts(height, variant.side) * parts(width, variant.side);
             let transforms = vectors[0] * variant.cycles[0] + vectors[1] * variant.cycles[1];
@@ -240,7 +240,7 @@ impl Lowerer<'_> {
 // Fewer results than this are quicker with their terms in the lanes.
 && outputs >= 4;
         let (elem, is_float) = (op.elem(), op.elem() == Elem::F32);
-        let is_allowed = if is_float { !self.options.strict } else { elem == Elem::I32 && inputs % 2 == 0 };
+        let is_allowed = if is_float { !self.strict } else { elem == Elem::I32 && inputs % 2 == 0 };
         let Kind::Constant(weights) = &self.flow[op.ids[1]].kind else { return None };
         if !is_image || !is_allowed || op.ids.iter().any(|&id| self.flow[id].elem != elem) {
             return None;

@@ -9,7 +9,7 @@ use crate::flow::{Contract, Flow, Id, Kind, Pad};
 use crate::plan::{excess, parts};
 use crate::range::Range;
 use cwise_ir::{Dense, Elem, Layout};
-use cwise_kernel::Op;
+use cwise_kernel::{Op, Target};
 
 pub const I16: Elem = Elem::Int(16);
 
@@ -137,27 +137,10 @@ impl Lowerer<'_> {
         )
     }
 
-    /// Vectors of terms that a cycle can add: at best, and in 16 bits.
-    pub(super) fn integer_rates(&self) -> [f64; 2] {
-        let target = &self.options.target;
-        let rate =
-            |terms: u8, instructions: u8| f64::from(terms * target.fma_ports) / f64::from(instructions);
-        let pairs = rate(2, target.pair_instructions.unwrap_or(6));
-        [
-            target
-                .quads
-                .filter(|quads| quads.0 != Op::DotSaturating)
-                .map_or(0.0, |quads| rate(4, quads.1))
-                .max(pairs)
-                .max(rate(1, 1)),
-            pairs,
-        ]
-    }
-
     /// Where pairs saturate, whether a sample of the weights has so few remainders that quads beat 16-bit pairs.
-    fn quads_pay(&self, contract: &Contract) -> bool {
+    fn quads_pay(&self, target: &Target, contract: &Contract) -> bool {
         const SAMPLE: i64 = 4096;
-        let (target, weights) = (&self.options.target, &self.flow[contract.operands[1]].kind);
+        let weights = &self.flow[contract.operands[1]].kind;
         let (Some((Op::DotSaturating, instructions)), Kind::Constant(weights)) = (target.quads, weights)
         else {
             return true;
@@ -179,8 +162,8 @@ impl Lowerer<'_> {
     }
 
     /// Adds a tiled contraction of i32 operands, in the narrowest arithmetic that is exact.
-    pub(super) fn integer_contract(&mut self, mut contract: Contract, count: i64) -> Id {
-        let (target, [inputs, weights]) = (&self.options.target, contract.operands);
+    pub(super) fn integer_contract(&mut self, target: &Target, mut contract: Contract, count: i64) -> Id {
+        let [inputs, weights] = contract.operands;
         // A lane takes neighbouring terms of the first operand, and the second is packed to match.
         let has_groups = |terms: i64| {
             matches!(self.flow[weights].kind, Kind::Constant(_))
@@ -192,7 +175,7 @@ impl Lowerer<'_> {
             has_groups(2) && target.pair_instructions.is_some() && fits(inputs, I16) && fits(weights, I16);
         if has_groups(4)
             && fits(weights, Elem::I8)
-            && self.quads_pay(&contract)
+            && self.quads_pay(target, &contract)
             && let Some((bytes, lift)) = self.flow.as_bytes(inputs)
         {
             let operands = [bytes, self.flow.as_factor(weights, Elem::I8)];
@@ -215,4 +198,19 @@ impl Lowerer<'_> {
 
 pub fn is_exact_in_f32(bound: f64) -> bool {
     bound <= f64::from(1 << 24)
+}
+
+/// Vectors of terms that a cycle can add: at best, and in 16 bits.
+pub fn integer_rates(target: &Target) -> [f64; 2] {
+    let rate = |terms: u8, instructions: u8| f64::from(terms * target.fma_ports) / f64::from(instructions);
+    let pairs = rate(2, target.pair_instructions.unwrap_or(6));
+    [
+        target
+            .quads
+            .filter(|quads| quads.0 != Op::DotSaturating)
+            .map_or(0.0, |quads| rate(4, quads.1))
+            .max(pairs)
+            .max(rate(1, 1)),
+        pairs,
+    ]
 }

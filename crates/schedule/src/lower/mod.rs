@@ -10,9 +10,10 @@ mod sums;
 
 pub use integers::Narrowed;
 
+use crate::element;
 use crate::flow::{Body, Flow, Id, Kind, Region};
-use crate::{Options, element};
 use cwise_ir::{Attrs, Block, Elem, Error, Graph, Op, Result, Value};
+use cwise_kernel::Target;
 use std::collections::BTreeMap;
 
 /// Gives the op's results, or `None` if this form of it cannot be compiled.
@@ -67,7 +68,9 @@ pub fn compiled_ops() -> Vec<String> {
 
 struct Lowerer<'a> {
     graph: &'a Graph,
-    options: &'a Options,
+    /// The CPU to suit. Without one, sums and products keep their plain forms.
+    target: Option<&'a Target>,
+    strict: bool,
     flow: Flow,
     nodes: Vec<Option<Id>>,
     scopes: usize,
@@ -122,15 +125,16 @@ fn product(sizes: &[i64]) -> i64 {
     sizes.iter().fold(1, |product, &size| product.saturating_mul(size))
 }
 
-pub fn lower(graph: &Graph, function: Op, options: &Options) -> Result<Flow> {
+/// Restates a verified function that has fixed shapes and no calls.
+pub fn lower(graph: &Graph, function: Op, target: Option<&Target>, strict: bool) -> Result<Flow> {
     let nodes = vec![None; graph.value_capacity()];
-    let byte = options
-        .target
-        .quads
+    let byte = target
+        .and_then(|target| target.quads)
         .map(|(op, _)| if op == cwise_kernel::Op::DotQuads { Elem::I8 } else { Elem::UInt(8) });
     let mut lowerer = Lowerer {
         graph,
-        options,
+        target,
+        strict,
         flow: Flow { byte, ..Flow::default() },
         nodes,
         scopes: 0,

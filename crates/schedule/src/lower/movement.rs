@@ -1,7 +1,7 @@
 //! Ops that move elements to places known at compile time.
 
 use super::{Lowerer, Site, product};
-use crate::flow::{Flow, Id, Kind, Pad};
+use crate::flow::{Flow, Id, Kind, Pad, PadAxis};
 use cwise_ir::{Elem, Layout};
 
 /// The integer type that holds any index into a tensor of `count` elements.
@@ -105,7 +105,8 @@ pub fn padded(
     let fills_all = (0..rank).any(|d| steps[d] > 1 && kept[d] > 1);
     let borders = if fills_all { vec![whole] } else { borders(&whole, &kept, &starts) };
     let rows = sizes.iter().copied().enumerate().find(|&(_, size)| size > 1)?;
-    let pad = Pad { source, fill, inside, borders, rows, fills_all };
+    let axes = (0..rank).map(|d| PadAxis { size: sizes[d], start: starts[d], step: steps[d] }).collect();
+    let pad = Pad { source, fill, axes, inside, borders, rows, fills_all };
     Some((flow.add(Kind::Pad(Box::new(pad)), flow[source].elem, count), sizes))
 }
 

@@ -5,7 +5,7 @@ use super::{Lowerer, Site};
 use crate::element::is_narrow_float;
 use crate::flow::{Contract, Dim, Id, Kind, View};
 use crate::plan::parts;
-use cwise_ir::{Elem, Layout};
+use cwise_ir::{Elem, Layout, SUM_BLOCK};
 use cwise_stablehlo::other_dims;
 
 impl<'a> Lowerer<'a> {
@@ -58,10 +58,10 @@ impl<'a> Lowerer<'a> {
         if let Some(result) = self.contract_in_parts(&contract, wide, count) {
             return Some(self.flow.convert(result, elem));
         }
-        let result = match self.tiled(&contract, wide).filter(|_| work > 0) {
-            Some(tiled) if wide == Elem::I32 => self.integer_contract(tiled, count),
-            Some(tiled) => self.flow.add(Kind::Contract(Box::new(tiled)), wide, count),
-            None => {
+        let result = match (self.tiled(&contract, wide).filter(|_| work > 0), self.target) {
+            (Some(tiled), Some(target)) if wide == Elem::I32 => self.integer_contract(target, tiled, count),
+            (Some(tiled), _) => self.flow.add(Kind::Contract(Box::new(tiled)), wide, count),
+            (None, _) => {
                 let factors =
                     [0, 1].map(|side| self.flow.view(contract.operands[side], contract.layout(side)));
                 let (products, zero) = (self.flow.map("multiply", &factors), self.flow.scalar(wide, 0));
@@ -73,13 +73,16 @@ impl<'a> Lowerer<'a> {
 
     /// Into how many parts to cut the outermost dimension of a sum, if its result is quicker as a sum of theirs.
     fn parts_of_sum(&self, contract: &Contract, count: i64) -> Option<i64> {
-        let (target, terms, size) = (&self.options.target, contract.terms(), contract.sum.first()?.size);
+        let (terms, size) = (contract.terms(), contract.sum.first()?.size);
         let reuse = |side: usize| {
             contract.out.iter().filter(|dim| dim.strides[side] == 0).map(|dim| dim.size).product::<i64>()
         };
         let in_parts_of = |most: i64| {
             let least = parts(terms, most).min(size);
             (least..=size.min(2 * least)).find(|parts| size % parts == 0).filter(|&parts| parts > 1)
+        };
+        let Some(target) = self.target else {
+            return (terms > self.longest_sum()).then(|| in_parts_of(SUM_BLOCK))?;
         };
         // A matrix that is read once, straight from memory, streams well only a few whole rows at a time.
         let (last, matrix) = (contract.out.last()?, &self.flow[contract.operands[1]]);
@@ -100,8 +103,7 @@ impl<'a> Lowerer<'a> {
     }
 
     fn contract_in_parts(&mut self, contract: &Contract, elem: Elem, count: i64) -> Option<Id> {
-        let parts =
-            self.parts_of_sum(contract, count).filter(|_| elem == Elem::F32 && !self.options.strict)?;
+        let parts = self.parts_of_sum(contract, count).filter(|_| elem == Elem::F32 && !self.strict)?;
         let (first, rest) = contract.sum.split_first()?;
         let size = first.size / parts;
         let out =
@@ -129,7 +131,7 @@ impl<'a> Lowerer<'a> {
         };
         let is_allowed = match (self.flow[sums].elem, self.flow[inner].elem) {
             // A sum that starts from -0 could end as -0, which the graph's never does.
-            (Elem::F32, _) => !self.options.strict && !values.bits().contains(&(1 << 31)),
+            (Elem::F32, _) => !self.strict && !values.bits().contains(&(1 << 31)),
             (Elem::I32, Elem::F32) => is_exact_in_f32(
                 self.sum_bound(contract.operands, contract.terms())? + self.flow.range(bias)?.magnitude(),
             ),
@@ -151,6 +153,9 @@ impl<'a> Lowerer<'a> {
 
     /// The contraction with its operands in the order that tiles need, if tiles suit it.
     fn tiled(&self, contract: &Contract, elem: Elem) -> Option<Contract> {
+        let Some(target) = self.target else {
+            return (elem != Elem::Bool && contract.terms() <= self.longest_sum()).then(|| contract.clone());
+        };
         let last = *contract.out.last().filter(|_| matches!(elem, Elem::F32 | Elem::I32))?;
         let is_constant = |id: Id| matches!(self.flow[id].kind, Kind::Constant(_));
         let reuse = |side: usize| {
@@ -160,7 +165,7 @@ impl<'a> Lowerer<'a> {
         let side = (0..2).filter(fits).max_by_key(|&side| reuse(side))?;
 
         // Cycles per result. Lanes along the sum waste none on a narrow result, and need no transposed copy.
-        let (lanes, terms) = (f64::from(self.options.target.lanes), contract.terms() as f64);
+        let (lanes, terms) = (f64::from(target.lanes), contract.terms() as f64);
         let needs_transpose = last.strides[side] != 1 && !is_constant(contract.operands[side]);
         let vectors = (last.size as f64 / lanes).ceil();
         let in_tiles = terms
@@ -168,7 +173,7 @@ impl<'a> Lowerer<'a> {
                 + if needs_transpose { 1.5 / reuse(side) as f64 } else { 0.0 });
         let has_rows =
             contract.sum.last().is_some_and(|dim| dim.strides == [1, 1] && dim.size as f64 >= lanes);
-        let in_rows = if has_rows && !self.options.strict { terms / lanes + 16.0 } else { f64::INFINITY };
+        let in_rows = if has_rows && !self.strict { terms / lanes + 16.0 } else { f64::INFINITY };
         if in_rows < in_tiles || (elem == Elem::F32 && contract.terms() > self.longest_sum()) {
             return None;
         }

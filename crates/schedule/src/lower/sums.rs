@@ -30,7 +30,7 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn longest_sum(&self) -> i64 {
-        if self.options.strict { SUM_BLOCK } else { LONG_SUM }
+        if self.strict { SUM_BLOCK } else { LONG_SUM }
     }
 
     /// Adds up each of `kept` runs of elements, a long run of floats in blocks.
@@ -62,9 +62,9 @@ impl Lowerer<'_> {
         kept: i64,
         function: &Function,
     ) -> Option<(Id, Layout)> {
-        let (elem, lanes) = (self.flow[input].elem, i64::from(self.options.target.lanes));
+        let (elem, lanes) = (self.flow[input].elem, i64::from(self.target?.lanes));
         let (identity, dims) =
-            (function.identity(elem, self.options.strict)?, Vec::from_iter(layout.merged().dims()));
+            (function.identity(elem, self.strict)?, Vec::from_iter(layout.merged().dims()));
         let [ref outer @ .., (width, 1), (terms, step)] = dims[..] else { return None };
         if step != width || width > 2 * lanes || terms * kept != layout.count() || is_narrow_float(elem) {
             return None;

@@ -217,6 +217,7 @@ impl<'a> Builder<'a> {
             self.location = Location {
                 layer: own.layer.clone().or(caller.layer.clone()),
                 position: if module.is_embedded { caller.position } else { own.position },
+                wants_gpu: own.wants_gpu.or(caller.wants_gpu),
             };
             let operands: Vec<Value> = source.operands(op).iter().map(|value| copies[value]).collect();
             if source.terminator(block) == Some(op) {

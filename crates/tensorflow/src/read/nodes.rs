@@ -37,7 +37,7 @@ pub fn edges(node: &Node) -> impl DoubleEndedIterator<Item = Edge<'_>> {
 }
 
 pub fn location(node: &Node) -> Location {
-    Location { layer: Some(node.name.as_str().into()), position: None }
+    Location { layer: Some(node.name.as_str().into()), ..Location::default() }
 }
 
 /// An op's name, without the mark of its form for references.

@@ -208,7 +208,7 @@ impl Reader<'_, '_> {
     }
 
     fn location(&self, tensor: i64) -> Result<Location> {
-        Ok(Location { layer: Some(self.subgraph.tensor(tensor)?.name()?), position: None })
+        Ok(Location { layer: Some(self.subgraph.tensor(tensor)?.name()?), ..Location::default() })
     }
 
     fn placed<T>(&self, tensor: i64, result: Result<T>) -> Result<T> {

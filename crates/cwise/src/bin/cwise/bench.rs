@@ -104,6 +104,9 @@ impl Bench {
         if self.by_op && self.job.flags.options().engine != Engine::Native {
             crate::misuse("bench", "--by-op needs the native engine");
         }
+        if self.by_op && self.job.flags.choice.device.is_some_and(|device| device != cwise::Device::Cpu) {
+            crate::misuse("bench", "--by-op needs --device cpu");
+        }
         let compiled = self.job.compile()?;
         let Times { median_ms, min_ms, runs, collectives_ms } =
             self.time(&mut compiled.program.session()?, &compiled.inputs)?;

@@ -37,6 +37,8 @@ pub struct Flags {
     /// Such as x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: the best that this machine runs]
     #[arg(long, value_name = "NAME")]
     cpu: Option<String>,
+    #[command(flatten)]
+    pub choice: crate::device::Choice,
 }
 
 /// The flags that mean the same for code in memory and for an object.
@@ -147,6 +149,7 @@ impl Job {
     fn compile_here(&self, mut options: Options) -> Result<Compiled> {
         let start = Instant::now();
         options.rules = self.flags.common.rules()?;
+        self.flags.choice.apply(&mut options)?;
         let model = self.flags.common.part.load(&self.model)?;
         let (infos, loading) = (model.inputs(options.entry.as_deref())?, start.elapsed());
         let metadata = crate::metadata::read(&model, options.entry.as_deref());
@@ -159,6 +162,7 @@ impl Job {
 
         let start = Instant::now();
         let program = model.compile(&options)?;
+        crate::device::note_left_behind(&program, &options);
         Ok(Compiled { time: loading + start.elapsed(), model, metadata, options, program, inputs })
     }
 }

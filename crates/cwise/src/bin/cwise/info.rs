@@ -23,6 +23,8 @@ pub struct Info {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    placement: crate::device::Explain,
 }
 
 fn json(info: &TensorInfo) -> serde_json::Value {
@@ -100,12 +102,14 @@ impl Info {
                 *counts.entry(name).or_default() += 1;
             }
         }
+        let (placement, placement_json) = self.placement.report(&model, entry)?.unzip();
         if self.json {
             let [inputs, outputs] = [inputs, outputs].map(|infos| infos.iter().map(json).collect::<Vec<_>>());
-            let object = json!({
+            let mut object = json!({
                 "entry": entry, "entries": entries, "inputs": inputs, "outputs": outputs, "ops": counts,
                 "metadata": metadata_json(&metadata, &labels),
             });
+            placement_json.into_iter().for_each(|placement| object["placement"] = placement);
             return output(&format!("{object}\n"));
         }
         let mut counts = Vec::from_iter(counts);
@@ -115,11 +119,12 @@ impl Info {
         let others = if entries.len() > 1 { format!(" (of {})", entries.join(", ")) } else { String::new() };
         let title = printable(&format!("entry: {}{others}", entry.unwrap_or_default()));
         output(&format!(
-            "{title}\n{}{}{}ops:\n{}",
+            "{title}\n{}{}{}ops:\n{}{}",
             rows("inputs", &inputs),
             rows("outputs", &outputs),
             metadata_rows(&metadata, &labels),
-            table(&ops, &[0])
+            table(&ops, &[0]),
+            placement.unwrap_or_default()
         ))
     }
 }

@@ -5,6 +5,7 @@ mod batch;
 mod bench;
 mod compile;
 mod convert;
+mod device;
 mod dump;
 mod info;
 mod inputs;

@@ -36,9 +36,15 @@ impl Ops {
             return Err(error.help(format!("an op's name starts with its dialect, which is one of {known}")));
         }
         if self.json {
-            let op = |(name, types): (&&str, &Option<Vec<&str>>)| json!({ "name": name, "types": types, "devices": ["cpu"] });
-            let lists: BTreeMap<_, Vec<_>> =
-                dialects.iter().map(|(dialect, ops)| (dialect, ops.iter().map(op).collect())).collect();
+            let on_gpu = cwise_gpu::ops();
+            let op = |dialect: &str, (name, types): (&&str, &Option<Vec<&str>>)| {
+                let has_gpu = on_gpu.contains(&format!("{dialect}.{name}"));
+                json!({ "name": name, "types": types, "devices": (["cpu", "gpu"][..=has_gpu.into()]) })
+            };
+            let lists: BTreeMap<_, Vec<_>> = dialects
+                .iter()
+                .map(|(dialect, ops)| (dialect, ops.iter().map(|row| op(dialect, row)).collect()))
+                .collect();
             return output(&format!("{:#}\n", json!(lists)));
         }
         let section = |(dialect, ops): (&&str, &BTreeMap<&str, Option<Vec<&str>>>)| {

@@ -31,6 +31,7 @@ pub fn verify(
 ) -> Result<()> {
     let mut reference = options.clone();
     (reference.engine, reference.rules, reference.mpi) = (Engine::Reference, vec![], None);
+    reference.device = cwise::Device::Cpu;
     let judge = Judge { model, options, inputs, tolerance, reference };
     let (infos, wanted) = judge.run(model, &judge.reference)?;
     let ports = Port::all("output", &infos);

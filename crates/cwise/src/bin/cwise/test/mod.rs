@@ -56,6 +56,7 @@ impl Test {
         cwise_ir::ensure!(!files.is_empty(), "there is no .mlir file to test");
         let (mut options, mut failed) = (self.flags.options(), 0);
         options.rules = self.flags.common.rules()?;
+        self.flags.choice.apply(&mut options)?;
         if !self.pass.is_empty() {
             return rewrites::check(&files, &self.pass, &options);
         }

@@ -1,0 +1,198 @@
+//! Choosing between the CPU and the GPU: what the options, the model and the machine say.
+
+use crate::files::Draft;
+use crate::passes::timed;
+use crate::placed::Placed;
+use crate::{Engine, Error, Options, Result};
+use cwise_gpu::{Alternative, CpuRates, Description, Gpu, Placement, Policy};
+use cwise_ir::table::Table;
+use cwise_ir::{Graph, Op};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// After this long a calibration is made again, in case the machine has changed.
+const CALIBRATION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Where a [`crate::Program`] runs. An object file always runs on the CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    #[default]
+    Cpu,
+    /// On the GPU, but for the ops that it lacks. It is an error if there is none.
+    Gpu,
+    /// Each op where the model asks for it, or else where it costs least.
+    Auto,
+}
+
+/// What a `device` attribute asks for, such as `/job:worker/device:GPU:0` or `CPU`.
+fn names_gpu(device: &str) -> Option<bool> {
+    let device = device.to_ascii_lowercase();
+    device
+        .split(['/', ':', '_'])
+        .rev()
+        .find_map(|word| matches!(word, "cpu" | "gpu").then_some(word == "gpu"))
+}
+
+/// Notes each op's `device`, or that of an op around it, in its location, which every pass hands on.
+pub fn note_wishes(graph: &mut Graph) {
+    for op in graph.walk(graph.top()) {
+        let own = ["device", "tac.device"].into_iter().find_map(|key| names_gpu(graph.attrs(op).str(key)?));
+        let outer = graph.block_of(op).and_then(|block| graph.parent(block));
+        graph.location_mut(op).wants_gpu = own.or_else(|| graph.location(outer?).wants_gpu);
+    }
+}
+
+fn calibration_file() -> Option<PathBuf> {
+    let named = |name: &str| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let cache = named("XDG_CACHE_HOME")
+        .or(named("LOCALAPPDATA"))
+        .or(std::env::home_dir().map(|home| home.join(".cache")));
+    Some(cache?.join("cwise/gpu.json"))
+}
+
+fn stored_calibration() -> Option<Description> {
+    let path = calibration_file()?;
+    let is_fresh = path.metadata().ok()?.modified().ok()?.elapsed().ok()? < CALIBRATION_LIFE;
+    Description::parse(&std::fs::read_to_string(path).ok()?)
+        .ok()
+        .filter(|stored| is_fresh && stored.cpu.is_some())
+}
+
+fn cpu_rates() -> Result<CpuRates> {
+    const BYTES: usize = 2 << 20;
+    /// The share of its peak that the CPU reaches in a model's products.
+    const EFFICIENCY: f64 = 0.8;
+    let (from, mut to) = (vec![1u8; BYTES], vec![0; BYTES]);
+    let copy = |_| {
+        let start = Instant::now();
+        std::hint::black_box(&mut to).copy_from_slice(std::hint::black_box(&from));
+        start.elapsed().as_secs_f64()
+    };
+    Ok(CpuRates {
+        memory_gb_per_s: 2e-9 * BYTES as f64 / (0..16).map(copy).fold(f64::INFINITY, f64::min),
+        gflops: 2e-9 * EFFICIENCY * crate::native::peak_multiply_adds(&Options::default())?,
+    })
+}
+
+fn unmeasured(gpu: &Gpu) -> Description {
+    Description { name: gpu.name().into(), limits: gpu.limits(), ..Description::default() }
+}
+
+/// This machine's GPU, measured now unless its calibration is stored.
+fn calibrated() -> Result<Description> {
+    let gpu = Gpu::open()?;
+    if let Some(stored) = stored_calibration().filter(|stored| stored.name == gpu.name()) {
+        return Ok(Description { limits: stored.limits.meet(gpu.limits()), ..stored });
+    }
+    let (cpu, rates) = (Some(cpu_rates()?), Some(timed("calibrate", || cwise_gpu::calibrate(gpu))?));
+    let measured = Description { cpu, rates, ..unmeasured(gpu) };
+    let store =
+        |path: PathBuf| Draft::new(&path, |file| writeln!(file, "{:#}", measured.to_json()))?.publish();
+    if let Some(Err(problem)) = calibration_file().map(store) {
+        tracing::info!("cannot store the calibration: {problem}");
+    }
+    Ok(measured)
+}
+
+/// The GPU that a file describes, or else this machine's.
+fn described(options: &Options) -> Result<Description> {
+    let Some(given) = options.gpu.clone() else { return calibrated() };
+    Ok(Description { cpu: Some(given.cpu.map_or_else(cpu_rates, Ok)?), ..given })
+}
+
+/// What placement found.
+pub struct Decision {
+    pub gpu: Description,
+    pub placement: Placement,
+    pub alternatives: Vec<Alternative>,
+}
+
+fn threads(options: &Options) -> usize {
+    options.threads.unwrap_or_else(cwise_runtime::default_threads).max(1)
+}
+
+fn decide(
+    graph: &Graph,
+    function: Op,
+    table: &Table,
+    options: &Options,
+    gpu: Description,
+) -> Result<Decision> {
+    let policy = if options.device == Device::Gpu { Policy::Gpu } else { Policy::Cheapest };
+    let mut graphs = vec![graph.clone(); 2];
+    if cwise_optimize::rules::suit_gpu(&mut graphs[1], table)? {
+        cwise_optimize::fold(&mut graphs[1], table)?;
+    } else {
+        graphs.pop();
+    }
+    let (placement, alternatives) =
+        timed("place", || cwise_gpu::place(&graphs, function, &gpu, policy, threads(options)))?;
+    Ok(Decision { gpu, placement, alternatives })
+}
+
+/// Under `auto`, anything that rules out the GPU leaves the CPU, with the reason.
+fn fall_back<T>(options: &Options, gpu: Result<T>) -> Result<Result<T, String>> {
+    match gpu {
+        Err(error) if options.device != Device::Gpu => {
+            tracing::info!("the CPU runs it all: {error}");
+            Ok(Err(error.0.message))
+        }
+        gpu => gpu.map(Ok),
+    }
+}
+
+fn check_wanted(options: &Options) -> Result<()> {
+    let problem = match options {
+        Options { device: Device::Cpu, .. } => "the CPU is asked for",
+        Options { strict: true, .. } => "the GPU cannot give the bits that `--strict` promises",
+        Options { engine: Engine::Reference, .. } => "the reference engine does not run on the GPU",
+        _ => return Ok(()),
+    };
+    Err(Error::new(problem))
+}
+
+/// The placement of a lowered function with its costs, or why no GPU is considered.
+pub fn explain(
+    graph: &Graph,
+    function: Op,
+    table: &Table,
+    options: &Options,
+) -> Result<Result<Decision, String>> {
+    match fall_back(options, check_wanted(options).and_then(|()| described(options)))? {
+        Ok(gpu) => decide(graph, function, table, options, gpu).map(Ok),
+        Err(reason) => Ok(Err(reason)),
+    }
+}
+
+fn choose(graph: &Graph, function: Op, table: &Table, options: &Options) -> Result<Option<Placement>> {
+    let uses_gpu = |decision: &Decision| decision.placement.parts.iter().any(|part| part.is_on_gpu());
+    if options.device == Device::Cpu {
+        return Ok(None);
+    }
+    // Starting the driver takes longer than compiling, so it waits until a stored calibration says that it pays.
+    if let (Device::Auto, None, Ok(()), Some(stored)) =
+        (options.device, &options.gpu, check_wanted(options), stored_calibration())
+        && !uses_gpu(&decide(graph, function, table, options, stored)?)
+    {
+        return Ok(None);
+    }
+    let present = check_wanted(options).and_then(|()| {
+        let gpu = timed("open the GPU", Gpu::open)?;
+        let needs_costs = options.device == Device::Auto || options.gpu.is_some();
+        let description = if needs_costs { described(options)? } else { unmeasured(gpu) };
+        Ok(Description { limits: description.limits.meet(gpu.limits()), ..description })
+    });
+    let gpu = fall_back(options, present)?;
+    let decision = gpu.ok().map(|gpu| decide(graph, function, table, options, gpu)).transpose()?;
+    Ok(decision
+        .filter(|decision| options.device == Device::Gpu || uses_gpu(decision))
+        .map(|decision| decision.placement))
+}
+
+/// Compiles a lowered function, unless it is to run on the CPU alone.
+pub fn compile(graph: &Graph, function: Op, table: &Table, options: &Options) -> Result<Option<Placed>> {
+    let Some(placement) = choose(graph, function, table, options)? else { return Ok(None) };
+    Ok(fall_back(options, Placed::compile(placement, options))?.ok())
+}
