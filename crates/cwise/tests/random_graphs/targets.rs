@@ -18,7 +18,7 @@ const BATCH: usize = 50;
 
 fn prepared(seed: u64, strict: bool) -> (u64, Case, Graph, Vec<Dense>) {
     let (grow, limit): (fn(&mut Generator), i64) =
-        if seed % 25 == 0 { (network, 12_000) } else { (mixture, 1000) };
+        if seed.is_multiple_of(25) { (network, 12_000) } else { (mixture, 1000) };
     let case = generate::case(seed, strict, limit, grow);
     let mut graph = internal::graph(&internal::read(Bytes::new(case.text.clone())).unwrap()).clone();
     let want = cwise_reference::run(&graph, graph.symbol("main").unwrap(), &case.inputs).unwrap();
