@@ -29,7 +29,9 @@ def damaged(data: bytes, rng: random.Random) -> bytes:
         elif rng.random() < 0.3:
             changed[at & ~3 : (at & ~3) + 4] = rng.choice(AWKWARD).to_bytes(4, "little")
         else:
-            changed[at] = rng.choice([rng.randrange(256), data[at] ^ 1 << rng.randrange(8), (data[at] + 1) % 256])
+            changed[at] = rng.choice(
+                [rng.randrange(256), data[at] ^ 1 << rng.randrange(8), (data[at] + 1) % 256]
+            )
     return bytes(changed)
 
 

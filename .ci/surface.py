@@ -32,8 +32,12 @@ def c_symbols(cwise: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.mlir")
         types = ", ".join(kinds)
-        model.write_text(f"func.func @main(%a: {kinds[0]}, %b: {kinds[1]}) -> ({types}) {{ return %a, %b : {types} }}")
-        subprocess.run([cwise, "compile", "-q", model, "-o", f"{folder}/model"], capture_output=True, check=True)
+        model.write_text(
+            f"func.func @main(%a: {kinds[0]}, %b: {kinds[1]}) -> ({types}) {{ return %a, %b : {types} }}"
+        )
+        subprocess.run(
+            [cwise, "compile", "-q", model, "-o", f"{folder}/model"], capture_output=True, check=True
+        )
         header = re.sub(r"/\*.*?\*/", "", Path(folder, "model.h").read_text(), flags=re.DOTALL)
     yield from (f"c: {name}" for name in re.findall(r"#define (MODEL_\w+)", header))
     declarations = r"^typedef struct \{.*?\} \w+|^(?:static inline )?(?:void|int) model_\w+\(.*?\)"
@@ -47,7 +51,12 @@ def squeezed(text: str) -> str:
 def rust_items() -> Iterator[str]:
     """Reads the sources as rustfmt lays them out: an item starts in the first column, and its members in the fifth."""
     source = ROOT / "crates/cwise/src"
-    exported = set(re.findall(r"\w+", " ".join(re.findall(r"^pub use \w+::(.*?);", (source / "lib.rs").read_text(), re.M | re.S))))
+    exported = set(
+        re.findall(
+            r"\w+",
+            " ".join(re.findall(r"^pub use \w+::(.*?);", (source / "lib.rs").read_text(), re.M | re.S)),
+        )
+    )
     for path in sorted(set(source.rglob("*.rs")) - set(source.glob("bin/**/*")) - {source / "internal.rs"}):
         text = re.sub(r"^ *(//.*|#\[doc\(hidden\)\]\n.*)\n", "", path.read_text(), flags=re.M)
         private_traits = set(re.findall(r"trait (\w+)", text)) - exported
@@ -59,7 +68,9 @@ def rust_items() -> Iterator[str]:
                 yield f"rust: {module}{squeezed(signature)}"
         item = r"^(?:#\[derive\(([^)]*)\)\]\n)?(?:#\[.*\]\n)*((?:pub struct|pub enum|pub trait|impl)\b[^{;]*)(?:;|\{\}|\{\n((?: .*\n|\n)*)\})"
         for derived, head, body in re.findall(item, text, re.M):
-            found = re.search(r"(?:struct|enum|trait|for) &?(\w+)", head) or re.search(r"impl(?:<.*?>)? (\w+)", head)
+            found = re.search(r"(?:struct|enum|trait|for) &?(\w+)", head) or re.search(
+                r"impl(?:<.*?>)? (\w+)", head
+            )
             if not found or found[1] not in exported or head.split()[1] in private_traits:
                 continue
             if not head.startswith("impl") or " for " in head:
@@ -74,7 +85,9 @@ def rust_items() -> Iterator[str]:
 def python_members(name: str, node: ast.stmt) -> Iterator[str]:
     yield f"python: {name}"
     if isinstance(node, ast.FunctionDef):
-        yield from (f"python: {name}({place}: {argument.arg})" for place, argument in enumerate(node.args.args))
+        yield from (
+            f"python: {name}({place}: {argument.arg})" for place, argument in enumerate(node.args.args)
+        )
         yield from (f"python: {name}({argument.arg}=)" for argument in node.args.kwonlyargs)
     for member in node.body if isinstance(node, ast.ClassDef) else []:
         own = getattr(member, "name", "") or ast.unparse(member).split(":")[0].split(" =")[0]
@@ -87,9 +100,15 @@ def python_names() -> Iterator[str]:
     modules = {path: ast.parse(path.read_text()).body for path in sorted(package.glob("cwise/**/*.py"))}
     for path, body in modules.items():
         module = ".".join(path.relative_to(package).with_suffix("").parts).removesuffix(".__init__")
-        lists = [node.value for node in body if isinstance(node, ast.Assign) and ast.unparse(node).startswith("__all__")]
+        lists = [
+            node.value
+            for node in body
+            if isinstance(node, ast.Assign) and ast.unparse(node).startswith("__all__")
+        ]
         for name in (name for names in lists for name in ast.literal_eval(names)):
-            private = [node for other, nodes in modules.items() if other.name.startswith("_") for node in nodes]
+            private = [
+                node for other, nodes in modules.items() if other.name.startswith("_") for node in nodes
+            ]
             node = next((node for node in body + private if getattr(node, "name", "") == name), ast.Pass())
             yield from python_members(f"{module}.{name}", node)
 
@@ -105,7 +124,11 @@ def main() -> int:
         released |= found
         LIST.write_text("".join(f"{line}\n" for line in sorted(released)))
     for line in sorted(released ^ found):
-        print(f"released, but gone: {line}" if line in released else f"new, so release it with --add or hide it: {line}")
+        print(
+            f"released, but gone: {line}"
+            if line in released
+            else f"new, so release it with --add or hide it: {line}"
+        )
     print(f"{len(released & found)} of {len(released)} released items are there")
     return int(released != found)
 

@@ -31,6 +31,17 @@ pub struct Kernel {
     pub multiply_adds: u64,
     /// The size of the tensors that it reads and writes.
     pub bytes: u64,
+    /// Numbers that stand for those tensors.
+    pub reads: Vec<usize>,
+    pub writes: Vec<usize>,
+}
+
+/// A part of the arena, and the steps of a run that need it.
+pub struct Buffer {
+    pub layer: String,
+    pub offset: usize,
+    pub bytes: usize,
+    pub steps: std::ops::Range<usize>,
 }
 
 /// The ops that run. A front end's op has a row so that it can be read, but only a meaning makes it run.
@@ -174,6 +185,11 @@ pub fn threads(program: &Program) -> usize {
 /// Whether a run may never end.
 pub fn may_loop(program: &Program) -> bool {
     program.native().is_none_or(|native| native.has_loops)
+}
+
+/// They are listed only if `Options::profile` was set.
+pub fn buffers(program: &Program) -> &[Buffer] {
+    program.native().map_or(&[], |native| &native.buffers)
 }
 
 pub fn kernels(program: &Program) -> &[Kernel] {

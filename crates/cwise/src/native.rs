@@ -1,13 +1,13 @@
 //! Native code in memory, and the one place where it is called.
 
-use crate::internal::Kernel;
+use crate::internal::{self, Kernel};
 use crate::model::{arguments, bytes_of, returned};
 use crate::passes::timed;
 use crate::{Error, Options, Result, interrupt};
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
 use cwise_runtime::{Buffer, Code, Pool};
-use cwise_schedule::{KernelInfo, Schedule};
+use cwise_schedule::{BufferInfo, KernelInfo, Schedule};
 use std::ffi::c_void;
 
 const MAX_THREADS: usize = 1024;
@@ -32,6 +32,7 @@ pub struct Native {
     pub arena_bytes: usize,
     ticks_offset: Option<usize>,
     pub kernels: Vec<Kernel>,
+    pub buffers: Vec<internal::Buffer>,
     pub has_loops: bool,
     is_interruptible: bool,
 }
@@ -84,7 +85,12 @@ pub fn layer_name(graph: &Graph, op: Op) -> String {
 pub fn report(graph: &Graph, info: KernelInfo) -> Kernel {
     let mut layers: Vec<String> = info.ops.iter().map(|&op| layer_name(graph, op)).collect();
     layers.dedup();
-    Kernel { kind: info.kind, layers, multiply_adds: info.multiply_adds as u64, bytes: info.bytes as u64 }
+    let KernelInfo { kind, reads, writes, .. } = info;
+    Kernel { kind, layers, multiply_adds: info.multiply_adds as u64, bytes: info.bytes as u64, reads, writes }
+}
+
+fn report_buffer(graph: &Graph, BufferInfo { op, offset, bytes, steps }: BufferInfo) -> internal::Buffer {
+    internal::Buffer { layer: op.map_or("scratch".into(), |op| layer_name(graph, op)), offset, bytes, steps }
 }
 
 /// The sizes of a function's inputs and of its outputs.
@@ -151,6 +157,7 @@ impl Native {
             threads: if schedule.kernels.iter().any(|kernel| kernel.is_parallel) { threads } else { 1 },
             arena_bytes: schedule.arena_bytes,
             ticks_offset: options.profile.then_some(schedule.ticks_offset),
+            buffers: schedule.buffers.into_iter().map(|info| report_buffer(graph, info)).collect(),
             kernels: schedule.kernels.into_iter().map(|info| report(graph, info)).collect(),
             has_loops,
             is_interruptible: options.interruptible && has_loops,

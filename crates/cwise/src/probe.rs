@@ -37,6 +37,13 @@ impl Probe {
         })
     }
 
+    /// The ops that the layers come from.
+    pub fn ops(&self) -> (&Graph, Vec<Op>) {
+        let graph = &self.model.graph;
+        let ops = graph.ops(graph.regions(self.function)[0][0]);
+        (graph, ops.filter(|&op| !graph.operands(op).is_empty() && !graph.results(op).is_empty()).collect())
+    }
+
     /// The model whose outputs are the layers of these numbers.
     pub fn returning(&self, numbers: &[usize]) -> Model {
         let (mut graph, function) = (self.model.graph.clone(), self.function);

@@ -424,3 +424,60 @@ fn help_has_examples_and_shells_have_completions() {
     }
     folder.prints("completions zsh", &["#compdef cwise", "--by-op"]);
 }
+
+/// What headless Chromium makes of a page, if it is installed.
+fn rendered(folder: &Folder, name: &str) -> Option<String> {
+    use std::os::unix::fs::MetadataExt;
+    let (mut browser, place) = (Command::new("chromium"), folder.0.path());
+    let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";
+    browser.args(quiet.split(' ')).args((place.metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+    browser
+        .arg(format!("--user-data-dir={}", place.join("browser").display()))
+        .arg("--dump-dom")
+        .arg(place.join(name));
+    // The test harness hides `eprintln!`.
+    let done = browser
+        .output()
+        .inspect_err(|_| _ = writeln!(std::io::stderr(), "left out: what needs chromium"))
+        .ok()?;
+    Some(String::from_utf8(done.stdout).unwrap())
+}
+
+#[test]
+fn the_report_shows_every_part_and_keeps_names_as_text() {
+    let (folder, name) =
+        (Folder::new(), "</title></text></svg></table><img src=x><script>alert(1)</script>&amp;");
+    let model = format!(
+        r#"!m = tensor<?x64xf32>
+        !q = tensor<?x64x!quant.uniform<i8:f32, 0.5:-3>>
+        func.func @main(%x: !m, %w: tensor<64x64xf32>) -> !q {{
+          %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (!m, tensor<64x64xf32>) -> !m loc("{name}")
+          %1 = stablehlo.dot_general %0, %w, contracting_dims = [1] x [0] : (!m, tensor<64x64xf32>) -> !m loc("second")
+          %2 = stablehlo.uniform_quantize %1 : (!m) -> !q loc("{name}")
+          return %2 : !q
+        }}"#
+    );
+    folder.write("<b>.mlir", model);
+    folder.exits(0, "info <b>.mlir --html page.html --shape 32x64 --threads 1");
+    let source = std::fs::read_to_string(folder.0.path().join("page.html")).unwrap();
+    let text = name.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    for page in [source].into_iter().chain(rendered(&folder, "page.html")) {
+        let part = |id: &str| {
+            page.split_once(&format!("<section id=\"{id}\">")).unwrap().1.split_once("</section>").unwrap().0
+        };
+        for (id, expected) in [
+            ("kernels", "matmul"),
+            ("before", "<path"),
+            ("after", "<path"),
+            ("arena", "8.0 KiB"),
+            ("quantization", "zero -3"),
+        ] {
+            assert!(part(id).contains(expected) && part(id).contains(&text), "{}", part(id));
+        }
+        assert!(
+            part("placement").contains("CPU")
+                && !["<img", "<script", "<b>", "://"].iter().any(|tag| page.contains(tag)),
+            "{page}"
+        );
+    }
+}

@@ -43,6 +43,17 @@ pub struct Schedule {
     /// When profiling, the ticks of kernel `i` add up in the arena's `i64` number `i + 1` from this offset.
     pub ticks_offset: usize,
     pub kernels: Vec<KernelInfo>,
+    /// Listed only when profiling.
+    pub buffers: Vec<BufferInfo>,
+}
+
+/// A part of the arena, and the steps that need it.
+#[derive(Clone, Debug)]
+pub struct BufferInfo {
+    pub op: Option<Op>,
+    pub offset: usize,
+    pub bytes: usize,
+    pub steps: std::ops::Range<usize>,
 }
 
 /// One call of a kernel, for reports.
@@ -58,6 +69,9 @@ pub struct KernelInfo {
     pub multiply_adds: i64,
     /// The size of the tensors that it reads and writes.
     pub bytes: i64,
+    /// Numbers that stand for those tensors.
+    pub reads: Vec<usize>,
+    pub writes: Vec<usize>,
     pub is_parallel: bool,
 }
 

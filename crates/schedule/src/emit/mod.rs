@@ -96,6 +96,7 @@ pub fn emit(plan: &Plan, options: &Options) -> Schedule {
         data: caller.data.take(),
         ticks_offset: plan.arena_bytes as usize,
         kernels: caller.reports.take(),
+        buffers: plan.buffers.clone(),
     }
 }
 
@@ -322,6 +323,8 @@ impl<'b> Caller<'_, 'b> {
             ops,
             multiply_adds: 0,
             bytes: 0,
+            reads: vec![],
+            writes: vec![],
             is_parallel: false,
         });
     }

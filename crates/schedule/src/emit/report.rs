@@ -102,7 +102,10 @@ pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
     let is_shared = |&&id: &&Id| !kernel.local.contains(&id) && plan.role(id) == Role::Stored;
     let mut ops: Vec<_> = nodes.iter().filter_map(|&id| plan.flow[id].origin).collect();
     ops.dedup();
+    let written = Vec::from_iter(kernel.works.iter().flat_map(|work| plan.written(work)));
     KernelInfo {
+        reads: kernel.operands.iter().filter(|id| !written.contains(id)).map(|id| id.0).collect(),
+        writes: written.iter().flat_map(|&id| [id.0, plan.place(id).buffer.0]).collect(),
         kind: kinds.join("+") + if kernel.is_stage { ", piped" } else { "" },
         fusions: FUSIONS
             .iter()

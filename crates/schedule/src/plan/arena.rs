@@ -157,7 +157,17 @@ impl Plan {
             if has_died {
                 heap.give_back(self.arena_offsets[&buffer], bytes);
             } else {
-                self.arena_offsets.insert(buffer, heap.take(bytes));
+                let (offset, life) = (heap.take(bytes), &lives.lives[&buffer]);
+                self.arena_offsets.insert(buffer, offset);
+                if self.options.profile {
+                    let (op, steps) = (self.flow[buffer].origin, life.first..life.last + 1);
+                    self.buffers.push(crate::BufferInfo {
+                        op,
+                        offset: offset as usize,
+                        bytes: bytes as usize,
+                        steps,
+                    });
+                }
                 ensure!(
                     heap.end < MAX_BYTES,
                     "the model's tensors need more than {} TiB of memory",

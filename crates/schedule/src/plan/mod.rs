@@ -115,6 +115,7 @@ pub struct Plan {
     pub outputs: FxHashMap<Id, usize>,
     pub arena_offsets: FxHashMap<Id, i64>,
     pub arena_bytes: i64,
+    pub buffers: Vec<crate::BufferInfo>,
     /// The constants that a run reads.
     weight_bytes: i64,
     pub kernels: Vec<Kernel>,
@@ -136,6 +137,7 @@ pub fn plan(mut flow: Flow, options: &Options) -> Result<Plan> {
         outputs: FxHashMap::default(),
         arena_offsets: FxHashMap::default(),
         arena_bytes: 0,
+        buffers: vec![],
         weight_bytes: 0,
         kernels: vec![],
         most_operands: 0,

@@ -68,21 +68,21 @@ pub struct Explain {
     #[command(flatten)]
     choice: Choice,
     /// How many threads the CPU has [default: as many as the process has cores]
-    #[arg(long, value_name = "N", value_parser = crate::compile::threads(), requires = "device")]
+    #[arg(long, value_name = "N", value_parser = crate::compile::threads(), requires = "compiles")]
     threads: Option<usize>,
     /// Fix an input's open dimensions, as in image=1x224x224x3
-    #[arg(long, value_name = "[NAME=]SHAPE", value_parser = inputs::shape, requires = "device")]
+    #[arg(long, value_name = "[NAME=]SHAPE", value_parser = inputs::shape, requires = "compiles")]
     shape: Vec<(Option<String>, Vec<i64>)>,
 }
 
 impl Explain {
-    /// As text and as JSON, if it is asked for.
-    pub fn report(&self, model: &Model, entry: Option<&str>) -> Result<Option<(String, Value)>> {
-        if self.choice.device.is_none() {
-            return Ok(None);
-        }
+    pub fn is_asked(&self) -> bool {
+        self.choice.device.is_some()
+    }
+
+    /// The options for the CPU alone.
+    pub fn options(&self, model: &Model, entry: Option<&str>) -> Result<Options> {
         let (mut options, ports) = (Options::default(), Port::all("input", &model.inputs(entry)?));
-        self.choice.apply(&mut options)?;
         (options.entry, options.threads) = (entry.map(String::from), self.threads);
         let named = self.shape.iter().map(|(name, dims)| (name.as_deref(), dims)).collect();
         for (port, dims) in ports.iter().zip(inputs::assign(&ports, "input", named)?) {
@@ -95,13 +95,19 @@ impl Explain {
             }
             options.input_shapes.push(Some(dims.iter().map(|&size| size.try_into().unwrap_or(1)).collect()));
         }
-        Ok(Some(match internal::explain(model, &options)? {
+        Ok(options)
+    }
+
+    /// As text and as JSON.
+    pub fn report(&self, model: &Model, mut options: Options) -> Result<(String, Value)> {
+        self.choice.apply(&mut options)?;
+        Ok(match internal::explain(model, &options)? {
             Ok(decision) => (text(&decision), object(&decision)),
             Err(reason) => (
                 format!("placement: all on the CPU, because {}\n", printable(&reason)),
                 json!({"gpu": null, "reason": reason, "share_on_gpu": 0.0, "alternatives": [], "parts": []}),
             ),
-        }))
+        })
     }
 }
 

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("compiles").args(["device", "html"]).multiple(true)))]
 pub struct Info {
     /// A model of any kind
     pub model: PathBuf,
@@ -23,6 +24,9 @@ pub struct Info {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Also compile and time the model, and write a page that shows its kernels, graphs and memory
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     placement: crate::device::Explain,
 }
@@ -102,7 +106,16 @@ impl Info {
                 *counts.entry(name).or_default() += 1;
             }
         }
-        let (placement, placement_json) = self.placement.report(&model, entry)?.unzip();
+        let compiles = self.placement.is_asked() || self.html.is_some();
+        let options = if compiles { self.placement.options(&model, entry)? } else { Default::default() };
+        let report = self.placement.is_asked().then(|| self.placement.report(&model, options.clone()));
+        let (placement, placement_json) = report.transpose()?.unzip();
+        if let Some(path) = &self.html {
+            crate::dump::write_page(
+                path,
+                &crate::page::page(&self.model, &model, &options, placement.as_deref())?,
+            )?;
+        }
         if self.json {
             let [inputs, outputs] = [inputs, outputs].map(|infos| infos.iter().map(json).collect::<Vec<_>>());
             let mut object = json!({

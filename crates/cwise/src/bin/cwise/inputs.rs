@@ -175,7 +175,7 @@ pub fn least_dims(port: &Port) -> Vec<i64> {
     port.dims.iter().map(|&size| if size == OPEN { 1 } else { size }).collect()
 }
 
-fn random(ports: &[Port]) -> Result<Vec<Dense>> {
+pub fn random(ports: &[Port]) -> Result<Vec<Dense>> {
     if let Some(port) = ports.iter().find(|port| !port.has_rank) {
         return Err(
             Error::new(format!("the model gives no shape to {}", port.title())).help("set it with --shape")

@@ -23,7 +23,11 @@ pub fn graph(nodes: &[Node]) -> String {
     for (row, Node { title, detail, sources }) in nodes.iter().enumerate() {
         for &source in sources {
             let bow = SPINE - (18.0 * ((row - source) as f64).log2()).min(SPINE * 1.25);
-            svg += &format!("<path d=\"M{SPINE} {0}C{bow:.0} {0} {bow:.0} {1} {SPINE} {1}\"/>", y(source), y(row));
+            svg += &format!(
+                "<path d=\"M{SPINE} {0}C{bow:.0} {0} {bow:.0} {1} {SPINE} {1}\"/>",
+                y(source),
+                y(row)
+            );
         }
         let (title, detail) = (escaped(title), escaped(detail));
         svg += &format!(
@@ -40,8 +44,15 @@ pub fn arena(buffers: &[Buffer]) -> String {
     let (left, width, height) = (70.0, 1100.0, 170.0);
     let steps = buffers.iter().map(|buffer| buffer.steps.end).max().unwrap_or(1) as f64;
     let end = buffers.iter().map(|buffer| buffer.offset + buffer.bytes).max().unwrap_or(0);
-    let label = |y: f64, text: &str| format!("<text class=\"axis\" x=\"64\" y=\"{y}\" text-anchor=\"end\">{text}</text>");
-    let mut svg = format!("<svg viewBox=\"0 0 1170 {}\">{}{}", height + 2.0, label(10.0, &size(end)), label(height, "0"));
+    let label = |y: f64, text: &str| {
+        format!("<text class=\"axis\" x=\"64\" y=\"{y}\" text-anchor=\"end\">{text}</text>")
+    };
+    let mut svg = format!(
+        "<svg viewBox=\"0 0 1170 {}\">{}{}",
+        height + 2.0,
+        label(10.0, &size(end)),
+        label(height, "0")
+    );
     for Buffer { layer, offset, bytes, steps: life } in buffers.iter().take(MOST_SHOWN) {
         let [x, long] = [life.start, life.len()].map(|count| count as f64 * width / steps);
         let [top, high] = [offset + bytes, *bytes].map(|bytes| bytes as f64 * height / end as f64);

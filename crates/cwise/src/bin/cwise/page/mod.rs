@@ -38,7 +38,11 @@ fn section(id: &str, title: &str, remark: &str, body: &str) -> String {
 
 fn kernel_row(part: &Part, peak: f64) -> Vec<String> {
     let bar = |kind: &str, share: f64| {
-        format!("<span class=\"bar {kind}\"><i style=\"width:{:.0}%\"></i></span>{:.1}%", 100.0 * share.min(1.0), 100.0 * share)
+        format!(
+            "<span class=\"bar {kind}\"><i style=\"width:{:.0}%\"></i></span>{:.1}%",
+            100.0 * share.min(1.0),
+            100.0 * share
+        )
     };
     let Kernel { kind, layers, multiply_adds, bytes, .. } = &part.kernel;
     vec![
@@ -60,7 +64,11 @@ fn ops_before(graph: &Graph, ops: &[Op]) -> Vec<Node> {
         let shapes = Vec::from_iter(graph.results(op).iter().filter_map(shape));
         Node {
             title: graph.name(op).to_string(),
-            detail: format!("{} {}", shapes.join(", "), graph.location(op).layer.as_deref().unwrap_or_default()),
+            detail: format!(
+                "{} {}",
+                shapes.join(", "),
+                graph.location(op).layer.as_deref().unwrap_or_default()
+            ),
             sources: read.filter_map(|&value| rows.get(&graph.producer(value)?).copied()).collect(),
         }
     };
@@ -70,7 +78,8 @@ fn ops_before(graph: &Graph, ops: &[Op]) -> Vec<Node> {
 fn kernels_after(kernels: &[Kernel]) -> Vec<Node> {
     let mut writers = HashMap::<usize, Vec<usize>>::new();
     let node = |(row, kernel): (usize, &Kernel)| {
-        let sources = kernel.reads.iter().filter_map(|tensor| writers.get(tensor)).flatten().copied().collect();
+        let sources =
+            kernel.reads.iter().filter_map(|tensor| writers.get(tensor)).flatten().copied().collect();
         kernel.writes.iter().for_each(|&tensor| writers.entry(tensor).or_default().push(row));
         Node { title: kernel.kind.clone(), detail: kernel.layers.join(", "), sources }
     };
@@ -86,13 +95,23 @@ fn quantization(graph: &Graph, ops: &[Op]) -> String {
         })
     };
     let row = |&op: &Op| {
-        let [operands, results] = [graph.operands(op), graph.results(op)].map(|values| Vec::from_iter(values.iter().filter_map(scales)));
-        let cells = [graph.name(op).to_string(), results.join("; "), operands.join("; "), internal::layer_name(graph, op)];
+        let [operands, results] = [graph.operands(op), graph.results(op)]
+            .map(|values| Vec::from_iter(values.iter().filter_map(scales)));
+        let cells = [
+            graph.name(op).to_string(),
+            results.join("; "),
+            operands.join("; "),
+            internal::layer_name(graph, op),
+        ];
         (operands.len() + results.len() > 0).then(|| cells.map(|cell| escaped(&cell)).to_vec())
     };
     let rows = Vec::from_iter(ops.iter().filter_map(row));
     let remark = format!("{} of {} ops have quantized tensors.", rows.len(), ops.len());
-    let body = if rows.is_empty() { String::new() } else { table(&["op", "result", "operands", "layer"], rows.into_iter()) };
+    let body = if rows.is_empty() {
+        String::new()
+    } else {
+        table(&["op", "result", "operands", "layer"], rows.into_iter())
+    };
     section("quantization", "Quantization", &remark, &body)
 }
 
@@ -118,23 +137,55 @@ pub fn page(path: &Path, model: &Model, options: &Options, placement: Option<&st
     ];
     let figures = figures.map(|(name, value)| format!("<div><dt>{name}</dt><dd>{value}</dd></div>")).concat();
     let pane = |content: String| format!("<div class=\"pane\">{content}</div>");
-    let times = table(&["ms", "of the time", "of the peak", "GB/s", "kernel", "layers"], parts.iter().map(|part| kernel_row(part, peak)));
-    let (title, is_cut) = (escaped(&path.display().to_string()), ops.len().max(kernels.len()).max(buffers.len()) > MOST_SHOWN);
+    let times = table(
+        &["ms", "of the time", "of the peak", "GB/s", "kernel", "layers"],
+        parts.iter().map(|part| kernel_row(part, peak)),
+    );
+    let (title, is_cut) =
+        (escaped(&path.display().to_string()), ops.len().max(kernels.len()).max(buffers.len()) > MOST_SHOWN);
     Ok([
-        format!("{}<title>{title}</title>\n<h1>{title}</h1>\n<dl>{figures}</dl>\n", include_str!("head.html")),
+        format!(
+            "{}<title>{title}</title>\n<h1>{title}</h1>\n<dl>{figures}</dl>\n",
+            include_str!("head.html")
+        ),
         if is_cut { format!("<p>Each part shows its first {MOST_SHOWN} items.</p>") } else { String::new() },
         section("kernels", "Kernels", "Slowest first, on this machine's CPU with random inputs.", &times),
         "<div class=\"pair\">".into(),
-        section("before", "Before fusion", "The model's own ops.", &pane(drawings::graph(&ops_before(graph, &ops)))),
-        section("after", "After fusion", "The kernels, in the order that they run.", &pane(drawings::graph(&kernels_after(kernels)))),
+        section(
+            "before",
+            "Before fusion",
+            "The model's own ops.",
+            &pane(drawings::graph(&ops_before(graph, &ops))),
+        ),
+        section(
+            "after",
+            "After fusion",
+            "The kernels, in the order that they run.",
+            &pane(drawings::graph(&kernels_after(kernels))),
+        ),
         "</div>".into(),
-        section("arena", "Arena", "Each box is a buffer. Steps run to the right, and addresses upward.", &drawings::arena(buffers)),
+        section(
+            "arena",
+            "Arena",
+            "Each box is a buffer. Steps run to the right, and addresses upward.",
+            &drawings::arena(buffers),
+        ),
         match placement {
             Some(text) => {
                 let lines: String = text.lines().map(|line| escaped(line) + "\n").collect();
-                section("placement", "Placement", "With estimated times.", &pane(format!("<pre>{lines}</pre>")))
+                section(
+                    "placement",
+                    "Placement",
+                    "With estimated times.",
+                    &pane(format!("<pre>{lines}</pre>")),
+                )
             }
-            None => section("placement", "Placement", "All on the CPU. With <code>--device</code>, this shows what a GPU would take.", ""),
+            None => section(
+                "placement",
+                "Placement",
+                "All on the CPU. With <code>--device</code>, this shows what a GPU would take.",
+                "",
+            ),
         },
         quantization(graph, &ops),
     ]
