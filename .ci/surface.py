@@ -54,20 +54,22 @@ def rust_items() -> Iterator[str]:
     exported = set(
         re.findall(
             r"\w+",
-            " ".join(re.findall(r"^pub use \w+::(.*?);", (source / "lib.rs").read_text(), re.M | re.S)),
+            " ".join(
+                re.findall(r"^pub use \w+::(.*?);", (source / "lib.rs").read_text(), re.MULTILINE | re.DOTALL)
+            ),
         )
     )
     for path in sorted(set(source.rglob("*.rs")) - set(source.glob("bin/**/*")) - {source / "internal.rs"}):
-        text = re.sub(r"^ *(//.*|#\[doc\(hidden\)\]\n.*)\n", "", path.read_text(), flags=re.M)
+        text = re.sub(r"^ *(//.*|#\[doc\(hidden\)\]\n.*)\n", "", path.read_text(), flags=re.MULTILINE)
         private_traits = set(re.findall(r"trait (\w+)", text)) - exported
-        for dtypes in re.findall(r"^dtypes! \{(.*?)^\}", text, re.M | re.S):
+        for dtypes in re.findall(r"^dtypes! \{(.*?)^\}", text, re.MULTILINE | re.DOTALL):
             yield from (f"rust: DType {line.split()[0]}" for line in dtypes.strip().splitlines())
         module = "build::" if path.name == "build.rs" else ""
-        for signature, name in re.findall(r"^pub (fn (\w+)[^{]*)", text, re.M):
+        for signature, name in re.findall(r"^pub (fn (\w+)[^{]*)", text, re.MULTILINE):
             if module or name in exported:
                 yield f"rust: {module}{squeezed(signature)}"
         item = r"^(?:#\[derive\(([^)]*)\)\]\n)?(?:#\[.*\]\n)*((?:pub struct|pub enum|pub trait|impl)\b[^{;]*)(?:;|\{\}|\{\n((?: .*\n|\n)*)\})"
-        for derived, head, body in re.findall(item, text, re.M):
+        for derived, head, body in re.findall(item, text, re.MULTILINE):
             found = re.search(r"(?:struct|enum|trait|for) &?(\w+)", head) or re.search(
                 r"impl(?:<.*?>)? (\w+)", head
             )
@@ -77,9 +79,11 @@ def rust_items() -> Iterator[str]:
                 yield f"rust: {squeezed(head.partition('(')[0]).removeprefix('pub ')}"
             yield from (f"rust: impl {trait} for {found[1]}" for trait in derived.split(", ") if trait)
             members = r"^    (\w+)" if "pub enum" in head else r"^    pub (fn [^{]*|const \w+: [^=]*|\w+: .*)"
-            yield from (f"rust: {found[1]} {squeezed(member)}" for member in re.findall(members, body, re.M))
+            yield from (
+                f"rust: {found[1]} {squeezed(member)}" for member in re.findall(members, body, re.MULTILINE)
+            )
     features = (ROOT / "crates/cwise/Cargo.toml").read_text().partition("[features]")[2].partition("\n\n[")[0]
-    yield from (f"rust: feature {name}" for name in re.findall(r"^(\w+) =", features, re.M))
+    yield from (f"rust: feature {name}" for name in re.findall(r"^(\w+) =", features, re.MULTILINE))
 
 
 def python_members(name: str, node: ast.stmt) -> Iterator[str]:

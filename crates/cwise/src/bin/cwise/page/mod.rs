@@ -149,7 +149,7 @@ pub fn page(path: &Path, model: &Model, options: &Options, placement: Option<&st
             include_str!("head.html")
         ),
         if is_cut { format!("<p>Each part shows its first {MOST_SHOWN} items.</p>") } else { String::new() },
-        section("kernels", "Kernels", "Slowest first, on this machine's CPU with random inputs.", &times),
+        section("kernels", "Kernels", "Slowest first, on this CPU with random inputs. The peak is that of float32, which integers can pass.", &times),
         "<div class=\"pair\">".into(),
         section(
             "before",
