@@ -4,6 +4,7 @@ pub use crate::device::Decision;
 pub use crate::dump::{Stage, graph as dump_graph, recorded};
 pub use crate::files::Draft;
 pub use crate::interrupt::{interrupt, interrupts};
+pub use crate::jit::{Jitted, Port, Workspace};
 pub use crate::linked::{Call, can_link, contained, run as run_linked};
 pub use crate::model::all_ops;
 use crate::model::{Shaped, bytes_of, compile, lower, returned};

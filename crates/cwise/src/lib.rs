@@ -22,6 +22,7 @@ mod files;
 #[doc(hidden)]
 pub mod internal;
 mod interrupt;
+mod jit;
 mod linked;
 mod model;
 #[allow(unsafe_code)]

@@ -244,7 +244,7 @@ pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> {
 }
 
 /// Runs the passes that work out every shape from the inputs', and gives the entry.
-fn shape_devices(graph: &mut Graph, table: &Table) -> Result<Op> {
+pub(crate) fn shape_devices(graph: &mut Graph, table: &Table) -> Result<Op> {
     PASSES.iter().filter(|pass| pass.need == Need::Shaping).try_for_each(|pass| pass.apply(graph, table))?;
     Ok(entry(graph, None)?)
 }

@@ -4,6 +4,7 @@
 #[allow(unsafe_code)]
 mod arrays;
 mod files;
+mod pjrt;
 mod runner;
 #[allow(unsafe_code)]
 mod signals;

@@ -167,16 +167,9 @@ impl Manual {
         })?;
         let mut devices = None;
         let mut sharding = |parser: &mut Parser| {
-            let ((), mesh, ()) = (parser.expect("<")?, Mesh::parse(parser, graph)?, parser.expect(",")?);
-            let count = mesh.devices();
+            let (count, dims) = sharding(parser, graph, Some(&manual))?;
             ensure!(count == 1 || *devices.get_or_insert(count) == count, "its meshes differ in size");
-            let dims = parser.list("[", "]", |parser| dimension(parser, &mesh, &manual))?;
-            Mesh::distinct(dims.iter().flat_map(|axes| axes.0.clone()).collect())?;
-            while parser.eat(",") {
-                ensure!(parser.eat("replicated"), "a sharding with unreduced axes is not supported");
-                parser.expect("=").and_then(|()| parser.bracketed())?;
-            }
-            parser.expect(">").map(|()| dims)
+            Ok(dims)
         };
         let mut shardings = |name: &str| {
             Parser::over(text(attrs, name)?, |parser| {
@@ -189,15 +182,36 @@ impl Manual {
     }
 }
 
-/// The manual axes among those of `{"a", "b":(1)2, ?}p0`. The others are only advice.
-fn dimension(parser: &mut Parser, mesh: &Mesh, manual: &[Name]) -> Result<Axes> {
+/// How a `#sdy.sharding`, or each item of a `#sdy.sharding_per_value`, cuts the dimensions of its tensor.
+pub fn cuts(graph: &Graph, text: &str) -> Result<Vec<Vec<Axes>>> {
+    let one = |parser: &mut Parser| sharding(parser, graph, None).map(|(_, dims)| dims);
+    match text.strip_prefix("#sdy.sharding_per_value<") {
+        Some(list) => Parser::over(list, |parser| parser.list("[", "]", one)),
+        None => Parser::over(text.trim_start_matches("#sdy.sharding"), |parser| Ok(vec![one(parser)?])),
+    }
+}
+
+/// Reads `<@mesh, [{"a"}, {}]>`, and gives the size of the mesh and the axes of each dimension.
+fn sharding(parser: &mut Parser, graph: &Graph, manual: Option<&[Name]>) -> Result<(usize, Vec<Axes>)> {
+    let ((), mesh, ()) = (parser.expect("<")?, Mesh::parse(parser, graph)?, parser.expect(",")?);
+    let dims = parser.list("[", "]", |parser| dimension(parser, &mesh, manual))?;
+    Mesh::distinct(dims.iter().flat_map(|axes| axes.0.clone()).collect())?;
+    while parser.eat(",") {
+        ensure!(parser.eat("replicated"), "a sharding with unreduced axes is not supported");
+        parser.expect("=").and_then(|()| parser.bracketed())?;
+    }
+    parser.expect(">").map(|()| (mesh.devices(), dims))
+}
+
+/// The axes of `{"a", "b":(1)2, ?}p0`. If some are manual, the others are only advice, and are left out.
+fn dimension(parser: &mut Parser, mesh: &Mesh, manual: Option<&[Name]>) -> Result<Axes> {
     let axes = parser.list("{", "}", |parser| {
         if parser.eat("?") {
             return Ok(None);
         }
         let name = parser.string()?;
         parser.eat(":");
-        Ok(Some(mesh.axis(&name, parser)?).filter(|_| manual.contains(&name)))
+        Ok(Some(mesh.axis(&name, parser)?).filter(|_| manual.is_none_or(|manual| manual.contains(&name))))
     })?;
     if parser.peek() == b'p' {
         parser.word()?;

@@ -1,0 +1,145 @@
+//! A module that JAX compiles just in time. Unlike a `Program`'s, its tensors may have any element type, and
+//! may be spread over devices. There are hundreds of them in a process, so they share their arenas and threads.
+
+use crate::model::{arguments, compile, returned};
+use crate::program::{Body, State};
+use crate::{Error, Model, Options, Result, native};
+use cwise_ir::{Attr, Graph, Op, Value};
+use cwise_stablehlo::sharding::{self, Axes};
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// An argument or a result.
+pub struct Port {
+    /// The element type, by its name in MLIR.
+    pub elem: String,
+    /// That of the whole array.
+    pub shape: Vec<usize>,
+    /// For each dimension, the axes of the mesh along which it is cut.
+    pub cuts: Vec<Axes>,
+    pub is_donated: bool,
+}
+
+pub struct Jitted {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    body: Body,
+    /// Those that no run is using, if the devices run apart.
+    states: Mutex<Vec<State>>,
+}
+
+/// Arenas and threads for any module that was compiled with these options. Runs that overlap get one each.
+pub struct Workspace {
+    options: Options,
+    /// Each with the size of its arena.
+    idle: Mutex<Vec<(usize, native::State)>>,
+}
+
+/// A list of idle things is whole even after a panic.
+fn lock<T>(idle: &Mutex<T>) -> MutexGuard<'_, T> {
+    idle.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Workspace {
+    pub fn new(mut options: Options) -> Result<Workspace> {
+        native::check_threads(*options.threads.get_or_insert_with(cwise_runtime::default_threads))?;
+        Ok(Workspace { options, idle: Mutex::default() })
+    }
+
+    pub fn compile(&self, model: Model, devices: usize) -> Result<Jitted> {
+        let mut graph = model.graph;
+        cwise_optimize::select_entry(&mut graph, None)?;
+        if devices > 1 {
+            // Annotations are followed within one function.
+            cwise_optimize::inline(&mut graph, model.table)?;
+        }
+        let [inputs, outputs] = ports(&graph, cwise_optimize::entry(&graph, None)?, devices)?;
+        let function = crate::model::shape_devices(&mut graph, model.table)?;
+        let body = compile(graph, function, model.table, &self.options)?;
+        Ok(Jitted { inputs, outputs, body, states: Mutex::default() })
+    }
+
+    /// Runs on the bytes of whole arrays.
+    pub fn run<'a>(
+        &self,
+        module: &Jitted,
+        inputs: &[&[u8]],
+        outputs: impl Iterator<Item = &'a mut [u8]>,
+    ) -> Result<()> {
+        let Body::Native(code) = &module.body else {
+            let idle = lock(&module.states).pop();
+            let mut state = if idle.is_some() { idle } else { module.body.state()? };
+            module.body.run(state.as_mut(), &|at| inputs.get(at).copied(), outputs)?;
+            lock(&module.states).extend(state);
+            return Ok(());
+        };
+        let idle = lock(&self.idle).pop().filter(|(bytes, _)| *bytes >= code.arena_bytes);
+        let (bytes, mut state) = match idle {
+            Some(idle) => idle,
+            None => {
+                let bytes = code.arena_bytes.max(1 << 16).next_power_of_two();
+                (bytes, native::State::new(bytes, self.options.threads.unwrap_or(1))?)
+            }
+        };
+        code.run(&mut state, inputs.iter().copied(), outputs)?;
+        lock(&self.idle).push((bytes, state));
+        Ok(())
+    }
+}
+
+/// The ports of a function. Where JAX leaves a result's cuts to the compiler, they are those of the last
+/// annotation on the way to it that kept its shape.
+fn ports(graph: &Graph, function: Op, devices: usize) -> Result<[Vec<Port>; 2]> {
+    let attr = |list: &str, at: usize, key: &str| {
+        let Attr::List(each) = graph.attrs(function).get(list)? else { return None };
+        if let Attr::Dict(attrs) = each.get(at)? { attrs.get(key) } else { None }
+    };
+    let cuts = |attr: Option<&Attr>| match attr {
+        Some(Attr::Opaque(text)) if devices > 1 && text.starts_with("#sdy.sharding") => {
+            sharding::cuts(graph, text)
+        }
+        _ => Ok(vec![]),
+    };
+    let mut known: HashMap<Value, Vec<Axes>> = HashMap::new();
+    for (at, &argument) in arguments(graph, function).iter().enumerate() {
+        known.extend([argument].into_iter().zip(cuts(attr("arg_attrs", at, "sdy.sharding"))?));
+    }
+    for op in graph.ops(graph.regions(function)[0][0]).take_while(|_| devices > 1) {
+        let stated = ["out_shardings", "sharding", "sdy.sharding"]
+            .into_iter()
+            .find_map(|key| graph.attrs(op).get(key));
+        let mut stated = cuts(stated)?.into_iter();
+        for &result in graph.results(op) {
+            let alike = graph.operands(op).iter().filter(|&&x| graph.ty(x).dims() == graph.ty(result).dims());
+            let mut inherited =
+                alike.filter_map(|x| known.get(x)).filter(|cuts| cuts.iter().any(|axes| axes.parts() > 1));
+            if let Some(cuts) = stated.next().or_else(|| inherited.next().cloned()) {
+                known.insert(result, cuts);
+            }
+        }
+    }
+    let port = |list: &str, at: usize, value: Value| {
+        let ty = graph.ty(value);
+        let Some((elem, dims)) = ty.elem().zip(ty.fixed_dims()) else {
+            return Err(Error::new(format!("an argument or result cannot have the type {ty}")));
+        };
+        let mut cuts =
+            cuts(attr(list, at, "sdy.sharding"))?.pop().or(known.get(&value).cloned()).unwrap_or_default();
+        cuts.resize(dims.len(), Axes::default());
+        if dims.iter().zip(&cuts).any(|(&size, axes)| !(size as usize).is_multiple_of(axes.parts())) {
+            return Err(Error::new(format!("{ty} cannot be cut into equal parts for its devices")));
+        }
+        let is_donated =
+            ["tf.aliasing_output", "jax.buffer_donor"].iter().any(|key| attr(list, at, key).is_some());
+        Ok(Port {
+            elem: elem.to_string(),
+            shape: dims.iter().map(|&size| size as usize).collect(),
+            cuts,
+            is_donated,
+        })
+    };
+    let all = |list, values: &[Value]| {
+        values.iter().enumerate().map(|(at, &value)| port(list, at, value)).collect::<Result<Vec<_>>>()
+    };
+    Ok([all("arg_attrs", arguments(graph, function))?, all("res_attrs", returned(graph, function))?])
+}

@@ -1,0 +1,141 @@
+//! An array on one device: dense, row-major, and with at least a byte for each element.
+
+use super::abi::Ref;
+use super::block::Block;
+use super::{Device, Result, invalid};
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// MLIR's names and the widths in bytes, in the order of `PJRT_Buffer_Type`. cwise lacks those with no name.
+#[rustfmt::skip]
+const TYPES: [(&str, usize); 34] = [
+    ("", 0), ("i1", 1), ("i8", 1), ("i16", 2), ("i32", 4), ("i64", 8), ("ui8", 1), ("ui16", 2), ("ui32", 4), ("ui64", 8),
+    ("f16", 2), ("f32", 4), ("f64", 8), ("bf16", 2), ("complex<f32>", 8), ("complex<f64>", 16),
+    ("f8E5M2", 1), ("f8E4M3FN", 1), ("f8E4M3B11FNUZ", 1), ("f8E5M2FNUZ", 1), ("f8E4M3FNUZ", 1), ("i4", 1), ("ui4", 1),
+    ("", 0), ("i2", 1), ("ui2", 1), ("f8E4M3", 1), ("f8E3M4", 1), ("f8E8M0FNU", 1), ("f4E2M1FN", 1), ("", 0), ("", 0),
+    ("f6E2M3FN", 1), ("f6E3M2FN", 1),
+];
+
+/// A `PJRT_Buffer_Type`.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct Elem(c_int);
+
+impl Elem {
+    pub fn named(name: &str) -> Result<Elem> {
+        let at = TYPES.iter().position(|(other, _)| *other == name);
+        at.map(|at| Elem(at as c_int)).ok_or_else(|| invalid(format!("an array cannot hold {name}")))
+    }
+
+    fn row(self) -> (&'static str, usize) {
+        TYPES.get(self.0 as usize).copied().unwrap_or_default()
+    }
+
+    pub fn width(self) -> usize {
+        self.row().1
+    }
+
+    /// NumPy leaves anything in the spare bits of a small integer, where compiled code expects its sign.
+    fn extend(self, bytes: &mut [u8]) {
+        let (spare, is_signed) = match self.row().0 {
+            "i4" => (4, true),
+            "i2" => (6, true),
+            "ui4" => (4, false),
+            "ui2" => (6, false),
+            _ => return,
+        };
+        for byte in bytes {
+            *byte = if is_signed { ((*byte << spare) as i8 >> spare) as u8 } else { *byte << spare >> spare };
+        }
+    }
+}
+
+pub struct Buffer {
+    pub elem: Elem,
+    pub shape: Vec<usize>,
+    pub device: Ref<Device>,
+    /// None once it is deleted or donated.
+    block: Mutex<Option<Arc<Block>>>,
+    /// An entry for each NumPy array that views the bytes, which may outlive the deletion.
+    loans: Mutex<Vec<Arc<Block>>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Buffer {
+    pub fn new(elem: Elem, shape: Vec<usize>, device: Ref<Device>, block: Arc<Block>) -> Buffer {
+        Buffer { elem, shape, device, block: Mutex::new(Some(block)), loans: Mutex::default() }
+    }
+
+    /// The strides are in bytes. Without any, the array is dense.
+    pub fn from_host(
+        elem: Elem,
+        shape: &[usize],
+        strides: &[isize],
+        data: Ref<u8>,
+        device: Ref<Device>,
+    ) -> Result<Buffer> {
+        if elem.width() == 0 {
+            return Err(invalid(format!("cwise has no arrays of PJRT's type {}", elem.0)));
+        }
+        let (mut block, dense) = (Block::new(shape, elem.width())?, dense_strides(shape, elem.width()));
+        each_run(shape, if strides.is_empty() { &dense } else { strides }, elem.width(), |offset, range| {
+            let length = range.len();
+            block[range].copy_from_slice(data.items(offset, length));
+        });
+        elem.extend(&mut block);
+        Ok(Buffer::new(elem, shape.to_vec(), device, Arc::new(block)))
+    }
+
+    pub fn block(&self) -> Result<Arc<Block>> {
+        lock(&self.block).clone().ok_or_else(|| invalid("the buffer has been deleted or donated"))
+    }
+
+    pub fn on(&self, device: Ref<Device>) -> Result<Buffer> {
+        Ok(Buffer::new(self.elem, self.shape.clone(), device, self.block()?))
+    }
+
+    pub fn delete(&self) {
+        *lock(&self.block) = None;
+    }
+
+    pub fn lend(&self) -> Result<()> {
+        self.block().map(|block| lock(&self.loans).push(block))
+    }
+
+    pub fn end_loan(&self) {
+        lock(&self.loans).pop();
+    }
+}
+
+pub fn dense_strides(shape: &[usize], width: usize) -> Vec<isize> {
+    (1..=shape.len()).map(|after| (shape[after..].iter().product::<usize>() * width) as isize).collect()
+}
+
+/// Visits each run of bytes that is contiguous in a strided array: its offset there, and its range in a dense copy.
+pub fn each_run(
+    shape: &[usize],
+    strides: &[isize],
+    width: usize,
+    mut visit: impl FnMut(isize, std::ops::Range<usize>),
+) {
+    let (mut outer, mut length) = (shape.len(), width);
+    while outer > 0 && (shape[outer - 1] == 1 || strides[outer - 1] == length as isize) {
+        outer -= 1;
+        length *= shape[outer];
+    }
+    let (mut index, mut offset) = (vec![0; outer], 0);
+    for run in 0..shape[..outer].iter().product() {
+        visit(offset, run * length..(run + 1) * length);
+        for d in (0..outer).rev() {
+            index[d] += 1;
+            offset += strides[d];
+            if index[d] < shape[d] {
+                break;
+            }
+            offset -= strides[d] * std::mem::take(&mut index[d]) as isize;
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The functions of PJRT that cwise offers, under their names without `PJRT_`. Sizes that C has as `int64_t` are
+//! `usize` here.
+
+use super::abi::{List, Named, Ref, Room};
+use super::buffer::{Buffer, Elem};
+use super::executable::{Executable, Strings};
+use super::{Client, Code, Device, Failure, MEMORY, all_devices, invalid};
+use std::ffi::c_int;
+use std::sync::Arc;
+
+type Program = Ref<Arc<Executable>>;
+type Event = Ref<()>;
+type Deleter = extern "C" fn(Ref<()>);
+
+const READY: Event = Ref::to(&());
+
+extern "C" fn keep(_: Ref<()>) {}
+
+/// jaxlib writes programs in the newest version that both sides know.
+static ATTRIBUTES: [Named; 2] = [
+    Named::list("stablehlo_current_version", &[1, 25, 3]),
+    Named::list("stablehlo_minimum_version", &[0, 9, 0]),
+];
+
+#[repr(C)]
+struct Source {
+    head: [usize; 2],
+    code: List<u8>,
+    format: List<u8>,
+}
+
+#[repr(C)]
+struct RunOptions {
+    head: [usize; 2],
+    callbacks: [usize; 4],
+    launch: c_int,
+    not_donated: List<usize>,
+}
+
+#[repr(C)]
+struct HostLayout {
+    heads: [usize; 4],
+    /// If it is tiled, the dimensions from the fastest.
+    order: List<usize>,
+    tiles: [usize; 2],
+    tile_count: usize,
+    is_strided: c_int,
+}
+
+#[repr(C)]
+struct StringList(usize, Ref<Ref<u8>>, Ref<usize>);
+
+impl StringList {
+    fn of(strings: &Strings) -> StringList {
+        StringList(strings.starts.len(), Ref::first(&strings.starts), Ref::first(&strings.lengths))
+    }
+}
+
+calls! { MAIN:
+    0 Error_Destroy(error: Ref<Failure>) { error.destroy() }
+    1 Error_Message(error: Ref<Failure>, out: List<u8>) { *out = List::text(&error.message) }
+    2 Error_GetCode(error: Ref<Failure>, out: c_int) { *out = error.code as c_int }
+    3 Plugin_Initialize, 5 Event_Destroy, 7 Event_Error, 8 Event_Await, 53 LoadedExecutable_Delete, 132 Error_ForEachPayload() {}
+    4 Plugin_Attributes(out: List<Named>) { *out = List::of(&ATTRIBUTES) }
+    6 Event_IsReady, 30 Device_IsAddressable, 71 Buffer_IsOnCpu(_of: Ref<()>, out: bool) { *out = true }
+    9 Event_OnReady(_event: Event, callback: extern "C" fn(Ref<Failure>, Ref<()>), argument: Ref<()>) {
+        callback(Ref::NULL, *argument)
+    }
+
+    10 Client_Create(options: List<Named>, _store: [usize; 4], out: Ref<Client>) {
+        *out = Ref::new(Client::new(|name| options.iter().find_map(|option| option.number(name)))?)
+    }
+    11 Client_Destroy(client: Ref<Client>) { client.destroy() }
+    12 Client_PlatformName, 26 DeviceDescription_Kind(_of: Ref<()>, out: List<u8>) { *out = List::text("cwise") }
+    13 Client_ProcessIndex, 24 DeviceDescription_ProcessIndex, 97 Memory_Kind_Id(_of: Ref<()>, out: c_int) { *out = 0 }
+    14 Client_PlatformVersion(_client: Ref<Client>, out: List<u8>) { *out = List::text(env!("CARGO_PKG_VERSION")) }
+    15 Client_Devices, 16 Client_AddressableDevices, 19 Client_AddressableMemories(client: Ref<Client>, out: List<Ref<Device>>) {
+        *out = List::of(client.devices)
+    }
+    17 Client_LookupDevice, 18 Client_LookupAddressableDevice(client: Ref<Client>, id: c_int, out: Ref<Device>) {
+        *out = client.device((*id).into())?
+    }
+    20 Client_Compile(client: Ref<Client>, source: Ref<Source>, options: List<u8>, out: Program) {
+        if &*source.format != b"mlir" {
+            return Err(invalid("cwise compiles StableHLO, and not HLO"));
+        }
+        *out = Ref::new(Arc::new(Executable::compile(client, &source.code, options)?))
+    }
+    21 Client_DefaultDeviceAssignment(_client: Ref<Client>, _grid: [c_int; 2], count: usize, out: Room<c_int>) {
+        out.fill(0..*count as c_int)
+    }
+    22 Client_BufferFromHostBuffer(
+        _client: Ref<Client>, data: Ref<u8>, elem: Elem, shape: List<usize>, strides: List<isize>, _semantics: c_int,
+        device: Ref<Device>, memory: Ref<Device>, _layout: usize, done: Event, out: Ref<Buffer>
+    ) {
+        let device = if memory.get().is_some() { *memory } else { *device };
+        (*done, *out) = (READY, Ref::new(Buffer::from_host(*elem, shape, strides, *data, device)?))
+    }
+
+    23 DeviceDescription_Id, 31 Device_LocalHardwareId, 35 Memory_Id(device: Ref<Device>, out: c_int) { *out = device.id as c_int }
+    25 DeviceDescription_Attributes(_device: Ref<Device>, count: usize, out: Ref<Named>) { (*count, *out) = (0, Ref::NULL) }
+    27 DeviceDescription_DebugString, 28 DeviceDescription_ToString, 37 Memory_DebugString, 38 Memory_ToString(
+        device: Ref<Device>, out: List<u8>
+    ) { *out = List::text(&device.name) }
+    29 Device_GetDescription, 33 Device_DefaultMemory(device: Ref<Device>, out: Ref<Device>) { *out = *device }
+    32 Device_AddressableMemories, 39 Memory_AddressableByDevices(device: Ref<Device>, out: List<Ref<Device>>) {
+        *out = List::of(&all_devices()[device.id..=device.id])
+    }
+    36 Memory_Kind(_memory: Ref<Device>, out: List<u8>) { *out = List::text(MEMORY) }
+    128 Device_GetAttributes(_device: Ref<Device>, out: List<Named>, owner: Ref<()>, deleter: Option<Deleter>) {
+        (*out, *owner, *deleter) = (List::of(&[]), Ref::NULL, Some(keep as Deleter))
+    }
+
+    40 Executable_Destroy, 50 LoadedExecutable_Destroy(program: Program) { program.destroy() }
+    41 Executable_Name(_program: Program, out: List<u8>) { *out = List::text("main") }
+    42 Executable_NumReplicas(_program: Program, out: usize) { *out = 1 }
+    43 Executable_NumPartitions(program: Program, out: usize) { *out = program.devices.len() }
+    44 Executable_NumOutputs(program: Program, out: usize) { *out = program.output_elems.len() }
+    47 Executable_OutputMemoryKinds(program: Program, out: StringList) { *out = StringList::of(&program.memory_kinds[1]) }
+    134 Executable_ParameterMemoryKinds(program: Program, out: StringList) { *out = StringList::of(&program.memory_kinds[0]) }
+    90 Executable_OutputElementTypes(program: Program, out: List<Elem>) { *out = List::of(&program.output_elems) }
+    91 Executable_OutputDimensions(program: Program, count: usize, sizes: Ref<usize>, ranks: Ref<usize>) {
+        *count = program.output_ranks.len();
+        (*sizes, *ranks) = (Ref::first(&program.output_sizes), Ref::first(&program.output_ranks))
+    }
+    51 LoadedExecutable_GetExecutable(program: Program, out: Program) { *out = Ref::new(Arc::clone(program)) }
+    52 LoadedExecutable_AddressableDevices(program: Program, out: List<Ref<Device>>) { *out = List::of(&program.devices) }
+    130 LoadedExecutable_AddressableDeviceLogicalIds(program: Program, out: List<[c_int; 2]>) {
+        *out = List::of(&program.logical_ids)
+    }
+    54 LoadedExecutable_IsDeleted(_program: Program, out: bool) { *out = false }
+    117 LoadedExecutable_GetDeviceAssignment(program: Program, out: List<u8>, owner: Ref<()>, deleter: Option<Deleter>) {
+        (*out, *owner, *deleter) = (List::of(&program.assignment), Ref::NULL, Some(keep as Deleter))
+    }
+    55 LoadedExecutable_Execute(
+        program: Program, options: Ref<RunOptions>, lists: List<Ref<Ref<Buffer>>>, count: usize,
+        out: Ref<Room<Ref<Buffer>>>, done: Room<Event>, only: Ref<Device>
+    ) {
+        let devices = if only.get().is_some() { std::slice::from_ref(&*only) } else { &program.devices };
+        let arguments = Vec::from_iter(lists.iter().map(|list| list.items(0, *count)));
+        let results = program.run(devices, &arguments, &options.not_donated)?;
+        for (room, buffers) in out.items(0, lists.len()).iter().zip(results) {
+            room.fill(buffers.into_iter().map(Ref::new));
+        }
+        if !done.is_null() {
+            done.fill(lists.iter().map(|_| READY));
+        }
+    }
+
+    58 Buffer_Destroy(buffer: Ref<Buffer>) { buffer.destroy() }
+    59 Buffer_ElementType(buffer: Ref<Buffer>, out: Elem) { *out = buffer.elem }
+    60 Buffer_Dimensions, 61 Buffer_UnpaddedDimensions(buffer: Ref<Buffer>, out: List<usize>) { *out = List::of(&buffer.shape) }
+    62 Buffer_DynamicDimensionIndices(_buffer: Ref<Buffer>, out: List<usize>) { *out = List::of(&[]) }
+    64 Buffer_OnDeviceSizeInBytes(buffer: Ref<Buffer>, out: usize) {
+        *out = buffer.shape.iter().product::<usize>() * buffer.elem.width()
+    }
+    65 Buffer_Device, 66 Buffer_Memory(buffer: Ref<Buffer>, out: Ref<Device>) { *out = buffer.device }
+    67 Buffer_Delete(buffer: Ref<Buffer>) { buffer.delete() }
+    68 Buffer_IsDeleted(buffer: Ref<Buffer>, out: bool) { *out = buffer.block().is_err() }
+    69 Buffer_CopyToDevice, 92 Buffer_CopyToMemory(buffer: Ref<Buffer>, device: Ref<Device>, out: Ref<Buffer>) {
+        *out = Ref::new(buffer.on(*device)?)
+    }
+    70 Buffer_ToHostBuffer(buffer: Ref<Buffer>, layout: Ref<HostLayout>, out: Room<u8>, size: usize, done: Event) {
+        let is_row_major = |layout: &HostLayout| {
+            layout.is_strided == 0 && layout.tile_count == 0 && layout.order.is_sorted_by(|a, b| a > b)
+        };
+        if !layout.get().is_none_or(is_row_major) {
+            return Err(Code::Unimplemented.because("cwise copies arrays in row-major order only"));
+        }
+        let block = buffer.block()?;
+        match out.is_null() {
+            true => *size = block.len(),
+            false if *size < block.len() => return Err(invalid("the room for the array is too small")),
+            false => out.fill(block.iter().copied()),
+        }
+        *done = READY
+    }
+    72 Buffer_ReadyEvent(_buffer: Ref<Buffer>, out: Event) { *out = READY }
+    73 Buffer_UnsafePointer, 76 Buffer_OpaqueDeviceMemoryDataPointer(buffer: Ref<Buffer>, out: Ref<u8>) {
+        *out = Ref::first(&buffer.block()?)
+    }
+    74 Buffer_IncreaseExternalReferenceCount(buffer: Ref<Buffer>) { buffer.lend()? }
+    75 Buffer_DecreaseExternalReferenceCount(buffer: Ref<Buffer>) { buffer.end_loan() }
+}
+
+calls! { SHARDINGS:
+    0 Executable_ParameterShardings(program: Program, out: StringList) { *out = StringList::of(&program.shardings[0]) }
+    1 Executable_OutputShardings(program: Program, out: StringList) { *out = StringList::of(&program.shardings[1]) }
+}

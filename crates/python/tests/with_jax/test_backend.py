@@ -1,0 +1,161 @@
+"""The plugin: buffers, donation, devices, errors, and a model that learns."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import optax
+import pytest
+from jax import lax
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_allclose, assert_array_equal
+
+GRID = np.arange(64, dtype=np.float32).reshape(8, 8)
+
+
+def test_installing_changes_no_default_and_prints_nothing():
+    script = "import sys, cwise; assert 'jax' not in sys.modules; import jax; print(jax.default_backend())"
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
+    environment["CWISE_THREADS"] = "not even this"
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
+    assert (done.stdout, done.stderr) == (b"cpu\n", b"")
+
+
+class Classifier(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.max_pool(nn.relu(nn.Conv(4, (3, 3))(x)), (2, 2), (2, 2))
+        return nn.Dense(3)(nn.LayerNorm()(x.reshape(len(x), -1)))
+
+
+def test_a_flax_model_trains_to_the_loss_of_the_cpu_backend():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 3, 48)
+    images = (rng.standard_normal((3, 6, 6, 1))[labels] + rng.standard_normal((48, 6, 6, 1))).astype("f4")
+    model, optimizer = Classifier(), optax.adam(0.01)
+    first = jax.jit(model.init)(jax.random.key(0), images)
+
+    def loss(params):
+        return optax.softmax_cross_entropy_with_integer_labels(model.apply(params, images), labels).mean()
+
+    @jax.jit(donate_argnums=(0, 1))
+    def step(params, state):
+        value, gradients = jax.value_and_grad(loss)(params)
+        updates, state = optimizer.update(gradients, state)
+        return optax.apply_updates(params, updates), state, value
+
+    def train(platform):
+        params, state = jax.device_put(jax.device_get((first, optimizer.init(first))), jax.devices(platform)[0])
+        for _ in range(30):
+            params, state, value = step(params, state)
+            assert value.device.platform == platform
+            yield float(value)
+
+    ours, theirs = list(train("cwise")), list(train("cpu"))
+    assert ours[-1] < ours[0] / 20
+    assert_allclose(ours, theirs, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "view", [GRID.T, GRID[::-1, ::-3], GRID[2:5], GRID[:0], GRID[1, 1], np.broadcast_to(GRID[0], (2, 3, 8))]
+)
+def test_any_strides_reach_the_device(view):
+    assert_array_equal(jax.device_put(view) + 1, view + 1, strict=True)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    "bool int2 uint2 int4 uint4 int8 uint16 int64 uint64 float4_e2m1fn float8_e4m3fn float8_e5m2 float16 bfloat16"
+    " float64 complex64 complex128".split(),
+)
+def test_every_type_goes_in_and_out(dtype):
+    dtype = np.dtype(getattr(ml_dtypes, dtype, dtype))
+    host = np.array([-2, -1, 0, 1]).astype(dtype)
+    with jax.enable_x64():
+        same, wide = jax.jit(lambda x: (x[::-1], x.astype(np.complex128)))(host)
+    assert_array_equal(np.asarray(same), host[::-1], strict=True)
+    assert_array_equal(np.asarray(wide), host.astype(np.complex128))
+
+
+def test_a_program_may_have_no_inputs_or_outputs():
+    assert jax.jit(lambda: 3)() == 3
+    assert jax.jit(lambda x: ())(GRID) == ()
+
+
+def test_a_donated_buffer_is_deleted_and_no_other():
+    x, y = jnp.asarray(GRID), jnp.asarray(GRID)
+    copy = jax.device_put(x, jax.devices()[1])
+    assert_array_equal(jax.jit(jnp.add, donate_argnums=0)(x, y), 2 * GRID)
+    assert (x.is_deleted(), y.is_deleted()) == (True, False)
+    assert_array_equal(copy, GRID)
+    with pytest.raises(RuntimeError, match="deleted"):
+        x + 1
+
+
+def test_a_numpy_view_outlives_its_array():
+    x = jnp.arange(1 << 20) + 1
+    view = np.asarray(x)
+    x.delete()
+    del x
+    jnp.zeros(1 << 20, int).block_until_ready()
+    assert_array_equal(view, np.arange(1 << 20) + 1)
+
+
+def test_threads_run_programs_at_once():
+    def power(k):
+        return np.asarray(jnp.linalg.matrix_power(jnp.eye(128) * k, 4 + k % 2))[5, 5]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(power, range(16))) == [k ** (4 + k % 2) for k in range(16)]
+
+
+def test_errors_have_the_compilers_text():
+    call = jax.ffi.ffi_call("no_such_kernel", jax.ShapeDtypeStruct((8, 8), np.float32))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="cwise: .*no_such_kernel"):
+        call(GRID)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="cwise: the model needs .* MiB of memory"):
+        jnp.ones((1 << 22, 1 << 22))
+
+
+def test_pmap_runs_collectives():
+    def body(x):
+        return x - lax.pmean(x, "i"), lax.ppermute(x, "i", [(k, (k + 1) % 4) for k in range(4)])
+
+    centred, passed = jax.pmap(body, "i")(GRID[:4])
+    assert_array_equal(centred, GRID[:4] - GRID[:4].mean(0))
+    assert_array_equal(passed, np.roll(GRID[:4], 1, 0))
+    assert [shard.device.id for shard in passed.addressable_shards] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("spec", [P("a", "b"), P("b"), P(None, ("b", "a")), P()])
+def test_each_device_holds_its_shard(kind, spec):
+    mesh = Mesh(np.array(jax.devices())[[2, 0, 3, 1]].reshape(2, 2), ("a", "b"), (kind, kind))
+    x = jax.device_put(GRID, NamedSharding(mesh, spec))
+    doubled = x * 2
+    assert doubled.sharding.is_equivalent_to(x.sharding, 2)
+    turned = jax.jit(jnp.transpose, out_shardings=NamedSharding(mesh, P("b", "a")))(x)
+    for found, wanted in [(doubled, 2 * GRID), (turned, GRID.T), (x.sum(0), GRID.sum(0))]:
+        for shard in found.addressable_shards:
+            assert_array_equal(shard.data, wanted[shard.index])
+
+
+def test_shard_map_and_its_gradient():
+    mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("a", "b"))
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=(P("a", "b"), P("b")), out_specs=P("a"))
+    def product(x, y):
+        return lax.psum(x @ y, "b")
+
+    found = product(GRID, GRID)
+    assert_array_equal(found, GRID @ GRID)
+    assert found.sharding.is_equivalent_to(NamedSharding(mesh, P("a")), 2)
+    assert_array_equal(jax.grad(lambda x: product(x, GRID).sum())(GRID), np.ones((8, 8)) @ GRID.T)
