@@ -20,7 +20,7 @@ CALLS = {
         ptp all any argmin argmax cumsum cumprod median average count_nonzero nansum nanprod nanmean nanstd nanvar
         nanmin nanmax nanargmin nanargmax nancumsum nancumprod nanmedian sort argsort transpose ravel flip fliplr
         flipud rot90 tril triu trace diagonal diff gradient cov corrcoef zeros_like ones_like atleast_3d unwrap
-        linalg.norm linalg.det linalg.inv linalg.qr fft.fft fft.ifft fft.rfft fft.fft2 fft.fftshift spacing""",
+        linalg.norm linalg.det linalg.inv linalg.qr fft.fft fft.ifft fft.rfft fft.fft2 fft.fftshift""",
     "u": "diag diagflat vander ediff1d trapezoid polyder polyint sort_complex histogram",
     "i": "invert bitwise_count packbits bincount unique nonzero",
     "x y": """add subtract multiply divide floor_divide mod fmod divmod power float_power maximum minimum fmax fmin

@@ -27,7 +27,9 @@ def _hankel(order: int, x: Array) -> Array:
     for k in range(1, _TERMS):
         terms.append(terms[-1] * (4 * order**2 - (2 * k - 1) ** 2) / (8 * k))
     step = -1 / (x * x)
-    p, q = (functools.reduce(lambda total, term: total * step + term, terms[k::2][::-1], 0 * step) for k in (0, 1))
+    p, q = (
+        functools.reduce(lambda total, term: total * step + term, terms[k::2][::-1], 0 * step) for k in (0, 1)
+    )
     # Subtracting the phase from x would round it.
     plus, minus = jnp.sin(x) + jnp.cos(x), jnp.sin(x) - jnp.cos(x)
     cos, sin = (minus, -plus) if order else (plus, minus)

@@ -52,7 +52,9 @@ def test_a_flax_model_trains_to_the_loss_of_the_cpu_backend():
         return optax.apply_updates(params, updates), state, value
 
     def train(platform):
-        params, state = jax.device_put(jax.device_get((first, optimizer.init(first))), jax.devices(platform)[0])
+        params, state = jax.device_put(
+            jax.device_get((first, optimizer.init(first))), jax.devices(platform)[0]
+        )
         for _ in range(30):
             params, state, value = step(params, state)
             assert value.device.platform == platform
@@ -70,11 +72,11 @@ def test_any_strides_reach_the_device(view):
     assert_array_equal(jax.device_put(view) + 1, view + 1, strict=True)
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    "bool int2 uint2 int4 uint4 int8 uint16 int64 uint64 float4_e2m1fn float8_e4m3fn float8_e5m2 float16 bfloat16"
-    " float64 complex64 complex128".split(),
-)
+TYPES = """bool int2 uint2 int4 uint4 int8 uint16 int64 uint64 float4_e2m1fn float8_e4m3fn float8_e5m2 float16
+    bfloat16 float64 complex64 complex128"""
+
+
+@pytest.mark.parametrize("dtype", TYPES.split())
 def test_every_type_goes_in_and_out(dtype):
     dtype = np.dtype(getattr(ml_dtypes, dtype, dtype))
     host = np.array([-2, -1, 0, 1]).astype(dtype)

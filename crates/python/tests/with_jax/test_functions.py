@@ -4,11 +4,10 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import jax.scipy as jsp
 import numpy as np
 import pytest
-from jax import lax, nn, random
 
+MODULES = {"jnp": jnp, "jsp": jax.scipy, "lax": jax.lax, "nn": jax.nn, "np": np, "random": jax.random}
 rng = np.random.default_rng(1)
 square = rng.standard_normal((3, 3), np.float32)
 VALUES = {
@@ -37,10 +36,16 @@ def each(pattern, names):
 # A case is an expression over VALUES. Signs and pivots that a factorization leaves open are taken out of it.
 GROUPS = {
     "elementwise": [
-        *each("jnp._(x)", "abs cbrt square reciprocal exp exp2 expm1 sin cos tan arctan sinh cosh tanh arcsinh sinc"),
+        *each(
+            "jnp._(x)",
+            "abs cbrt square reciprocal exp exp2 expm1 sin cos tan arctan sinh cosh tanh arcsinh sinc",
+        ),
         *each("jnp._(p)", "sqrt log log2 log10 log1p arcsin arccos arctanh deg2rad"),
         *each("jnp._(edges)", "sign floor ceil trunc rint isnan isinf signbit nan_to_num frexp"),
-        *each("jnp._(x, y)", "add subtract multiply divide mod fmod maximum fmin hypot arctan2 copysign logaddexp"),
+        *each(
+            "jnp._(x, y)",
+            "add subtract multiply divide mod fmod maximum fmin hypot arctan2 copysign logaddexp",
+        ),
         *each("jnp._(x, y)", "floor_divide less isclose"),
         *each("jnp._(i, j)", "floor_divide remainder bitwise_xor left_shift right_shift gcd"),
         *each("jnp._(z)", "abs angle exp log sqrt tanh conj"),
@@ -52,7 +57,10 @@ GROUPS = {
         "jnp.ldexp(u, j)",
     ],
     "arrays": [
-        *each("jnp._(x, axis=1)", "sum prod mean std var min max argmin argmax cumsum cumprod median sort argsort"),
+        *each(
+            "jnp._(x, axis=1)",
+            "sum prod mean std var min max argmin argmax cumsum cumprod median sort argsort",
+        ),
         *each("jnp._(x, axis=0)", "flip diff nanmean ptp count_nonzero"),
         *each("jnp._(x)", "transpose tril triu trace diagonal rot90 cov"),
         *each("jnp._([x, y])", "concatenate stack hstack dstack"),
@@ -106,7 +114,10 @@ GROUPS = {
         "lax.associative_scan(jnp.multiply, u)",
     ],
     "random": [
-        *each("random._(seed, (5,))", "bits uniform normal exponential gumbel laplace logistic cauchy rademacher"),
+        *each(
+            "random._(seed, (5,))",
+            "bits uniform normal exponential gumbel laplace logistic cauchy rademacher",
+        ),
         "random.split(seed, 3)",
         "random.fold_in(seed, j[0])",
         "random.bernoulli(seed, p)",
@@ -159,7 +170,7 @@ def with_gradients(case):
 
     def both(values):
         chosen = {name: values[name] for name in varying}
-        results, pull = jax.vjp(lambda chosen: eval(code, globals() | values | chosen), chosen)
+        results, pull = jax.vjp(lambda chosen: eval(code, MODULES | values | chosen), chosen)
         return results, pull(jax.tree.map(cotangent, results))
 
     return jax.jit(both), values

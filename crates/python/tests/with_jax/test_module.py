@@ -35,7 +35,9 @@ def test_the_guide_runs(tmp_path):
 def test_compile_takes_trees_and_any_target(tmp_path):
     shape = jax.ShapeDtypeStruct((2, 3), np.float32)
     output = tmp_path / "net"
-    cwise.jax.compile(lambda p, unused: p["w"] * p["b"], {"w": shape, "b": 1.0}, 2, output=output, target="aarch64-linux")
+    cwise.jax.compile(
+        lambda p, unused: p["w"] * p["b"], {"w": shape, "b": 1.0}, 2, output=output, target="aarch64-linux"
+    )
     assert output.with_suffix(".o").read_bytes()[18] == 183  # ELF's number for ARM64
     assert re.search(r"\bp_b\b.*\bp_w\b.*\bunused\b", output.with_suffix(".h").read_text(), re.DOTALL)
     with pytest.raises(cwise.Error, match="no name"):
@@ -49,7 +51,9 @@ def test_bessel_functions_match_scipy(platform, n, dtype, error):
     x = x.astype(dtype)
     function = {0: cwise.jax.j0, 1: cwise.jax.j1}.get(n, lambda x: cwise.jax.jn(n, x))
     with jax.enable_x64(dtype == np.float64):
-        found = np.asarray(function(jax.device_put(np.append(x, dtype([np.inf, np.nan])), jax.devices(platform)[0])))
+        found = np.asarray(
+            function(jax.device_put(np.append(x, dtype([np.inf, np.nan])), jax.devices(platform)[0]))
+        )
     assert found.dtype == dtype
     assert_array_equal(found[-2:], [0, np.nan])
     wanted = special.jv(n, x.astype(float))
@@ -88,6 +92,8 @@ def test_ilog10_is_exact(dtype):
     info = np.iinfo(dtype)
     x = [info.min, info.max, *(10**k - less for k in range(20) for less in (0, 1) if 10**k <= info.max)]
     with jax.enable_x64():
-        assert cwise.jax.ilog10(np.array(x, dtype)).tolist() == [len(str(it)) - 1 if it > 0 else -1 for it in x]
+        assert cwise.jax.ilog10(np.array(x, dtype)).tolist() == [
+            len(str(it)) - 1 if it > 0 else -1 for it in x
+        ]
     with pytest.raises(TypeError, match="integers"):
         cwise.jax.ilog10(1.5)
