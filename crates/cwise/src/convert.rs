@@ -3,6 +3,7 @@
 use crate::files::Draft;
 use crate::model::{Shaped, arguments, fix_shapes, inputs, outputs, returned, shape};
 use crate::passes::{PASSES, timed};
+use crate::probe::Probe;
 use crate::{Error, Model, Options, Result, Rules, TensorInfo};
 use cwise_convert::{Job, batch, edit};
 use cwise_ir::{Attr, Attrs, Bytes, Graph, Op, Value};
@@ -245,6 +246,32 @@ impl Model {
         fix_shapes(graph, function, &shapes)
     }
 
+    /// Whether the layers treat the smallest and the largest batch like those that were probed.
+    fn treats_batches_alike(&self, options: &Options) -> bool {
+        // Only slices, squeezes without axes and arithmetic on sizes can tell batches apart.
+        let may_tell = |op: Op| {
+            let name = self.graph.name(op).to_lowercase();
+            let axes = self.graph.attrs(op).get("squeeze_dims");
+            let has_axes = matches!(axes, Some(Attr::List(axes)) if !axes.is_empty());
+            name.contains("squeeze") && !has_axes
+                || ["slice", ".shape", "size", "gradientargs"].iter().any(|part| name.contains(part))
+        };
+        let probe = edit::ops(&self.graph)
+            .into_iter()
+            .any(may_tell)
+            .then(|| Probe::new(self, options.entry.as_deref()));
+        let Some(Ok(probe)) = probe else { return true };
+        let count = probe.layers.len();
+        let Ok(tapped) = probe.returning(&Vec::from_iter(0..count)).selected(options) else { return true };
+        batch::holds_at_the_ends(|batch| {
+            let mut graph = tapped.clone();
+            self.fix_batch(&mut graph, batch, &mut vec![]).ok()?;
+            let function = shape(&mut graph, self.table).ok()?;
+            cwise_optimize::fold(&mut graph, self.table).ok()?;
+            batch::facts(&graph, returned(&graph, function).get(..count)?)
+        })
+    }
+
     /// Says so if the cause is a shape that only running can tell.
     fn explained(&self, error: Error, name: Option<&str>, options: &ConvertOptions) -> Error {
         let Ok(Shaped { staged: Some(_), .. }) = self.shaped(&options.for_entry(name)) else { return error };
@@ -280,7 +307,10 @@ impl Model {
             [("arg_attrs", inputs(&selected, declared)?), ("res_attrs", outputs(&selected, declared)?)];
         let has_batch = ports[0].1.iter().any(|input| input.fixed_shape().is_none());
         let probe = |at: usize| lowered(batch::PROBES[at], &mut vec![]).ok();
-        let (mut graph, suggested) = match has_batch.then(|| batch::open(probe(0)?, &probe(1)?)).flatten() {
+        let opened = has_batch.then(|| batch::open(probe(0)?, &probe(1)?)).flatten();
+        let (mut graph, suggested) = match opened
+            .filter(|_| self.treats_batches_alike(&options.for_entry(name)))
+        {
             Some(opened) => opened,
             None => {
                 (lowered(1, notes).map_err(|error| self.explained(error, name, options))?, Default::default())

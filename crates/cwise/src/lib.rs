@@ -34,6 +34,7 @@ mod probe;
 mod program;
 mod quantize;
 mod replicas;
+mod resize;
 mod rules;
 mod staged;
 mod tensor;

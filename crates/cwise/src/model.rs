@@ -51,6 +51,9 @@ pub struct Options {
     pub profile: bool,
     #[doc(hidden)]
     pub listing: bool,
+    /// Have the reference engine requantize in float, as native code does.
+    #[doc(hidden)]
+    pub relaxed_reference: bool,
     /// Make the loops of code in memory end at `internal::interrupt`.
     #[doc(hidden)]
     pub interruptible: bool,
@@ -131,6 +134,7 @@ impl Model {
         if !is_tflite {
             timed("constraints", || cwise_stablehlo::constraints::check(&graph))?;
         }
+        let table = crate::resize::table_for(&graph, table);
         Ok(Model { graph, table, tflite_file })
     }
 
@@ -166,7 +170,9 @@ impl Model {
         let function = entry(&graph, None)?;
         fix_shapes(&mut graph, function, &options.input_shapes)?;
         crate::dump::graph("input", &graph, self.table);
-        crate::rules::apply(&options.rules, &mut graph, self.table).map(|_| graph)
+        crate::rules::apply(&options.rules, &mut graph, self.table)?;
+        crate::resize::open_bodies(&mut graph, function);
+        Ok(graph)
     }
 
     /// The entry alone, in core ops with fixed shapes.
@@ -254,7 +260,7 @@ pub(crate) fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Resu
     let relaxes = options.engine == Engine::Native && !options.strict;
     let passes = PASSES.iter().filter(|pass| {
         !matches!(pass.need, Need::Shaping | Need::OnRequest)
-            && (pass.need != Need::Relaxing || relaxes)
+            && (pass.need != Need::Relaxing || relaxes || options.relaxed_reference && pass.name == "relax")
             && (pass.need != Need::Native || options.engine == Engine::Native)
     });
     for pass in passes {

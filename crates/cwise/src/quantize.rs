@@ -77,7 +77,8 @@ impl Runner for Samples<'_> {
     }
 
     fn run(&self, graph: &Graph, count: usize, each: Sink) -> cwise_ir::Result<Duration> {
-        let model = Model { graph: with_closed_callees(graph), table: self.model.table, tflite_file: None };
+        let table = crate::resize::table_for(graph, self.model.table);
+        let model = Model { graph: with_closed_callees(graph), table, tflite_file: None };
         let (mut options, mut session, mut least) =
             (Options { threads: Some(1), ..Options::default() }, None, Duration::MAX);
         for (at, inputs) in self.samples[..count].iter().enumerate() {
@@ -111,7 +112,7 @@ impl Runner for Samples<'_> {
     }
 }
 
-/// The bodies of loops and branches are compiled for a batch of 1.
+/// The decompositions of composites are compiled for a batch of 1.
 fn with_closed_callees(graph: &Graph) -> Graph {
     let mut closed = graph.clone();
     for function in graph.ops(graph.top()).skip(1) {

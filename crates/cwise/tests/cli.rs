@@ -411,6 +411,24 @@ fn verify_names_the_first_layer_that_differs() {
 }
 
 #[test]
+fn verify_allows_for_requantizing_in_float() {
+    let folder = Folder::new();
+    folder.write(
+        "layer.mlir",
+        r#"!x = tensor<64x64x!quant.uniform<i8:f32, 0.01>>
+        !y = tensor<64x64x!quant.uniform<i8:f32, 0.0003>>
+        func.func @main(%x: !x) -> tensor<64x64xf32> {
+          %0 = "tfl.mul"(%x, %x) {fused_activation_function = "NONE"} : (!x, !x) -> !y
+          %1 = "tfl.dequantize"(%0) : (!y) -> tensor<64x64xf32>
+          return %1 : tensor<64x64xf32>
+        }"#,
+    );
+    let (_, notes) = folder.exits(0, "run layer.mlir --verify");
+    assert!(notes.contains("requantizing in float"), "{notes}");
+    folder.refuses("run layer.mlir --verify --atol 0", &["differs from the reference"]);
+}
+
+#[test]
 fn help_has_examples_and_shells_have_completions() {
     let folder = Folder::new();
     let (help, _) = folder.exits(0, "--help");

@@ -1,7 +1,7 @@
 //! `to_tflite` and `to_stablehlo`.
 
 use crate::{DIGITS, assert_agree, bytes, converted, evaluate, operators, parse, random_inputs, reread};
-use cwise::{ConvertOptions, DType, Options, Tensor, internal};
+use cwise::{ConvertOptions, DType, Model, Options, Tensor, internal};
 use cwise_ir::{Bytes, text};
 use cwise_tflite::{Extras, Part};
 
@@ -156,6 +156,85 @@ fn a_batch_that_cannot_stay_open_is_fixed_with_a_note() {
     let file = reread(&file);
     assert_eq!(file.inputs(None).unwrap()[0].shape, [Some(1), Some(3)]);
     assert_eq!(evaluate(&file, &random_inputs(&file, 1, &mut fastrand::Rng::with_seed(0))), [1.0]);
+}
+
+/// `x` times a function of the batch `%n` and of `%c`.
+fn scaled_by(op: &str, c: i32) -> Model {
+    parse(&format!(
+        "func.func @main(%x: tensor<?x3xf32>) -> tensor<?x3xf32> {{
+           %n = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?x3xf32>) -> tensor<i32>
+           %c = stablehlo.constant dense<{c}> : tensor<i32>
+           %0 = stablehlo.{op} %n, %c : tensor<i32>
+           %1 = stablehlo.convert %0 : (tensor<i32>) -> tensor<f32>
+           %2 = chlo.broadcast_multiply %x, %1 : (tensor<?x3xf32>, tensor<f32>) -> tensor<?x3xf32>
+           return %2 : tensor<?x3xf32>
+         }}"
+    ))
+}
+
+#[test]
+fn a_batch_is_fixed_if_a_small_or_a_large_one_is_treated_otherwise() {
+    let ones = [Tensor::from_f32(&[1, 3], &[1.0; 3]).unwrap()];
+    for (op, c, batch, wanted) in [
+        ("minimum", 2, Some(1), 1.0),
+        ("remainder", 7, Some(1), 1.0),
+        ("maximum", 1000, Some(1), 1000.0),
+        ("minimum", 1, None, 1.0),
+    ] {
+        let file = converted(&scaled_by(op, c));
+        assert_eq!(file.inputs(None).unwrap()[0].shape[0], batch, "{op} {c}");
+        assert_eq!(evaluate(&file, &ones), [wanted; 3]);
+    }
+}
+
+#[test]
+fn a_step_of_an_open_batch_is_read_at_a_computed_place() {
+    let model = parse(
+        r#"func.func @main(%x: tensor<?x4x3xf32>, %at: tensor<f32>) -> tensor<?x3xf32> {
+             %i = "tf.Cast"(%at) : (tensor<f32>) -> tensor<i32>
+             %order = "tf.Const"() {value = dense<[1, 0, 2]> : tensor<3xi32>} : () -> tensor<3xi32>
+             %item = "tf.Const"() {value = dense<[-1, 3]> : tensor<2xi32>} : () -> tensor<2xi32>
+             %steps = "tf.Transpose"(%x, %order) : (tensor<?x4x3xf32>, tensor<3xi32>) -> tensor<4x?x3xf32>
+             %list = "tf.TensorListFromTensor"(%steps, %item) : (tensor<4x?x3xf32>, tensor<2xi32>) -> tensor<!tf_type.variant<tensor<?x3xf32>>>
+             %y = "tf.TensorListGetItem"(%list, %i, %item) : (tensor<!tf_type.variant<tensor<?x3xf32>>>, tensor<i32>, tensor<2xi32>) -> tensor<?x3xf32>
+             return %y : tensor<?x3xf32>
+           }"#,
+    );
+    let x = Tensor::from_f32(&[2, 4, 3], &Vec::from_iter((0..24).map(|n| n as f32))).unwrap();
+    let at = Tensor::from_f32(&[], &[2.0]).unwrap();
+    assert_eq!(evaluate(&converted(&model), &[x, at]), [6.0, 7.0, 8.0, 18.0, 19.0, 20.0]);
+}
+
+#[test]
+fn loops_and_branches_of_a_file_run_at_any_batch() {
+    let model = parse(
+        r#"!x = tensor<?x2xf32>
+           func.func @main(%x: !x, %n: tensor<f32>) -> !x {
+             %y:2 = "tf.While"(%x, %n) {cond = @more, body = @step} : (!x, tensor<f32>) -> (!x, tensor<f32>)
+             return %y#0 : !x
+           }
+           func.func private @more(%x: !x, %n: tensor<f32>) -> tensor<i1> {
+             %more = "tf.Cast"(%n) : (tensor<f32>) -> tensor<i1>
+             return %more : tensor<i1>
+           }
+           func.func private @step(%x: !x, %n: tensor<f32>) -> (!x, tensor<f32>) {
+             %one = "tf.Const"() {value = dense<1.0> : tensor<f32>} : () -> tensor<f32>
+             %left = "tf.Sub"(%n, %one) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+             %y = "tf.If"(%left, %x) {then_branch = @square, else_branch = @negate} : (tensor<f32>, !x) -> !x
+             return %y, %left : !x, tensor<f32>
+           }
+           func.func private @square(%x: !x) -> !x {
+             %y = "tf.Square"(%x) : (!x) -> !x
+             return %y : !x
+           }
+           func.func private @negate(%x: !x) -> !x {
+             %y = "tf.Neg"(%x) : (!x) -> !x
+             return %y : !x
+           }"#,
+    );
+    let x = Tensor::from_f32(&[2, 2], &[1.0, 2.0, 3.0, 4.0]).unwrap();
+    let steps = Tensor::from_f32(&[], &[3.0]).unwrap();
+    assert_eq!(evaluate(&converted(&model), &[x, steps]), [-1.0, -16.0, -81.0, -256.0]);
 }
 
 /// Rules for layers run in one table with every dialect's lowerings, which would call the wrong function. One is meant to.

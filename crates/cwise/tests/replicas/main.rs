@@ -62,6 +62,11 @@ fn collectives_run_in_loops_and_in_branches_that_only_some_take() {
 }
 
 #[test]
+fn a_loop_does_not_run_for_devices_that_take_another_branch() {
+    gives(include_str!("asleep.mlir"), &[tensor(&[4], &[4, 4, 3, 5])], &[vec![24, 24, 3, 5]]);
+}
+
+#[test]
 fn devices_that_miss_each_other_are_an_error() {
     refuses(&RING.replace("[[0, 1], [2, 3]]", "[[0, 2], [1, 3]]"), "wait for each other");
 }

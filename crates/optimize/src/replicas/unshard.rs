@@ -34,8 +34,8 @@ pub fn unshard(graph: &mut Graph, table: &Table) -> Result<()> {
     let (mut old, limit) = (Vec::from_iter(graph.ops(body)), graph.op_capacity() * 2 + MAX_GROWTH);
     let last = old.pop().expect("a verified function");
     let builder = Builder::before(graph, table, last);
-    let results =
-        Devices { builder, count, copies: FxHashMap::default(), shares: 0, limit }.block(body, &vec![])?;
+    let results = Devices { builder, count, copies: FxHashMap::default(), shares: 0, limit, awake: vec![] }
+        .block(body, &vec![])?;
     results[0].iter().enumerate().for_each(|(i, &result)| graph.set_operand(last, i, result));
     old.into_iter().rev().for_each(|op| graph.erase(op));
     crate::remove_dead_code(graph, table)
@@ -48,6 +48,8 @@ struct Devices<'a> {
     copies: FxHashMap<Value, Vec<Value>>,
     shares: usize,
     limit: usize,
+    /// For each device, whether it would really be in the block that is being written. Empty if all are.
+    awake: Vec<Value>,
 }
 
 impl Devices<'_> {
@@ -99,7 +101,13 @@ impl Devices<'_> {
                 Ok((0..self.count).map(|device| vec![self.of(device, graph.operands(op)[device])]).collect())
             }
             EXCHANGE => self.exchange(op),
-            _ if !with_nested(graph, op).into_iter().any(|inner| is_joint(graph, inner)) => Ok(self.copy(op)),
+            _ if !with_nested(graph, op).into_iter().any(|inner| is_joint(graph, inner)) => {
+                let loops = |inner: Op| &**graph.name(inner) == "stablehlo.while";
+                match !self.awake.is_empty() && with_nested(graph, op).into_iter().any(loops) {
+                    true => self.copy_if_awake(op),
+                    false => Ok(self.copy(op)),
+                }
+            }
             "stablehlo.while" => self.joint_loop(op),
             "stablehlo.case" | "stablehlo.if" if self.is_common(graph.operands(op)) => {
                 self.common_branches(op)
@@ -122,6 +130,55 @@ impl Devices<'_> {
             results.clone()
         });
         each.collect()
+    }
+
+    /// A loop may never end on the values of a device that would not have come to it.
+    fn copy_if_awake(&mut self, op: Op) -> Result<Shares> {
+        let inputs = inputs_of(self.builder.graph, op);
+        let results = types(self.builder.graph, self.builder.graph.results(op));
+        let guards = match self.is_common(&inputs) {
+            true => vec![self.any(&self.awake.clone())?],
+            false => self.awake.clone(),
+        };
+        let each = guards.into_iter().enumerate().map(|(device, guard)| {
+            let taken = self.joint_region(&[], |this, _| {
+                let mut copies = inputs.iter().map(|&input| (input, this.of(device, input))).collect();
+                let copy = copy_op(this.builder.graph, op, this.builder.place, &mut copies);
+                Ok(this.builder.graph.results(copy).to_vec())
+            })?;
+            let skipped = self
+                .joint_region(&[], |this, _| results.iter().map(|ty| this.builder.splat(ty, 0)).collect())?;
+            let branch = self.builder.insert(NewOp {
+                name: "stablehlo.if".into(),
+                operands: vec![guard],
+                results: results.clone(),
+                regions: vec![taken, skipped],
+                ..NewOp::default()
+            });
+            Ok(self.builder.graph.results(branch).to_vec())
+        });
+        each.collect()
+    }
+
+    fn any(&mut self, each: &[Value]) -> Result<Value> {
+        each[1..].iter().try_fold(each[0], |any, &one| self.builder.plain("stablehlo.or", &[any, one]))
+    }
+
+    /// Each device's condition, which holds only if the device is awake.
+    fn and_awake(&mut self, mut conditions: Vec<Value>) -> Result<Vec<Value>> {
+        for (condition, &awake) in conditions.iter_mut().zip(&self.awake) {
+            *condition = self.builder.plain("stablehlo.and", &[*condition, awake])?;
+        }
+        Ok(conditions)
+    }
+
+    /// Like [`Self::block`], for a block that a device only enters where its condition holds.
+    fn block_where(&mut self, conditions: &[Value], block: Block, arguments: &Shares) -> Result<Shares> {
+        let awake = self.and_awake(conditions.to_vec())?;
+        let outer = std::mem::replace(&mut self.awake, awake);
+        let results = self.block(block, arguments);
+        self.awake = outer;
+        results
     }
 
     fn exchange(&mut self, op: Op) -> Result<Shares> {
@@ -181,10 +238,10 @@ impl Devices<'_> {
     }
 
     /// Each device takes `new` where its condition holds, and else keeps what it has.
-    fn choose(&mut self, conditions: &Shares, new: &Shares, kept: &mut Shares) -> Result<()> {
-        for ((condition, new), kept) in conditions.iter().zip(new).zip(kept) {
+    fn choose(&mut self, conditions: &[Value], new: &Shares, kept: &mut Shares) -> Result<()> {
+        for ((&condition, new), kept) in conditions.iter().zip(new).zip(kept) {
             for (&new, kept) in new.iter().zip(kept) {
-                *kept = self.builder.plain("stablehlo.select", &[condition[0], new, *kept])?;
+                *kept = self.builder.plain("stablehlo.select", &[condition, new, *kept])?;
             }
         }
         Ok(())
@@ -196,14 +253,12 @@ impl Devices<'_> {
         let (initial, blocks) = (self.each(graph.operands(op)).concat(), graph.regions(op).concat());
         let condition = self.joint_region(&initial, |this, carried| {
             let each = this.block(blocks[0], &carried)?.concat();
-            Ok(vec![
-                each[1..]
-                    .iter()
-                    .try_fold(each[0], |any, &one| this.builder.plain("stablehlo.or", &[any, one]))?,
-            ])
+            let each = this.and_awake(each)?;
+            Ok(vec![this.any(&each)?])
         })?;
         let body = self.joint_region(&initial, |this, mut carried| {
-            let (goes_on, next) = (this.block(blocks[0], &carried)?, this.block(blocks[1], &carried)?);
+            let goes_on = this.block(blocks[0], &carried)?.concat();
+            let next = this.block_where(&goes_on, blocks[1], &carried)?;
             this.choose(&goes_on, &next, &mut carried).map(|()| carried.concat())
         })?;
         Ok(self.joint_op(op, initial, vec![condition, body]))
@@ -220,20 +275,24 @@ impl Devices<'_> {
     /// Groups of devices may take different branches, so all branches run and each device picks its own.
     fn joint_branches(&mut self, op: Op) -> Result<Shares> {
         let graph = &*self.builder.graph;
-        let (selectors, mut blocks) = (self.each(graph.operands(op)), graph.regions(op).concat());
+        let (selectors, mut blocks) = (self.each(graph.operands(op)).concat(), graph.regions(op).concat());
         let last = blocks.pop().expect("a verified op has a branch");
-        let mut results = self.block(last, &vec![])?;
+        let mut takes_last = vec![self.builder.splat(&Type::tensor([], Elem::Bool), 1)?; self.count];
+        let mut others = vec![];
         for (index, block) in blocks.into_iter().enumerate() {
             let mut conditions = selectors.clone();
-            for selector in conditions.iter_mut().flatten() {
+            for (selector, takes_last) in conditions.iter_mut().zip(&mut takes_last) {
                 if self.builder.graph.ty(*selector).elem() == Some(Elem::I32) {
                     let index = self.builder.splat(&Type::tensor([], Elem::I32), index as u64)?;
                     *selector = self.builder.equal(*selector, index)?;
                 }
+                // At most one of the conditions holds.
+                *takes_last = self.builder.plain("stablehlo.xor", &[*takes_last, *selector])?;
             }
-            let taken = self.block(block, &vec![])?;
-            self.choose(&conditions, &taken, &mut results)?;
+            others.push((self.block_where(&conditions, block, &vec![])?, conditions));
         }
+        let mut results = self.block_where(&takes_last, last, &vec![])?;
+        others.iter().try_for_each(|(taken, conditions)| self.choose(conditions, taken, &mut results))?;
         Ok(results)
     }
 }

@@ -99,6 +99,10 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Tolerance {
+    pub fn is_given(&self) -> bool {
+        self.rtol.or(self.atol).is_some()
+    }
+
     /// This one if any of it is given, and else an absolute one.
     pub fn or_within(&self, atol: f64) -> Tolerance {
         let atol = self.atol.or(self.rtol.is_none().then_some(atol));

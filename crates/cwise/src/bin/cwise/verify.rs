@@ -2,6 +2,7 @@
 
 use crate::array::parts;
 use crate::port::Port;
+use crate::report::note;
 use crate::summary::Tolerance;
 use cwise::internal::Probe;
 use cwise::{Engine, Model, Options, Tensor, TensorInfo};
@@ -32,14 +33,17 @@ pub fn verify(
     let mut reference = options.clone();
     (reference.engine, reference.rules, reference.mpi) = (Engine::Reference, vec![], None);
     reference.device = cwise::Device::Cpu;
-    let judge = Judge { model, options, inputs, tolerance, reference };
-    let (infos, wanted) = judge.run(model, &judge.reference)?;
-    let ports = Port::all("output", &infos);
-    let mut each = ports.iter().zip(&infos).zip(results.iter().zip(&wanted));
-    let Err(differs) = each.try_for_each(|((port, info), (got, want))| judge.compare(port, info, got, want))
-    else {
-        return Ok(());
-    };
+    let mut judge = Judge { model, options, inputs, tolerance, reference };
+    let Some(mut differs) = judge.difference(results)? else { return Ok(()) };
+    // Later layers can turn one step of a quantized value into any difference, so no bound would do.
+    if !options.strict && !tolerance.is_given() && is_quantized(model) {
+        judge.reference.relaxed_reference = true;
+        let Some(remaining) = judge.difference(results)? else {
+            note(format!("requantizing in float, which `--strict` leaves out, is why {}", differs.message));
+            return Ok(());
+        };
+        differs = remaining;
+    }
     let error = judge.first_layer().ok().flatten().map_or(differs.clone(), |layer| Error {
         message: format!("{}\nIn the end, {}", layer.message, differs.message),
         ..layer
@@ -49,7 +53,20 @@ pub fn verify(
     Err(if options.strict { error } else { error.help("`--strict` shows whether rounding is the cause") })
 }
 
+fn is_quantized(model: &Model) -> bool {
+    let graph = cwise::internal::graph(model);
+    let mut values = graph.walk(graph.top()).into_iter().flat_map(|op| graph.results(op));
+    values.any(|&value| graph.ty(value).as_tensor().is_some_and(|tensor| tensor.quant.is_some()))
+}
+
 impl Judge<'_> {
+    fn difference(&self, results: &[Dense]) -> Result<Option<Error>> {
+        let (infos, wanted) = self.run(self.model, &self.reference)?;
+        let ports = Port::all("output", &infos);
+        let mut each = ports.iter().zip(&infos).zip(results.iter().zip(&wanted));
+        Ok(each.find_map(|((port, info), (got, want))| self.compare(port, info, got, want).err()))
+    }
+
     fn run(&self, model: &Model, options: &Options) -> Result<(Vec<TensorInfo>, Vec<Dense>)> {
         let program = model.compile(options)?;
         let results = program.session()?.run(self.inputs)?;

@@ -1,0 +1,85 @@
+//! Lets the loops and branches of a `.tflite` file run at other sizes than it suggests.
+//!
+//! Their bodies are functions, which are lowered once for the sizes that they state. TensorFlow's loops and branches
+//! mean the same, and are lowered for the sizes that they are given.
+
+use crate::model::{all_ops, arguments};
+use cwise_convert::edit;
+use cwise_ir::table::Table;
+use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, OPEN, Op, Place, TensorType, Type, Value};
+use std::collections::{HashMap, HashSet};
+
+const TWINS: [(&str, &str, [&str; 2]); 2] =
+    [("tfl.while", "tf.While", ["cond", "body"]), ("tfl.if", "tf.If", ["then_branch", "else_branch"])];
+
+/// `table`, or one with TensorFlow's ops too if [`open_bodies`] may need them.
+pub(crate) fn table_for(graph: &Graph, table: &'static Table) -> &'static Table {
+    let is_control = |op: Op| TWINS.iter().any(|(name, ..)| edit::is(graph, op, name));
+    if edit::ops(graph).into_iter().any(is_control) { all_ops() } else { table }
+}
+
+pub(crate) fn open_bodies(graph: &mut Graph, entry: Op) {
+    let named = graph.ops(graph.top()).filter_map(|op| Some((graph.attrs(op).str("sym_name")?, op)));
+    let functions: HashMap<&str, Op> = named.collect();
+    let twin = |op: Op| {
+        let (_, twin, names) = TWINS.iter().find(|(name, ..)| edit::is(graph, op, name))?;
+        let callee = |name| match graph.attrs(op).get(name)? {
+            Attr::Symbol(name) => functions.get(&**name).copied().filter(|&it| has_body(graph, it)),
+            _ => None,
+        };
+        Some((op, *twin, [callee(names[0])?, callee(names[1])?]))
+    };
+    let controls = Vec::from_iter(edit::ops(graph).into_iter().filter_map(twin));
+    let bodies: HashSet<Op> = controls.iter().flat_map(|control| control.2).collect();
+    let values = Vec::from_iter(bodies.iter().flat_map(|&function| sized_by_lowering(graph, function)));
+    let is_open = |&value: &Value| graph.ty(value).dims().is_some_and(|dims| dims.contains(&OPEN));
+    if !is_resized(graph, entry) && !values.iter().any(is_open) {
+        return;
+    }
+    for value in values {
+        if let Some(tensor @ TensorType { dims: Some(dims), .. }) = graph.ty(value).as_tensor() {
+            let dims = Some(vec![OPEN; dims.len()]);
+            graph.set_type(value, Type::Tensor(TensorType { dims, ..tensor.clone() }.into()));
+        }
+    }
+    for (op, twin, [first, _]) in controls {
+        let asker = if twin == "tf.If" { Some(op) } else { graph.terminator(graph.regions(first)[0][0]) };
+        // To TensorFlow, a tensor of one false is true.
+        if let Some(asker) = asker.filter(|&asker| !graph.operands(asker).is_empty()) {
+            let (flag, ty) = (graph.operands(asker)[0], Type::tensor([], Elem::Bool));
+            let flag = edit::add(graph, asker, "stablehlo.reshape", &[flag], Attrs::default(), ty);
+            graph.set_operand(asker, 0, flag);
+        }
+        let new = NewOp {
+            name: twin.into(),
+            operands: graph.operands(op).to_vec(),
+            attrs: graph.attrs(op).clone(),
+            results: edit::types(graph, graph.results(op)),
+            regions: vec![],
+            location: graph.location(op).clone(),
+        };
+        let new = graph.insert(Place::Before(op), new);
+        let results = graph.results(new).to_vec();
+        edit::replace(graph, op, &results);
+    }
+    bodies.into_iter().for_each(|function| edit::restate(graph, function));
+}
+
+fn has_body(graph: &Graph, function: Op) -> bool {
+    graph.regions(function).concat().len() == 1
+}
+
+fn sized_by_lowering(graph: &Graph, function: Op) -> Vec<Value> {
+    let is_lowered = |&op: &Op| graph.name(op).starts_with("tfl.") && !graph.operands(op).is_empty();
+    let results =
+        graph.ops(graph.regions(function)[0][0]).filter(is_lowered).flat_map(|op| graph.results(op));
+    arguments(graph, function).iter().chain(results).copied().collect()
+}
+
+fn is_resized(graph: &Graph, entry: Op) -> bool {
+    let Some(Attr::List(all)) = graph.attrs(entry).get("arg_attrs") else { return false };
+    all.iter().zip(arguments(graph, entry)).any(|(attrs, &argument)| {
+        let Attr::Dict(attrs) = attrs else { return false };
+        attrs.ints("cwise.default_shape").zip(graph.ty(argument).fixed_dims()).is_some_and(|(a, b)| a != b)
+    })
+}
