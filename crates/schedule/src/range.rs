@@ -101,6 +101,14 @@ impl Flow {
             Kind::Constant(values) => Range::of_values(values),
             Kind::View(view) => range(view.source),
             Kind::Pad(pad) => Some(range(pad.source)?.join(range(pad.fill)?)),
+            // Whole numbers that were summed in f32 because that is exact.
+            Kind::Contract(contract) if self[id].elem == Elem::F32 && contract.filters.is_none() => {
+                let magnitude = |id: Id| range(id).filter(|range| range.is_whole).map(Range::magnitude);
+                let products = magnitude(contract.operands[0])? * magnitude(contract.operands[1])?;
+                let bound =
+                    products * contract.terms() as f64 + contract.init.map_or(Some(0.0), magnitude)?;
+                Some(Range { low: -bound, high: bound, is_whole: true }).filter(|range| range.fits(Elem::F32))
+            }
             Kind::Map(function, operands) => {
                 let binary = match function.name {
                     "convert" | "exact" => return range(operands[0]),

@@ -16,16 +16,16 @@ const LEAST_SAVING: f64 = 10_000.0;
 
 /// One spatial dimension.
 #[derive(Clone, Copy)]
-struct Sweep {
+pub(super) struct Sweep {
     /// Its number in the input and in the result.
-    dims: [usize; 2],
-    edges: Edges,
+    pub dims: [usize; 2],
+    pub edges: Edges,
     results: i64,
     /// Cells of the padded input before the first window, between windows, and between taps.
     start: i64,
     stride: i64,
-    dilation: i64,
-    taps: i64,
+    pub dilation: i64,
+    pub taps: i64,
     /// Elements of the filter before the first tap, and between taps.
     first_tap: i64,
     tap_stride: i64,
@@ -56,14 +56,18 @@ fn sweeps(op: &Site) -> Vec<Sweep> {
 
 pub fn convolution(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
     let sweeps = sweeps(op);
-    if let Some(result) = l.by_winograd(op, &sweeps).or_else(|| l.by_phases(op, &sweeps)) {
+    if let Some(result) = l
+        .by_winograd(op, &sweeps)
+        .or_else(|| l.by_phases(op, &sweeps))
+        .or_else(|| l.in_whole_quads(op, &sweeps))
+    {
         return Some(vec![result]);
     }
     let (input, image) = l.padded_input(op, &sweeps)?;
     Some(vec![l.contract(contraction(op, input, &image, &sweeps), op.elem())?])
 }
 
-fn contraction(op: &Site, input: Id, image: &Layout, sweeps: &[Sweep]) -> Contract {
+pub(super) fn contraction(op: &Site, input: Id, image: &Layout, sweeps: &[Sweep]) -> Contract {
     let dim = |name: &str| op.int(name) as usize;
     let (shape, filter) = (op.result_shape(), Layout::dense(op.shape(1)));
     let (mut out, mut sum, mut offsets) = (vec![vec![]; shape.len()], vec![], [0, 0]);
@@ -140,7 +144,7 @@ impl Sweep {
 }
 
 impl Lowerer<'_> {
-    fn padded_input(&mut self, op: &Site, sweeps: &[Sweep]) -> Option<(Id, Layout)> {
+    pub(super) fn padded_input(&mut self, op: &Site, sweeps: &[Sweep]) -> Option<(Id, Layout)> {
         let mut padding = vec![Edges::default(); sweeps.len() + 2];
         sweeps.iter().for_each(|sweep| padding[sweep.dims[0]] = sweep.edges);
         let zero = self.flow.scalar(self.flow[op.ids[0]].elem, 0);

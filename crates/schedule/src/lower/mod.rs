@@ -6,6 +6,7 @@ mod indexing;
 mod integers;
 mod movement;
 mod products;
+mod quads;
 mod sums;
 
 pub use integers::Narrowed;
