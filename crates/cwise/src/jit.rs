@@ -123,12 +123,15 @@ fn ports(graph: &Graph, function: Op, devices: usize) -> Result<[Vec<Port>; 2]> 
         let Some((elem, dims)) = ty.elem().zip(ty.fixed_dims()) else {
             return Err(Error::new(format!("an argument or result cannot have the type {ty}")));
         };
-        let mut cuts =
-            cuts(attr(list, at, "sdy.sharding"))?.pop().or(known.get(&value).cloned()).unwrap_or_default();
-        cuts.resize(dims.len(), Axes::default());
-        if dims.iter().zip(&cuts).any(|(&size, axes)| !(size as usize).is_multiple_of(axes.parts())) {
+        let is_even = |cuts: &&Vec<Axes>| {
+            dims.iter().zip(*cuts).all(|(&size, axes)| (size as usize).is_multiple_of(axes.parts()))
+        };
+        let stated = cuts(attr(list, at, "sdy.sharding"))?.pop();
+        if !stated.iter().all(|cuts| is_even(&cuts)) {
             return Err(Error::new(format!("{ty} cannot be cut into equal parts for its devices")));
         }
+        let mut cuts = stated.or(known.get(&value).filter(is_even).cloned()).unwrap_or_default();
+        cuts.resize(dims.len(), Axes::default());
         let is_donated =
             ["tf.aliasing_output", "jax.buffer_donor"].iter().any(|key| attr(list, at, key).is_some());
         Ok(Port {

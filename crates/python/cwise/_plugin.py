@@ -45,6 +45,7 @@ def _register_linear_algebra() -> None:
 
 
 def initialize() -> None:
+    import jax
     from jax._src import xla_bridge
     from jax._src.interpreters import mlir
 
@@ -53,6 +54,10 @@ def initialize() -> None:
     # A program that does not ask for cwise sees neither a warning nor an error of it.
     registration = xla_bridge._backend_factories[NAME]
     registration.experimental, registration.fail_quietly = False, True
+
+    # JAX and its libraries count on a CPU device for data that stays on the host.
+    if jax.config.jax_platforms == NAME:
+        jax.config.update("jax_platforms", f"{NAME},cpu")
 
     mlir._platforms_with_donation.append(NAME)
     _register_linear_algebra()

@@ -149,6 +149,13 @@ def test_each_device_holds_its_shard(kind, spec):
             assert_array_equal(shard.data, wanted[shard.index])
 
 
+def test_a_result_that_cannot_be_cut_evenly_is_replicated():
+    rows = NamedSharding(Mesh(jax.devices(), "a"), P("a"))
+    found = jax.jit(lambda x: lax.with_sharding_constraint(x[:7], rows) + 1)(jax.device_put(GRID, rows))
+    assert found.sharding.is_fully_replicated
+    assert_array_equal(found, GRID[:7] + 1)
+
+
 def test_shard_map_and_its_gradient():
     mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("a", "b"))
 
