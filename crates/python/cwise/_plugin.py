@@ -4,6 +4,7 @@ import os
 import re
 from functools import partial
 from types import FunctionType, SimpleNamespace
+from typing import Any
 
 from . import _native
 
@@ -36,7 +37,7 @@ def _register_linear_algebra() -> None:
     from jax._src.lax import linalg
 
     names = vars(linalg.lapack) | {"prepare_lapack_call": linalg.lapack.build_lapack_fn_target}
-    scope = vars(linalg) | {"lapack": SimpleNamespace(**names)}
+    scope: dict[str, Any] = vars(linalg) | {"lapack": SimpleNamespace(**names)}
     for op in ("eigh", "lu", "svd"):
         original = scope[f"_{op}_cpu_gpu_lowering"]
         rule = FunctionType(original.__code__, scope)

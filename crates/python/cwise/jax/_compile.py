@@ -16,10 +16,10 @@ from .._types import Error
 
 def _name_inputs(module: Any, paths: Sequence[str]) -> None:
     """Calls the leaf `params['w']` of the arguments `params_w`."""
-    main = ir.SymbolTable(module.operation)["main"]
-    old = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else [()] * len(paths)
+    main: Any = ir.SymbolTable(module.operation)["main"]
+    old: Any = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else [()] * len(paths)
     with module.context:
-        names = [ir.StringAttr.get("_".join(re.findall(r"\w+", path))) for path in paths]
+        names: list[Any] = [ir.StringAttr.get("_".join(re.findall(r"\w+", path))) for path in paths]
         each = [{it.name: it.attr for it in attrs} | {"cwise.name": name} for attrs, name in zip(old, names)]
         main.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(attrs) for attrs in each])
 
