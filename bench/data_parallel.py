@@ -5,6 +5,7 @@ import json
 import statistics
 import subprocess
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import jax
@@ -32,7 +33,7 @@ def model(devices: int, batch: int) -> str:
     whole, split = PartitionSpec(), PartitionSpec("data")
     mesh = jax.sharding.Mesh(jax.devices()[:devices], ["data"])
     sharded = jax.shard_map(step, mesh=mesh, in_specs=(whole, split, split), out_specs=whole, check_vma=False)
-    layers = [(jnp.zeros(shape), jnp.zeros(shape[1])) for shape in zip(WIDTHS, WIDTHS[1:], strict=False)]
+    layers = [(jnp.zeros(shape), jnp.zeros(shape[1])) for shape in pairwise(WIDTHS)]
     return jax.jit(sharded).lower(layers, jnp.zeros((batch, WIDTHS[0])), jnp.zeros(batch, int)).as_text()
 
 

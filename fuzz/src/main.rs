@@ -43,7 +43,8 @@ fn model(data: &[u8]) -> Result<()> {
 /// The data is the index of a SavedModel's variables.
 fn checkpoint(data: &[u8]) -> Result<()> {
     let graph = include_bytes!("../../crates/cwise/tests/tensorflow/counter/saved_model.pb");
-    let values = include_bytes!("../../crates/cwise/tests/tensorflow/counter/variables/variables.data-00000-of-00001");
+    let values =
+        include_bytes!("../../crates/cwise/tests/tensorflow/counter/variables/variables.data-00000-of-00001");
     let file = |name: &str| {
         Ok(Bytes::new(match name {
             "saved_model.pb" => graph.to_vec(),
@@ -56,7 +57,10 @@ fn checkpoint(data: &[u8]) -> Result<()> {
 
 fn array(data: &[u8]) -> Result<()> {
     let is_small = |_, dims: &[i64]| {
-        ensure!(dims.iter().fold(16i64, |bytes, &size| bytes.saturating_mul(size)) < MAX_MEMORY as i64, "large");
+        ensure!(
+            dims.iter().fold(16i64, |bytes, &size| bytes.saturating_mul(size)) < MAX_MEMORY as i64,
+            "large"
+        );
         Ok(())
     };
     npy::read(data, is_small).map(|array| drop(array.bytes()))
@@ -76,10 +80,16 @@ fn run(data: &[u8]) -> Result<()> {
     let input = |info: &cwise::TensorInfo| {
         let mut tensor = Tensor::zeros(info.dtype, &info.fixed_shape().unwrap())?;
         let mask = if info.dtype == cwise::DType::Bool { 1 } else { 0xff };
-        tensor.bytes_mut().iter_mut().zip(data.iter().rev().cycle()).for_each(|(byte, data)| *byte = data & mask);
+        tensor
+            .bytes_mut()
+            .iter_mut()
+            .zip(data.iter().rev().cycle())
+            .for_each(|(byte, data)| *byte = data & mask);
         Ok(tensor)
     };
-    let bytes = |info: &cwise::TensorInfo| info.shape.iter().flatten().fold(16usize, |bytes, &size| bytes.saturating_mul(size));
+    let bytes = |info: &cwise::TensorInfo| {
+        info.shape.iter().flatten().fold(16usize, |bytes, &size| bytes.saturating_mul(size))
+    };
     ensure!(program.inputs().iter().all(|info| bytes(info) < 16 * MAX_MEMORY), "large");
     let inputs = program.inputs().iter().map(input).collect::<Result<Vec<_>>>()?;
     Ok(program.session()?.run(&inputs).map(drop)?)
