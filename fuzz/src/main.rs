@@ -107,7 +107,7 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
     TARGETS.iter().find(|target| target.0 == name).expect("a target's name in TARGET").1
 });
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = TARGET(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| drop(TARGET(data)));
 
 /// What `npy` takes from the rest of the command line.
 mod array {
