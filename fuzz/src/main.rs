@@ -46,6 +46,7 @@ fn checkpoint(data: &[u8]) -> Result<()> {
     let values =
         include_bytes!("../../crates/cwise/tests/tensorflow/counter/variables/variables.data-00000-of-00001");
     let file = |name: &str| {
+        ensure!(!name.contains(".data-") || name.ends_with("-00000-of-00001"), "there is no such shard");
         Ok(Bytes::new(match name {
             "saved_model.pb" => graph.to_vec(),
             _ if name.ends_with(".index") => data.to_vec(),
