@@ -1,4 +1,4 @@
-//! Compiles TFLite and JAX models to native code, in milliseconds.
+//! Compiles TFLite, TensorFlow and JAX models to native code, in milliseconds.
 //!
 //! ```
 //! # fn main() -> Result<(), cwise::Error> {
