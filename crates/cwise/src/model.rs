@@ -261,6 +261,7 @@ pub(crate) fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Resu
     let passes = PASSES.iter().filter(|pass| {
         !matches!(pass.need, Need::Shaping | Need::OnRequest)
             && (pass.need != Need::Relaxing || relaxes || options.relaxed_reference && pass.name == "relax")
+            && (pass.need != Need::Gpu || relaxes && options.device != Device::Cpu)
             && (pass.need != Need::Native || options.engine == Engine::Native)
     });
     for pass in passes {

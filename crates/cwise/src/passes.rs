@@ -18,6 +18,8 @@ pub enum Need {
     Native,
     /// It may change rounding, so `--strict` and the reference engine leave it out.
     Relaxing,
+    /// Relaxing, and needed only where a GPU may take part.
+    Gpu,
     /// Only `cwise opt` runs it.
     OnRequest,
 }
@@ -47,11 +49,12 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "fold-scales", need: Need::Relaxing, run: cwise_optimize::fold_scales },
     // Products are fused here, where their uses are those of the user's graph.
     Pass { name: "relax", need: Need::Relaxing, run: rules::relax },
-    Pass { name: "scans", need: Need::Relaxing, run: cwise_routines::shorten_scans },
+    Pass { name: "scans", need: Need::Gpu, run: cwise_routines::shorten_scans },
     Pass { name: "routines", need: Need::Required, run: cwise_routines::expand },
     Pass { name: "expand", need: Need::Required, run: rules::expand },
     Pass { name: "complex", need: Need::Required, run: cwise_optimize::split_complex },
     Pass { name: "native-routines", need: Need::Native, run: cwise_routines::expand_for_native },
+    Pass { name: "layouts", need: Need::Native, run: cwise_optimize::choose_layouts },
     Pass { name: "fold", need: Need::Optional, run: fold },
     Pass { name: "loops", need: Need::Optional, run: cwise_optimize::simplify_loops },
     Pass {

@@ -62,7 +62,7 @@ type Method = fn(&mut Evaluator, Op, Vec<Tensor>) -> Result<Vec<Tensor>>;
 
 /// The ops that are not element-wise.
 fn method(name: &str) -> Option<Method> {
-    Some(match name.strip_prefix("stablehlo.").unwrap_or(name) {
+    Some(match scalar::short(name) {
         "func.call" => |e, op, x| e.call_named(op, "callee", x),
         "composite" => |e, op, x| e.call_named(op, "decomposition", x),
         "optimization_barrier" => |_, _, x| Ok(x),

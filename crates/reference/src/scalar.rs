@@ -7,8 +7,13 @@ use std::cmp::Ordering;
 /// From the bits of up to three operands to those of the result.
 pub type Function = Box<dyn Fn([u64; 3]) -> u64>;
 
-fn short(name: &str) -> &str {
-    name.strip_prefix("stablehlo.").unwrap_or(name)
+/// A StableHLO op's name without its dialect, and any other's in full. No unverified op may pass for a known one.
+pub fn short(name: &str) -> &str {
+    match name.split_once('.') {
+        Some(("stablehlo", op)) if !op.contains('.') => op,
+        Some(_) => name,
+        None => "",
+    }
 }
 
 pub fn supports(name: &str) -> bool {

@@ -4,7 +4,7 @@ use crate::Site;
 use crate::builder::lists;
 use crate::tensor::{Operand, T};
 use cwise_ir::{Attr, Elem, Graph, Op, Result, Type};
-use cwise_stablehlo::{Window, applied_op};
+use cwise_stablehlo::{Window, scanned_dimension};
 
 fn padded<'b>(x: T<'b>, filler: impl Operand<'b>, windows: &[Window]) -> T<'b> {
     let each = |f: fn(&Window) -> i64| windows.iter().map(f).collect::<Vec<_>>();
@@ -69,41 +69,15 @@ pub fn select_and_scatter<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
 const SHORT_SCAN: i64 = 32;
 const SCAN_BLOCK: i64 = 8;
 
-/// If each window reaches from one end of a single dimension to its own element: that dimension, and whether
-/// the end is the last.
-fn scanned_dimension(windows: &[Window], dims: &[i64]) -> Option<(usize, bool)> {
-    let d = windows.iter().position(|window| window.size > 1)?;
-    let fits = |(at, w): (usize, &Window)| {
-        let size = if at == d { dims[d] } else { 1 };
-        (w.size, w.stride, w.dilation, w.base_dilation) == (size, 1, 1, 1)
-            && (w.low.min(w.high), w.low.max(w.high)) == (0, size - 1)
-    };
-    windows.iter().enumerate().all(fits).then_some((d, windows[d].high > 0))
-}
-
 pub fn is_long_scan(graph: &Graph, op: Op) -> bool {
-    let check = || {
-        let &[x, initial] = graph.operands(op) else { return None };
-        let dims = graph.ty(x).fixed_dims()?;
-        let (d, _) = scanned_dimension(&Window::of_reduction(graph.attrs(op)).ok()?, dims)?;
-        // Blocks repeat the initial value another number of times, which must not matter.
-        let constant = graph.producer(initial).and_then(|op| graph.attrs(op).dense("value"));
-        let number = constant
-            .filter(|dense| !matches!(dense.elem(), Elem::Complex(_)))
-            .map(|dense| dense.elem().decode(dense.bits()[0]));
-        let is_neutral = match graph.name(applied_op(graph, op)?).strip_prefix("stablehlo.")? {
-            "add" | "xor" => number == Some(0.0),
-            "multiply" => number == Some(1.0),
-            name => matches!(name, "maximum" | "minimum" | "and" | "or"),
-        };
-        Some(is_neutral && dims[d] > SHORT_SCAN)
-    };
-    &**graph.name(op) == "stablehlo.reduce_window" && check() == Some(true)
+    let length =
+        |(d, _): (usize, bool)| graph.ty(graph.operands(op)[0]).dims().map_or(0, |dims: &[i64]| dims[d]);
+    scanned_dimension(graph, op).map_or(0, length) > SHORT_SCAN
 }
 
 pub fn scan<'b>(op: &Site<'b>) -> Result<Vec<T<'b>>> {
     let x = op.operands[0];
-    let (d, is_reversed) = scanned_dimension(&Window::of_reduction(&op.attrs)?, &x.dims()).expect("a scan");
+    let (d, is_reversed) = scanned_dimension(&op.builder.graph.borrow(), op.op).expect("a scan");
     let turned = |x: T<'b>| if is_reversed { x.reverse(&[1]) } else { x };
     let outer = x.dims()[..d].iter().product();
     Ok(vec![turned(scan_in_blocks(

@@ -113,6 +113,15 @@ pub fn named(name: &str) -> &'static Function {
 }
 
 impl Function {
+    /// What stands before the name in its op's, unless it is the scheduler's own. No verifier knows those.
+    pub fn dialect(&self) -> Option<&'static str> {
+        match self.name {
+            "exact" | "rectify" | "total_order" => None,
+            "erf" | "erfc" => Some("chlo."),
+            name => (!name.contains('.')).then_some("stablehlo."),
+        }
+    }
+
     pub fn accepts(&self, elem: Elem) -> bool {
         self.kinds & kind(elem) != 0
     }

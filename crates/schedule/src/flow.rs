@@ -120,6 +120,8 @@ pub struct Reduce {
     pub inputs: Vec<Id>,
     pub inits: Vec<Id>,
     pub terms: i64,
+    /// For a CPU, it may instead keep the total after each term. Its terms are then so many elements apart.
+    pub running: Option<i64>,
     pub body: Body,
     pub results: Vec<Id>,
 }
@@ -179,6 +181,11 @@ impl Contract {
             .chain(&mut self.sum)
             .zip(&layout.strides)
             .for_each(|(dim, &stride)| dim.strides[side] = stride);
+    }
+
+    /// How many results each element of an operand goes into, for one term.
+    pub fn reuse(&self, side: usize) -> i64 {
+        self.out.iter().filter(|dim| dim.strides[side] == 0).map(|dim| dim.size).product()
     }
 
     pub fn terms(&self) -> i64 {
@@ -303,6 +310,19 @@ impl Flow {
             Kind::Constant(values) if values.count() == 1 => Some(values.first_bits()),
             Kind::View(view) if matches!(self[view.source].kind, Kind::Constant(_)) => {
                 self.splat_bits(view.source)
+            }
+            _ => None,
+        }
+    }
+
+    /// The elements of a constant, or of a view of one.
+    pub fn known(&self, id: Id) -> Option<Dense> {
+        match &self[id].kind {
+            Kind::Constant(values) => Some(values.clone()),
+            Kind::View(View { source, layout, shift: None })
+                if matches!(self[*source].kind, Kind::Constant(_)) =>
+            {
+                Some(self.known(*source)?.view(layout))
             }
             _ => None,
         }

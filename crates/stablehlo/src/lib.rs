@@ -11,7 +11,7 @@ mod type_rules;
 mod window;
 
 use cwise_ir::table::Table;
-use cwise_ir::{Graph, Layout, Op};
+use cwise_ir::{Elem, Graph, Layout, Op};
 use std::sync::LazyLock;
 
 pub use einsum::Einsum;
@@ -108,6 +108,32 @@ pub fn view(graph: &Graph, op: Op) -> Option<Layout> {
         "slice" => from.slice(to, ints("start_indices"), ints("strides")),
         _ => return None,
     })
+}
+
+/// If an op is a cumulative sum, product, extreme or bitwise op: its dimension, and whether it starts at the end.
+/// Its initial value may be combined any number of times.
+pub fn scanned_dimension(graph: &Graph, op: Op) -> Option<(usize, bool)> {
+    let ("stablehlo.reduce_window", &[x, initial]) = (&**graph.name(op), graph.operands(op)) else {
+        return None;
+    };
+    let (dims, windows) = (graph.ty(x).fixed_dims()?, Window::of_reduction(graph.attrs(op)).ok()?);
+    let d = windows.iter().position(|window| window.size > 1)?;
+    let fits = |(at, w): (usize, &Window)| {
+        let size = if at == d { dims[d] } else { 1 };
+        (w.size, w.stride, w.dilation, w.base_dilation) == (size, 1, 1, 1)
+            && (w.low.min(w.high), w.low.max(w.high)) == (0, size - 1)
+    };
+    let constant = graph.producer(initial).and_then(|op| graph.attrs(op).dense("value"));
+    let number = constant
+        .filter(|dense| !matches!(dense.elem(), Elem::Complex(_)))
+        .map(|dense| dense.elem().decode(dense.first_bits()));
+    let is_neutral = match graph.name(applied_op(graph, op)?).strip_prefix("stablehlo.")? {
+        "add" | "xor" => number == Some(0.0),
+        "multiply" => number == Some(1.0),
+        name => matches!(name, "maximum" | "minimum" | "and" | "or"),
+    };
+    let keeps_type = graph.ty(x) == graph.ty(graph.results(op)[0]);
+    (is_neutral && keeps_type && windows.iter().enumerate().all(fits)).then_some((d, windows[d].high > 0))
 }
 
 /// The dimensions below `rank` that are in none of `lists`, in ascending order.

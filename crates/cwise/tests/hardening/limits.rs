@@ -111,3 +111,19 @@ fn a_zip_bomb() {
     refuses(&folder, "run fixed.mlir --inputs bomb.npz", "but the model has float32[4]");
     refuses(&folder, "run open.mlir --inputs bomb.npz --max-memory 100M", "--max-memory");
 }
+
+#[test]
+fn an_op_without_a_row_cannot_pass_for_one_that_an_engine_knows() {
+    let folder = Folder::new();
+    for name in
+        ["stablehlo.total_order", "stablehlo.erf", "stablehlo.compare.LT", "stablehlo.chlo.erf", "add"]
+    {
+        let ty = "tensor<4xf32>";
+        let body = format!("\"{name}\"(%x) : ({ty}) -> ()\nreturn %x : {ty}");
+        folder.write("model.mlir", format!("func.func @main(%x: {ty}) -> {ty} {{\n{body}\n}}"));
+        for engine in ["native", "reference"] {
+            let (_, errors) = folder.exits(1, &format!("$CWISE run model.mlir --engine {engine}"));
+            assert!(errors.contains(name), "{errors}");
+        }
+    }
+}

@@ -234,3 +234,33 @@ fn f16_weights_of_even_and_odd_depth_fill_several_panels() {
 fn networks_equal_the_evaluator() {
     check(seeds(5000..5150), (network, 60_000), |model, case, strict| natively(model, case, strict, 2));
 }
+
+#[test]
+fn cumulative_sums_of_many_blocks_are_whole() {
+    for (length, columns) in [(4096, 1), (4097, 1), (8195, 1), (12_288, 1), (9000, 3), (4100, 37)] {
+        let ty = format!("tensor<2x{length}x{columns}xf32>");
+        let text = format!(
+            "func.func @main(%x: {ty}) -> {ty} {{
+              %zero = stablehlo.constant dense<0.0> : tensor<f32>
+              %y = \"stablehlo.reduce_window\"(%x, %zero) ({{
+                ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+                %sum = stablehlo.add %a, %b : tensor<f32>
+                stablehlo.return %sum : tensor<f32>
+              }}) {{window_dimensions = array<i64: 1, {length}, 1>,
+                   padding = dense<[[0, 0], [{}, 0], [0, 0]]> : tensor<3x2xi64>}} : ({ty}, tensor<f32>) -> {ty}
+              return %y : {ty}
+            }}",
+            length - 1
+        );
+        let mut numbers = Vec::from_iter((0..2 * length * columns).map(|at| (at % 11) as f32));
+        let tensor = |numbers: &[f32]| Tensor::from_f32(&[2, length, columns], numbers).unwrap().to_dense();
+        let case = Case { text, inputs: vec![tensor(&numbers)], first_inexact: 1 };
+        for plane in numbers.chunks_mut(length * columns) {
+            (columns..plane.len()).for_each(|at| plane[at] += plane[at - columns]);
+        }
+        let model = internal::read(Bytes::new(case.text.clone())).unwrap();
+        for got in natively(&model, &case, false, 2) {
+            compare(&case, &got.unwrap(), &[tensor(&numbers)]).unwrap();
+        }
+    }
+}

@@ -15,6 +15,9 @@ const LAYERS: &[fn(&mut Generator, Value) -> Value] = &[
     |g, x| convolve(g, x, 4, [1, 2], false),
     classify,
     classify,
+    channels_first,
+    resize,
+    resize,
     pool,
     frame,
     join,
@@ -26,7 +29,8 @@ const LAYERS: &[fn(&mut Generator, Value) -> Value] = &[
 ];
 
 pub fn network(g: &mut Generator) {
-    let dims = [g.choose(&[1, 1, 1, 2, 3]), g.rng.i64(5..24), g.rng.i64(3..14), channels(g)];
+    let widest = g.choose(&[14, 14, 14, 36]);
+    let dims = [g.choose(&[1, 1, 1, 2, 3]), g.rng.i64(5..24), g.rng.i64(3..widest), channels(g)];
     let elem = g.choose(&[Elem::F32, Elem::F32, Elem::I32]);
     let image = g.source(&dims, elem);
     g.pool.push(image);
@@ -40,7 +44,7 @@ pub fn network(g: &mut Generator) {
 }
 
 fn channels(g: &mut Generator) -> i64 {
-    g.choose(&[3, 4, 8, 10, 16, 16, 20, 24, 32])
+    g.choose(&[1, 2, 3, 4, 8, 10, 16, 16, 20, 24, 32])
 }
 
 /// The margins of an image's windows, and the image's size after them.
@@ -56,7 +60,21 @@ fn windows(g: &mut Generator, x: &Value, taps: i64, [stride, dilation]: [i64; 2]
 }
 
 fn convolve(g: &mut Generator, x: Value, taps: i64, steps: [i64; 2], is_depthwise: bool) -> Value {
-    let x = if x.elem == Elem::I32 { centred(g, x) } else { g.tame(&x) };
+    convolve_in(g, x, 3, taps, steps, is_depthwise)
+}
+
+/// The channels are dimension `features` of the input and of the result.
+fn convolve_in(
+    g: &mut Generator,
+    x: Value,
+    features: usize,
+    taps: i64,
+    steps: [i64; 2],
+    is_depthwise: bool,
+) -> Value {
+    let input = if x.elem == Elem::I32 { centred(g, x) } else { g.tame(&x) };
+    let mut x = input.clone();
+    x.dims[features..].rotate_left(1);
     let ([top, bottom, left, right], mut dims) = windows(g, &x, taps, steps);
     let groups = if is_depthwise { x.dims[3] } else { 1 };
     dims[3] = if is_depthwise { groups } else { channels(g) };
@@ -66,15 +84,56 @@ fn convolve(g: &mut Generator, x: Value, taps: i64, steps: [i64; 2], is_depthwis
         ("o, 0, 1, i", [outputs, taps, taps, inputs]),
     ]);
     let weights = g.weights(&filter, x.elem);
+    let mut image = ["b", "0", "1", "f"];
+    image[features..].rotate_right(1);
+    dims[features..].rotate_right(1);
+    let image = image.join(", ");
     let rest = format!(
-        "{{dimension_numbers = #stablehlo.conv<[b, 0, 1, f]x[{labels}]->[b, 0, 1, f]>, window_strides = {}, \
+        "{{dimension_numbers = #stablehlo.conv<[{image}]x[{labels}]->[{image}]>, window_strides = {}, \
          lhs_dilation = {}, padding = dense<[[{top}, {bottom}], [{left}, {right}]]> : tensor<2x2xi64>, \
          feature_group_count = {groups} : i64, batch_group_count = 1 : i64}}",
         array(&[steps[0]; 2]),
         array(&[steps[1]; 2]),
     );
-    let y = g.op("convolution", &[&x, &weights], &rest, &dims, x.elem);
+    let y = g.op("convolution", &[&input, &weights], &rest, &dims, x.elem);
     biased(g, y)
+}
+
+/// Any ops between convolutions that have their channels first.
+fn channels_first(g: &mut Generator, x: Value) -> Value {
+    let (mut y, hidden) = (transposed(g, &x, &[0, 3, 1, 2]), std::mem::take(&mut g.pool));
+    for _ in 0..2 {
+        let (taps, is_depthwise) = (g.choose(&[1, 3]), g.chance(4));
+        y = convolve_in(g, y, 1, taps, [1, 1], is_depthwise);
+        g.pool.push(y.clone());
+        (0..g.rng.usize(0..4)).for_each(|_| g.step());
+        let last = g.pool[g.pool.len() - 1].clone();
+        g.outputs.push(last.clone());
+        if last.dims.len() == 4 && last.elem == y.elem && (1..=g.limit / 8).contains(&last.count()) {
+            y = last;
+        }
+    }
+    g.pool = hidden;
+    transposed(g, &y, &[0, 2, 3, 1])
+}
+
+/// Picks rows, then columns, by constant tables that mostly rise, and that may reach outside.
+fn resize(g: &mut Generator, x: Value) -> Value {
+    [2, 1].into_iter().fold(x, |x, d| {
+        let (mut dims, mut sizes, noise) = (x.dims.clone(), x.dims.clone(), g.choose(&[0, 0, 1, 30]));
+        (dims[d], sizes[d]) = (g.rng.i64(x.dims[d]..=2 * x.dims[d]), 1);
+        let cells = Vec::from_iter(
+            (0..dims[d]).map(|i| (i * x.dims[d] / dims[d] + g.rng.i64(-noise..=noise)) as u64),
+        );
+        let cells = g.constant_of(&Dense::from_bits(Elem::I32, &[dims[d]], cells), f64::INFINITY);
+        let rest = format!(
+            "{{dimension_numbers = #stablehlo.gather<offset_dims = [0, {}, 3], collapsed_slice_dims = [{d}], \
+             start_index_map = [{d}], index_vector_dim = 1>, slice_sizes = {}}}",
+            3 - d,
+            array(&sizes)
+        );
+        g.op("gather", &[&x, &cells], &rest, &dims, x.elem)
+    })
 }
 
 fn pool(g: &mut Generator, x: Value) -> Value {

@@ -27,6 +27,7 @@ const STEPS: &[(u32, Step)] = &[
     (1, argmax),
     (3, normalise),
     (2, pool),
+    (2, crate::routines::scan),
     (5, dot),
     (6, convolution),
     (2, while_loop),

@@ -1,6 +1,6 @@
 //! Ops that native code runs as routines, and the types that only stand between ops.
 
-use crate::generate::{Generator, Value};
+use crate::generate::{Generator, Value, array, list};
 use cwise_ir::{Elem, FloatKind};
 
 /// Most of these comparisons are no order at all.
@@ -19,6 +19,35 @@ pub fn sort(g: &mut Generator, x: Value) -> Value {
     });
     let results = g.ops("sort", &operands, &format!("({region}) {{dimension = {axis} : i64}}"), &operands);
     g.choose(&results)
+}
+
+/// A cumulative op, from either end of one dimension.
+pub fn scan(g: &mut Generator, x: Value) -> Value {
+    let Some(axis) = g.rng.choice(0..x.dims.len()).filter(|&axis| x.count() * x.dims[axis] < 200_000) else {
+        return x;
+    };
+    let names: &[&str] = match x.elem {
+        Elem::Bool => &["and", "or", "xor"],
+        Elem::F32 | Elem::F64 => &["add", "add", "maximum", "minimum"],
+        Elem::Float(_) => &["maximum", "minimum"],
+        _ => &["add", "multiply", "maximum", "minimum", "and", "or", "xor"],
+    };
+    let (name, is_reversed) = (g.choose(names), g.chance(3));
+    let (x, init) = match name {
+        "add" | "xor" => (g.tame(&x), g.splat(&[], x.elem, 0.0)),
+        "multiply" => (x.clone(), g.splat(&[], x.elem, 1.0)),
+        _ => (x.clone(), g.like(&[], x.elem)),
+    };
+    let window = Vec::from_iter((0..x.dims.len()).map(|d| if d == axis { x.dims[d].max(1) } else { 1 }));
+    let edges = |size: &i64| format!("{:?}", if is_reversed { [0, size - 1] } else { [size - 1, 0] });
+    let region = g.region(&[init.clone(), init.clone()], |g, x| vec![g.map(name, &[&x[0], &x[1]])]);
+    let rest = format!(
+        "({region}) {{window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>}}",
+        array(&window),
+        list(window.iter().map(edges)),
+        window.len()
+    );
+    g.op("reduce_window", &[&x, &init], &rest, &x.dims, x.elem)
 }
 
 /// Computes in a type of fewer than 16 bits, and converts back.

@@ -14,6 +14,7 @@ mod pipeline;
 mod prefetch;
 mod reader;
 mod report;
+mod scan;
 mod scatter;
 mod transform;
 mod transpose;

@@ -79,12 +79,15 @@ impl<'b> Reader<'_, 'b> {
             }
             Work::Border(id) => self.border(*id, slice),
             Work::Transform { root, node } => self.transform(*root, *node, slice.block),
-            Work::Reduce(id) => match plan.identity_along_terms(plan.reduce(*id), &reads) {
-                Some(identity) => {
-                    self.reduce_along_terms(plan.reduce(*id), (&reads, leads), identity, tasks, slice)
+            Work::Reduce(id) => {
+                match (plan.reduce(*id).running, plan.identity_along_terms(plan.reduce(*id), &reads)) {
+                    (Some(step), _) => self.scan(plan.reduce(*id), step, &reads, tasks),
+                    (_, Some(identity)) => {
+                        self.reduce_along_terms(plan.reduce(*id), (&reads, leads), identity, tasks, slice)
+                    }
+                    _ => self.reduce_in_order(plan.reduce(*id), &reads, tasks, slice),
                 }
-                None => self.reduce_in_order(plan.reduce(*id), &reads, tasks, slice),
-            },
+            }
             Work::Scatter(id) => {
                 let Kind::Scatter(scatter) = &plan.flow[*id].kind else { unreachable!("a scatter") };
                 self.scatter(scatter, &reads);

@@ -19,6 +19,14 @@ pub const FUSIONS: &[(&str, Occurs)] = &[
         "into reduction",
         |plan, _, work| matches!(work, Work::Reduce(id) if plan.reduce(*id).inputs.iter().any(|&input| is_inline_map(plan, input))),
     ),
+    (
+        "into scan",
+        |plan, _, work| matches!(work, Work::Reduce(id) if plan.reduce(*id).running.is_some() && is_inline_map(plan, plan.reduce(*id).inputs[0])),
+    ),
+    ("resize in a pipeline", |plan, kernel, work| {
+        let mut hops = plan.reads_of(work).list.into_iter().flat_map(|read| read.hops);
+        kernel.is_stage && hops.any(|hop| plan.fixed_shift(hop).is_some())
+    }),
     ("pipeline", |_, kernel, _| kernel.is_stage),
     ("winograd", |_, _, work| matches!(work, Work::Transform { .. })),
     ("rows", |_, kernel, _| !kernel.local.is_empty()),
@@ -73,6 +81,7 @@ pub fn describe(plan: &Plan, kernel: &Kernel) -> KernelInfo {
             Work::Transform { root, node } => {
                 (format!("winograd {0}x{0}", plan.transform(*node).variant.side), *root)
             }
+            Work::Reduce(id) if plan.reduce(*id).running.is_some() => ("scan".into(), *id),
             Work::Reduce(id) => ("reduce".into(), *id),
             Work::Scatter(id) => ("scatter".into(), *id),
             Work::Contract { root, contract, tiling } => {

@@ -3,8 +3,10 @@
 use super::movement::index_type;
 use super::{Lowerer, Site, product};
 use crate::flow::{Flow, Id, Kind, Scatter};
-use cwise_ir::{Elem, Layout};
+use cwise_ir::{Dense, Elem, Layout};
 use cwise_stablehlo::{GATHER_DIMS, SCATTER_DIMS, other_dims};
+
+const MAX_FIXED_STARTS: i64 = 1 << 12;
 
 /// Where a window starts in one dimension of an operand.
 struct Start {
@@ -18,6 +20,19 @@ struct Start {
 fn widened(flow: &mut Flow, index: Id, last: i64) -> Id {
     let needed = index_type(last);
     if flow[index].elem.bits() < needed.bits() { flow.convert(index, needed) } else { index }
+}
+
+/// [`clamped_shift`] as a constant, if the starts are few and fixed, as a resize has them. A pipeline can then see
+/// which rows are read.
+fn fixed_shift(flow: &mut Flow, starts: &[Start], count: i64) -> Option<Id> {
+    let windows = Some(flow[starts.first()?.index].count).filter(|&windows| windows <= MAX_FIXED_STARTS)?;
+    let mut shifts = vec![0; windows as usize];
+    for start in starts {
+        let indices = flow.known(start.index).filter(|indices| indices.elem() != Elem::UInt(64))?;
+        let terms = indices.integers().into_iter().map(|index| index.min(start.last).max(0) * start.stride);
+        shifts.iter_mut().zip(terms).for_each(|(shift, term)| *shift += term as u64);
+    }
+    Some(flow.constant(&Dense::from_bits(index_type(count), &[windows], shifts)))
 }
 
 /// The offset of each window in an operand of `count` elements, with its starts clamped to fit.
@@ -115,7 +130,8 @@ pub fn gather(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
         return Some(l.stand_ins(op.op));
     }
     let windows = windows(&mut l.flow, op, 1, op.result_shape(), GATHER_DIMS);
-    let shift = clamped_shift(&mut l.flow, &windows.starts, count);
+    let shift = fixed_shift(&mut l.flow, &windows.starts, count)
+        .unwrap_or_else(|| clamped_shift(&mut l.flow, &windows.starts, count));
     let shift = windows.per_element(&mut l.flow, shift);
     Some(vec![l.flow.shifted(op.ids[0], windows.layout, Some(shift))])
 }

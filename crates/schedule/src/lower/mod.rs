@@ -55,12 +55,8 @@ const MAX_BODY_NODES: usize = 512;
 
 /// The name of every op that has native code, for at least one type.
 pub fn compiled_ops() -> Vec<String> {
-    let public = element::FUNCTIONS
-        .iter()
-        .filter(|row| !row.name.contains('.') && !matches!(row.name, "exact" | "rectify" | "total_order"));
-    let functions = public.map(|row| {
-        format!("{}.{}", if row.name.starts_with("erf") { "chlo" } else { "stablehlo" }, row.name)
-    });
+    let functions =
+        element::FUNCTIONS.iter().filter_map(|row| Some(format!("{}{}", row.dialect()?, row.name)));
     let mut names: Vec<String> = OPS.iter().map(|(name, _)| name.to_string()).chain(functions).collect();
     names.sort();
     names.dedup();
@@ -229,18 +225,16 @@ impl Lowerer<'_> {
                 Some(self.stand_ins(op))
             }
             Some((_, lowering)) => lowering(self, &site),
-            None => self.elementwise(
-                name.strip_prefix("stablehlo.")
-                    .or(name.strip_prefix("chlo.").filter(|&name| name.starts_with("erf")))?,
-                &site,
-            ),
+            None => {
+                let (dialect, short) = name.split_at(name.find('.')? + 1);
+                self.elementwise(element::find(short).filter(|row| row.dialect() == Some(dialect))?, &site)
+            }
         }
     }
 
-    fn elementwise(&mut self, name: &str, op: &Site) -> Option<Vec<Id>> {
-        let from = self.flow[*op.ids.last()?].elem;
-        let function = element::find(name).filter(|function| function.accepts(from))?;
-        let keeps_width = name != "bitcast_convert" || from.bits() == op.elem().bits();
+    fn elementwise(&mut self, function: &'static element::Function, op: &Site) -> Option<Vec<Id>> {
+        let from = Some(self.flow[*op.ids.last()?].elem).filter(|&from| function.accepts(from))?;
+        let keeps_width = function.name != "bitcast_convert" || from.bits() == op.elem().bits();
         keeps_width.then(|| vec![self.flow.apply(function, op.elem(), &op.ids)])
     }
 

@@ -2,7 +2,7 @@
 
 use super::integers::is_exact_in_f32;
 use super::{Lowerer, Site};
-use crate::element::is_narrow_float;
+use crate::element::{is_narrow_float, named};
 use crate::flow::{Contract, Dim, Id, Kind, View};
 use crate::plan::parts;
 use cwise_ir::{Elem, Layout, SUM_BLOCK};
@@ -55,7 +55,9 @@ impl<'a> Lowerer<'a> {
                 contract.operands[side] = operand;
             }
         }
-        if let Some(result) = self.contract_in_parts(&contract, wide, count) {
+        if let Some(result) =
+            self.contract_in_parts(&contract, wide, count).or_else(|| self.along_pixels(&contract, wide))
+        {
             return Some(self.flow.convert(result, elem));
         }
         let result = match (self.tiled(&contract, wide).filter(|_| work > 0), self.target) {
@@ -74,9 +76,6 @@ impl<'a> Lowerer<'a> {
     /// Into how many parts to cut the outermost dimension of a sum, if its result is quicker as a sum of theirs.
     fn parts_of_sum(&self, contract: &Contract, count: i64) -> Option<i64> {
         let (terms, size) = (contract.terms(), contract.sum.first()?.size);
-        let reuse = |side: usize| {
-            contract.out.iter().filter(|dim| dim.strides[side] == 0).map(|dim| dim.size).product::<i64>()
-        };
         let in_parts_of = |most: i64| {
             let least = parts(terms, most).min(size);
             (least..=size.min(2 * least)).find(|parts| size % parts == 0).filter(|&parts| parts > 1)
@@ -86,7 +85,7 @@ impl<'a> Lowerer<'a> {
         };
         // A matrix that is read once, straight from memory, streams well only a few whole rows at a time.
         let (last, matrix) = (contract.out.last()?, &self.flow[contract.operands[1]]);
-        let is_streamed = reuse(1) <= 2
+        let is_streamed = contract.reuse(1) <= 2
             && last.strides == [0, 1]
             && last.size >= 16 * i64::from(target.lanes)
             && !matches!(matrix.kind, Kind::Constant(_))
@@ -95,7 +94,7 @@ impl<'a> Lowerer<'a> {
         let longest = target.l2_bytes / 32 / i64::from(target.lanes);
         match () {
             _ if is_streamed => in_parts_of(16).filter(|parts| terms / parts >= 8),
-            _ if 2 * terms > 3 * longest && reuse(0).min(reuse(1)) >= 16 => {
+            _ if 2 * terms > 3 * longest && contract.reuse(0).min(contract.reuse(1)) >= 16 => {
                 in_parts_of(longest).filter(|parts| count.saturating_mul(4 * parts) <= target.l2_bytes)
             }
             _ => None,
@@ -114,6 +113,40 @@ impl<'a> Lowerer<'a> {
         let terms = self.flow.view(partial, Layout::dense(&[parts, count]).transpose(&[1, 0]));
         let zero = self.flow.scalar(elem, 0);
         Some(self.sum(terms, zero, count))
+    }
+
+    /// A convolution that has too few results for each pixel to fill the lanes. Each row of its input is laid out
+    /// with the channels first, so that the lanes can go along the pixels.
+    fn along_pixels(&mut self, contract: &Contract, elem: Elem) -> Option<Id> {
+        let (lanes, image, read) = (i64::from(self.target?.lanes), contract.operands[0], contract.layout(0));
+        let at = contract.out.iter().rposition(|dim| dim.strides[0] != 0)?;
+        let (Dim { size: pixels, strides: [channels, 0] }, count) =
+            (contract.out[at], self.flow[image].count)
+        else {
+            return None;
+        };
+        let outputs: i64 = contract.out[at + 1..].iter().map(|dim| dim.size).product();
+        // Transposing an element costs about as much as a few of its terms.
+        let is_reused = read.count() / outputs >= count.saturating_mul(4);
+        if elem != Elem::F32 || channels < 2 || pixels < lanes || 4 * outputs > lanes || !is_reused {
+            return None;
+        }
+        let row =
+            read.strides.iter().copied().filter(|&stride| stride >= pixels * channels).min().unwrap_or(count);
+        if count % row != 0 || row % channels != 0 {
+            return None;
+        }
+        let (rows, width) = (count / row, row / channels);
+        let mut turned = contract.clone();
+        turned.set_layout(0, &Layout::dense(&[rows, channels, width]).transpose(&[0, 2, 1]).compose(&read)?);
+        let planes =
+            self.flow.shifted(image, Layout::dense(&[rows, width, channels]).transpose(&[0, 2, 1]), None);
+        turned.operands[0] = planes;
+        turned.out[at..].rotate_left(1);
+        let (tiled, lines) =
+            (self.tiled(&turned, elem)?, contract.out[..at].iter().map(|dim| dim.size).product());
+        let sums = self.flow.add(Kind::Contract(Box::new(tiled)), elem, lines * outputs * pixels);
+        Some(self.flow.view(sums, Layout::dense(&[lines, outputs, pixels]).transpose(&[0, 2, 1])))
     }
 
     /// The contraction `sums`, started from the constant `bias`.
@@ -158,11 +191,8 @@ impl<'a> Lowerer<'a> {
         };
         let last = *contract.out.last().filter(|_| matches!(elem, Elem::F32 | Elem::I32))?;
         let is_constant = |id: Id| matches!(self.flow[id].kind, Kind::Constant(_));
-        let reuse = |side: usize| {
-            contract.out.iter().filter(|dim| dim.strides[side] == 0).map(|dim| dim.size).product::<i64>()
-        };
         let fits = |&side: &usize| last.strides[side] != 0 && matches!(last.strides[1 - side], 0 | 1);
-        let side = (0..2).filter(fits).max_by_key(|&side| reuse(side))?;
+        let side = (0..2).filter(fits).max_by_key(|&side| contract.reuse(side))?;
 
         // Cycles per result. Lanes along the sum waste none on a narrow result, and need no transposed copy.
         let (lanes, terms) = (f64::from(target.lanes), contract.terms() as f64);
@@ -170,7 +200,7 @@ impl<'a> Lowerer<'a> {
         let vectors = (last.size as f64 / lanes).ceil();
         let in_tiles = terms
             * (vectors / last.size as f64 / 2.0
-                + if needs_transpose { 1.5 / reuse(side) as f64 } else { 0.0 });
+                + if needs_transpose { 1.5 / contract.reuse(side) as f64 } else { 0.0 });
         let has_rows =
             contract.sum.last().is_some_and(|dim| dim.strides == [1, 1] && dim.size as f64 >= lanes);
         let in_rows = if has_rows && !self.strict { terms / lanes + 16.0 } else { f64::INFINITY };
@@ -195,7 +225,7 @@ pub fn add(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
             return Some(vec![biased]);
         }
     }
-    l.elementwise("add", op)
+    l.elementwise(named("add"), op)
 }
 
 pub fn dot_general(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {

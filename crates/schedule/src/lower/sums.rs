@@ -6,10 +6,12 @@ use crate::element::{Function, is_narrow_float};
 use crate::flow::{Body, Id, Kind, Reduce};
 
 use cwise_ir::{Block, Elem, Layout, SUM_BLOCK};
-use cwise_stablehlo::other_dims;
+use cwise_stablehlo::{other_dims, scanned_dimension};
 
 /// Without `--strict`, a sum is only split into blocks beyond this many terms, to bound its error.
 const LONG_SUM: i64 = 8 * SUM_BLOCK;
+/// A scan of this many terms is as quick in windows, whose lanes span several rows.
+const SHORT_SCAN: i64 = 4;
 
 impl Lowerer<'_> {
     /// Folds each of `kept` runs of elements.
@@ -20,7 +22,7 @@ impl Lowerer<'_> {
         }
         let types: Vec<_> = inits.iter().map(|&init| (self.flow[init].elem, kept)).collect();
         self.flow.add_with_results(&types, |results| {
-            Kind::Reduce(Box::new(Reduce { inputs, inits, terms, body, results }))
+            Kind::Reduce(Box::new(Reduce { inputs, inits, terms, running: None, body, results }))
         })
     }
 
@@ -141,7 +143,27 @@ pub fn stepped(size: i64, step: i64, stride: i64) -> i64 {
     if size > 1 { step * stride } else { 0 }
 }
 
+/// A cumulative sum, product or extreme for a CPU, if its terms may be combined in any order.
+fn scan(l: &mut Lowerer, op: &Site) -> Option<Id> {
+    let (d, is_reversed) = scanned_dimension(op.graph, op.op).filter(|_| l.target.is_some())?;
+    let (shape, body) = (op.shape(0), l.body(op.block(0))?);
+    let (is_order_free, step) =
+        (body.operator(&l.flow)?.identity(op.elem(), true).is_some(), product(&shape[d + 1..]));
+    if shape[d] <= SHORT_SCAN || (l.strict && !is_order_free) {
+        return None;
+    }
+    let order = Layout::dense(shape).reverse(&Vec::from_iter(is_reversed.then_some(d as i64)));
+    let (inputs, inits) = (vec![l.flow.view(op.ids[0], order.clone())], vec![op.ids[1]]);
+    let totals = l.flow.add_with_results(&[(op.elem(), order.count())], |results| {
+        Kind::Reduce(Box::new(Reduce { inputs, inits, terms: shape[d], running: Some(step), body, results }))
+    });
+    Some(l.flow.view(totals[0], order))
+}
+
 pub fn reduce_window(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
+    if let Some(totals) = scan(l, op) {
+        return Some(vec![totals]);
+    }
     let (inputs, inits) = op.ids.split_at(op.ids.len() / 2);
     let (out, window) = (op.result_shape(), op.ints("window_dimensions"));
     let edges: Vec<Edges> = (0..out.len()).map(|d| edges(op, d, "base_dilations")).collect();

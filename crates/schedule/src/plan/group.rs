@@ -54,7 +54,7 @@ impl Plan {
                 cuts.extend(cuts_of(layout));
                 layout.count()
             }
-            Work::Reduce(id) => {
+            Work::Reduce(id) if self.reduce(*id).running.is_none() => {
                 let reduce = self.reduce(*id);
                 weight = if self.identity_along_terms(reduce, &reads).is_some() { reduce.terms } else { 1 };
                 cuts = self.result_cuts(reduce, &cuts);

@@ -2,7 +2,7 @@
 //! bands of tiles.
 
 use super::{Axis, Kernel, Plan, Reads, Work};
-use crate::flow::{Id, Kind};
+use crate::flow::{Id, Kind, View};
 use cwise_ir::Layout;
 use std::ops::Range;
 
@@ -11,9 +11,22 @@ pub struct Path {
     pub buffer: Id,
     pub is_write: bool,
     /// Each maps the indices that the one before gave. The first takes the kernel's own, of which each row has as many.
-    maps: Vec<Layout>,
+    maps: Vec<Map>,
     /// The tensor's elements in the buffer.
     within: Range<i64>,
+}
+
+struct Map {
+    layout: Layout,
+    shift: Option<Shift>,
+}
+
+/// A view's shift that is read from a constant table.
+pub struct Shift {
+    entries: Layout,
+    /// For each entry, the least from there on and the greatest up to there.
+    least: Vec<i64>,
+    greatest: Vec<i64>,
 }
 
 pub struct Reach {
@@ -44,6 +57,18 @@ fn extremes(shape: &[i64], strides: &[i64], first: i64, last: i64) -> (i64, i64)
     others.fold(part([top; 2], first % unit, unit - 1), |a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
+/// The least and greatest index that a layout gives for some of its elements.
+fn hull(layout: &Layout, span: &Range<i64>) -> (i64, i64) {
+    let (low, high) = extremes(&layout.shape, &layout.strides, span.start, span.end - 1);
+    (layout.offset + low, layout.offset + high)
+}
+
+impl From<Layout> for Map {
+    fn from(layout: Layout) -> Map {
+        Map { layout: layout.merged(), shift: None }
+    }
+}
+
 impl Reach {
     pub fn units(&self) -> i64 {
         self.repeats * self.rows.parts()
@@ -53,15 +78,19 @@ impl Reach {
     pub fn span(&self, path: &Path, units: Range<i64>) -> Option<Range<i64>> {
         let row =
             |unit: i64| unit / self.rows.parts() * self.rows.size + self.rows.start(unit % self.rows.parts());
-        let per_row = path.maps[0].count() / (self.repeats * self.rows.size);
+        let per_row = path.maps[0].layout.count() / (self.repeats * self.rows.size);
         let mut span = row(units.start) * per_row..row(units.end) * per_row;
-        for map in &path.maps {
-            span = span.start.max(0)..span.end.min(map.count());
+        for Map { layout, shift } in &path.maps {
+            span = span.start.max(0)..span.end.min(layout.count());
             if span.is_empty() {
                 return None;
             }
-            let (low, high) = extremes(&map.shape, &map.strides, span.start, span.end - 1);
-            span = map.offset + low..map.offset + high + 1;
+            let (least, greatest) = shift.as_ref().map_or((0, 0), |shift| {
+                let (first, last) = hull(&shift.entries, &span);
+                (shift.least[first as usize], shift.greatest[last as usize])
+            });
+            let (low, high) = hull(layout, &span);
+            span = low + least..high + greatest + 1;
         }
         Some(path.within.start + span.start.max(0)..(path.within.start + span.end).min(path.within.end))
     }
@@ -86,9 +115,9 @@ impl Plan {
                 Work::Contract { contract, tiling, .. } => {
                     (reach.rows, reach.repeats) = (tiling.band, tiling.batches());
                     reads.list.retain(|read| !read.hops.contains(contract));
-                    reach.paths.extend(
-                        [0, 1].map(|side| self.path(tiling.operands[side], false, vec![tiling.layout(side)])),
-                    );
+                    reach.paths.extend([0, 1].map(|side| {
+                        self.path(tiling.operands[side], false, vec![tiling.layout(side).into()])
+                    }));
                     written_by = tiling.layout(2);
                 }
                 Work::Transform { node, .. } => {
@@ -97,15 +126,15 @@ impl Plan {
                     reach.paths.push(self.placed_path(
                         transform.source,
                         false,
-                        vec![transform.layouts[0].clone()],
+                        vec![transform.layouts[0].clone().into()],
                     ));
                     written_by = transform.layouts[1].clone();
                 }
             }
             self.add_reads(&mut reach, &reads, own.as_ref().unwrap_or(&written_by));
-            reach
-                .paths
-                .extend(written.iter().map(|&id| self.placed_path(id, true, vec![written_by.clone()])));
+            reach.paths.extend(
+                written.iter().map(|&id| self.placed_path(id, true, vec![written_by.clone().into()])),
+            );
         }
         // Tables and scalars. A scalar that is not read at the work's own index is always a tensor by itself.
         for &id in &kernel.operands {
@@ -120,11 +149,14 @@ impl Plan {
     fn add_reads(&self, reach: &mut Reach, reads: &Reads, own: &Layout) {
         for read in reads.list.iter().filter(|read| self.needs_address(read.leaf)) {
             let map = |&hop: &Id| match &self.flow[hop].kind {
-                Kind::View(view) if view.shift.is_none() => Some(view.layout.clone()),
+                Kind::View(view) if view.shift.is_none() => Some(view.layout.clone().into()),
+                Kind::View(view) => {
+                    Some(Map { layout: view.layout.clone(), shift: Some(self.fixed_shift(hop)?) })
+                }
                 _ => None,
             };
-            let maps: Option<Vec<Layout>> =
-                [Some(own.clone())].into_iter().chain(read.hops.iter().map(map)).collect();
+            let maps: Option<Vec<Map>> =
+                [Some(own.clone().into())].into_iter().chain(read.hops.iter().map(map)).collect();
             reach.paths.push(match maps.filter(|_| self.flow[read.leaf].count > 1) {
                 Some(maps) => self.placed_path(read.leaf, false, maps),
                 None => self.whole_path(read.leaf, reach.repeats * reach.rows.size),
@@ -132,21 +164,33 @@ impl Plan {
         }
     }
 
-    fn whole_path(&self, id: Id, rows: i64) -> Path {
-        self.placed_path(id, false, vec![Layout::from_dims([(rows, 0), (self.flow[id].count, 1)], 0)])
+    pub fn fixed_shift(&self, view: Id) -> Option<Shift> {
+        let Kind::View(View { shift: Some(shift), .. }) = self.flow[view].kind else { return None };
+        let (table, entries) = match &self.flow[shift].kind {
+            Kind::View(View { source, layout, shift: None }) => (*source, layout.clone()),
+            _ => (shift, Layout::dense(&[self.flow[shift].count])),
+        };
+        let Kind::Constant(table) = &self.flow[table].kind else { return None };
+        let (mut least, mut greatest) = (table.integers(), table.integers());
+        (1..least.len()).rev().for_each(|at| least[at - 1] = least[at - 1].min(least[at]));
+        (1..greatest.len()).for_each(|at| greatest[at] = greatest[at].max(greatest[at - 1]));
+        Some(Shift { entries, least, greatest })
     }
 
-    fn placed_path(&self, id: Id, is_write: bool, mut maps: Vec<Layout>) -> Path {
-        maps.extend(self.strided(id).cloned());
+    fn whole_path(&self, id: Id, rows: i64) -> Path {
+        self.placed_path(id, false, vec![Layout::from_dims([(rows, 0), (self.flow[id].count, 1)], 0).into()])
+    }
+
+    fn placed_path(&self, id: Id, is_write: bool, mut maps: Vec<Map>) -> Path {
+        maps.extend(self.strided(id).cloned().map(Map::from));
         self.path(id, is_write, maps)
     }
 
-    fn path(&self, id: Id, is_write: bool, maps: Vec<Layout>) -> Path {
+    fn path(&self, id: Id, is_write: bool, maps: Vec<Map>) -> Path {
         let place = self.place(id);
         let length = place.strided.map_or(self.flow[id].count, |layout| {
             extremes(&layout.shape, &layout.strides, 0, layout.count() - 1).1 + 1
         });
-        let maps = maps.iter().map(Layout::merged).collect();
         Path { buffer: place.buffer, is_write, maps, within: place.offset..place.offset + length }
     }
 }

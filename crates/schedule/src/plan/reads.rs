@@ -241,7 +241,11 @@ impl Plan {
         let (along_terms, along_results) =
             (self.scattered_reads(reads, 1), self.scattered_reads(reads, reduce.terms));
         let is_better = result.count < 4 || (along_terms < along_results && reduce.terms >= self.lanes() / 2);
-        (is_better && reduce.terms >= 4 && self.lanes_to_read(reduce.inputs[0]) > 1).then_some(identity)
+        (is_better
+            && reduce.running.is_none()
+            && reduce.terms >= 4
+            && self.lanes_to_read(reduce.inputs[0]) > 1)
+            .then_some(identity)
     }
 
     /// Into how many equal slices the reader and the leaf can both be cut, so that each slice reads only its like.
