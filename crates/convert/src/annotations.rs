@@ -1,13 +1,13 @@
 //! Brings every way of saying "this tensor is quantized" into one form: float ops between `tfl.quantize` and
 //! `tfl.dequantize`, and weights that are quantized constants.
 
-use crate::edit::{self, constant_of, floats, is, like, made_by, quant, retyped, types};
+use crate::edit::{self, constant_of, floats, is, like, made_by, retyped};
 use crate::numbers::{self, uniform};
 use cwise_ir::{Dense, Elem, FloatKind, Graph, Layout, Op, Quant, Type, Value};
 use std::sync::Arc;
 
 fn real(ty: &Type) -> Type {
-    quant(ty).map_or(ty.clone(), |quant| retyped(ty, Elem::Float(quant.expressed), None))
+    ty.quant().map_or(ty.clone(), |quant| retyped(ty, Elem::Float(quant.expressed), None))
 }
 
 /// StableHLO defines an op on quantized types as: dequantize, compute, quantize.
@@ -15,7 +15,7 @@ pub fn unfold_quantized_ops(graph: &mut Graph) {
     for op in edit::ops(graph) {
         let Some(name) = graph.name(op).strip_prefix("stablehlo.") else { continue };
         let is_quantized =
-            graph.operands(op).iter().chain(graph.results(op)).any(|&x| quant(graph.ty(x)).is_some());
+            graph.operands(op).iter().chain(graph.results(op)).any(|&x| graph.ty(x).quant().is_some());
         let is_cast =
             matches!(name, "constant" | "return" | "bitcast_convert") || name.starts_with("uniform_");
         if !is_quantized || is_cast || !graph.regions(op).is_empty() {
@@ -28,12 +28,12 @@ pub fn unfold_quantized_ops(graph: &mut Graph) {
             let ty = real(graph.ty(x));
             cast(graph, "tfl.dequantize", x, ty)
         });
-        let (operands, stated) = (operands.collect(), types(graph, graph.results(op)));
+        let (operands, stated) = (operands.collect(), graph.types(graph.results(op)));
         graph.attrs_mut(op).remove("compare_type");
         let results = edit::again(graph, op, operands, stated.iter().map(real).collect());
         let results: Vec<Value> =
             results.into_iter().zip(stated).map(|(y, ty)| cast(graph, "tfl.quantize", y, ty)).collect();
-        edit::replace(graph, op, &results);
+        graph.replace(op, &results);
     }
 }
 
@@ -42,12 +42,12 @@ pub fn keep_from_lowering(graph: &mut Graph) {
     for op in edit::ops(graph) {
         let (&[x], &[y]) = (graph.operands(op), graph.results(op)) else { continue };
         let name = match &**graph.name(op) {
-            "tfl.quantize" if quant(graph.ty(y)).is_some() => "stablehlo.uniform_quantize",
-            "tfl.dequantize" if quant(graph.ty(x)).is_some() => "stablehlo.uniform_dequantize",
+            "tfl.quantize" if graph.ty(y).quant().is_some() => "stablehlo.uniform_quantize",
+            "tfl.dequantize" if graph.ty(x).quant().is_some() => "stablehlo.uniform_dequantize",
             _ => continue,
         };
         let cast = edit::unary(graph, op, name, x, graph.ty(y).clone());
-        edit::replace(graph, op, &[cast]);
+        graph.replace(op, &[cast]);
     }
 }
 
@@ -89,7 +89,7 @@ pub fn unfold_fake_quantization(graph: &mut Graph) {
             && let Some(quant) = fake_type(graph, op)
         {
             let y = round_trip(graph, op, graph.operands(op)[0], &Arc::new(quant));
-            edit::replace(graph, op, &[y]);
+            graph.replace(op, &[y]);
         }
     }
 }
@@ -105,7 +105,7 @@ pub fn round_trip(graph: &mut Graph, at: Op, x: Value, quant: &Arc<Quant>) -> Va
 pub fn stored(graph: &Graph, value: Value) -> Option<Value> {
     made_by(graph, value, "tfl.dequantize")
         .map(|op| graph.operands(op)[0])
-        .filter(|&x| quant(graph.ty(x)).is_some())
+        .filter(|&x| graph.ty(x).quant().is_some())
 }
 
 /// Simplifies the casts themselves. Each is signed where no one sees its integers, since only signed kernels take a
@@ -114,13 +114,13 @@ pub fn simplify(graph: &mut Graph) {
     let bodies = graph.ops(graph.top()).flat_map(|function| graph.regions(function).concat());
     let is_unsigned = bodies
         .flat_map(|body| graph.arguments(body))
-        .any(|&x| quant(graph.ty(x)).is_some() && graph.ty(x).elem() == Some(Elem::UInt(8)));
+        .any(|&x| graph.ty(x).quant().is_some() && graph.ty(x).elem() == Some(Elem::UInt(8)));
     for op in edit::ops(graph).into_iter().filter(|&op| !graph.results(op).is_empty()).collect::<Vec<_>>() {
         let (result, x) = (graph.results(op)[0], graph.operands(op).first().copied());
         let is_cast =
             |&(user, _): &(Op, u32)| is(graph, user, "tfl.dequantize") || is(graph, user, "tfl.quantize");
         let (is_hidden, ty) = (graph.uses(result).iter().all(is_cast), graph.ty(result).clone());
-        let new = match (&**graph.name(op), x, quant(&ty)) {
+        let new = match (&**graph.name(op), x, ty.quant()) {
             ("tfl.quantize", Some(x), Some(wanted)) => {
                 let x = unrounded(graph, x);
                 let (mut elem, mut wanted) = (ty.elem().unwrap_or(Elem::I8), wanted.clone());
@@ -145,7 +145,7 @@ pub fn simplify(graph: &mut Graph) {
             ("tfl.dequantize", Some(x), _)
                 if graph.ty(x).elem() == Some(Elem::I32) && edit::is_single(&ty) =>
             {
-                match (constant_of(graph, x), quant(graph.ty(x))) {
+                match (constant_of(graph, x), graph.ty(x).quant()) {
                     (Some(values), Some(quant)) => {
                         let values = edit::from_floats(values.shape(), &numbers::dequantized(values, quant));
                         edit::constant(graph, op, values, None)
@@ -162,7 +162,7 @@ pub fn simplify(graph: &mut Graph) {
             }
             _ => continue,
         };
-        edit::replace(graph, op, &[new]);
+        graph.replace(op, &[new]);
     }
 }
 
@@ -180,7 +180,7 @@ fn unrounded(graph: &Graph, x: Value) -> Value {
 /// Lays weights out anew before they are dequantized, with their scales along the dimension where they land.
 fn moved_weights(graph: &mut Graph, op: Op) -> Option<Value> {
     let (x, ty) = (stored(graph, graph.operands(op)[0])?, graph.ty(graph.results(op)[0]).clone());
-    let (old, view) = (quant(graph.ty(x))?.clone(), cwise_stablehlo::view(graph, op)?);
+    let (old, view) = (graph.ty(x).quant()?.clone(), cwise_stablehlo::view(graph, op)?);
     let from = Layout::dense(graph.ty(x).fixed_dims()?);
     let lands = |axis: i64| view.dims().position(|dim| Some(dim) == from.dims().nth(axis as usize));
     let moved = match old.axis {
@@ -193,7 +193,7 @@ fn moved_weights(graph: &mut Graph, op: Op) -> Option<Value> {
         None => {
             let source = graph.operands(made_by(graph, x, "tfl.quantize").filter(|_| old.axis.is_some())?)[0];
             let (elem, plain) = (graph.ty(x).elem()?, like(&ty, graph.ty(source)));
-            quant(&plain).is_none().then_some(())?;
+            plain.quant().is_none().then_some(())?;
             let source = edit::again(graph, op, vec![source], vec![plain])[0];
             edit::unary(graph, op, "tfl.quantize", source, retyped(&ty, elem, Some(moved)))
         }

@@ -1,8 +1,8 @@
 //! Keeps a batch dimension open. Lowering needs fixed shapes, so a model is lowered for two batch sizes. If the two
 //! graphs differ only in sizes that are multiples of the batch, they are one graph with those sizes left open.
 
-use crate::edit::{self, constant_of, types};
-use cwise_ir::{Attrs, Dense, Elem, Graph, OPEN, Op, TensorType, Type, Value};
+use crate::edit::{self, constant_of};
+use cwise_ir::{Attrs, Dense, Elem, Graph, OPEN, Op, Type, Value};
 use rustc_hash::FxHashMap;
 
 /// Far apart and without a common factor, so that no other dependence on the batch looks like a multiple of it.
@@ -79,10 +79,7 @@ pub fn open(mut graph: Graph, other: &Graph) -> Option<(Graph, FxHashMap<Value, 
                 suggested
                     .insert(value, sizes.iter().map(|size| size.unwrap_or_else(|factor| factor)).collect());
                 let dims = Some(sizes.iter().map(|size| size.unwrap_or(OPEN)).collect());
-                graph.set_type(
-                    value,
-                    Type::Tensor(TensorType { dims, ..graph.ty(value).as_tensor()?.clone() }.into()),
-                );
+                graph.set_type(value, graph.ty(value).with_dims(dims));
             }
         }
     }
@@ -100,11 +97,7 @@ pub fn open(mut graph: Graph, other: &Graph) -> Option<(Graph, FxHashMap<Value, 
             }
         }
     }
-    graph
-        .ops(graph.top())
-        .collect::<Vec<_>>()
-        .into_iter()
-        .for_each(|function| edit::restate(&mut graph, function));
+    graph.ops(graph.top()).collect::<Vec<_>>().into_iter().for_each(|function| graph.restate(function));
     Some((graph, suggested))
 }
 
@@ -144,7 +137,7 @@ fn open_sizes(
         false => graph.arguments(graph.block_of(op)?).iter().copied().find(is_batched)?,
     };
     let vector = |length: usize| Type::tensor([length as i64], Elem::I32);
-    let shape = edit::unary(graph, op, "tfl.shape", input, vector(types(graph, &[input])[0].dims()?.len()));
+    let shape = edit::unary(graph, op, "tfl.shape", input, vector(graph.ty(input).dims()?.len()));
     let (batch, factors): (_, Vec<i64>) = if is_whole_slice {
         (shape, sizes.iter().map(|size| size.is_err().into()).collect())
     } else {

@@ -20,7 +20,7 @@ pub fn compact(graph: &mut Graph, is_core: bool) {
                 .collect();
             let corner = Layout { shape: kept.clone(), ..Layout::dense(values.shape()) };
             if kept != values.shape()
-                && edit::quant(graph.ty(operand)).is_none()
+                && graph.ty(operand).quant().is_none()
                 && !(is_core && values.is_splat())
             {
                 let shortest = &kept[kept.iter().take_while(|&&size| size == 1).count()..];
@@ -53,12 +53,10 @@ pub fn expand_small(graph: &mut Graph) {
         {
             let places: Vec<i64> =
                 (dims.len() - values.shape().len()..dims.len()).map(|d| d as i64).collect();
-            let (whole, quant) = (
-                values.view(&Layout::dense(values.shape()).broadcast(dims, &places)),
-                edit::quant(ty).cloned(),
-            );
+            let (whole, quant) =
+                (values.view(&Layout::dense(values.shape()).broadcast(dims, &places)), ty.quant().cloned());
             let whole = edit::constant(graph, op, whole, quant);
-            edit::replace(graph, op, &[whole]);
+            graph.replace(op, &[whole]);
         }
     }
 }
@@ -72,7 +70,7 @@ pub fn drop_empty(graph: &mut Graph) {
                 && constant_of(graph, result).is_none()
             {
                 let (nothing, quant) =
-                    (Dense::new(elem, dims, Bytes::new([])).expect("no elements"), edit::quant(ty).cloned());
+                    (Dense::new(elem, dims, Bytes::new([])).expect("no elements"), ty.quant().cloned());
                 let nothing = edit::constant(graph, op, nothing, quant);
                 graph.replace_uses(result, nothing);
             }

@@ -1,25 +1,16 @@
 //! Loops, branches and composites. In a file their bodies are functions, which see no value from outside.
 
-use crate::edit::{self, constant_of, types};
+use crate::edit::{self, constant_of};
 use cwise_ir::{Attr, Attrs, Block, Dense, Elem, Graph, Name, NewOp, Op, Place, Type, Value};
+use cwise_stablehlo::build;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub const ATTENTION: &str = "odml.scaled_dot_product_attention";
 
 /// Adds a private function whose body is `block`, which returns `results`.
 fn function(graph: &mut Graph, role: &str, block: Block, results: Vec<Value>) -> Attr {
-    graph.insert(
-        Place::End(block),
-        NewOp { name: "func.return".into(), operands: results, ..NewOp::default() },
-    );
     let name: Name = format!("cwise.{role}.{}", graph.ops(graph.top()).count()).into();
-    let attrs = Attrs::from_iter([
-        ("sym_name", Attr::Str(name.clone())),
-        ("sym_visibility", Attr::Str("private".into())),
-    ]);
-    let new = NewOp { name: "func.func".into(), attrs, regions: vec![vec![block]], ..NewOp::default() };
-    let function = graph.insert(Place::End(graph.top()), new);
-    edit::restate(graph, function);
+    build::function(graph, build::private(&name), block, &results);
     Attr::Symbol(name)
 }
 
@@ -43,7 +34,7 @@ fn captures(graph: &Graph, blocks: &[Block]) -> Vec<Value> {
 /// Moves a region into a function that takes the `captured` values after its own arguments, and may pass them on.
 fn outlined(graph: &mut Graph, role: &str, region: Block, captured: &[Value], passes_on: bool) -> Attr {
     let taken = [graph.arguments(region), captured].concat();
-    let block = graph.add_block(types(graph, &taken));
+    let block = graph.add_block(graph.types(&taken));
     let arguments = graph.arguments(block).to_vec();
     let mut inner: FxHashMap<Value, Value> = taken.into_iter().zip(arguments.iter().copied()).collect();
     let last = graph.terminator(region).expect("a verified region");
@@ -68,7 +59,7 @@ fn outlined(graph: &mut Graph, role: &str, region: Block, captured: &[Value], pa
         let is_constant = is_literal(graph, *result) && role != "while";
         let spread = edit::made_by(graph, *result, "tfl.broadcast_to").filter(|_| !is_fresh);
         if let Some(op) = spread {
-            *result = edit::again(graph, op, graph.operands(op).to_vec(), types(graph, &[*result]))[0];
+            *result = edit::again(graph, op, graph.operands(op).to_vec(), graph.types(&[*result]))[0];
         } else if !(is_fresh || is_constant || passes_on && arguments.get(at) == Some(result)) {
             let ty = graph.ty(*result).clone();
             let sizes = edit::ints(graph, last, ty.dims().unwrap_or_default());
@@ -80,22 +71,6 @@ fn outlined(graph: &mut Graph, role: &str, region: Block, captured: &[Value], pa
     function(graph, role, block, results)
 }
 
-fn calling(
-    graph: &mut Graph,
-    at: Op,
-    name: &str,
-    attrs: [(&'static str, Attr); 2],
-    operands: Vec<Value>,
-    results: Vec<Type>,
-) -> Vec<Value> {
-    let (attrs, location) = (Attrs::from_iter(attrs), graph.location(at).clone());
-    let new = graph.insert(
-        Place::Before(at),
-        NewOp { name: name.into(), operands, attrs, results, regions: vec![], location },
-    );
-    graph.results(new).to_vec()
-}
-
 fn branch(
     graph: &mut Graph,
     at: Op,
@@ -103,8 +78,9 @@ fn branch(
     [yes, no]: [Attr; 2],
     captured: &[Value],
 ) -> Vec<Value> {
-    let (operands, results) = ([&[condition], captured].concat(), types(graph, graph.results(at)));
-    calling(graph, at, "tfl.if", [("then_branch", yes), ("else_branch", no)], operands, results)
+    let (operands, results) = ([&[condition], captured].concat(), graph.types(graph.results(at)));
+    let new = NewOp::new("tfl.if", operands, results).with("then_branch", yes).with("else_branch", no);
+    graph.add(Place::Before(at), new.at(graph.location(at)))
 }
 
 fn equals(graph: &mut Graph, at: Op, index: Value, number: usize) -> Value {
@@ -117,7 +93,7 @@ fn equals(graph: &mut Graph, at: Op, index: Value, number: usize) -> Value {
 fn later_branches(graph: &mut Graph, case: Op, bodies: &[Attr], captured: &[Value]) -> Attr {
     let (last, others) = bodies.split_last().expect("a verified case");
     others.iter().enumerate().skip(1).rev().fold(last.clone(), |rest, (number, body)| {
-        let (block, first_new) = (graph.add_block(types(graph, captured)), graph.op_capacity());
+        let (block, first_new) = (graph.add_block(graph.types(captured)), graph.op_capacity());
         let arguments = graph.arguments(block).to_vec();
         let condition = equals(graph, case, arguments[arguments.len() - 1], number);
         let results = branch(graph, case, condition, [body.clone(), rest], &arguments);
@@ -139,8 +115,9 @@ pub fn outline(graph: &mut Graph) {
         let results = match kind {
             "while" => {
                 let carried = [operands, captured].concat();
-                let results = types(graph, &carried);
-                calling(graph, op, "tfl.while", [("cond", first), ("body", last)], carried, results)
+                let results = graph.types(&carried);
+                let new = NewOp::new("tfl.while", carried, results).with("cond", first).with("body", last);
+                graph.add(Place::Before(op), new.at(graph.location(op)))
             }
             "if" => branch(graph, op, operands[0], [first, last], &captured),
             _ => {
@@ -149,7 +126,7 @@ pub fn outline(graph: &mut Graph) {
                 branch(graph, op, condition, [first, rest], &captured)
             }
         };
-        edit::replace(graph, op, &results);
+        graph.replace(op, &results);
     }
 }
 
@@ -164,7 +141,7 @@ pub fn mark_attention(graph: &mut Graph) {
                 given.iter().for_each(|(name, attr)| attrs.set(name.clone(), attr.clone()));
             }
             let marked = edit::add(graph, op, "tfl.composite", &operands, attrs, graph.ty(result).clone());
-            edit::replace(graph, op, &[marked]);
+            graph.replace(op, &[marked]);
         }
     }
 }
@@ -183,7 +160,7 @@ pub fn wrap_attention(graph: &mut Graph) {
         }
         let wrapper = edit::add(graph, op, "tfl.composite", &operands, attrs, graph.ty(result).clone());
         graph.replace_uses(result, wrapper);
-        let block = graph.add_block(types(graph, &operands));
+        let block = graph.add_block(graph.types(&operands));
         graph.move_op(op, Place::End(block));
         (0..operands.len()).for_each(|at| graph.set_operand(op, at, graph.arguments(block)[at]));
         let decomposition = function(graph, "attention", block, vec![result]);

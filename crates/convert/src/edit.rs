@@ -21,14 +21,6 @@ pub fn constant_of(graph: &Graph, value: Value) -> Option<&Dense> {
     graph.attrs(op).dense("value")
 }
 
-pub fn types(graph: &Graph, values: &[Value]) -> Vec<Type> {
-    values.iter().map(|&value| graph.ty(value).clone()).collect()
-}
-
-pub fn quant(ty: &Type) -> Option<&Arc<Quant>> {
-    ty.as_tensor()?.quant.as_ref()
-}
-
 pub fn is_single(ty: &Type) -> bool {
     ty.elem() == Some(Elem::F32)
 }
@@ -42,22 +34,13 @@ pub fn retyped(ty: &Type, elem: Elem, quant: Option<Arc<Quant>>) -> Type {
 
 /// A tensor of the shape of `ty`, with the elements of `like`.
 pub fn like(ty: &Type, like: &Type) -> Type {
-    retyped(ty, like.elem().unwrap_or(Elem::F32), quant(like).cloned())
+    retyped(ty, like.elem().unwrap_or(Elem::F32), like.quant().cloned())
 }
 
 /// Adds an op with one result before `at`, whose place in the model it shares.
 pub fn add(graph: &mut Graph, at: Op, name: &str, operands: &[Value], attrs: Attrs, ty: Type) -> Value {
-    let location = graph.location(at).clone();
-    let new = NewOp {
-        name: name.into(),
-        operands: operands.into(),
-        attrs,
-        results: vec![ty],
-        regions: vec![],
-        location,
-    };
-    let op = graph.insert(Place::Before(at), new);
-    graph.results(op)[0]
+    graph.add(Place::Before(at), NewOp { attrs, ..NewOp::new(name, operands, [ty]).at(graph.location(at)) })
+        [0]
 }
 
 pub fn unary(graph: &mut Graph, at: Op, name: &str, x: Value, ty: Type) -> Value {
@@ -77,17 +60,7 @@ pub fn ints(graph: &mut Graph, at: Op, numbers: &[i64]) -> Value {
 
 /// Puts a copy of an op without regions before it, and gives the copy's results.
 pub fn again(graph: &mut Graph, op: Op, operands: Vec<Value>, results: Vec<Type>) -> Vec<Value> {
-    let (name, attrs, location) =
-        (graph.name(op).clone(), graph.attrs(op).clone(), graph.location(op).clone());
-    let new =
-        graph.insert(Place::Before(op), NewOp { name, operands, attrs, results, regions: vec![], location });
-    graph.results(new).to_vec()
-}
-
-/// Erases an op, whose users get `values` in place of its results.
-pub fn replace(graph: &mut Graph, op: Op, values: &[Value]) {
-    graph.results(op).to_vec().into_iter().zip(values).for_each(|(old, &new)| graph.replace_uses(old, new));
-    graph.erase(op);
+    graph.add(Place::Before(op), NewOp { results, ..graph.like(op, operands) })
 }
 
 /// The elements of an f32 constant.
@@ -106,25 +79,7 @@ pub fn by_channel<T>(values: &mut [T], shape: &[i64], axis: usize, mut f: impl F
     values.chunks_mut(run).zip((0..shape[axis] as usize).cycle()).for_each(|(run, channel)| f(channel, run));
 }
 
-/// Makes a function's type say what its body takes and returns.
-pub fn restate(graph: &mut Graph, function: Op) {
-    let body = graph.regions(function)[0][0];
-    let returned = graph.terminator(body).map_or(&[][..], |last| graph.operands(last));
-    let ty = Type::Function(types(graph, graph.arguments(body)).into(), types(graph, returned).into());
-    graph.attrs_mut(function).set("function_type", Attr::Type(ty));
-}
-
 /// Makes a function return some of its values before its own results.
-pub fn return_first(graph: &mut Graph, body: cwise_ir::Block, values: &[Value]) {
-    let (function, last) = graph.parent(body).zip(graph.terminator(body)).expect("a function's body");
-    again(graph, last, [values, graph.operands(last)].concat(), vec![]);
-    graph.erase(last);
-    graph.attrs_mut(function).remove("res_attrs");
-    restate(graph, function);
-}
-
-/// The name of a function's argument or result. `list` is `arg_attrs` or `res_attrs`.
-pub fn port_name<'g>(graph: &'g Graph, function: Op, list: &str, at: usize) -> Option<&'g str> {
-    let Attr::List(each) = graph.attrs(function).get(list)? else { return None };
-    if let Attr::Dict(attrs) = each.get(at)? { attrs.str("cwise.name") } else { None }
+pub fn return_first(graph: &mut Graph, function: Op, values: &[Value]) {
+    graph.set_returned(function, &[values, graph.returned(graph.body(function))].concat());
 }

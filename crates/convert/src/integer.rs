@@ -1,7 +1,7 @@
 //! Turns float ops between `tfl.dequantize` and `tfl.quantize` into integer ops.
 
 use crate::annotations::stored;
-use crate::edit::{self, constant_of, floats, is, is_single, like, quant, retyped, types};
+use crate::edit::{self, constant_of, floats, is, is_single, like, retyped};
 use crate::layer::Layer;
 use crate::numbers::{self, bounds, spanning, uniform};
 use cwise_ir::{Elem, Graph, Op, Quant, Type, Value};
@@ -76,7 +76,7 @@ fn wanted(graph: &Graph, value: Value) -> Option<Type> {
         .iter()
         .map(|&(user, _)| is(graph, user, "tfl.quantize").then(|| graph.ty(graph.results(user)[0])));
     let first = each.next()??;
-    (each.all(|ty| ty == Some(first)) && quant(first)?.axis.is_none()).then(|| first.clone())
+    (each.all(|ty| ty == Some(first)) && first.quant()?.axis.is_none()).then(|| first.clone())
 }
 
 /// Leaves the ops alone that `stays_float` names.
@@ -90,10 +90,10 @@ pub fn fuse(graph: &mut Graph, stays_float: &dyn Fn(Op) -> bool) {
                 .filter(|&x| graph.ty(x).elem().is_some_and(|elem| elem.bits() <= 16))
             && [x, graph.results(op)[0]]
                 .iter()
-                .all(|&y| quant(graph.ty(y)).is_some_and(|quant| quant.axis.is_none()))
+                .all(|&y| graph.ty(y).quant().is_some_and(|quant| quant.axis.is_none()))
         {
             let y = requantized(graph, op, x, &graph.ty(graph.results(op)[0]).clone());
-            edit::replace(graph, op, &[y]);
+            graph.replace(op, &[y]);
         } else if !stays_float(op) {
             integer_op(graph, op);
         }
@@ -107,7 +107,7 @@ fn quantize_before_moving(graph: &mut Graph, op: Op) -> Option<()> {
     graph.attrs(op).str(crate::layer::ACTIVATION).is_none_or(|name| name == "NONE").then_some(())?;
     for (at, x) in graph.operands(op).to_vec().into_iter().enumerate() {
         if is_single(graph.ty(x)) && !comes_quantized(graph, x) && constant_of(graph, x).is_none() {
-            let y = crate::annotations::round_trip(graph, op, x, quant(&ty)?);
+            let y = crate::annotations::round_trip(graph, op, x, ty.quant()?);
             graph.set_operand(op, at, y);
         }
     }
@@ -145,10 +145,10 @@ fn integer_op(graph: &mut Graph, op: Op) -> Option<()> {
         .then_some(())?;
     let (first, asked) = (given.first()?, wanted(graph, *graph.results(op).first()?));
     let is_plain =
-        |ty: &Type| ty.elem() == first.elem() && quant(ty).is_some_and(|quant| quant.axis.is_none());
+        |ty: &Type| ty.elem() == first.elem() && ty.quant().is_some_and(|quant| quant.axis.is_none());
     let elem = first.elem().filter(|elem| elem.bits() == 8 && takes(graph.name(op), first))?;
     given.iter().take(if layer.is_some() { 1 } else { usize::MAX }).all(is_plain).then_some(())?;
-    let is_alike = given.len() == data.len() && given.iter().all(|ty| quant(ty) == quant(first));
+    let is_alike = given.len() == data.len() && given.iter().all(|ty| ty.quant() == first.quant());
     let elements = match kind {
         Kind::Moves if is_alike => first.clone(),
         Kind::Averages => asked.map(|_| first.clone())?,
@@ -175,7 +175,7 @@ fn integer_op(graph: &mut Graph, op: Op) -> Option<()> {
                 let values = constant_of(graph, x)?.clone();
                 let (low, high) = bounds(&floats(&values));
                 let quant = if kind == Kind::Moves {
-                    quant(&elements)?.clone()
+                    elements.quant()?.clone()
                 } else {
                     Arc::new(spanning(low, high))
                 };
@@ -183,14 +183,14 @@ fn integer_op(graph: &mut Graph, op: Op) -> Option<()> {
             }
         };
     }
-    let stated = types(graph, graph.results(op));
+    let stated = graph.types(graph.results(op));
     let results =
         stated.iter().map(|ty| if is_single(ty) { like(ty, &elements) } else { ty.clone() }).collect();
     let results = edit::again(graph, op, operands, results).into_iter().zip(stated);
     let results: Vec<Value> = results
         .map(|(y, ty)| if is_single(&ty) { edit::unary(graph, op, "tfl.dequantize", y, ty) } else { y })
         .collect();
-    edit::replace(graph, op, &results);
+    graph.replace(op, &results);
     Some(())
 }
 
@@ -198,7 +198,7 @@ fn integer_op(graph: &mut Graph, op: Op) -> Option<()> {
 fn integer_bias(graph: &mut Graph, op: Op, layer: Layer) -> Option<Value> {
     let [input, weights] =
         [layer.input, Layer::WEIGHTS].map(|at| stored(graph, graph.operands(op)[at]).map(|x| graph.ty(x)));
-    let (step, of_weights) = (quant(input?)?.scales[0], quant(weights?)?);
+    let (step, of_weights) = (input?.quant()?.scales[0], weights?.quant()?);
     let is_symmetric = of_weights.zero_points.iter().all(|&zero| zero == 0);
     let suits = match input?.elem()? {
         Elem::I8 => is_symmetric && of_weights.axis.is_none_or(|axis| axis == layer.axis as i64),

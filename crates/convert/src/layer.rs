@@ -85,7 +85,7 @@ impl Layer {
             Some(cast) => {
                 let (stored, ty) = (graph.operands(cast)[0], graph.ty(weights).clone());
                 let (values, quant) =
-                    self.rescaled(constant_of(graph, stored)?, edit::quant(graph.ty(stored))?, factors)?;
+                    self.rescaled(constant_of(graph, stored)?, graph.ty(stored).quant()?, factors)?;
                 let stored = edit::constant(graph, op, values, Some(Arc::new(quant)));
                 edit::unary(graph, op, "tfl.dequantize", stored, ty)
             }

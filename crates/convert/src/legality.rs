@@ -1,6 +1,6 @@
 //! Fits ops to the element types and ranks that LiteRT has kernels for, and lists those that cannot be fitted.
 
-use crate::edit::{self, constant_of, retyped, types};
+use crate::edit::{self, constant_of, retyped};
 use cwise_ir::table::Table;
 use cwise_ir::{Elem, Error, Graph, Op, Result, Type};
 use cwise_tflite::kernels::{deciding_values, takes};
@@ -22,8 +22,7 @@ fn lacking(graph: &Graph, op: Op) -> Option<&Type> {
 
 pub fn widen(graph: &mut Graph) {
     for op in edit::ops(graph) {
-        let Some(narrow) = lacking(graph, op).filter(|ty| edit::quant(ty).is_none()).and_then(Type::elem)
-        else {
+        let Some(narrow) = lacking(graph, op).filter(|ty| ty.quant().is_none()).and_then(Type::elem) else {
             continue;
         };
         let name = graph.name(op).clone();
@@ -42,7 +41,7 @@ pub fn widen(graph: &mut Graph) {
             let ty = widened(graph.ty(x));
             cast(graph, x, ty)
         });
-        let (operands, stated) = (operands.collect(), types(graph, graph.results(op)));
+        let (operands, stated) = (operands.collect(), graph.types(graph.results(op)));
         let compares = ["less", "greater", "equal"].iter().any(|word| name.contains(word));
         let results = edit::again(
             graph,
@@ -51,7 +50,7 @@ pub fn widen(graph: &mut Graph) {
             stated.iter().map(|ty| if compares { ty.clone() } else { widened(ty) }).collect(),
         );
         let results: Vec<_> = results.into_iter().zip(stated).map(|(y, ty)| cast(graph, y, ty)).collect();
-        edit::replace(graph, op, &results);
+        graph.replace(op, &results);
     }
 }
 

@@ -115,16 +115,14 @@ fn conform(graph: &mut Graph, table: &Table) {
         let Some(row) = table.get(graph.name(op)).filter(|row| row.name.starts_with("tfl.")) else {
             continue;
         };
-        let (mut operands, results) = (graph.operands(op).to_vec(), edit::types(graph, graph.results(op)));
+        let mut operands = graph.operands(op).to_vec();
         let takes = row.operands.iter().filter(|def| def.arity != cwise_ir::table::Arity::Many).count();
         if operands.len() < takes {
-            let absent = NewOp { name: "tfl.no_value".into(), results: vec![Type::None], ..NewOp::default() };
-            let absent = graph.insert(Place::Before(op), absent);
-            operands.resize(takes, graph.results(absent)[0]);
-            let results = edit::again(graph, op, operands, results);
-            edit::replace(graph, op, &results);
+            operands
+                .resize(takes, graph.add(Place::Before(op), NewOp::new("tfl.no_value", [], [Type::None]))[0]);
+            graph.replace_with(op, graph.like(op, operands));
         } else if &*row.name == "tfl.densify" {
-            edit::replace(graph, op, &operands);
+            graph.replace(op, &operands);
         }
     }
 }

@@ -81,10 +81,6 @@ fn is_tfl(graph: &Graph) -> bool {
     has("tfl.") && !has("tf.") && !has("tf_executor.")
 }
 
-fn is_open(graph: &Graph, value: Value) -> bool {
-    graph.ty(value).as_tensor().is_some() && graph.ty(value).fixed_dims().is_none()
-}
-
 impl ConvertOptions {
     fn for_entry(&self, entry: Option<&str>) -> Options {
         let (entry, input_shapes) = (entry.map(String::from), self.input_shapes.clone());
@@ -199,14 +195,14 @@ impl Model {
                 .ops(body)
                 .flat_map(|op| graph.results(op))
                 .copied()
-                .filter(|&y| is_open(graph, y))
+                .filter(|&y| graph.ty(y).is_open())
                 .collect();
-            edit::return_first(&mut tapped, body, &open);
+            edit::return_first(&mut tapped, function, &open);
             taps.extend((!open.is_empty()).then_some((function, open)));
         }
         if !taps.is_empty() && rules::legalize(&mut tapped, self.table).is_ok() {
             for (function, open) in taps {
-                let is_fixed = !arguments(graph, function).iter().any(|&x| is_open(graph, x));
+                let is_fixed = !arguments(graph, function).iter().any(|&x| graph.ty(x).is_open());
                 for (value, &found) in open.into_iter().zip(returned(&tapped, function)) {
                     match graph.ty(value).meet(tapped.ty(found)).filter(|_| is_fixed) {
                         Some(ty) => graph.set_type(value, ty),
@@ -215,7 +211,7 @@ impl Model {
                         }
                     }
                 }
-                edit::restate(graph, function);
+                graph.restate(function);
             }
         }
         suggested

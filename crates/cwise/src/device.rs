@@ -39,7 +39,7 @@ fn names_gpu(device: &str) -> Option<bool> {
 pub fn note_wishes(graph: &mut Graph) {
     for op in graph.walk(graph.top()) {
         let own = ["device", "tac.device"].into_iter().find_map(|key| names_gpu(graph.attrs(op).str(key)?));
-        let outer = graph.block_of(op).and_then(|block| graph.parent(block));
+        let outer = graph.owner(op);
         graph.location_mut(op).wants_gpu = own.or_else(|| graph.location(outer?).wants_gpu);
     }
 }

@@ -18,7 +18,7 @@ use crate::replicas::Replicated;
 pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::{OpDef, Table};
-use cwise_ir::{Bytes, Dense, Elem, Graph, OPEN, Op, TensorType, Type};
+use cwise_ir::{Bytes, Dense, Elem, Graph, Op, Type};
 use cwise_optimize::rules::RuleSet;
 use std::sync::LazyLock;
 
@@ -65,16 +65,13 @@ pub fn read(bytes: Bytes) -> Result<Model> {
 pub fn with_open_sizes(model: &Model) -> Model {
     let mut graph = model.graph.clone();
     for function in model.graph.ops(model.graph.top()) {
-        let (body, old) = (model.graph.regions(function)[0][0], &model.graph);
+        let (body, old) = (model.graph.body(function), &model.graph);
         let inputs = old.arguments(body).iter().rev().skip(crate::model::state(old, function).len());
         let computed = old.walk(body).into_iter().filter(|&op| !old.operands(op).is_empty());
         for &value in inputs.chain(computed.flat_map(|op| old.results(op))) {
-            if let Some(tensor @ TensorType { dims: Some(dims), .. }) = old.ty(value).as_tensor() {
-                let dims = Some(dims.iter().map(|_| OPEN).collect());
-                graph.set_type(value, Type::Tensor(TensorType { dims, ..tensor.clone() }.into()));
-            }
+            crate::resize::open_sizes(&mut graph, value);
         }
-        cwise_convert::edit::restate(&mut graph, function);
+        graph.restate(function);
     }
     Model { graph, table: model.table, tflite_file: model.tflite_file.clone() }
 }

@@ -90,10 +90,7 @@ impl Workspace {
 /// The ports of a function. Where JAX leaves a result's cuts to the compiler, they are those of the last
 /// annotation on the way to it that kept its shape.
 fn ports(graph: &Graph, function: Op, devices: usize) -> Result<[Vec<Port>; 2]> {
-    let attr = |list: &str, at: usize, key: &str| {
-        let Attr::List(each) = graph.attrs(function).get(list)? else { return None };
-        if let Attr::Dict(attrs) = each.get(at)? { attrs.get(key) } else { None }
-    };
+    let attr = |list: &str, at: usize, key: &str| graph.port_attrs(function, list, at)?.get(key);
     let cuts = |attr: Option<&Attr>| match attr {
         Some(Attr::Opaque(text)) if devices > 1 && text.starts_with("#sdy.sharding") => {
             sharding::cuts(graph, text)
@@ -104,7 +101,7 @@ fn ports(graph: &Graph, function: Op, devices: usize) -> Result<[Vec<Port>; 2]> 
     for (at, &argument) in arguments(graph, function).iter().enumerate() {
         known.extend([argument].into_iter().zip(cuts(attr("arg_attrs", at, "sdy.sharding"))?));
     }
-    for op in graph.ops(graph.regions(function)[0][0]).take_while(|_| devices > 1) {
+    for op in graph.ops(graph.body(function)).take_while(|_| devices > 1) {
         let stated = ["out_shardings", "sharding", "sdy.sharding"]
             .into_iter()
             .find_map(|key| graph.attrs(op).get(key));

@@ -7,7 +7,7 @@ use crate::replicas::{Replicated, run_apart};
 use crate::staged::Staged;
 use crate::{Device, Error, Result, Tensor, TensorInfo, tensorflow};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Bytes, Graph, Op, TensorType, Type, Value};
+use cwise_ir::{Attr, Bytes, Graph, Op, Type, Value};
 use cwise_optimize::replicas::{stack_devices, stacked_devices};
 use cwise_optimize::{entry, leaves, select_entry};
 use cwise_runtime::MappedFile;
@@ -352,7 +352,7 @@ pub(crate) fn fix_shapes(graph: &mut Graph, function: Op, shapes: &[Option<Vec<u
         let (Some(shape), Some(declared)) = (shape, graph.ty(argument).as_tensor()) else { continue };
         info.check("input", info.dtype, shape)?;
         let dims = Some(shape.iter().map(|&size| size.try_into().unwrap_or(i64::MAX)).collect());
-        let fixed = Type::Tensor(TensorType { dims, ..declared.clone() }.into());
+        let fixed = declared.with_dims(dims);
         cwise_ir::check_type(&fixed)?;
         graph.set_type(argument, fixed);
     }
@@ -360,16 +360,16 @@ pub(crate) fn fix_shapes(graph: &mut Graph, function: Op, shapes: &[Option<Vec<u
 }
 
 pub(crate) fn arguments(graph: &Graph, function: Op) -> &[Value] {
-    graph.arguments(graph.regions(function)[0][0])
+    graph.arguments(graph.body(function))
 }
 
 pub(crate) fn returned(graph: &Graph, function: Op) -> &[Value] {
-    graph.terminator(graph.regions(function)[0][0]).map_or(&[], |last| graph.operands(last))
+    graph.returned(graph.body(function))
 }
 
 /// The first values of what a function keeps between calls, in its last arguments and results.
 pub(crate) fn state(graph: &Graph, function: Op) -> &[Attr] {
-    if let Some(Attr::List(firsts)) = graph.attrs(function).get("cwise.state") { firsts } else { &[] }
+    graph.attrs(function).list("cwise.state").unwrap_or_default()
 }
 
 pub(crate) fn inputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
@@ -381,13 +381,8 @@ pub(crate) fn outputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
 }
 
 fn describe(graph: &Graph, function: Op, values: &[Value], names: &str) -> Result<Vec<TensorInfo>> {
-    let (attrs, visible) =
-        (graph.attrs(function).get(names), values.len().saturating_sub(state(graph, function).len()));
-    let attr = |i: usize, key: &str| {
-        let Attr::List(each) = attrs? else { return None };
-        let Attr::Dict(attrs) = each.get(i)? else { return None };
-        attrs.get(key).and_then(|attr| if let Attr::List(path) = attr { path.last() } else { Some(attr) })
-    };
+    let visible = values.len().saturating_sub(state(graph, function).len());
+    let attr = |i: usize, key: &str| graph.port_attrs(function, names, i)?.get(key)?.items().last();
     let name = |i: usize| {
         let keys = ["cwise.name", "tf_saved_model.index_path", "tf._user_specified_name"];
         keys.into_iter()

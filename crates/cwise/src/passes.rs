@@ -2,6 +2,7 @@
 
 use cwise_ir::table::Table;
 use cwise_ir::{Graph, Result};
+use cwise_optimize::replicas::{replicate, unshard};
 use cwise_optimize::{cse, fold, inline, rules};
 use std::time::Instant;
 
@@ -38,9 +39,9 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "top-k", need: Need::Shaping, run: cwise_routines::recognize_top_k },
     Pass { name: "inline", need: Need::Shaping, run: inline },
     Pass { name: "specialize", need: Need::Shaping, run: cwise_optimize::specialize },
-    Pass { name: "replicate", need: Need::Shaping, run: cwise_optimize::replicas::replicate },
+    Pass { name: "replicate", need: Need::Shaping, run: replicate },
     // Devices that run apart have been cut into plain functions by now.
-    Pass { name: "unshard", need: Need::Required, run: cwise_optimize::unshard },
+    Pass { name: "unshard", need: Need::Required, run: unshard },
     // Before any rule can take stored integers for the numbers that they stand for.
     Pass { name: "dequantize", need: Need::Required, run: cwise_routines::dequantize },
     // Rules match repeated values by identity, and ask whether a value has one use.
@@ -72,9 +73,16 @@ const CANONICALIZE: Pass = Pass {
     run: |graph, table| cwise_optimize::canonicalize_fully(graph, table, lower_plainly),
 };
 
+/// Alone, it cannot count on the shaping passes.
+const UNSHARD: Pass = Pass {
+    name: "unshard",
+    need: Need::Required,
+    run: |graph, table| replicate(graph, table).and_then(|()| unshard(graph, table)),
+};
+
 /// The pass that a user means by this name.
 pub fn named(name: &str) -> Option<&'static Pass> {
-    [&CANONICALIZE].into_iter().chain(PASSES).find(|pass| pass.name == name)
+    [&CANONICALIZE, &UNSHARD].into_iter().chain(PASSES).find(|pass| pass.name == name)
 }
 
 /// Runs only the passes that the evaluator needs, and logs none.

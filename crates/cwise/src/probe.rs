@@ -1,8 +1,8 @@
 //! A model that returns some of its layers' results in place of its own.
 
-use crate::model::{arguments, returned, state};
+use crate::model::{returned, state};
 use crate::{Model, Result, TensorInfo};
-use cwise_ir::{Attr, Graph, Location, NewOp, Op, Place, Type, Value};
+use cwise_ir::{Graph, Location, Op, Value};
 use cwise_optimize::{entry, inline, select_entry};
 use std::collections::HashMap;
 
@@ -40,32 +40,26 @@ impl Probe {
     /// The ops that the layers come from.
     pub fn ops(&self) -> (&Graph, Vec<Op>) {
         let graph = &self.model.graph;
-        let ops = graph.ops(graph.regions(self.function)[0][0]);
+        let ops = graph.ops(graph.body(self.function));
         (graph, ops.filter(|&op| !graph.operands(op).is_empty() && !graph.results(op).is_empty()).collect())
     }
 
     /// The model whose outputs are the layers of these numbers.
     pub fn returning(&self, numbers: &[usize]) -> Model {
         let (mut graph, function) = (self.model.graph.clone(), self.function);
-        let (body, old) = (graph.regions(function)[0][0], returned(&graph, function));
+        let old = returned(&graph, function);
         let kept = old[old.len() - state(&graph, function).len()..].iter().copied();
         let operands = Vec::from_iter(numbers.iter().map(|&number| self.layers[number].value).chain(kept));
-        let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
-        let signature = Type::Function(types(arguments(&graph, function)), types(&operands));
-        graph.erase(graph.terminator(body).expect("a verified function"));
-        graph.insert(Place::End(body), NewOp { name: "func.return".into(), operands, ..NewOp::default() });
-        graph.attrs_mut(function).set("function_type", Attr::Type(signature));
-        graph.attrs_mut(function).remove("res_attrs");
+        graph.set_returned(function, &operands);
         Model { graph, table: self.model.table, tflite_file: None }
     }
 }
 
 fn layers(graph: &Graph, function: Op) -> Vec<Layer> {
     let (mut layers, mut numbers) = (Vec::<Layer>::new(), HashMap::<Value, usize>::new());
-    for op in graph.ops(graph.regions(function)[0][0]) {
-        let nested = graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block));
-        for operand in nested.chain([op]).flat_map(|op| graph.operands(op)) {
-            if let Some(&number) = numbers.get(operand) {
+    for op in graph.ops(graph.body(function)) {
+        for input in graph.inputs_of(op) {
+            if let Some(&number) = numbers.get(&input) {
                 layers[number].needed_until = layers.len();
             }
         }

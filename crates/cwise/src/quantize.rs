@@ -2,7 +2,7 @@
 
 use crate::{ConvertOptions, Converted, Model, Options, Result, Tensor};
 use cwise_convert::edit;
-use cwise_ir::{Graph, OPEN, TensorType, Type};
+use cwise_ir::{Graph, OPEN, Type};
 use cwise_quantize::{Mode, Runner, Settings, Sink};
 use cwise_tflite::Part;
 use std::time::{Duration, Instant};
@@ -116,14 +116,12 @@ impl Runner for Samples<'_> {
 fn with_closed_callees(graph: &Graph) -> Graph {
     let mut closed = graph.clone();
     for function in graph.ops(graph.top()).skip(1) {
-        let body = graph.regions(function)[0][0];
+        let body = graph.body(function);
         for &value in graph.arguments(body) {
-            if let Some(tensor @ TensorType { dims: Some(dims), .. }) = graph.ty(value).as_tensor() {
-                let dims = Some(dims.iter().map(|&size| if size == OPEN { 1 } else { size }).collect());
-                closed.set_type(value, Type::Tensor(TensorType { dims, ..tensor.clone() }.into()));
-            }
+            let (ty, close) = (graph.ty(value), |&size: &i64| if size == OPEN { 1 } else { size });
+            closed.set_type(value, ty.with_dims(ty.dims().map(|dims| dims.iter().map(close).collect())));
         }
-        edit::restate(&mut closed, function);
+        closed.restate(function);
     }
     closed
 }

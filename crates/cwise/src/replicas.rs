@@ -7,6 +7,7 @@ use crate::model::{bytes_of, lower};
 use crate::native::{self, Native};
 use crate::program::Inputs;
 use crate::{DType, Engine, Error, Options, Result, Tensor, interrupt};
+use cwise_ir::display::plural;
 use cwise_ir::table::Table;
 use cwise_ir::{Graph, Op};
 use cwise_optimize::replicas::{self, Cut, Exchange, Step};
@@ -63,11 +64,10 @@ pub fn run_apart(graph: &Graph, function: Op, options: &Options) -> Result<bool>
         return Err(Error::new("MPI ranks run on the CPU, so `--device gpu` does not go with `--mpi`"));
     }
     if mpi.size != devices {
-        let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let message = format!(
             "the model is for {}, but the job has {}",
-            counted(devices, "device"),
-            counted(mpi.size, "rank")
+            plural(devices, "device"),
+            plural(mpi.size, "rank")
         );
         let help = format!("start it with `mpirun -n {devices}`, from the same MPI as the library");
         return Err(cwise_ir::Error::new(message).help(help).into());

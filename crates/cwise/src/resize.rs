@@ -6,7 +6,7 @@
 use crate::model::{all_ops, arguments};
 use cwise_convert::edit;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, OPEN, Op, Place, TensorType, Type, Value};
+use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, OPEN, Op, Type, Value};
 use std::collections::{HashMap, HashSet};
 
 const TWINS: [(&str, &str, [&str; 2]); 2] =
@@ -36,33 +36,24 @@ pub(crate) fn open_bodies(graph: &mut Graph, entry: Op) {
     if !is_resized(graph, entry) && !values.iter().any(is_open) {
         return;
     }
-    for value in values {
-        if let Some(tensor @ TensorType { dims: Some(dims), .. }) = graph.ty(value).as_tensor() {
-            let dims = Some(vec![OPEN; dims.len()]);
-            graph.set_type(value, Type::Tensor(TensorType { dims, ..tensor.clone() }.into()));
-        }
-    }
+    values.into_iter().for_each(|value| open_sizes(graph, value));
     for (op, twin, [first, _]) in controls {
-        let asker = if twin == "tf.If" { Some(op) } else { graph.terminator(graph.regions(first)[0][0]) };
+        let asker = if twin == "tf.If" { Some(op) } else { graph.terminator(graph.body(first)) };
         // To TensorFlow, a tensor of one false is true.
         if let Some(asker) = asker.filter(|&asker| !graph.operands(asker).is_empty()) {
             let (flag, ty) = (graph.operands(asker)[0], Type::tensor([], Elem::Bool));
             let flag = edit::add(graph, asker, "stablehlo.reshape", &[flag], Attrs::default(), ty);
             graph.set_operand(asker, 0, flag);
         }
-        let new = NewOp {
-            name: twin.into(),
-            operands: graph.operands(op).to_vec(),
-            attrs: graph.attrs(op).clone(),
-            results: edit::types(graph, graph.results(op)),
-            regions: vec![],
-            location: graph.location(op).clone(),
-        };
-        let new = graph.insert(Place::Before(op), new);
-        let results = graph.results(new).to_vec();
-        edit::replace(graph, op, &results);
+        graph.replace_with(op, NewOp { name: twin.into(), ..graph.like(op, graph.operands(op)) });
     }
-    bodies.into_iter().for_each(|function| edit::restate(graph, function));
+    bodies.into_iter().for_each(|function| graph.restate(function));
+}
+
+/// Forgets a value's sizes, but not its rank.
+pub(crate) fn open_sizes(graph: &mut Graph, value: Value) {
+    let ty = graph.ty(value);
+    graph.set_type(value, ty.with_dims(ty.dims().map(|dims| vec![OPEN; dims.len()])));
 }
 
 fn has_body(graph: &Graph, function: Op) -> bool {
@@ -71,8 +62,7 @@ fn has_body(graph: &Graph, function: Op) -> bool {
 
 fn sized_by_lowering(graph: &Graph, function: Op) -> Vec<Value> {
     let is_lowered = |&op: &Op| graph.name(op).starts_with("tfl.") && !graph.operands(op).is_empty();
-    let results =
-        graph.ops(graph.regions(function)[0][0]).filter(is_lowered).flat_map(|op| graph.results(op));
+    let results = graph.ops(graph.body(function)).filter(is_lowered).flat_map(|op| graph.results(op));
     arguments(graph, function).iter().chain(results).copied().collect()
 }
 

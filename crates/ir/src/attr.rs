@@ -31,6 +31,11 @@ impl Attr {
     pub fn float(value: f64, elem: Elem) -> Attr {
         Attr::Float(value.to_bits(), elem)
     }
+
+    /// The items of a list. Any other attribute is its own one item.
+    pub fn items(&self) -> &[Attr] {
+        if let Attr::List(items) = self { items } else { std::slice::from_ref(self) }
+    }
 }
 
 /// Named attributes, sorted by name.
@@ -85,6 +90,7 @@ impl Attrs {
         float -> f64: Attr::Float(bits, _) => f64::from_bits(*bits);
         str -> &str: Attr::Str(text) | Attr::Symbol(text) => text;
         ints -> &[i64]: Attr::Ints(values) => values;
+        list -> &[Attr]: Attr::List(items) => items;
         dense -> &Dense: Attr::Dense(dense) => dense;
     }
 }

@@ -15,6 +15,10 @@ pub fn commas<T: Display>(items: impl IntoIterator<Item = T, IntoIter: Clone>) -
     })
 }
 
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A string literal. It holds printable ASCII only, whatever the text.
 pub fn quoted(text: &str) -> impl Display {
     quoted_bytes(text.as_bytes())

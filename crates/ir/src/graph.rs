@@ -259,8 +259,7 @@ impl Graph {
 
     /// Removes the op and all under it. Its results must have no uses left outside it.
     pub fn erase(&mut self, op: Op) {
-        let nested: Vec<Op> = self.regions(op).iter().flatten().flat_map(|&block| self.walk(block)).collect();
-        for op in nested.into_iter().chain([op]) {
+        for op in Vec::from_iter(self.nested(op)).into_iter().chain([op]) {
             (0..self.operands(op).len()).for_each(|i| self.remove_use(op, i));
             self.ops[op.index()].operands.clear();
             self.unlink(op);

@@ -2,8 +2,10 @@
 
 mod attr;
 pub mod bytecode;
+mod copy;
 mod dense;
 pub mod display;
+mod edit;
 mod error;
 pub mod flatbuffer;
 mod float;
@@ -19,6 +21,7 @@ mod types;
 mod verify;
 
 pub use attr::{Attr, Attrs};
+pub use copy::Copies;
 pub use dense::{Bytes, Dense};
 pub use error::{Error, Location, Position, Result};
 pub use float::{FloatFormat, FloatKind, Specials};

@@ -117,6 +117,20 @@ impl Type {
         }
     }
 
+    pub fn quant(&self) -> Option<&Arc<Quant>> {
+        self.as_tensor()?.quant.as_ref()
+    }
+
+    /// A tensor of the same elements with other dimensions. Any other type stays as it is.
+    pub fn with_dims(&self, dims: Option<Vec<i64>>) -> Type {
+        self.as_tensor().map_or_else(|| self.clone(), |tensor| tensor.with_dims(dims))
+    }
+
+    /// Whether it is a tensor whose rank or one of whose sizes is not known yet.
+    pub fn is_open(&self) -> bool {
+        self.as_tensor().is_some() && self.fixed_dims().is_none()
+    }
+
     /// The dimensions of a ranked tensor.
     pub fn dims(&self) -> Option<&[i64]> {
         self.as_tensor()?.dims.as_deref()
@@ -152,6 +166,10 @@ impl Hash for Bounds {
 }
 
 impl TensorType {
+    pub fn with_dims(&self, dims: Option<Vec<i64>>) -> Type {
+        Type::Tensor(Arc::new(TensorType { dims, ..self.clone() }))
+    }
+
     /// The bound on each size that is still open.
     pub fn open_bounds(&self) -> Vec<Option<i64>> {
         let dims = self.dims.as_deref().filter(|dims| dims.len() == self.bounds.0.len()).unwrap_or_default();

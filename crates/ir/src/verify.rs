@@ -14,7 +14,6 @@ use crate::{
     ensure,
 };
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
 
 /// How many elements a tensor may have, counting an empty dimension as 1. Byte offsets then fit an `i64`
 /// with room to spare.
@@ -77,8 +76,7 @@ impl Verifier<'_> {
         }
         self.define(graph.results(op), depth)?;
         let Some(row) = row else { return Ok(()) };
-        let is_last = graph.block_of(op).and_then(|block| graph.terminator(block)) == Some(op);
-        ensure!(is_last || !row.has_trait("terminator"), "{name} must be the last op of its block");
+        ensure!(graph.is_last(op) || !row.has_trait("terminator"), "{name} must be the last op of its block");
         refined_results(graph, row, op)?;
         self.call(row, op)
     }
@@ -102,15 +100,14 @@ fn agrees_with(graph: &Graph, op: Op, callee: &str, function: Option<Op>) -> Res
     let Some(Attr::Type(declared @ Type::Function(..))) = found else {
         bail!("{} calls {callee:?}, but there is no such function", graph.name(op))
     };
-    let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
-    let used = Type::Function(types(graph.operands(op)), types(graph.results(op)));
+    let used = Type::Function(graph.types(graph.operands(op)).into(), graph.types(graph.results(op)).into());
     ensure!(used.meet(declared).is_some(), "{callee:?} has the type {declared}, but is called as {used}");
     Ok(())
 }
 
 /// Checks an op against its row, and gives all that its stated types and its type rule say of its results.
 pub fn refined_results(graph: &Graph, row: &OpDef, op: Op) -> Result<Vec<Type>> {
-    let stated: Vec<Type> = graph.results(op).iter().map(|&value| graph.ty(value).clone()).collect();
+    let stated = graph.types(graph.results(op));
     let (operands, attrs, regions) = (graph.operands(op), graph.attrs(op), graph.regions(op));
     let refine = || {
         check_arity(row, operands.len())?;
@@ -198,7 +195,7 @@ impl Type {
                     (Some(a), Some(b)) => Some(meet_dims(a, b)?),
                     (a, b) => a.clone().or(b.clone()),
                 };
-                Some(Type::Tensor(Arc::new(TensorType { dims, ..TensorType::clone(a) })))
+                Some(a.with_dims(dims))
             }
             (Type::Tuple(a), Type::Tuple(b)) => Some(Type::Tuple(each(a, b)?)),
             (Type::Function(a, x), Type::Function(b, y)) => Some(Type::Function(each(a, b)?, each(x, y)?)),

@@ -2,7 +2,7 @@
 
 use cwise_ir::table::{Signature, Table};
 use cwise_ir::{
-    Attr, Attrs, Dense, Error, Graph, Location, NewOp, Op, Place, Result, TensorType, Type, Value, bail,
+    Attr, Attrs, Block, Dense, Error, Graph, Location, NewOp, Op, Place, Result, Type, Value, bail,
     check_type,
 };
 
@@ -17,23 +17,13 @@ pub fn ints(items: impl IntoIterator<Item = i64>) -> Attr {
     Attr::Ints(items.into_iter().collect())
 }
 
-pub fn types(graph: &Graph, values: &[Value]) -> Vec<Type> {
-    values.iter().map(|&value| graph.ty(value).clone()).collect()
-}
-
-/// Erases an op, whose users get `values` in place of its results.
-pub fn replace(graph: &mut Graph, op: Op, values: &[Value]) {
-    graph.results(op).to_vec().into_iter().zip(values).for_each(|(old, &new)| graph.replace_uses(old, new));
-    graph.erase(op);
-}
-
 impl<'a> Builder<'a> {
     pub fn before(graph: &'a mut Graph, table: &'a Table, op: Op) -> Builder<'a> {
         Builder { location: graph.location(op).clone(), graph, table, place: Place::Before(op) }
     }
 
-    pub fn insert(&mut self, new: NewOp) -> Op {
-        self.graph.insert(self.place, NewOp { location: self.location.clone(), ..new })
+    pub fn add(&mut self, new: NewOp) -> Vec<Value> {
+        self.graph.add(self.place, new.at(&self.location))
     }
 
     /// An op with one result, whose type its rule gives. `stated` is for the rules that need to be told.
@@ -49,14 +39,7 @@ impl<'a> Builder<'a> {
         let results = infer(&Signature { graph: self.graph, operands, attrs: &attrs, regions: &[], results })
             .map_err(|error| Error { message: format!("{name}: {}", error.message), ..error })?;
         results.iter().try_for_each(check_type)?;
-        let op = self.insert(NewOp {
-            name: name.into(),
-            operands: operands.into(),
-            attrs,
-            results,
-            ..NewOp::default()
-        });
-        Ok(self.graph.results(op)[0])
+        Ok(self.add(NewOp { attrs, ..NewOp::new(name, operands, results) })[0])
     }
 
     pub fn plain(&mut self, name: &str, operands: &[Value]) -> Result<Value> {
@@ -71,6 +54,20 @@ impl<'a> Builder<'a> {
         self.op("stablehlo.constant", &[], Attrs::default().with("value", value), Some(ty.clone()))
     }
 
+    /// A region whose arguments have these types, and which returns what `fill` gives.
+    pub fn region(
+        &mut self,
+        types: &[Type],
+        fill: impl FnOnce(&mut Self, Vec<Value>) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Block>> {
+        let block = self.graph.add_block(types.iter().cloned());
+        let outer = std::mem::replace(&mut self.place, Place::End(block));
+        let results = fill(self, self.graph.arguments(block).to_vec())?;
+        self.add(NewOp::new("stablehlo.return", results, []));
+        self.place = outer;
+        Ok(vec![block])
+    }
+
     pub fn dims(&self, x: Value) -> Result<Vec<i64>> {
         let ty = self.graph.ty(x);
         ty.fixed_dims().map(<[i64]>::to_vec).ok_or_else(|| Error::new(format!("{ty} has no fixed shape")))
@@ -78,25 +75,16 @@ impl<'a> Builder<'a> {
 
     /// The type of `x`, with another shape.
     pub fn shaped(&self, x: Value, dims: &[i64]) -> Type {
-        let like = self.graph.ty(x);
-        like.as_tensor().map_or(like.clone(), |like| {
-            Type::Tensor(
-                TensorType { dims: Some(dims.into()), bounds: Default::default(), ..like.clone() }.into(),
-            )
-        })
+        self.graph.ty(x).with_dims(Some(dims.into()))
     }
 
     pub fn reshape(&mut self, x: Value, dims: &[i64]) -> Result<Value> {
         self.op("stablehlo.reshape", &[x], Attrs::default(), Some(self.shaped(x, dims)))
     }
 
-    pub fn equal(&mut self, a: Value, b: Value) -> Result<Value> {
-        self.op(
-            "stablehlo.compare",
-            &[a, b],
-            Attrs::default().with("comparison_direction", Attr::Str("EQ".into())),
-            None,
-        )
+    pub fn compare(&mut self, a: Value, direction: &str, b: Value) -> Result<Value> {
+        let attrs = Attrs::default().with("comparison_direction", Attr::Str(direction.into()));
+        self.op("stablehlo.compare", &[a, b], attrs, None)
     }
 
     /// An element of the first dimension.

@@ -1,29 +1,9 @@
 //! Drops the values that a loop carries and nothing needs, in any dialect.
 
-use crate::build::types;
 use crate::cse::is_pure;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Attrs, Block, Def, Graph, NewOp, Op, Place, Value};
+use cwise_ir::{Attr, Attrs, Block, Def, Graph, NewOp, Op, Place};
 use rustc_hash::FxHashSet;
-
-pub fn returned(graph: &Graph, block: Block) -> Vec<Value> {
-    graph.terminator(block).map_or(vec![], |last| graph.operands(last).to_vec())
-}
-
-/// The op, then all the ops in its regions.
-pub fn with_nested(graph: &Graph, op: Op) -> Vec<Op> {
-    [op].into_iter().chain(graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block))).collect()
-}
-
-/// The values from outside an op that it or its regions read, each once.
-pub fn inputs_of(graph: &Graph, op: Op) -> Vec<Value> {
-    let ops = with_nested(graph, op);
-    let arguments =
-        ops.iter().flat_map(|&op| graph.regions(op)).flatten().flat_map(|&block| graph.arguments(block));
-    let mut seen: FxHashSet<Value> =
-        ops.iter().flat_map(|&op| graph.results(op)).chain(arguments).copied().collect();
-    ops.iter().flat_map(|&op| graph.operands(op)).copied().filter(|&value| seen.insert(value)).collect()
-}
 
 /// What a loop's used results, its condition and its effects depend on.
 pub struct Needed {
@@ -36,10 +16,10 @@ pub struct Needed {
 impl Needed {
     /// There is none if the loop needs all that it carries.
     pub fn of(graph: &Graph, table: &Table, op: Op, blocks: [Block; 2]) -> Option<Needed> {
-        let nexts = returned(graph, blocks[1]);
+        let nexts = graph.returned(blocks[1]);
         let mut is_carried: Vec<bool> =
             graph.results(op).iter().map(|&x| !graph.uses(x).is_empty()).collect();
-        let mut values = returned(graph, blocks[0]);
+        let mut values = graph.returned(blocks[0]).to_vec();
         values.extend(
             nexts.iter().zip(&is_carried).filter_map(|(&next, &is_carried)| is_carried.then_some(next)),
         );
@@ -62,7 +42,7 @@ impl Needed {
                 _ => {}
             }
             if let Some(op) = pending.pop().filter(|&op| ops.insert(op)) {
-                values.extend(with_nested(graph, op).into_iter().flat_map(|op| graph.operands(op)));
+                values.extend(graph.with_nested(op).flat_map(|op| graph.operands(op)));
             }
         }
         is_carried.contains(&false).then_some(Needed { is_carried, ops })
@@ -91,7 +71,7 @@ impl Needed {
         blocks.map(|old| {
             let (arguments, last) =
                 (self.pick(graph.arguments(old)), graph.terminator(old).expect("a verified loop"));
-            let new = graph.add_block(types(graph, &arguments));
+            let new = graph.add_block(graph.types(&arguments));
             arguments
                 .iter()
                 .enumerate()
@@ -99,10 +79,8 @@ impl Needed {
             let moved: Vec<Op> = graph.ops(old).filter(|op| self.ops.contains(op)).collect();
             moved.into_iter().for_each(|op| graph.move_op(op, Place::End(new)));
             let operands =
-                if old == blocks[0] { returned(graph, old) } else { self.pick(&returned(graph, old)) };
-            let (name, attrs, location) =
-                (graph.name(last).clone(), graph.attrs(last).clone(), graph.location(last).clone());
-            graph.insert(Place::End(new), NewOp { name, operands, attrs, location, ..NewOp::default() });
+                if old == blocks[0] { graph.returned(old).to_vec() } else { self.pick(graph.returned(old)) };
+            graph.append(new, graph.like(last, operands));
             new
         })
     }
@@ -112,10 +90,9 @@ impl Needed {
         self.pick_attrs(&mut attrs, &["T", "output_shapes", "_output_shapes"]);
         attrs.remove("_read_only_resource_inputs");
         let (operands, old) = (self.pick(graph.operands(op)), self.pick(graph.results(op)));
-        let (name, location) = (graph.name(op).clone(), graph.location(op).clone());
-        let new = NewOp { name, operands, attrs, results: types(graph, &old), regions, location };
-        let new = graph.insert(Place::Before(op), new);
-        old.into_iter().enumerate().for_each(|(i, old)| graph.replace_uses(old, graph.results(new)[i]));
+        let new = NewOp { attrs, results: graph.types(&old), regions, ..graph.like(op, operands) };
+        let new = graph.add(Place::Before(op), new);
+        old.into_iter().zip(new).for_each(|(old, new)| graph.replace_uses(old, new));
         graph.erase(op);
     }
 

@@ -6,7 +6,6 @@
 
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Block, Elem, Graph, Layout, NewOp, Op, Place, Result, Type, Value};
-use rustc_hash::FxHashMap;
 
 const PARTS: [&str; 2] = ["stablehlo.real", "stablehlo.imag"];
 
@@ -57,10 +56,7 @@ impl Splitter<'_> {
     }
 
     fn insert(&mut self, place: Place, name: &str, operands: &[Value], ty: Type) -> Value {
-        let (name, location) = (name.into(), self.graph.location(self.op).clone());
-        let new = NewOp { name, operands: operands.into(), results: vec![ty], location, ..NewOp::default() };
-        let op = self.graph.insert(place, new);
-        self.graph.results(op)[0]
+        self.graph.add(place, NewOp::new(name, operands, [ty]).at(self.graph.location(self.op)))[0]
     }
 
     /// One part of a complex value. Any other value stays as it is.
@@ -70,8 +66,7 @@ impl Splitter<'_> {
     }
 
     fn like(&self, op: Op, operands: Vec<Value>, results: Vec<Type>, regions: Vec<Vec<Block>>) -> NewOp {
-        let (name, attrs) = (self.graph.name(op).clone(), self.graph.attrs(op).clone());
-        NewOp { name, operands, attrs, results, regions, location: self.graph.location(op).clone() }
+        NewOp { results, regions, ..self.graph.like(op, operands) }
     }
 
     fn part_types(&self, values: &[Value]) -> Vec<Type> {
@@ -80,7 +75,7 @@ impl Splitter<'_> {
 
     /// Whether the op has one result, and its body only adds or picks its arguments.
     fn has_linear_body(&self) -> bool {
-        let (graph, body) = (&*self.graph, self.graph.regions(self.op)[0][0]);
+        let (graph, body) = (&*self.graph, self.graph.body(self.op));
         let is_argument = |value: &Value| graph.arguments(body).contains(value);
         let is_linear = |op: Op| match &**graph.name(op) {
             "stablehlo.add" => graph.operands(op).iter().all(is_argument),
@@ -94,20 +89,10 @@ impl Splitter<'_> {
     }
 
     fn real_copy(&mut self, body: Block) -> Block {
-        let copy = self.graph.add_block(self.part_types(self.graph.arguments(body)));
-        let mut copies: FxHashMap<Value, Value> = self
-            .graph
-            .arguments(body)
-            .iter()
-            .copied()
-            .zip(self.graph.arguments(copy).iter().copied())
-            .collect();
-        for op in self.graph.walk(body) {
-            let operands = self.graph.operands(op).iter().map(|value| copies[value]).collect();
-            let new = self.like(op, operands, self.part_types(self.graph.results(op)), vec![]);
-            let new = self.graph.insert(Place::End(copy), new);
-            copies
-                .extend(self.graph.results(op).iter().copied().zip(self.graph.results(new).iter().copied()));
+        let copy = self.graph.copy_block(None, body, &mut Default::default());
+        let results = self.graph.ops(copy).flat_map(|op| self.graph.results(op));
+        for value in Vec::from_iter(results.chain(self.graph.arguments(copy)).copied()) {
+            part_type(self.graph.ty(value)).into_iter().for_each(|part| self.graph.set_type(value, part));
         }
         copy
     }
@@ -126,8 +111,7 @@ impl Splitter<'_> {
                 view.strides.pop();
                 new.attrs = Attrs::default().with("value", Attr::Dense(pairs.view(&view)));
             }
-            let new = self.graph.insert(Place::Before(op), new);
-            self.graph.results(new)[0]
+            self.graph.add(Place::Before(op), new)[0]
         });
         self.rejoin(Place::Before(op), self.graph.results(op).to_vec(), parts);
         self.graph.erase(op);
@@ -181,8 +165,8 @@ impl Splitter<'_> {
         let regions =
             self.graph.regions(op).to_vec().iter().map(|body| vec![self.widened_block(body[0])]).collect();
         let new = self.like(op, operands, self.widened_types(self.graph.results(op)), regions);
-        let new = self.graph.insert(Place::Before(op), new);
-        self.rejoin(Place::Before(op), self.graph.results(op).to_vec(), self.graph.results(new).to_vec());
+        let new = self.graph.add(Place::Before(op), new);
+        self.rejoin(Place::Before(op), self.graph.results(op).to_vec(), new);
         self.graph.erase(op);
     }
 

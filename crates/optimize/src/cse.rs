@@ -25,12 +25,12 @@ pub fn remove_dead_code(graph: &mut Graph, table: &Table) -> Result<()> {
 
 pub(crate) fn is_pure(graph: &Graph, table: &Table, op: Op) -> bool {
     let has_trait = |op: Op, name: &str| table.get(graph.name(op)).is_some_and(|row| row.has_trait(name));
-    let mut nested = graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block));
+
     // TensorFlow says so of an op that has no row.
     let is_stateless =
         |op: Op| graph.attrs(op).bool("is_stateless") == Some(true) && table.number(graph.name(op)).is_none();
     let has_no_effect = |op: Op| has_trait(op, "pure") || is_stateless(op);
-    has_no_effect(op) && nested.all(|op| has_no_effect(op) || has_trait(op, "terminator"))
+    has_no_effect(op) && graph.nested(op).all(|op| has_no_effect(op) || has_trait(op, "terminator"))
 }
 
 /// All that decides an op's results, written out so that equal ops give equal lists.
@@ -82,10 +82,8 @@ fn merge(graph: &mut Graph, table: &Table, block: Block, scopes: &mut Vec<FxHash
         let Some(key) = key(graph, table, op) else { continue };
         match scopes.iter().find_map(|scope| scope.get(&key)) {
             Some(&earlier) => {
-                for i in 0..graph.results(op).len() {
-                    graph.replace_uses(graph.results(op)[i], graph.results(earlier)[i]);
-                }
-                graph.erase(op);
+                let results = graph.results(earlier).to_vec();
+                graph.replace(op, &results)
             }
             None => _ = scopes[depth].insert(key, op),
         }

@@ -9,21 +9,12 @@ pub(crate) fn functions(graph: &Graph) -> impl Iterator<Item = (&str, Op)> {
     functions.filter_map(|op| Some((graph.attrs(op).str("sym_name")?, op)))
 }
 
-pub(crate) fn is_public(graph: &Graph, func: Op) -> bool {
-    graph.attrs(func).str("sym_visibility").is_none_or(|visibility| visibility == "public")
-}
-
 /// The key of the signature that a function serves, or else its own name.
 fn exported_name(graph: &Graph, func: Op) -> &str {
-    match graph.attrs(func).get("tf_saved_model.exported_names") {
-        Some(Attr::List(names)) => match names.first() {
-            Some(Attr::Str(name)) => Some(&**name),
-            _ => None,
-        },
-        _ => None,
+    match graph.attrs(func).list("tf_saved_model.exported_names") {
+        Some([Attr::Str(name), ..]) => name,
+        _ => graph.attrs(func).str("sym_name").unwrap_or_default(),
     }
-    .or(graph.attrs(func).str("sym_name"))
-    .unwrap_or_default()
 }
 
 fn defined_functions(graph: &Graph) -> impl Iterator<Item = (&str, Op)> {
@@ -33,7 +24,7 @@ fn defined_functions(graph: &Graph) -> impl Iterator<Item = (&str, Op)> {
 /// The names of the public functions.
 pub fn entries(graph: &Graph) -> Vec<&str> {
     defined_functions(graph)
-        .filter(|&(_, func)| is_public(graph, func))
+        .filter(|&(_, func)| graph.is_public(func))
         .map(|(_, func)| exported_name(graph, func))
         .collect()
 }
@@ -76,14 +67,11 @@ pub fn select_entry(graph: &mut Graph, name: Option<&str>) -> Result<()> {
 /// Removes the private functions that no public one names, directly or through others.
 pub fn remove_unused_functions(graph: &mut Graph) {
     let by_name: FxHashMap<_, _> = functions(graph).collect();
-    let mut pending: Vec<Op> = by_name.values().copied().filter(|&func| is_public(graph, func)).collect();
+    let mut pending: Vec<Op> = by_name.values().copied().filter(|&func| graph.is_public(func)).collect();
     let mut used: FxHashSet<Op> = pending.iter().copied().collect();
     while let Some(func) = pending.pop() {
-        let ops = graph.regions(func).iter().flatten().flat_map(|&block| graph.walk(block));
-        let attrs = ops.flat_map(|op| graph.attrs(op).iter()).flat_map(|(_, attr)| match attr {
-            Attr::List(items) => items,
-            _ => std::slice::from_ref(attr),
-        });
+        let attrs =
+            graph.nested(func).flat_map(|op| graph.attrs(op).iter()).flat_map(|(_, attr)| attr.items());
         let named = attrs.filter_map(|attr| match attr {
             Attr::Symbol(name) | Attr::Str(name) => by_name.get(&**name).copied(),
             _ => None,

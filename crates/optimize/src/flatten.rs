@@ -68,13 +68,10 @@ impl Flattener<'_> {
                 operands[before.iter().flat_map(leaves).count()..].to_vec()
             }
             _ => {
-                let (name, location) = (graph.name(op).clone(), graph.location(op).clone());
-                let results = self.leaves(graph.results(op));
                 let mut new =
-                    NewOp { name, operands, attrs: graph.attrs(op).clone(), results, regions, location };
+                    NewOp { results: self.leaves(graph.results(op)), regions, ..graph.like(op, operands) };
                 flatten_signature(&mut new);
-                let copy = self.graph.insert(place, new);
-                self.graph.results(copy).to_vec()
+                self.graph.add(place, new)
             }
         };
         self.bind(self.graph.results(op).to_vec(), results);

@@ -3,7 +3,8 @@
 
 use crate::cse::remove_dead_code;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Attrs, Dense, Elem, Graph, Layout, NewOp, Op, Place, Result, Value};
+use cwise_ir::{Dense, Elem, Graph, Layout, NewOp, Op, Place, Result, Value};
+use cwise_stablehlo::build;
 
 /// A result of up to this many elements is folded even if its operands store fewer.
 pub(crate) const SMALL: i64 = 1024;
@@ -26,15 +27,10 @@ pub(crate) fn fold_within(graph: &mut Graph, table: &Table, budget: &mut i64) ->
             continue;
         };
         for (result, value) in graph.results(op).to_vec().into_iter().zip(values) {
-            let constant = NewOp {
-                name: "stablehlo.constant".into(),
-                attrs: Attrs::default().with("value", Attr::Dense(value)),
-                results: vec![graph.ty(result).clone()],
-                location: graph.location(op).clone(),
-                ..NewOp::default()
-            };
-            let constant = graph.insert(Place::Before(op), constant);
-            graph.replace_uses(result, graph.results(constant)[0]);
+            let new =
+                NewOp { results: graph.types(&[result]), ..build::constant(value).at(graph.location(op)) };
+            let folded = graph.add(Place::Before(op), new)[0];
+            graph.replace_uses(result, folded);
         }
         graph.erase(op);
     }

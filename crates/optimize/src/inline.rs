@@ -1,9 +1,9 @@
 //! Replaces calls and composites by the bodies of their functions, and drops optimization barriers.
 
-use crate::entry::{functions, is_public, remove_unused_functions};
+use crate::entry::{functions, remove_unused_functions};
 use crate::known_composite::named_op;
 use cwise_ir::table::Table;
-use cwise_ir::{Block, Error, Graph, MAX_NESTING, Name, NewOp, Op, Place, Result, Value, ensure};
+use cwise_ir::{Block, Copies, Error, Graph, Location, MAX_NESTING, Name, Op, Place, Result, Value, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many ops inlining may add to a module.
@@ -15,24 +15,22 @@ pub fn inline(graph: &mut Graph, table: &Table) -> Result<()> {
     let bodies = functions(graph)
         .filter_map(|(name, func)| Some((name.into(), *graph.regions(func).first()?.first()?)));
     let module = Module { table, bodies: bodies.collect() };
-    let public = functions(graph).filter(|&(_, func)| is_public(graph, func));
+    let public = functions(graph).filter(|&(_, func)| graph.is_public(func));
     let roots: Vec<Block> = public.filter_map(|(name, _)| module.bodies.get(name).copied()).collect();
     module.check_growth(graph, &roots)?;
     let mut pending: Vec<Op> = roots.iter().flat_map(|&body| graph.walk(body)).collect();
     while let Some(op) = pending.pop() {
         let results = match module.callee(graph, op)? {
-            Some(_) if let Some(new) = named_op(graph, table, op) => {
-                let new = graph.insert(Place::Before(op), new);
-                graph.results(new).to_vec()
+            Some(_) if let Some(new) = named_op(graph, table, op) => graph.add(Place::Before(op), new),
+            Some((name, body)) => {
+                let (results, made) = Call::new(graph, op, name).inline(graph, body);
+                pending.extend(made);
+                results
             }
-            Some((name, body)) => Copier::for_call(graph, op, name, &mut pending).body_before(body, op),
             None if &**graph.name(op) == "stablehlo.optimization_barrier" => graph.operands(op).to_vec(),
             None => continue,
         };
-        for (old, new) in graph.results(op).to_vec().into_iter().zip(results) {
-            graph.replace_uses(old, new);
-        }
-        graph.erase(op);
+        graph.replace(op, &results);
     }
     remove_unused_functions(graph);
     Ok(())
@@ -110,70 +108,47 @@ impl Module<'_> {
     }
 }
 
-pub(crate) struct Copier<'a> {
-    graph: &'a mut Graph,
-    /// From the callee's values to their copies.
-    values: FxHashMap<Value, Value>,
-    /// The layer of the call.
-    caller: Option<Name>,
-    wants_gpu: Option<bool>,
+/// A call, whose place in the model is handed on to the copies of its callee's ops.
+pub(crate) struct Call {
+    op: Op,
+    location: Location,
     callee: Name,
-    made: &'a mut Vec<Op>,
 }
 
-impl<'a> Copier<'a> {
-    /// It adds each op that it makes to `made`.
-    pub fn for_call(graph: &'a mut Graph, call: Op, callee: Name, made: &'a mut Vec<Op>) -> Copier<'a> {
-        Copier {
-            caller: graph.location(call).layer.clone(),
-            wants_gpu: graph.location(call).wants_gpu,
-            graph,
-            values: FxHashMap::default(),
-            callee,
-            made,
+impl Call {
+    pub fn new(graph: &Graph, op: Op, callee: Name) -> Call {
+        Call { op, location: graph.location(op).clone(), callee }
+    }
+
+    /// Copies all of a body but its return before the call. Gives what it returns, and the new ops.
+    pub fn inline(&self, graph: &mut Graph, body: Block) -> (Vec<Value>, Vec<Op>) {
+        let given = graph.arguments(body).iter().copied().zip(graph.operands(self.op).iter().copied());
+        let (mut copies, first) = (Copies::from_iter(given), graph.op_capacity());
+        for op in Vec::from_iter(graph.ops(body).filter(|&op| !graph.is_last(op))) {
+            graph.copy_op(None, op, Place::Before(self.op), &mut copies);
         }
+        (graph.returned(body).iter().map(|value| copies[value]).collect(), self.adopt(graph, first))
     }
 
-    /// Copies all of a body but its return, and gives what it returns.
-    pub fn body_before(&mut self, body: Block, call: Op) -> Vec<Value> {
-        self.values.extend(
-            self.graph.arguments(body).iter().copied().zip(self.graph.operands(call).iter().copied()),
-        );
-        let mut ops: Vec<Op> = self.graph.ops(body).collect();
-        let last = ops.pop();
-        ops.into_iter().for_each(|op| self.op(op, Place::Before(call)));
-        last.map_or(vec![], |last| self.operands(last))
-    }
-
-    fn operands(&self, op: Op) -> Vec<Value> {
-        self.graph.operands(op).iter().map(|value| self.values[value]).collect()
-    }
-
-    pub fn block(&mut self, block: Block) -> Block {
-        let arguments = self.graph.arguments(block).to_vec();
-        let types: Vec<_> = arguments.iter().map(|&value| self.graph.ty(value).clone()).collect();
-        let copy = self.graph.add_block(types);
-        self.values.extend(arguments.into_iter().zip(self.graph.arguments(copy).iter().copied()));
-        self.graph.ops(block).collect::<Vec<_>>().into_iter().for_each(|op| self.op(op, Place::End(copy)));
+    pub fn copy(&self, graph: &mut Graph, body: Block) -> Block {
+        let (first, copy) = (graph.op_capacity(), graph.copy_block(None, body, &mut Copies::default()));
+        self.adopt(graph, first);
         copy
     }
 
-    fn op(&mut self, op: Op, place: Place) {
-        let mut regions = self.graph.regions(op).to_vec();
-        regions.iter_mut().flatten().for_each(|block| *block = self.block(*block));
-        let (graph, mut location) = (&*self.graph, self.graph.location(op).clone());
-        location.layer = Some(match (&self.caller, location.layer) {
-            (Some(outer), Some(inner)) if outer.len() < LONGEST_PATH && !inner.starts_with(&**outer) => {
-                format!("{outer}/{inner}").into()
-            }
-            (outer, inner) => inner.or(outer.clone()).unwrap_or(self.callee.clone()),
-        });
-        location.wants_gpu = location.wants_gpu.or(self.wants_gpu);
-        let (name, attrs, operands) = (graph.name(op).clone(), graph.attrs(op).clone(), self.operands(op));
-        let results = graph.results(op).iter().map(|&value| graph.ty(value).clone()).collect();
-        let copy = self.graph.insert(place, NewOp { name, operands, attrs, results, regions, location });
-        self.values
-            .extend(self.graph.results(op).iter().copied().zip(self.graph.results(copy).iter().copied()));
-        self.made.push(copy);
+    /// Places the ops from the number `first` on under this call, and lists them.
+    fn adopt(&self, graph: &mut Graph, first: usize) -> Vec<Op> {
+        let made = Vec::from_iter((first..graph.op_capacity()).map(Op::from_index));
+        for &op in &made {
+            let location = graph.location_mut(op);
+            location.layer = Some(match (&self.location.layer, location.layer.take()) {
+                (Some(outer), Some(inner)) if outer.len() < LONGEST_PATH && !inner.starts_with(&**outer) => {
+                    format!("{outer}/{inner}").into()
+                }
+                (outer, inner) => inner.or(outer.clone()).unwrap_or(self.callee.clone()),
+            });
+            location.wants_gpu = location.wants_gpu.or(self.location.wants_gpu);
+        }
+        made
     }
 }

@@ -2,7 +2,7 @@
 //! than the decomposition that came with it.
 
 use cwise_ir::table::{Arity, Signature, Table};
-use cwise_ir::{Attr, Attrs, Graph, NewOp, Op, Type};
+use cwise_ir::{Attr, Attrs, Graph, NewOp, Op};
 
 /// The op that a composite names, if its operands, attributes and results fit that op's row.
 pub fn named_op(graph: &Graph, table: &Table, op: Op) -> Option<NewOp> {
@@ -15,16 +15,13 @@ pub fn named_op(graph: &Graph, table: &Table, op: Op) -> Option<NewOp> {
     let attrs =
         row.attrs.iter().map(|def| Some((def.name.clone(), given(&def.name).or(def.default.clone())?)));
     let (attrs, operands): (Attrs, _) = (attrs.collect::<Option<_>>()?, graph.operands(op));
-    let results: Vec<Type> = graph.results(op).iter().map(|&value| graph.ty(value).clone()).collect();
+    let results = graph.types(graph.results(op));
     let signature = Signature { graph, operands, attrs: &attrs, regions: &[], results: Some(&results) };
     let is_counted =
         row.operands.len() == operands.len() && row.operands.iter().all(|def| def.arity == Arity::One);
     (is_counted && row.infer?(&signature).ok()? == results).then(|| NewOp {
         name: row.name.clone(),
-        operands: operands.into(),
         attrs,
-        results,
-        regions: vec![],
-        location: graph.location(op).clone(),
+        ..graph.like(op, operands)
     })
 }

@@ -1,6 +1,6 @@
 //! Takes out of each loop the values that nothing needs, and the work that is the same in every round.
 
-use crate::carried::{Needed, returned, with_nested};
+use crate::carried::Needed;
 use crate::cse::{is_pure, remove_dead_code};
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Def, Graph, Op, Place, Result, Value};
@@ -25,7 +25,7 @@ pub fn simplify_loops(graph: &mut Graph, table: &Table) -> Result<()> {
 
 /// A value that the body hands on as it came is read from outside.
 fn bypass_unchanged(graph: &mut Graph, op: Op, [condition, body]: [Block; 2]) {
-    for (i, next) in returned(graph, body).into_iter().enumerate() {
+    for (i, next) in graph.returned(body).to_vec().into_iter().enumerate() {
         let first = graph.operands(op)[i];
         if next == graph.arguments(body)[i] || next == first {
             for old in [graph.arguments(condition)[i], graph.arguments(body)[i], graph.results(op)[i]] {
@@ -57,7 +57,8 @@ fn hoist(graph: &mut Graph, table: &Table, block: Block) {
             };
             if home == Some(block) { sources.get(value).copied() } else { Some(stored_bytes(graph, *value)) }
         };
-        let (name, all) = (graph.name(op).trim_start_matches("stablehlo."), with_nested(graph, op));
+        let (name, all) =
+            (graph.name(op).trim_start_matches("stablehlo."), Vec::from_iter(graph.with_nested(op)));
         // A loop might not end, so it must not run when this one has no rounds.
         let may_move =
             is_pure(graph, table, op) && all.iter().all(|&op| &**graph.name(op) != "stablehlo.while");
@@ -86,10 +87,7 @@ fn hoist(graph: &mut Graph, table: &Table, block: Block) {
     for &op in invariant.iter().rev() {
         if leaving.contains(&op) {
             leaving.extend(
-                with_nested(graph, op)
-                    .iter()
-                    .flat_map(|&op| graph.operands(op))
-                    .filter_map(|&x| graph.producer(x)),
+                graph.with_nested(op).flat_map(|op| graph.operands(op)).filter_map(|&x| graph.producer(x)),
             );
         }
     }

@@ -1,7 +1,6 @@
 //! Carries shapes into and out of the loops and branches that a front end left open, while their ops are lowered in
 //! order.
 
-use crate::build::replace;
 use cwise_ir::table::Table;
 use cwise_ir::{Error, Graph, Op, Place, Result, Value};
 use cwise_rules::Folder;
@@ -101,8 +100,6 @@ fn take_branch(graph: &mut Graph, op: Op, selector: u64) {
     let branches = graph.regions(op).concat();
     let number =
         if &**graph.name(op) == "stablehlo.if" { usize::from(selector == 0) } else { selector as usize };
-    let mut ops: Vec<Op> = graph.ops(branches[number.min(branches.len() - 1)]).collect();
-    let results = ops.pop().map_or(vec![], |last| graph.operands(last).to_vec());
-    ops.into_iter().for_each(|inner| graph.move_op(inner, Place::Before(op)));
-    replace(graph, op, &results);
+    let results = graph.move_body(branches[number.min(branches.len() - 1)], Place::Before(op));
+    graph.replace(op, &results);
 }

@@ -2,8 +2,7 @@
 
 use cwise_ir::form::{self, Form};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Block, Dense, Graph, Layout, Op, Result, TensorType, Type, Value};
-use cwise_ir::{NewOp, Place};
+use cwise_ir::{Block, Dense, Graph, Layout, Op, Result, Value};
 use cwise_rules::{Folder, Rules, rewrite_graph, rewrite_graph_asking};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -42,7 +41,7 @@ pub fn legalize_given(graph: &mut Graph, table: &Table, answers: &[Dense]) -> Re
         let mut asked = asked.borrow_mut();
         let number = asked.iter().position(|&earlier| earlier == value).unwrap_or(asked.len());
         if number == asked.len() {
-            let body = graph.regions(function)[0][0];
+            let body = graph.body(function);
             let is_in_body = graph
                 .producer(value)
                 .map_or(graph.arguments(body).contains(&value), |op| graph.block_of(op) == Some(body));
@@ -59,17 +58,10 @@ pub fn legalize_given(graph: &mut Graph, table: &Table, answers: &[Dense]) -> Re
 
 /// A copy of the graph in which `function` ends by returning one of its own values.
 fn computing(graph: &Graph, function: Op, value: Value) -> Graph {
-    let (mut copy, body) = (graph.clone(), graph.regions(function)[0][0]);
-    let ops: Vec<Op> = graph.ops(body).collect();
-    ops.into_iter().rev().take_while(|&op| Some(op) != graph.producer(value)).for_each(|op| copy.erase(op));
-    copy.insert(
-        Place::End(body),
-        NewOp { name: "func.return".into(), operands: vec![value], ..NewOp::default() },
-    );
-    let inputs = graph.arguments(body).iter().map(|&argument| graph.ty(argument).clone()).collect();
-    copy.attrs_mut(function)
-        .set("function_type", Attr::Type(Type::Function(inputs, [graph.ty(value).clone()].into())));
-    copy.attrs_mut(function).remove("res_attrs");
+    let (mut copy, ops) = (graph.clone(), Vec::from_iter(graph.ops(graph.body(function))));
+    let later = ops.into_iter().rev().skip(1).take_while(|&op| Some(op) != graph.producer(value));
+    copy.set_returned(function, &[value]);
+    later.for_each(|op| copy.erase(op));
     copy
 }
 
@@ -85,12 +77,9 @@ fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<(
         &|graph, op| crate::open_shapes::visit(graph, table, op, &computed, oracle),
     )?;
     // Lowering works out shapes anew, and those that a file states may be stale.
-    for &(function, body) in &functions {
-        let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
-        let returned = graph.terminator(body).map_or(&[][..], |last| graph.operands(last));
-        let found = Attr::Type(Type::Function(types(graph.arguments(body)), types(returned)));
+    for &(function, _) in &functions {
         if graph.attrs(function).get("function_type").is_some() {
-            graph.attrs_mut(function).set("function_type", found);
+            graph.restate(function);
         }
     }
     // Each new op was checked when it was built, but not against a function that it calls.
@@ -102,14 +91,10 @@ fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<(
 }
 
 fn take_default_shapes(graph: &mut Graph, function: Op, body: Block) {
-    let Some(Attr::List(all_attrs)) = graph.attrs(function).get("arg_attrs").cloned() else { return };
-    for (attrs, argument) in all_attrs.iter().zip(graph.arguments(body).to_vec()) {
-        if let (Attr::Dict(attrs), Some(tensor)) = (attrs, graph.ty(argument).as_tensor())
-            && let Some(dims) = attrs.ints("cwise.default_shape")
-            && let Some(ty) = graph
-                .ty(argument)
-                .meet(&Type::Tensor(TensorType { dims: Some(dims.to_vec()), ..tensor.clone() }.into()))
-        {
+    for (at, argument) in graph.arguments(body).to_vec().into_iter().enumerate() {
+        let dims = graph.port_attrs(function, "arg_attrs", at).and_then(|it| it.ints("cwise.default_shape"));
+        let stated = graph.ty(argument);
+        if let Some(ty) = dims.and_then(|dims| stated.meet(&stated.with_dims(Some(dims.into())))) {
             graph.set_type(argument, ty);
         }
     }
@@ -156,7 +141,7 @@ pub fn suit_gpu(graph: &mut Graph, table: &Table) -> Result<bool> {
 
 /// Replaces each composite by its decomposition.
 pub fn expand(graph: &mut Graph, table: &Table) -> Result<()> {
-    crate::scan::expand_scans(graph)?;
+    crate::scan::expand_scans(graph, table)?;
     rewrite_graph(&Rules::lowering(table, |row| row.has_trait("composite"))?, graph, &known)
 }
 

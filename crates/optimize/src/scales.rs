@@ -1,9 +1,9 @@
 //! Folds a constant scale for each output channel into the constant weights of the convolution or product before it,
 //! and into the bias between them. That is how a batch normalisation costs nothing.
 
-use crate::build::{Builder, replace};
+use crate::build::Builder;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Attrs, Bytes, Dense, Elem, Graph, Layout, Op, Result, Type, Value};
+use cwise_ir::{Bytes, Dense, Elem, Graph, Layout, Op, Result, Value};
 
 /// A scale is worked out by at most this many ops in a row, on at most this many elements.
 const MAX_DEPTH: usize = 8;
@@ -14,18 +14,16 @@ pub fn fold_scales(graph: &mut Graph, table: &Table) -> Result<()> {
     for op in graph.walk(graph.top()) {
         let Some(Found { layer, weights, bias }) = find(graph, op) else { continue };
         let constant = |graph: &mut Graph, before: Op, value: Dense| {
-            let (ty, attrs) =
-                (Type::tensor(value.shape(), Elem::F32), Attrs::default().with("value", Attr::Dense(value)));
-            Builder::before(graph, table, before).op("stablehlo.constant", &[], attrs, Some(ty))
+            Builder::before(graph, table, before).add(cwise_stablehlo::build::constant(value))[0]
         };
-        let weights = constant(graph, layer, weights)?;
+        let weights = constant(graph, layer, weights);
         graph.set_operand(layer, 1, weights);
         if let Some((sum, at, bias)) = &bias {
-            let bias = constant(graph, *sum, bias.clone())?;
+            let bias = constant(graph, *sum, bias.clone());
             graph.set_operand(*sum, *at, bias);
         }
         let scaled = graph.results(bias.map_or(layer, |(sum, ..)| sum))[0];
-        replace(graph, op, &[scaled]);
+        graph.replace(op, &[scaled]);
         has_changed = true;
     }
     if has_changed { crate::remove_dead_code(graph, table) } else { Ok(()) }

@@ -2,13 +2,13 @@
 //! are worked out from its operands', small values are computed as far as they are known, and an op that takes
 //! sizes as operands becomes its fixed form. Nothing else is folded.
 
-use crate::build::{Builder, ints, replace, types};
+use crate::build::{Builder, ints};
 use crate::{entry, inline, remove_dead_code};
 use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::Table;
 use cwise_ir::{
-    Attr, Attrs, Block, Dense, Elem, Error, Graph, Layout, NewOp, Op, Place, Result, TensorType, Type, Value,
-    bail, check_type, refined_results,
+    Attr, Attrs, Block, Dense, Elem, Error, Graph, Layout, NewOp, Op, Place, Result, Type, Value, bail,
+    check_type, refined_results,
 };
 use rustc_hash::FxHashMap;
 
@@ -28,11 +28,10 @@ const DYNAMIC_CALLS: [(&str, &str); 3] = [
 /// Calls are not entered, so inline them first.
 pub fn specialize(graph: &mut Graph, table: &Table) -> Result<()> {
     let func = entry(graph, None)?;
-    let body = graph.regions(func)[0][0];
-    let is_open =
-        |&value: &Value| graph.ty(value).as_tensor().is_some() && graph.ty(value).fixed_dims().is_none();
+    let body = graph.body(func);
+
     let has_work = |&op: &Op| {
-        graph.results(op).iter().any(is_open)
+        graph.results(op).iter().any(|&value| graph.ty(value).is_open())
             || fixed_form(graph, table, op).is_some()
             || &**graph.name(op) == "stablehlo.get_dimension_size"
             || graph.attrs(op).str("call_target_name") == Some("shape_assertion")
@@ -46,15 +45,13 @@ pub fn specialize(graph: &mut Graph, table: &Table) -> Result<()> {
     if is_needed {
         Specializer { graph, table, known: FxHashMap::default() }.block(body)?;
     }
-    let results = graph.terminator(body).map_or(&[][..], |last| graph.operands(last));
-    let signature = Type::Function(types(graph, graph.arguments(body)).into(), types(graph, results).into());
-    graph.attrs_mut(func).set("function_type", Attr::Type(signature));
+    graph.restate(func);
     if is_needed { inline(graph, table).and_then(|()| remove_dead_code(graph, table)) } else { Ok(()) }
 }
 
 /// Specialises the first branch of a `case`, and puts its ops in the place of that.
 pub(crate) fn only_branch(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
-    let operands = graph.walk(graph.regions(op)[0][0]).into_iter().flat_map(|op| graph.operands(op));
+    let operands = graph.walk(graph.body(op)).into_iter().flat_map(|op| graph.operands(op));
     let known = operands.filter_map(|&value| Some((value, crate::rules::known(graph, value)?)));
     let known = known.filter(|(_, dense)| dense.count() <= MAX_KNOWN).collect();
     Specializer { graph, table, known }.take_branch(op, 0)
@@ -83,10 +80,7 @@ fn fixed_form<'a>(graph: &Graph, table: &'a Table, op: Op) -> Option<Vec<&'a str
 }
 
 fn with_shape(ty: &Type, shape: &[i64]) -> Result<Type> {
-    let shaped = |tensor: &TensorType| {
-        Type::Tensor(TensorType { dims: Some(shape.to_vec()), ..tensor.clone() }.into())
-    };
-    match ty.as_tensor().and_then(|tensor| ty.meet(&shaped(tensor))) {
+    match ty.as_tensor().and_then(|tensor| ty.meet(&tensor.with_dims(Some(shape.into())))) {
         Some(both) if shape.iter().all(|&size| size >= 0) => check_type(&both).map(|()| both),
         _ => bail!("with these inputs, a {ty} would have the shape {shape:?}"),
     }
@@ -134,7 +128,7 @@ impl Specializer<'_> {
         self.graph.regions(op).concat().into_iter().try_for_each(|block| self.block(block))?;
         let op = match self.fixed(op)? {
             Some(new) => {
-                let fixed = Builder::before(self.graph, self.table, op).insert(new);
+                let fixed = self.graph.insert(Place::Before(op), new.at(self.graph.location(op)));
                 let results = self.graph.results(fixed).to_vec();
                 self.replace(op, &results).map(|()| fixed)?
             }
@@ -160,7 +154,7 @@ impl Specializer<'_> {
             "it must have {} results",
             values.len()
         );
-        replace(self.graph, op, values);
+        self.graph.replace(op, values);
         Ok(())
     }
 
@@ -196,16 +190,14 @@ impl Specializer<'_> {
         let branches = self.graph.regions(op).concat();
         let block = branches[(index as usize).min(branches.len() - 1)];
         self.block(block)?;
-        let mut ops: Vec<Op> = self.graph.ops(block).collect();
-        let results = ops.pop().map_or(vec![], |last| self.graph.operands(last).to_vec());
-        ops.into_iter().for_each(|inner| self.graph.move_op(inner, Place::Before(op)));
+        let results = self.graph.move_body(block, Place::Before(op));
         self.replace(op, &results)
     }
 
     /// A loop keeps the shapes that it starts with, or its type rule refuses it. It also keeps what it only passes on.
     fn enter_loop(&mut self, op: Op) {
         let (blocks, graph) = (self.graph.regions(op).concat(), &mut *self.graph);
-        let next = graph.terminator(blocks[1]).map_or(vec![], |last| graph.operands(last).to_vec());
+        let next = graph.returned(blocks[1]).to_vec();
         for (i, initial) in graph.operands(op).to_vec().into_iter().enumerate() {
             let carried =
                 [graph.arguments(blocks[0])[i], graph.arguments(blocks[1])[i], graph.results(op)[i]];
@@ -224,7 +216,7 @@ impl Specializer<'_> {
     fn fixed(&mut self, op: Op) -> Result<Option<NewOp>> {
         let graph = &*self.graph;
         let (mut operands, mut attrs) = (graph.operands(op).to_vec(), graph.attrs(op).clone());
-        let mut results = types(graph, graph.results(op));
+        let mut results = graph.types(graph.results(op));
         let shape_operands = attrs.remove("indices_of_shape_operands");
         if let Some(Attr::Dense(places)) = &shape_operands
             && places.count() == results.len() as i64
@@ -274,18 +266,10 @@ impl Specializer<'_> {
         if let Some(Attr::List(called)) = new.attrs.remove("called_computations")
             && let [reducer] = &called[..]
         {
-            let scalars = types(self.graph, &new.operands[new.operands.len() / 2..]);
-            let block = self.graph.add_block([scalars.clone(), scalars.clone()].concat());
-            let (operands, attrs) =
-                (self.graph.arguments(block).to_vec(), Attrs::default().with("callee", reducer.clone()));
-            let call =
-                NewOp { name: "func.call".into(), operands, attrs, results: scalars, ..NewOp::default() };
-            let call = self.graph.insert(Place::End(block), call);
-            let operands = self.graph.results(call).to_vec();
-            self.graph.insert(
-                Place::End(block),
-                NewOp { name: "stablehlo.return".into(), operands, ..NewOp::default() },
-            );
+            let scalars = self.graph.types(&new.operands[new.operands.len() / 2..]);
+            let types = [[&scalars[..]; 2].concat(), scalars];
+            let (block, call) =
+                cwise_stablehlo::build::calling(self.graph, reducer.clone(), types, &Default::default());
             new.regions.push(vec![block]);
             cwise_ir::check_call(self.graph, call)?;
         }
@@ -304,7 +288,7 @@ impl Specializer<'_> {
         else {
             return Ok(None);
         };
-        let results = types(graph, graph.results(op));
+        let results = graph.types(graph.results(op));
         let sum = graph.producer(limit).filter(|&sum| &**graph.name(sum) == "stablehlo.add");
         let added = sum.and_then(|sum| match *graph.operands(sum) {
             [a, b] | [b, a] if a == start => self.sizes(b),
@@ -320,13 +304,6 @@ impl Specializer<'_> {
             let one = builder.part(start, 0, d, sizes.len())?;
             operands.push(builder.op("stablehlo.reshape", &[one], Attrs::default(), scalar.clone())?);
         }
-        let attrs = Attrs::default().with("slice_sizes", ints(sizes));
-        Ok(Some(NewOp {
-            name: "stablehlo.dynamic_slice".into(),
-            operands,
-            attrs,
-            results,
-            ..NewOp::default()
-        }))
+        Ok(Some(NewOp::new("stablehlo.dynamic_slice", operands, results).with("slice_sizes", ints(sizes))))
     }
 }

@@ -56,7 +56,7 @@ pub fn calibrate(graph: &Graph, runner: &dyn Runner) -> Result<Statistics> {
     let all = graph.arguments(block).iter().chain(graph.ops(block).flat_map(|op| graph.results(op)));
     let values: Vec<Value> = all.copied().filter(|&value| is_activation(graph, value)).collect();
     let (mut tapped, mut statistics) = (graph.clone(), Statistics::default());
-    edit::return_first(&mut tapped, block, &values);
+    edit::return_first(&mut tapped, graph.parent(block).expect("a function's body"), &values);
     runner.run(&tapped, runner.samples(), &mut |sample, results| {
         runner.progress("calibrating", sample + 1, runner.samples());
         for (&value, result) in values.iter().zip(results) {

@@ -9,7 +9,7 @@ mod plan;
 mod weights;
 
 use calibrate::Statistics;
-use cwise_convert::edit::{self, constant_of, is, made_by, quant};
+use cwise_convert::edit::{self, constant_of, is, made_by};
 use cwise_convert::layer::Layer;
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Elem, Error, Graph, Result, bail, ensure};
@@ -65,13 +65,13 @@ pub struct Outcome {
 
 /// The entry's, which is the first function.
 fn body(graph: &Graph) -> Block {
-    graph.regions(graph.ops(graph.top()).next().expect("an entry"))[0][0]
+    graph.body(graph.ops(graph.top()).next().expect("an entry"))
 }
 
 /// Widens f16 weights, and fuses what a file has left apart.
 fn prepare(graph: &mut Graph, table: &Table) -> Result<()> {
     for op in edit::ops(graph) {
-        if graph.results(op).iter().any(|&y| quant(graph.ty(y)).is_some())
+        if graph.results(op).iter().any(|&y| graph.ty(y).quant().is_some())
             || is(graph, op, "tfl.dequantize_blocks")
         {
             let error = Error::new("the model is quantized already").at(graph.location(op));
@@ -84,7 +84,7 @@ fn prepare(graph: &mut Graph, table: &Table) -> Result<()> {
                 constant_of(graph, graph.operands(op)[0]).and_then(|values| values.widen(Elem::F32))
         {
             let wide = edit::constant(graph, op, values, None);
-            edit::replace(graph, op, &[wide]);
+            graph.replace(op, &[wide]);
         }
     }
     cwise_convert::fuse(graph, table, &Default::default())
@@ -221,7 +221,7 @@ fn strip_ports(graph: &mut Graph) -> Result<()> {
         match *graph.uses(input) {
             [(cast, _)] if is(graph, cast, "tfl.quantize") => {
                 graph.set_type(input, graph.ty(graph.results(cast)[0]).clone());
-                edit::replace(graph, cast, &[input]);
+                graph.replace(cast, &[input]);
             }
             [_, ..] if edit::is_single(graph.ty(input)) => return Err(refusal("input", at)),
             _ => {}
@@ -238,6 +238,6 @@ fn strip_ports(graph: &mut Graph) -> Result<()> {
         let cast = made_by(graph, output, "tfl.dequantize").ok_or_else(|| refusal("output", at))?;
         graph.set_operand(last, at, graph.operands(cast)[0]);
     }
-    edit::restate(graph, function);
+    graph.restate(function);
     Ok(())
 }

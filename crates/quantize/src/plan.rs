@@ -173,8 +173,10 @@ impl<'t> Plan<'t> {
         for (at, &input) in
             graph.arguments(block).iter().enumerate().filter(|(_, x)| self.scales.contains_key(x))
         {
-            let name =
-                edit::port_name(graph, function, "arg_attrs", at).map_or(format!("arr_{at}"), String::from);
+            let name = graph
+                .port_attrs(function, "arg_attrs", at)
+                .and_then(|port| port.str("cwise.name"))
+                .map_or(format!("arr_{at}"), String::from);
             sources.push(Source { name, op: None, rounded: Some(input) });
         }
         let mut counts = FxHashMap::<String, usize>::default();

@@ -31,7 +31,7 @@ pub fn run_within(graph: &Graph, func: Op, inputs: &[Dense], rounds: u64) -> Res
     // A complex input or output is held as the pairs that a `bitcast_convert` beside it makes or takes.
     let inputs = inputs.iter().map(|input| Tensor::from_dense(&input.as_pairs())).collect::<Result<_>>()?;
     let outputs = Evaluator { rounds, ..Evaluator::new(graph) }.call(func, inputs)?;
-    let returned = graph.terminator(graph.regions(func)[0][0]).map_or(&[][..], |last| graph.operands(last));
+    let returned = graph.returned(graph.body(func));
     let output = |(tensor, &value): (&Tensor, &Value)| match graph.ty(value).elem() {
         Some(elem @ Elem::Complex(_)) => {
             let bytes = cwise_ir::Bytes::new(tensor.to_dense().bytes().into_owned());
@@ -190,7 +190,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn while_loop(&mut self, op: Op, mut carried: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let condition = self.graph.regions(op)[0][0];
+        let condition = self.graph.body(op);
         while self.region(op, 0, carried.clone())?[0].integer(0) != 0 {
             self.rounds = self.rounds.checked_sub(1).ok_or_else(|| Error::new("the loop takes too long"))?;
             for argument in self.graph.arguments(condition) {
@@ -213,7 +213,7 @@ impl<'a> Evaluator<'a> {
                 Ok(())
             }));
         }
-        let arguments = graph.arguments(graph.regions(op)[0][0]);
+        let arguments = graph.arguments(graph.body(op));
         let elems: Vec<Elem> = arguments.iter().filter_map(|&value| graph.ty(value).elem()).collect();
         Ok(Box::new(move |x, out| {
             let arguments = elems.iter().zip(x).map(|(&elem, &bits)| Tensor::scalar(elem, bits)).collect();

@@ -7,7 +7,7 @@ use cwise_ir::{Elem, Graph, Layout, Op, Result, SUM_BLOCK};
 use cwise_stablehlo::{Window, other_dims};
 
 fn is_float_sum(graph: &Graph, op: Op) -> bool {
-    let block = graph.regions(op)[0][0];
+    let block = graph.body(op);
     let (&[a, b], &[add, last]) = (graph.arguments(block), &graph.ops(block).take(3).collect::<Vec<_>>()[..])
     else {
         return false;

@@ -126,7 +126,7 @@ builtins! { host a:
         None => bail!("expected a tensor, found {}", type_of(host, &a[0])?),
     };
     "is-ranked" (Typed) -> Bool = type_of(host, &a[0])?.ty()?.dims().is_some();
-    "is-quantized" (Typed) -> Bool = type_of(host, &a[0])?.ty()?.as_tensor().is_some_and(|ty| ty.quant.is_some());
+    "is-quantized" (Typed) -> Bool = type_of(host, &a[0])?.ty()?.quant().is_some();
     "scales" (Typed) -> List = quant(host, &a[0])?.scales.iter().copied().collect::<Datum>();
     "zero-points" (Typed) -> List = quant(host, &a[0])?.zero_points.iter().copied().collect::<Datum>();
     "quantized-axis" (Typed) -> Any = quant(host, &a[0])?.axis;

@@ -98,7 +98,7 @@ fn drive(
         ops = host.graph.walk(host.graph.top());
     }
     for (rule, &count) in &fired {
-        tracing::info!("rule {rule} fired {count} time{}", if count == 1 { "" } else { "s" });
+        tracing::info!("rule {rule} fired {}", cwise_ir::display::plural(count, "time"));
     }
     Ok(!fired.is_empty())
 }
@@ -170,7 +170,8 @@ impl<'h> GraphHost<'h> {
         for (old, &new) in ids(self.graph.results(root)).into_iter().zip(values) {
             let (wanted, found) = (self.graph.ty(value(old)), self.graph.ty(value(new)));
             // An op that is yet to be lowered takes any shape, and the caller sees to what a function returns.
-            let adapts = |&(user, _): &(Op, u32)| self.takes_shape_from_meaning(user) || self.is_last(user);
+            let adapts =
+                |&(user, _): &(Op, u32)| self.takes_shape_from_meaning(user) || self.graph.is_last(user);
             let fits = wanted.meet(found).is_some()
                 || *is_meaning
                     && self.takes_shape_from_meaning(root)
@@ -202,14 +203,9 @@ impl<'h> GraphHost<'h> {
         self.rows[op.index()].is_some_and(|row| &*self.rules.row(row).type_rule == "meaning")
     }
 
-    fn is_last(&self, op: Op) -> bool {
-        self.graph.block_of(op).and_then(|block| self.graph.terminator(block)) == Some(op)
-    }
-
     fn is_pure(&self, op: Op) -> bool {
         let has_trait = |op: Op| self.rows[op.index()].is_some_and(|row| self.rules.op(row).is_pure);
-        let mut nested = self.graph.regions(op).iter().flatten().flat_map(|&block| self.graph.walk(block));
-        has_trait(op) && nested.all(|op| has_trait(op) || self.is_last(op))
+        has_trait(op) && self.graph.nested(op).all(|op| has_trait(op) || self.graph.is_last(op))
     }
 
     fn is_dead(&self, op: Op) -> bool {

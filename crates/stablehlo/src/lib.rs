@@ -1,5 +1,6 @@
 //! Internal to cwise: the core's op table.
 
+pub mod build;
 mod chlo_forms;
 pub mod constraints;
 mod einsum;

@@ -27,7 +27,7 @@ fn close(parser: &mut Parser, new: &mut NewOp, mut blocks: Vec<Block>, terminato
             graph.insert(Place::End(blocks[0]), NewOp { name: terminator.into(), ..NewOp::default() })
         });
     new.regions.push(blocks);
-    graph.operands(last).iter().map(|&value| graph.ty(value).clone()).collect()
+    graph.types(graph.operands(last))
 }
 
 fn parse_graph(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
@@ -49,11 +49,7 @@ fn parse_island(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
     let blocks = if parser.eat("wraps") {
         let block = parser.graph.add_block([]);
         let wrapped = parser.op(block)?;
-        let operands = parser.graph.results(wrapped).to_vec();
-        parser.graph.insert(
-            Place::End(block),
-            NewOp { name: "tf_executor.yield".into(), operands, ..NewOp::default() },
-        );
+        parser.graph.append(block, NewOp::new("tf_executor.yield", parser.graph.results(wrapped), []));
         vec![block]
     } else {
         parser.region(vec![])?
@@ -110,7 +106,7 @@ fn parse_types(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
 
 fn print_types(printer: &mut Printer, op: Op, attrs: &mut Attrs) {
     let (graph, name) = (printer.graph, &**printer.graph.name(op));
-    let results: Vec<Type> = graph.results(op).iter().map(|&value| graph.ty(value).clone()).collect();
+    let results = graph.types(graph.results(op));
     let data = results.first().or(graph.operands(op).get(1).map(|&value| graph.ty(value)));
     let keeps_type = |data: &Type| {
         !["Switch", "Merge", "Enter", "LoopCond"].iter().any(|kind| name.ends_with(kind))

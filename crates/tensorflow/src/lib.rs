@@ -3,7 +3,6 @@
 //! Each op is a row in `ops/`, with the operands and attributes of MLIR's `tf` dialect. Its `:means` lowers it to the
 //! core, and decides the shapes of its results. [`prepare`] comes first, and leaves only ops that rules can lower.
 
-mod copy;
 mod executor;
 mod forms;
 mod prepare;

@@ -88,18 +88,22 @@ pub fn adopt_text(graph: &mut Graph, table: &Table) -> Result<()> {
             ("tfl.while" | "tfl.if", ..) if !graph.regions(op).is_empty() => to_core(graph, op),
             // What calibration has measured of a tensor.
             ("quantfork.stats" | "quantization.stats", &[x], [_]) => {
-                replace(graph, op, &[x]);
+                graph.replace(op, &[x]);
                 Ok(())
             }
             (_, &[x], &[y]) if let Some(name) = core_cast(&name, graph.ty(x), graph.ty(y)) => {
-                let new = NewOp { name: name.into(), attrs: Attrs::default(), ..copy_of(graph, op) };
-                put(graph, op, new);
+                let new = NewOp {
+                    name: name.into(),
+                    attrs: Attrs::default(),
+                    ..graph.like(op, graph.operands(op))
+                };
+                graph.replace_with(op, new);
                 Ok(())
             }
             // The second result is a kernel's own scratch.
             ("tfl.fully_connected", _, &[y, scratch]) if graph.uses(scratch).is_empty() => {
-                let new = NewOp { results: vec![graph.ty(y).clone()], ..copy_of(graph, op) };
-                put(graph, op, new);
+                let new = NewOp { results: vec![graph.ty(y).clone()], ..graph.like(op, graph.operands(op)) };
+                graph.replace_with(op, new);
                 Ok(())
             }
             _ if name.starts_with("tfl.") => keep_state(graph, table, op),
@@ -112,46 +116,15 @@ pub fn adopt_text(graph: &mut Graph, table: &Table) -> Result<()> {
 
 /// The core's name for a cast of MLIR's `quant` dialect, or of one of the converter's copies of it.
 fn core_cast(name: &str, from: &Type, to: &Type) -> Option<&'static str> {
-    let is_quantized = |ty: &Type| ty.as_tensor().is_some_and(|ty| ty.quant.is_some());
     match name
         .split_once('.')
         .filter(|(dialect, _)| ["quant", "quantfork", "quantization"].contains(dialect))?
     {
-        (_, "qcast") if is_quantized(to) => Some("stablehlo.uniform_quantize"),
-        (_, "dcast") if is_quantized(from) => Some("stablehlo.uniform_dequantize"),
+        (_, "qcast") if to.quant().is_some() => Some("stablehlo.uniform_quantize"),
+        (_, "dcast") if from.quant().is_some() => Some("stablehlo.uniform_dequantize"),
         ("quantfork" | "quantization", "scast") => Some("quant.scast"),
         _ => None,
     }
-}
-
-fn types(graph: &Graph, values: &[Value]) -> Vec<Type> {
-    values.iter().map(|&value| graph.ty(value).clone()).collect()
-}
-
-fn copy_of(graph: &Graph, op: Op) -> NewOp {
-    let (name, operands, attrs) =
-        (graph.name(op).clone(), graph.operands(op).to_vec(), graph.attrs(op).clone());
-    NewOp {
-        name,
-        operands,
-        attrs,
-        results: types(graph, graph.results(op)),
-        regions: vec![],
-        location: graph.location(op).clone(),
-    }
-}
-
-fn replace(graph: &mut Graph, op: Op, values: &[Value]) {
-    graph.results(op).to_vec().into_iter().zip(values).for_each(|(old, &new)| graph.replace_uses(old, new));
-    graph.erase(op);
-}
-
-/// Puts a new op in the place of `op`, and gives its results.
-fn put(graph: &mut Graph, op: Op, new: NewOp) -> Vec<Value> {
-    let new = graph.insert(Place::Before(op), new);
-    let results = graph.results(new).to_vec();
-    replace(graph, op, &results);
-    results
 }
 
 /// A condition of one element, without dimensions.
@@ -161,22 +134,17 @@ fn truth(graph: &mut Graph, user: Op, values: &[Value]) -> Result<Vec<Value>> {
             && graph.ty(x).dims().into_iter().flatten().all(|size| size.abs() == 1)
     };
     ensure!(matches!(*values, [x] if holds(x)), "a condition must be one value of the type i1");
-    let mut add = |name: &str, operands: Vec<Value>, attrs: Attrs, ty: Type| {
-        let new = NewOp { name: name.into(), operands, attrs, results: vec![ty], ..copy_of(graph, user) };
-        let new = graph.insert(Place::Before(user), new);
-        graph.results(new)[0]
-    };
+    let mut add = |new: NewOp| graph.add(Place::Before(user), new.at(graph.location(user)));
     // Unlike the core's reshape, this one takes a tensor whose rank is not yet known.
-    let no_sizes = Attrs::default().with("value", Attr::Dense(Dense::from_bits(Elem::I32, &[0], [])));
-    let no_sizes = add("stablehlo.constant", vec![], no_sizes, Type::tensor([0], Elem::I32));
-    Ok(vec![add("tfl.reshape", vec![values[0], no_sizes], Attrs::default(), Type::tensor([], Elem::Bool))])
+    let no_sizes = add(cwise_stablehlo::build::constant(Dense::from_bits(Elem::I32, &[0], [])))[0];
+    Ok(add(NewOp::new("tfl.reshape", [values[0], no_sizes], [Type::tensor([], Elem::Bool)])))
 }
 
 fn to_core(graph: &mut Graph, op: Op) -> Result<()> {
-    let (mut new, is_loop) = (copy_of(graph, op), &**graph.name(op) == "tfl.while");
+    let (mut new, is_loop) = (graph.like(op, graph.operands(op)), &**graph.name(op) == "tfl.while");
     let blocks: Vec<Block> = graph.regions(op).concat();
     ensure!(blocks.len() == 2 && graph.regions(op).len() == 2, "{} needs two regions of one block", new.name);
-    let carried = if is_loop { types(graph, &new.operands) } else { vec![] };
+    let carried = if is_loop { graph.types(&new.operands) } else { vec![] };
     for (number, old) in blocks.into_iter().enumerate() {
         let ops: Vec<Op> = graph.ops(old).collect();
         let Some((&last, ops)) = ops.split_last().filter(|_| graph.arguments(old).len() == carried.len())
@@ -188,11 +156,15 @@ fn to_core(graph: &mut Graph, op: Op) -> Result<()> {
             .for_each(|i| graph.replace_uses(graph.arguments(old)[i], graph.arguments(block)[i]));
         ops.iter().for_each(|&op| graph.move_op(op, Place::End(block)));
         graph.move_op(last, Place::End(block));
-        let mut end = NewOp { name: "stablehlo.return".into(), results: vec![], ..copy_of(graph, last) };
+        let mut end = NewOp {
+            name: "stablehlo.return".into(),
+            results: vec![],
+            ..graph.like(last, graph.operands(last))
+        };
         if is_loop && number == 0 {
             end.operands = truth(graph, last, &end.operands)?;
         }
-        put(graph, last, end);
+        graph.replace_with(last, end);
         new.regions.push(vec![block]);
     }
     if is_loop {
@@ -201,7 +173,7 @@ fn to_core(graph: &mut Graph, op: Op) -> Result<()> {
     } else {
         (new.name, new.operands) = ("stablehlo.if".into(), truth(graph, op, &new.operands)?);
     }
-    put(graph, op, NewOp { attrs: Attrs::default(), ..new });
+    graph.replace_with(op, NewOp { attrs: Attrs::default(), ..new });
     Ok(())
 }
 
@@ -215,15 +187,12 @@ fn keep_state(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
     if !lacks_counter && (places.is_empty() || graph.results(op).len() > places.len()) {
         return Ok(());
     }
-    let (mut new, block) = (copy_of(graph, op), graph.block_of(op).expect("a live op"));
+    let (mut new, block) = (graph.like(op, graph.operands(op)), graph.block_of(op).expect("a live op"));
     let function = graph.parent(block).filter(|&function| graph.ops(graph.top()).next() == Some(function));
     let (Some(function), Some(last)) = (function, graph.terminator(block)) else {
         bail!("in text, {} must stand directly in the entry, since it has state", row.name)
     };
-    let mut firsts = match graph.attrs(function).get("cwise.state") {
-        Some(Attr::List(firsts)) => firsts.to_vec(),
-        _ => vec![],
-    };
+    let mut firsts = graph.attrs(function).list("cwise.state").unwrap_or_default().to_vec();
     let mut kept = vec![];
     if lacks_counter {
         // Ops without seeds start far apart in one stream.
@@ -244,17 +213,16 @@ fn keep_state(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
         new.results.push(graph.ty(state).clone());
     }
     if let Some(Attr::Type(hidden)) = new.attrs.remove("effective_hidden_scale_intermediate")
-        && hidden.as_tensor().is_some_and(|ty| ty.quant.is_some())
+        && hidden.quant().is_some()
     {
         new.attrs.set("hidden", Attr::Type(hidden));
     }
-    let results = put(graph, op, new);
-    let mut end = copy_of(graph, last);
+    let results = graph.replace_with(op, new);
+    let mut end = graph.like(last, graph.operands(last));
     end.operands.extend(kept.into_iter().map(|at| results[at]));
-    let signature =
-        Type::Function(types(graph, graph.arguments(block)).into(), types(graph, &end.operands).into());
-    put(graph, last, end);
-    graph.attrs_mut(function).set("function_type", Attr::Type(signature));
+
+    graph.replace_with(last, end);
+    graph.restate(function);
     graph.attrs_mut(function).set("cwise.state", Attr::List(firsts.into()));
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! Builds a graph for a pattern. Most of its tensors share one type, the theme, which makes it likely to be well typed.
 
-use super::program::{Program, new_op, tensor, value};
+use super::program::{Program, tensor, value};
 use super::{GraphRules, hints};
 use crate::numbers;
 use crate::search::Dice;
+use cwise_ir::NewOp;
 use cwise_ir::table::{Arity, AttrDef, OperandDef};
 use cwise_ir::{
     Attr, Dense, Elem, Error, FloatKind, Op, Place, Quant, Result, TensorType, Type, Value, ensure,
@@ -22,10 +23,6 @@ pub struct Builder<'a> {
     /// The constants so far, which a rule may need to meet twice.
     constants: Vec<ValueId>,
     pub ops: usize,
-}
-
-fn with_dims(like: &TensorType, dims: Option<Vec<i64>>) -> Type {
-    Type::Tensor(TensorType { dims, ..like.clone() }.into())
 }
 
 fn element_type(dice: &mut Dice, is_exact: bool) -> TensorType {
@@ -151,7 +148,7 @@ impl<'a> Builder<'a> {
         }
         let arguments = Vec::from_iter(self.open_region(new.operands, 2)?.into_iter().map(value));
         let name = format!("stablehlo.{}", self.dice.pick(&["add", "maximum", "minimum"]));
-        let combined = new_op(&name, &arguments, vec![self.program.graph.ty(arguments[0]).clone()]);
+        let combined = NewOp::new(&name, &arguments[..], vec![self.program.graph.ty(arguments[0]).clone()]);
         let combined = self.program.graph.insert(Place::Before(self.open[self.open.len() - 1]), combined);
         self.close_region(&[self.program.graph.results(combined)[0].index() as ValueId]).map(Some)
     }
@@ -169,13 +166,13 @@ impl Stage for Builder<'_> {
     fn leaf(&mut self, role: &OperandDef, earlier: &[ValueId]) -> Result<ValueId> {
         let (shapes, element) = (self.shapes(earlier), self.element(earlier.last()));
         if role.arity == Arity::Optional && self.dice.one_in(3) {
-            return Ok(self.program.add(new_op("tfl.no_value", &[], vec![Type::None])).index() as ValueId);
+            return Ok(self.program.add(NewOp::new("tfl.no_value", [], vec![Type::None])).index() as ValueId);
         } else if hints::is_option(&role.name) && !self.dice.one_in(8) || self.dice.one_in(16) {
             let (numbers, is_single) = (hints::integers(self.dice, &role.name, &shapes), self.dice.one_in(3));
             let only = numbers.first().copied().filter(|_| is_single && numbers.len() == 1);
             return self.integers(&only.map_or_else(|| numbers.into_iter().collect(), Datum::from));
         }
-        let ty = with_dims(&element, Some(hints::operand_shape(self.dice, &shapes)));
+        let ty = element.with_dims(Some(hints::operand_shape(self.dice, &shapes)));
         if self.dice.one_in(3) {
             let (values, again) = (self.numbers(&ty), self.dice.roll(4 * self.constants.len().max(1)));
             let constant = self.constants.get(again).copied().unwrap_or_else(|| self.constant(&ty, values));
@@ -198,7 +195,7 @@ impl Stage for Builder<'_> {
     fn attr(&mut self, def: &AttrDef, operands: &[ValueId]) -> Datum {
         let shapes = self.shapes(operands);
         if &*def.name == "value" {
-            let ty = with_dims(&self.element(None), Some(hints::operand_shape(self.dice, &shapes)));
+            let ty = self.element(None).with_dims(Some(hints::operand_shape(self.dice, &shapes)));
             return Datum::Attr(Attr::Dense(self.numbers(&ty)));
         }
         hints::attribute(self.dice, def, &shapes, self.literals)
@@ -213,11 +210,11 @@ impl Stage for Builder<'_> {
             (element, dims) =
                 (TensorType { elem: values.elem(), quant: None, ..element }, values.shape().into());
         }
-        let guess = with_dims(&element, Some(dims));
+        let guess = element.with_dims(Some(dims));
         let results = match new.types {
             Some(_) => self.with_host(|host| host.build(new))?,
             None if &*new.row.type_rule == "meaning" => {
-                let ty = self.meant(&new, with_dims(&element, None)).or_else(|_| self.meant(&new, guess))?;
+                let ty = self.meant(&new, element.with_dims(None)).or_else(|_| self.meant(&new, guess))?;
                 self.with_host(|host| host.build(Build { types: Some(&[Datum::Type(ty)]), ..new }))?
             }
             None => self.with_host(|host| {
@@ -241,10 +238,10 @@ impl Stage for Builder<'_> {
 
     fn open_region(&mut self, like: &[ValueId], arguments: usize) -> Result<Values> {
         let like = like.first().and_then(|&id| self.program.graph.ty(value(id)).as_tensor());
-        let ty = with_dims(like.ok_or_else(|| Error::new("a region needs an operand"))?, Some(vec![]));
+        let ty = like.ok_or_else(|| Error::new("a region needs an operand"))?.with_dims(Some(vec![]));
         let graph = &mut self.program.graph;
         let block = graph.add_block(vec![ty; arguments]);
-        self.open.push(graph.insert(Place::End(block), new_op("stablehlo.return", &[], vec![])));
+        self.open.push(graph.insert(Place::End(block), NewOp::new("stablehlo.return", [], vec![])));
         Ok(graph.arguments(block).iter().map(|argument| argument.index() as ValueId).collect())
     }
 
@@ -253,8 +250,10 @@ impl Stage for Builder<'_> {
         let (block, results) =
             (graph.block_of(last).expect("in its block"), results.iter().copied().map(value));
         graph.erase(last);
-        graph
-            .insert(Place::End(block), new_op("stablehlo.return", &Vec::<Value>::from_iter(results), vec![]));
+        graph.insert(
+            Place::End(block),
+            NewOp::new("stablehlo.return", Vec::<Value>::from_iter(results), vec![]),
+        );
         Ok(block.index() as RegionId)
     }
 }

@@ -45,9 +45,7 @@ fn evaluate(graph: &Graph, op: Op, operands: &[Dense]) -> Result<Dense> {
     let (ty, attrs, name) = (graph.ty(graph.results(op)[0]), graph.attrs(op), graph.name(op));
     let ((elem, dims), all) =
         (ty.elem().zip(ty.dims()).expect("a fixed tensor"), Vec::from_iter(operands.iter().map(numbers)));
-    if ty.as_tensor().is_some_and(|ty| ty.quant.is_some())
-        || elem.bits() > 1 && elem.is_integer() && &**name == "stablehlo.convert"
-    {
+    if ty.quant().is_some() || elem.bits() > 1 && elem.is_integer() && &**name == "stablehlo.convert" {
         bail!("the formulas are for floats");
     }
     let order =

@@ -16,10 +16,6 @@ pub fn value(id: u32) -> Value {
     Value::from_index(id as usize)
 }
 
-pub fn new_op(name: &str, operands: &[Value], results: Vec<Type>) -> NewOp {
-    NewOp { name: name.into(), operands: operands.into(), results, ..NewOp::default() }
-}
-
 /// A tensor of a fixed type. `element` gives the bits of each number, or of each part of a complex one.
 pub fn tensor(ty: &Type, mut element: impl FnMut(Elem) -> u64) -> Dense {
     let (elem, dims) = ty.elem().zip(ty.dims()).expect("a fixed tensor");
@@ -34,19 +30,17 @@ impl Program {
         let mut graph = Graph::default();
         let (body, attrs) =
             (graph.add_block([]), Attrs::default().with("sym_name", Attr::Str("main".into())));
-        let last = graph.insert(Place::End(body), new_op("func.return", &[], vec![]));
-        let function = NewOp { attrs, regions: vec![vec![body]], ..new_op("func.func", &[], vec![]) };
+        let last = graph.insert(Place::End(body), NewOp::new("func.return", [], vec![]));
+        let function = NewOp { attrs, regions: vec![vec![body]], ..NewOp::new("func.func", [], vec![]) };
         Program { function: graph.insert(Place::End(graph.top()), function), graph, body, last }
     }
 
     pub fn add(&mut self, new: NewOp) -> Value {
-        let op = self.graph.insert(Place::Before(self.last), new);
-        self.graph.results(op)[0]
+        self.graph.add(Place::Before(self.last), new)[0]
     }
 
     pub fn constant(&mut self, ty: &Type, values: Dense) -> Value {
-        let attrs = Attrs::default().with("value", Attr::Dense(values));
-        self.add(NewOp { attrs, ..new_op("stablehlo.constant", &[], vec![ty.clone()]) })
+        self.add(NewOp::new("stablehlo.constant", [], [ty.clone()]).with("value", Attr::Dense(values)))
     }
 
     /// The function's own ops, but for the last.
@@ -65,15 +59,13 @@ impl Program {
     /// The program that computes these values, and no others.
     pub fn returning(mut self, values: &[Value]) -> Program {
         self.graph.erase(self.last);
-        self.last = self.graph.insert(Place::End(self.body), new_op("func.return", values, vec![]));
+        self.last = self.graph.insert(Place::End(self.body), NewOp::new("func.return", values, vec![]));
         for op in self.ops().into_iter().rev() {
             if self.graph.results(op).iter().all(|&result| self.graph.uses(result).is_empty()) {
                 self.graph.erase(op);
             }
         }
-        let results = values.iter().map(|&value| self.graph.ty(value).clone()).collect();
-        let ty = Type::Function(self.input_types().cloned().collect(), results);
-        self.graph.attrs_mut(self.function).set("function_type", Attr::Type(ty));
+        self.graph.restate(self.function);
         self
     }
 
@@ -86,13 +78,10 @@ impl Program {
                     .producer(operand)
                     .is_some_and(|producer| !self.graph.operands(producer).is_empty())
                 {
-                    let barrier = new_op(
-                        "stablehlo.optimization_barrier",
-                        &[operand],
-                        vec![self.graph.ty(operand).clone()],
-                    );
-                    let barrier = self.graph.insert(Place::Before(op), barrier);
-                    self.graph.set_operand(op, at, self.graph.results(barrier)[0]);
+                    let barrier =
+                        NewOp::new("stablehlo.optimization_barrier", [operand], self.graph.types(&[operand]));
+                    let barrier = self.graph.add(Place::Before(op), barrier)[0];
+                    self.graph.set_operand(op, at, barrier);
                 }
             }
         }

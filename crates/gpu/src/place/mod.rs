@@ -77,8 +77,7 @@ struct Function<'a> {
 
 impl<'a> Function<'a> {
     fn new(graph: &'a Graph, function: Op, gpu: &Description, policy: Policy) -> Result<Function<'a>> {
-        let (body, mut obstacles) =
-            (graph.regions(function)[0][0], support::obstacles(gpu, graph, function)?);
+        let (body, mut obstacles) = (graph.body(function), support::obstacles(gpu, graph, function)?);
         let (arguments, last) = (graph.arguments(body), graph.terminator(body).expect("a verified function"));
         let is_own = |value: &Value| match graph.def(*value) {
             Def::Argument(block, _) => block == body,
@@ -86,7 +85,7 @@ impl<'a> Function<'a> {
         };
         let constant = |value: &Value| graph.producer(*value).filter(|&op| is_constant(graph, op));
         let step = |op: Op| {
-            let all = graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block)).chain([op]);
+            let all = graph.nested(op).chain([op]);
             let reads = Vec::from_iter(all.flat_map(|op| graph.operands(op)).copied().filter(is_own));
             Step {
                 op,

@@ -5,7 +5,7 @@ use super::{Function, Step, is_constant};
 use crate::fuse::{Plan, fuse};
 use crate::{Limits, Schedule};
 use cwise_ir::{Dense, Graph, Layout, Op, Value};
-use cwise_optimize::copy::extract;
+use cwise_optimize::extract;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
@@ -128,7 +128,7 @@ impl Placement {
             let plan = plan.transpose().map_err(|error| (numbers.clone(), error.message))?;
             let mut work: Work = steps.iter().map(|step| step.work).sum();
             work.kernels = plan.as_ref().map_or(work.kernels, |plan| plan.kernels.len() as f64);
-            let copies = own.ops(own.regions(entry)[0][0]).filter(|&op| !is_constant(&own, op));
+            let copies = own.ops(own.body(entry)).filter(|&op| !is_constant(&own, op));
             parts.push(Part {
                 ops: copies.zip(steps.iter().map(|step| step.reason(is_gpu))).collect(),
                 graph: own,

@@ -51,13 +51,13 @@ fn obstacle_in_node(gpu: &Description, flow: &Flow, node: &Node) -> Option<Strin
 
 /// Why each of a function's own ops that cannot run on the GPU cannot.
 pub fn obstacles(gpu: &Description, graph: &Graph, function: Op) -> Result<FxHashMap<Op, String>> {
-    let (body, flow) = (graph.regions(function)[0][0], cwise_schedule::lower(graph, function, None, false)?);
+    let (body, flow) = (graph.body(function), cwise_schedule::lower(graph, function, None, false)?);
     let in_ops = graph.walk(body).into_iter().map(|op| (op, obstacle_in_op(gpu, graph, op)));
     let in_nodes =
         flow.nodes.iter().filter_map(|node| Some((node.origin?, obstacle_in_node(gpu, &flow, node))));
     let mut found = FxHashMap::default();
     for (op, obstacle) in in_ops.chain(in_nodes).filter_map(|(op, obstacle)| Some((op, obstacle?))) {
-        let mut outward = std::iter::successors(Some(op), |&op| graph.parent(graph.block_of(op)?));
+        let mut outward = std::iter::successors(Some(op), |&op| graph.owner(op));
         let own = outward.find(|&op| graph.block_of(op) == Some(body)).expect("an op of the function");
         found.entry(own).or_insert(obstacle);
     }

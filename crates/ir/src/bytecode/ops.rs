@@ -162,7 +162,7 @@ fn name_arguments(function: &mut Attrs, names: Vec<Option<Name>>) {
     if names.iter().all(Option::is_none) {
         return;
     }
-    let given = if let Some(Attr::List(each)) = function.get("arg_attrs") { &each[..] } else { &[] };
+    let given = function.list("arg_attrs").unwrap_or_default();
     let named = |(i, name): (usize, Option<Name>)| {
         let attrs = if let Some(Attr::Dict(attrs)) = given.get(i) { attrs.clone() } else { Attrs::default() };
         Attr::Dict(match name.filter(|_| attrs.get("cwise.name").is_none()) {

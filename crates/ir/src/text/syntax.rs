@@ -223,9 +223,7 @@ impl Printer<'_> {
 
     pub(super) fn types(&mut self, op: Op, style: Types) {
         let graph = self.graph;
-        let types =
-            |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect::<Vec<_>>();
-        let (operands, results) = (types(graph.operands(op)), types(graph.results(op)));
+        let (operands, results) = (graph.types(graph.operands(op)), graph.types(graph.results(op)));
         match (style, self.shared_type(op).cloned()) {
             (Types::Shared, Some(ty)) => self.write(ty),
             (Types::Operands, _) => self.write(commas(&operands)),

@@ -3,9 +3,7 @@
 
 use super::functions::Functions;
 use crate::annotations::is_annotation;
-use crate::build::replace;
-use crate::carried::returned;
-use crate::inline::{Copier, MAX_GROWTH};
+use crate::inline::{Call, MAX_GROWTH};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Block, Graph, MAX_NESTING, Name, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,11 +31,9 @@ pub fn inline(graph: &mut Graph, table: &Table, functions: &mut Functions) {
         if !are_callees_done && !entered.insert(function) {
             continue;
         }
-        let inside = |graph: &Graph| -> Vec<Op> {
-            graph.regions(function).iter().flatten().flat_map(|&body| graph.walk(body)).collect()
-        };
-        let calls: Vec<_> = inside(graph)
-            .into_iter()
+
+        let calls: Vec<_> = graph
+            .nested(function)
             .filter_map(|op| Some((op, callee(graph, table, functions, op)?)))
             .collect();
         if !are_callees_done {
@@ -55,17 +51,13 @@ pub fn inline(graph: &mut Graph, table: &Table, functions: &mut Functions) {
                 functions.released.insert(callee);
             }
         }
-        let ops = inside(graph);
+        let ops = Vec::from_iter(graph.nested(function));
         done.insert(function, (ops.len(), ops.iter().map(|&op| depth_of(graph, op)).max().unwrap_or(0)));
     }
 }
 
-fn holder(graph: &Graph, op: Op) -> Option<Op> {
-    graph.parent(graph.block_of(op)?)
-}
-
 fn depth_of(graph: &Graph, op: Op) -> usize {
-    std::iter::successors(holder(graph, op), |&op| holder(graph, op)).count()
+    std::iter::successors(graph.owner(op), |&op| graph.owner(op)).count()
 }
 
 fn callee(graph: &Graph, table: &Table, functions: &Functions, op: Op) -> Option<(Name, Op, Block)> {
@@ -83,7 +75,7 @@ fn callee(graph: &Graph, table: &Table, functions: &Functions, op: Op) -> Option
             .iter()
             .any(|(name, attr)| is_annotation(name) && !OF_CALLS.contains(&&**name) && is_set(attr))
         || graph.name(op).starts_with("sdy.")
-        || graph.name(holder(graph, op)?).starts_with("tf_executor.");
+        || graph.name(graph.owner(op)?).starts_with("tf_executor.");
     (!is_kept).then(|| (name.into(), function, body))
 }
 
@@ -96,7 +88,7 @@ fn fits(graph: &Graph, call: Op, body: Block) -> bool {
             .iter()
             .any(|&(user, _)| graph.block_of(user).and_then(|block| graph.terminator(block)) == Some(user))
     };
-    let (arguments, operands, results) = (graph.arguments(body), graph.operands(call), returned(graph, body));
+    let (arguments, operands, results) = (graph.arguments(body), graph.operands(call), graph.returned(body));
     let given =
         |value: Value| arguments.iter().position(|&other| other == value).map_or(value, |at| operands[at]);
     let stands_for = |(&new, &old): (&Value, &Value)| {
@@ -109,13 +101,12 @@ fn fits(graph: &Graph, call: Op, body: Block) -> bool {
 
 /// The copies run on the call's device, unless they have their own.
 fn copy_in(graph: &mut Graph, call: Op, name: Name, body: Block) {
-    let mut made = vec![];
-    let results = Copier::for_call(graph, call, name, &mut made).body_before(body, call);
+    let (results, mut made) = Call::new(graph, call, name).inline(graph, body);
     let device =
         |graph: &Graph, op: Op| graph.attrs(op).str("device").filter(|name| !name.is_empty()).map(Name::from);
     if let Some(name) = device(graph, call) {
         made.retain(|&op| device(graph, op).is_none() && !graph.results(op).is_empty());
         made.into_iter().for_each(|op| graph.attrs_mut(op).set("device", Attr::Str(name.clone())));
     }
-    replace(graph, call, &results);
+    graph.replace(call, &results);
 }

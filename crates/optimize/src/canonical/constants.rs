@@ -2,14 +2,14 @@
 
 use crate::fold::{SMALL, stored};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Bytes, Dense, Graph, NewOp, Op, Place, Type};
+use cwise_ir::{Attr, Bytes, Dense, Graph, NewOp, Op, Type};
 use rustc_hash::FxHashMap;
 
 const CORE: &str = "stablehlo.constant";
 
 /// The name of a constant of this type in the dialect of the op called `like`.
 pub fn name_beside(like: &str, ty: &Type) -> &'static str {
-    match (like.split('.').next(), ty.as_tensor().is_some_and(|ty| ty.quant.is_some())) {
+    match (like.split('.').next(), ty.quant().is_some()) {
         (Some("tfl"), true) => "tfl.pseudo_qconst",
         (Some("tfl"), false) => "tfl.pseudo_const",
         (Some("tf"), _) => "tf.Const",
@@ -47,10 +47,7 @@ pub fn unify(graph: &mut Graph) {
         let ty = graph.ty(graph.results(op)[0]).clone();
         let name = name_beside(dialect, &ty);
         if &**graph.name(op) == CORE && name != CORE && ty.as_tensor().is_some() {
-            let (attrs, location) = (graph.attrs(op).clone(), graph.location(op).clone());
-            let new = NewOp { name: name.into(), attrs, results: vec![ty], location, ..NewOp::default() };
-            let new = graph.insert(Place::Before(op), new);
-            crate::build::replace(graph, op, &[graph.results(new)[0]]);
+            graph.replace_with(op, NewOp { name: name.into(), ..graph.like(op, []) });
         }
     }
 }
@@ -74,7 +71,7 @@ pub fn merge(graph: &mut Graph, table: &Table) {
                 );
                 let first = *firsts.entry(key).or_insert(result);
                 if first != result {
-                    crate::build::replace(graph, op, &[first]);
+                    graph.replace(op, &[first]);
                 }
             }
         }

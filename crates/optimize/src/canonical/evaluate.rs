@@ -2,12 +2,10 @@
 
 use super::constants::{compact, name_beside, value_of};
 use crate::annotations::inherit;
-use crate::build::{replace, types};
-use crate::carried::{inputs_of, returned, with_nested};
-use crate::copy::extract;
+use crate::extract;
 use crate::fold::{BUDGET, SMALL, fold_within, stored};
 use cwise_ir::table::{OpDef, Table};
-use cwise_ir::{Attr, Attrs, Dense, Graph, Layout, NewOp, Op, Place, Result, TensorType, Type, Value};
+use cwise_ir::{Attr, Dense, Graph, Layout, NewOp, Op, Place, Result, TensorType, Type, Value};
 use rustc_hash::FxHashSet;
 
 /// Brings a graph to the ops that the evaluator knows.
@@ -37,26 +35,19 @@ impl<'a> Folder<'a> {
         let mut count = 0;
         for op in graph.walk(graph.top()) {
             let Some(values) = graph.block_of(op).and_then(|_| self.results(graph, op)) else { continue };
+            let types = graph.types(graph.results(op));
             let constant = |(ty, value): (Type, Dense)| {
-                let (name, location) = (name_beside(graph.name(op), &ty).into(), graph.location(op).clone());
-                let attrs = Attrs::default().with("value", Attr::Dense(compact(&value)));
-                let mut new = NewOp { name, attrs, results: vec![ty], location, ..NewOp::default() };
+                let new = NewOp::new(name_beside(graph.name(op), &ty), [], [ty]).at(graph.location(op));
+                let mut new = new.with("value", Attr::Dense(compact(&value)));
                 inherit(self.table, graph, &mut new, op, None);
-                new
+                graph.add(Place::Before(op), new)[0]
             };
-            let constants: Vec<NewOp> =
-                types(graph, graph.results(op)).into_iter().zip(values).map(constant).collect();
-            let constants: Vec<Op> =
-                constants.into_iter().map(|new| graph.insert(Place::Before(op), new)).collect();
-            replace(
-                graph,
-                op,
-                &constants.iter().map(|&constant| graph.results(constant)[0]).collect::<Vec<_>>(),
-            );
+            let constants = Vec::from_iter(types.into_iter().zip(values).map(constant));
+            graph.replace(op, &constants);
             count += 1;
         }
         if count > 0 {
-            tracing::info!("folded {count} op{}", if count == 1 { "" } else { "s" });
+            tracing::info!("folded {}", cwise_ir::display::plural(count, "op"));
         }
         count > 0
     }
@@ -82,10 +73,7 @@ impl<'a> Folder<'a> {
             };
             !graph.attrs(op).iter().any(is_foreign)
         };
-        if !(may_fold
-            && with_nested(graph, op).into_iter().all(is_closed)
-            && self.refused.insert((op, is_constant)))
-        {
+        if !(may_fold && graph.with_nested(op).all(is_closed) && self.refused.insert((op, is_constant))) {
             return None;
         }
         let values = self
@@ -110,7 +98,7 @@ impl<'a> Folder<'a> {
     /// A graph that computes the op. Its operands that are not constants are arguments.
     fn alone(&self, graph: &Graph, op: Op) -> Option<Graph> {
         let (mut arguments, mut ops) = (vec![], vec![]);
-        for input in inputs_of(graph, op) {
+        for input in graph.inputs_of(op) {
             match self.source(graph, input) {
                 Some(source) => ops.push(source),
                 None if graph.operands(op).contains(&input) => arguments.push(input),
@@ -123,9 +111,7 @@ impl<'a> Folder<'a> {
             if let (Some(value), &[result]) = (value_of(&alone, constant), alone.results(constant))
                 && let Some(ty) = alone.ty(result).as_tensor()
             {
-                let fixed =
-                    Type::Tensor(TensorType { dims: Some(value.shape().into()), ..ty.clone() }.into());
-                alone.set_type(result, fixed);
+                alone.set_type(result, ty.with_dims(Some(value.shape().into())));
             }
         }
         cwise_ir::verify(&alone, self.table).ok().map(|()| alone)
@@ -136,7 +122,7 @@ impl<'a> Folder<'a> {
         // This leaves a large constant a view of the file, where the evaluator would copy it.
         fold_within(&mut graph, self.table, &mut self.budget).ok()?;
         let function = crate::entry(&graph, None).ok()?;
-        let results = returned(&graph, graph.regions(function)[0][0]);
+        let results = graph.returned(graph.body(function));
         let constants = results.iter().map(|&result| value_of(&graph, graph.producer(result)?).cloned());
         constants.collect::<Option<_>>().or_else(|| {
             let steps = Some(evaluator_steps(&graph))
@@ -191,7 +177,7 @@ pub fn evaluator_steps(graph: &Graph) -> i64 {
             _ => 1,
         };
         let most = |values: &[Value]| values.iter().map(count).max().unwrap_or(0);
-        let per_element = 1 + with_nested(graph, op).len().saturating_sub(3).min(16) as i64;
+        let per_element = 1 + graph.with_nested(op).count().saturating_sub(3).min(16) as i64;
         most(graph.results(op)).saturating_mul(terms).max(most(operands)).saturating_mul(per_element)
     };
     graph.walk(graph.top()).into_iter().map(steps).fold(0, i64::saturating_add)

@@ -1,7 +1,6 @@
 //! A module's functions by name, and the removal of those that a rewrite has left without a use.
 
-use crate::carried::with_nested;
-use crate::entry::{functions, is_public};
+use crate::entry::functions;
 use cwise_ir::{Attr, Attrs, Block, Graph, Name, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -52,14 +51,14 @@ impl Functions {
     }
 
     pub fn remove_released(mut self, graph: &mut Graph) {
-        self.released.retain(|&function| !is_public(graph, function));
+        self.released.retain(|&function| !graph.is_public(function));
         let mut pending: Vec<Op> = graph.ops(graph.top()).filter(|op| !self.released.contains(op)).collect();
         let mut named = vec![];
         self.named_in(&graph.attrs, &mut named);
         while !self.released.is_empty()
             && let Some(kept) = pending.pop()
         {
-            with_nested(graph, kept).into_iter().for_each(|op| self.named_in(graph.attrs(op), &mut named));
+            graph.with_nested(kept).for_each(|op| self.named_in(graph.attrs(op), &mut named));
             pending.extend(named.drain(..).filter(|function| self.released.remove(function)));
         }
         self.released.into_iter().for_each(|function| graph.erase(function));

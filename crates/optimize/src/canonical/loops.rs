@@ -1,11 +1,10 @@
 //! Drops unused results from each dialect's loops, whether their code is in regions or in functions.
 
 use super::functions::Functions;
-use crate::build::types;
-use crate::carried::{Needed, returned};
-use crate::inline::{Copier, MAX_GROWTH};
+use crate::carried::Needed;
+use crate::inline::{Call, MAX_GROWTH};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Block, Graph, NewOp, Op, Place, Type};
+use cwise_ir::{Attr, Block, Graph, NewOp, Op, Place};
 
 const LOOPS: &[&str] = &["stablehlo.while", "tfl.while", "tf.While", "tf.StatelessWhile", "tf.WhileRegion"];
 const PARTS: [&str; 2] = ["cond", "body"];
@@ -44,10 +43,9 @@ pub fn narrow(graph: &mut Graph, table: &Table, functions: &mut Functions) -> bo
 }
 
 fn is_regular(graph: &Graph, op: Op, [condition, body]: [Block; 2]) -> bool {
-    let counts =
-        [graph.results(op), graph.arguments(condition), graph.arguments(body), &returned(graph, body)]
-            .map(<[_]>::len);
-    counts == [graph.operands(op).len(); 4] && returned(graph, condition).len() == 1 && condition != body
+    let counts = [graph.results(op), graph.arguments(condition), graph.arguments(body), graph.returned(body)]
+        .map(<[_]>::len);
+    counts == [graph.operands(op).len(); 4] && graph.returned(condition).len() == 1 && condition != body
 }
 
 /// Others may use the loop's functions, so it gets its own.
@@ -56,21 +54,17 @@ fn narrow_copies(graph: &mut Graph, table: &Table, functions: &mut Functions, op
         cwise_ir::Name::from(graph.attrs(function).str("sym_name").unwrap_or_default())
     };
     let copies = owners.map(|owner| {
-        let (name, body) = (name_of(graph, owner), graph.regions(owner)[0][0]);
-        Copier::for_call(graph, op, name, &mut vec![]).block(body)
+        let (name, body) = (name_of(graph, owner), graph.body(owner));
+        Call::new(graph, op, name).copy(graph, body)
     });
     let needed = Needed::of(graph, table, op, copies).expect("as much as of the originals");
     let mut loop_attrs = graph.attrs(op).clone();
     for ((part, owner), block) in PARTS.into_iter().zip(owners).zip(needed.blocks(graph, copies)) {
         let name = functions.unused_name(&name_of(graph, owner));
-        let signature = Type::Function(
-            types(graph, graph.arguments(block)).into(),
-            types(graph, &returned(graph, block)).into(),
-        );
+
         let mut attrs = (graph.attrs(owner).clone())
             .with("sym_name", Attr::Str(name.clone()))
-            .with("sym_visibility", Attr::Str("private".into()))
-            .with("function_type", Attr::Type(signature));
+            .with("sym_visibility", Attr::Str("private".into()));
         needed.pick_attrs(&mut attrs, &["arg_attrs", "tf._input_shapes"]);
         ["res_attrs", "tf.entry_function", "tf_saved_model.exported_names"]
             .iter()
@@ -78,6 +72,7 @@ fn narrow_copies(graph: &mut Graph, table: &Table, functions: &mut Functions, op
         let function =
             NewOp { name: "func.func".into(), attrs, regions: vec![vec![block]], ..NewOp::default() };
         let function = graph.insert(Place::Before(owner), function);
+        graph.restate(function);
         functions.by_name.insert(name.clone(), function);
         functions.released.insert(owner);
         loop_attrs.set(part, Attr::Symbol(name));

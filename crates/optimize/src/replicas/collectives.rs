@@ -2,8 +2,7 @@
 //! adds in the order of the group: their bits do not depend on how the bytes travel.
 
 use super::{EXCHANGE, OWN};
-use crate::build::{Builder, ints, types};
-use crate::copy::copy_block;
+use crate::build::{Builder, ints};
 use cwise_ir::{Attr, Attrs, Dense, Elem, Error, NewOp, Op, Result, TensorType, Type, Value, ensure};
 use cwise_stablehlo::sharding::{self, Pattern};
 
@@ -120,7 +119,7 @@ impl Builder<'_> {
     pub(super) fn collective(&mut self, grid: Grid, op: Op) -> Result<Vec<Value>> {
         let (name, operands) = (self.graph.name(op).clone(), self.graph.operands(op).to_vec());
         let (kind, stated) =
-            (name.trim_start_matches("stablehlo."), types(self.graph, self.graph.results(op)));
+            (name.trim_start_matches("stablehlo."), self.graph.types(self.graph.results(op)));
         let groups = match kind {
             "replica_id" => return Ok(vec![self.own_number(grid, Elem::UInt(32), |d| d / grid.partitions)?]),
             "partition_id" => {
@@ -203,7 +202,7 @@ impl Builder<'_> {
                 let (total, zeros, root) =
                     (self.reduce_all(op, x, groups)?, self.splat(&ty, 0)?, self.root(op, i)?);
                 let place = self.own_number(grid, Elem::I32, |device| places[device])?;
-                let is_root = self.equal(place, root)?;
+                let is_root = self.compare(place, "EQ", root)?;
                 self.plain("stablehlo.select", &[is_root, total, zeros])
             }
             _ => self.reduce_all(op, x, groups),
@@ -250,7 +249,7 @@ impl Builder<'_> {
         let mut total = self.row(rows, 0)?;
         for row in 1..self.dims(rows)?[0] as usize {
             let operands = vec![total, self.row(rows, row)?];
-            let mut new = NewOp { operands, results: types(self.graph, &[total]), ..NewOp::default() };
+            let mut new = NewOp { operands, results: self.graph.types(&[total]), ..NewOp::default() };
             match (cwise_stablehlo::applied_op(self.graph, op), self.graph.regions(op).concat().first()) {
                 (_, None) => new.name = "stablehlo.add".into(),
                 (Some(inner), _) => {
@@ -259,11 +258,10 @@ impl Builder<'_> {
                 (None, Some(&body)) => {
                     new.name = "stablehlo.map".into();
                     new.attrs.set("dimensions", ints(0..self.dims(total)?.len() as i64));
-                    new.regions.push(vec![copy_block(self.graph, body, &mut Default::default())]);
+                    new.regions.push(vec![self.graph.copy_block(None, body, &mut Default::default())]);
                 }
             }
-            let combined = self.insert(new);
-            total = self.graph.results(combined)[0];
+            total = self.add(new)[0];
         }
         Ok(total)
     }

@@ -2,10 +2,8 @@
 //! An exchange comes as early as it can and any other op as late, so independent exchanges share one cut.
 
 use super::{EXCHANGE, OWN};
-use crate::build::replace;
-use crate::carried::{inputs_of, returned, with_nested};
-use crate::copy::extract;
 use crate::cse::is_pure;
+use crate::extract;
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Graph, Op, Result, Type, Value, bail};
 use cwise_stablehlo::sharding::{self, Pattern};
@@ -56,13 +54,13 @@ pub fn for_device(segment: &Graph, device: usize) -> Option<Graph> {
     let mut graph = (!owns.is_empty()).then(|| segment.clone())?;
     for op in owns {
         let own = graph.operands(op)[device];
-        replace(&mut graph, op, &[own]);
+        graph.replace(op, &[own]);
     }
     Some(graph)
 }
 
 pub fn cut(graph: &Graph, table: &Table, function: Op) -> Result<Cut> {
-    let body = graph.regions(function)[0][0];
+    let body = graph.body(function);
     let (mut places, mut constants) = (FxHashMap::default(), FxHashSet::default());
     for op in graph.walk(body) {
         places.insert(op, places.len());
@@ -116,13 +114,14 @@ impl Cutter<'_> {
         let (mut earliest, mut homes) =
             (FxHashMap::<Value, usize>::default(), FxHashMap::<Value, Option<usize>>::default());
         for op in graph.ops(block).filter(|&op| Some(op) != graph.terminator(block)) {
-            let mut round = inputs_of(graph, op)
+            let mut round = graph
+                .inputs_of(op)
                 .iter()
                 .filter_map(|input| earliest.get(input))
                 .copied()
                 .max()
                 .unwrap_or(0);
-            if with_nested(graph, op).into_iter().any(|inner| &**graph.name(inner) == EXCHANGE) {
+            if graph.with_nested(op).any(|inner| &**graph.name(inner) == EXCHANGE) {
                 rounds[round].joint.push(op);
                 round += 1;
                 rounds.resize_with(rounds.len().max(round + 1), Round::default);
@@ -134,16 +133,16 @@ impl Cutter<'_> {
         }
         for number in 0..rounds.len() {
             let is_last = number + 1 == rounds.len();
-            let mut wanted = if is_last { returned(graph, block) } else { vec![] };
+            let mut wanted = if is_last { graph.returned(block).to_vec() } else { vec![] };
             for &op in &rounds[number].joint {
                 let captured =
-                    inputs_of(graph, op).into_iter().filter(|input| !self.constants.contains(input));
+                    graph.inputs_of(op).into_iter().filter(|input| !self.constants.contains(input));
                 wanted.extend(captured.chain(graph.operands(op).iter().copied()));
             }
             let mut pending = wanted.clone();
             if is_last {
                 rounds[number].ops.extend(&effects);
-                pending.extend(effects.iter().flat_map(|&op| inputs_of(graph, op)));
+                pending.extend(effects.iter().flat_map(|&op| graph.inputs_of(op)));
             }
             while let Some(value) = pending.pop() {
                 let is_constant = self.constants.contains(&value);
@@ -151,7 +150,7 @@ impl Cutter<'_> {
                     (Some(&Some(home)), _) if home == number => {}
                     (None, Some(op)) if is_constant || earliest.contains_key(&value) => {
                         if rounds[number].ops.insert(op) {
-                            pending.extend(inputs_of(graph, op));
+                            pending.extend(graph.inputs_of(op));
                         }
                         if !is_constant && !VIEWS.contains(&&**graph.name(op)) {
                             homes.extend(graph.results(op).iter().map(|&result| (result, Some(number))));
@@ -194,7 +193,7 @@ impl Cutter<'_> {
                 self.joint(op, operands).map_err(|error| error.at(self.graph.location(op)))?;
             }
         }
-        Ok(self.slots_of(&returned(self.graph, block)))
+        Ok(self.slots_of(self.graph.returned(block)))
     }
 
     fn assign(&mut self, from: Vec<usize>, to: Range<usize>) {

@@ -13,8 +13,7 @@ pub use cut::{Cut, Exchange, Step, cut, for_device};
 pub use stack::{stack_devices, stacked_devices};
 pub use unshard::unshard;
 
-use crate::build::{Builder, replace, types};
-use crate::carried::returned;
+use crate::build::Builder;
 use crate::entry;
 use collectives::Grid;
 use cwise_ir::table::Table;
@@ -51,13 +50,13 @@ fn is_collective(graph: &Graph, table: &Table, op: Op) -> bool {
 pub fn replicate(graph: &mut Graph, table: &Table) -> Result<()> {
     let function = entry(graph, None)?;
     let mut joint = vec![];
-    for op in graph.walk(graph.regions(function)[0][0]) {
+    for op in graph.walk(graph.body(function)) {
         let operands = graph.operands(op);
         if ANNOTATIONS.contains(&graph.attrs(op).str("call_target_name").unwrap_or(graph.name(op)))
-            && (graph.results(op).is_empty() || types(graph, operands) == types(graph, graph.results(op)))
+            && (graph.results(op).is_empty() || graph.types(operands) == graph.types(graph.results(op)))
         {
             let operands = operands.to_vec();
-            replace(graph, op, &operands);
+            graph.replace(op, &operands);
         } else if &**graph.name(op) == MANUAL || is_collective(graph, table, op) {
             joint.push(op);
         }
@@ -135,7 +134,7 @@ fn check_stated(graph: &Graph, stated: cwise_ir::Value, found: cwise_ir::Value) 
 /// Replaces an op by values that must have its results' types.
 fn settle(graph: &mut Graph, op: Op, values: &[cwise_ir::Value]) -> Result<()> {
     graph.results(op).iter().zip(values).try_for_each(|(&old, &new)| check_stated(graph, old, new))?;
-    replace(graph, op, values);
+    graph.replace(op, values);
     Ok(())
 }
 
@@ -143,7 +142,7 @@ fn settle(graph: &mut Graph, op: Op, values: &[cwise_ir::Value]) -> Result<()> {
 /// results.
 fn open_manual(builder: &mut Builder, grid: Grid, op: Op) -> Result<()> {
     let graph = &*builder.graph;
-    let (manual, body) = (Manual::read(graph, graph.attrs(op))?, graph.regions(op)[0][0]);
+    let (manual, body) = (Manual::read(graph, graph.attrs(op))?, graph.body(op));
     let fits =
         (manual.inputs.len(), manual.outputs.len()) == (graph.operands(op).len(), graph.results(op).len());
     ensure!(fits, "it needs a sharding for each operand and result");
@@ -158,10 +157,7 @@ fn open_manual(builder: &mut Builder, grid: Grid, op: Op) -> Result<()> {
         check_stated(builder.graph, argument, x)?;
         builder.graph.replace_uses(argument, x);
     }
-    let mut ops: Vec<Op> = builder.graph.ops(body).collect();
-    ops.pop();
-    ops.into_iter().for_each(|inner| builder.graph.move_op(inner, Place::Before(op)));
-    let mut results = returned(builder.graph, body);
+    let mut results = builder.graph.move_body(body, Place::Before(op));
     for (x, cuts) in results.iter_mut().zip(&manual.outputs) {
         for (d, axes) in cuts.iter().enumerate().filter(|(_, axes)| axes.parts() > 1) {
             *x = builder.gather_along(*x, &axes.groups(grid.devices()), d)?;

@@ -2,11 +2,10 @@
 //! stacked along a new first dimension.
 
 use super::{MANUAL, is_collective};
-use crate::build::{Builder, types};
-use crate::carried::returned;
+use crate::build::Builder;
 use crate::entry;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Attrs, Graph, NewOp, Place, Result, Type, ensure};
+use cwise_ir::{Attr, Graph, NewOp, Place, Result, ensure};
 use cwise_stablehlo::sharding::MAX_DEVICES;
 
 fn grid(graph: &Graph) -> [i64; 2] {
@@ -26,7 +25,7 @@ pub fn stack_devices(graph: &mut Graph, table: &Table) -> Result<()> {
     let Some(count) = stacked_devices(graph, table) else { return Ok(()) };
     ensure!(count as i64 <= MAX_DEVICES, "a program must have from 1 to {MAX_DEVICES} devices");
     let function = entry(graph, None)?;
-    let (body, [replicas, partitions]) = (graph.regions(function)[0][0], grid(graph));
+    let (body, [replicas, partitions]) = (graph.body(function), grid(graph));
     let (first, last) = graph.ops(body).next().zip(graph.terminator(body)).expect("a verified function");
     let mut builder = Builder::before(graph, table, first);
     for argument in builder.graph.arguments(body).to_vec() {
@@ -39,27 +38,16 @@ pub fn stack_devices(graph: &mut Graph, table: &Table) -> Result<()> {
         uses.into_iter().for_each(|(op, i)| builder.graph.set_operand(op, i as usize, own));
     }
     builder.place = Place::Before(last);
-    for (i, x) in returned(builder.graph, body).into_iter().enumerate() {
+    for (i, x) in builder.graph.returned(body).to_vec().into_iter().enumerate() {
         let row = builder.reshape(x, &[&[1], &builder.dims(x)?[..]].concat())?;
-        let (attrs, results) = (
-            Attrs::default().with("count", Attr::int(count as i64)),
-            types(builder.graph, &vec![row; count]),
-        );
-        let each = builder.insert(NewOp {
-            name: "cwise.each".into(),
-            operands: vec![row],
-            attrs,
-            results,
-            ..NewOp::default()
-        });
-        let rows = builder.graph.results(each).to_vec();
+        let each = NewOp::new("cwise.each", [row], builder.graph.types(&vec![row; count]));
+        let rows = builder.add(each.with("count", Attr::int(count as i64)));
         let stacked = builder.join(&rows, 0)?;
         builder.graph.set_operand(last, i, stacked);
     }
-    let signature =
-        Type::Function(types(graph, graph.arguments(body)).into(), types(graph, graph.operands(last)).into());
+    graph.restate(function);
     let attrs = graph.attrs_mut(function);
-    attrs.set("function_type", Attr::Type(signature));
+
     attrs.set("cwise.replicas", Attr::int(replicas));
     attrs.set("cwise.partitions", Attr::int(partitions));
     Ok(())

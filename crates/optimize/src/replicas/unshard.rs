@@ -1,10 +1,8 @@
 //! Runs a program for several devices on one. Each op is written out once for each device whose operands differ, so an
 //! exchange finds those of all devices and becomes plain slicing and joining.
 
-use super::{EXCHANGE, MAX_GROWTH, OWN, check_growth, devices, replicate};
-use crate::build::{Builder, types};
-use crate::carried::{inputs_of, returned, with_nested};
-use crate::copy::copy_op;
+use super::{EXCHANGE, MAX_GROWTH, OWN, check_growth, devices};
+use crate::build::Builder;
 use crate::entry;
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Elem, Graph, NewOp, Op, Place, Result, Type, Value, bail, ensure};
@@ -21,10 +19,10 @@ fn is_joint(graph: &Graph, op: Op) -> bool {
     matches!(&**graph.name(op), OWN | EXCHANGE)
 }
 
+/// The graph must have been through [`super::replicate`].
 pub fn unshard(graph: &mut Graph, table: &Table) -> Result<()> {
-    replicate(graph, table)?;
     let function = entry(graph, None)?;
-    let (body, count) = (graph.regions(function)[0][0], devices(graph, function));
+    let (body, count) = (graph.body(function), devices(graph, function));
     ["cwise.devices", "cwise.replicas", "cwise.partitions"]
         .iter()
         .for_each(|name| _ = graph.attrs_mut(function).remove(name));
@@ -89,7 +87,7 @@ impl Devices<'_> {
             let shares = self.op(op).map_err(|error| error.at(&location))?;
             self.bind(self.builder.graph.results(op).to_vec(), &shares);
         }
-        Ok(self.each(&returned(self.builder.graph, block)))
+        Ok(self.each(self.builder.graph.returned(block)))
     }
 
     fn op(&mut self, op: Op) -> Result<Shares> {
@@ -101,9 +99,9 @@ impl Devices<'_> {
                 Ok((0..self.count).map(|device| vec![self.of(device, graph.operands(op)[device])]).collect())
             }
             EXCHANGE => self.exchange(op),
-            _ if !with_nested(graph, op).into_iter().any(|inner| is_joint(graph, inner)) => {
+            _ if !graph.with_nested(op).any(|inner| is_joint(graph, inner)) => {
                 let loops = |inner: Op| &**graph.name(inner) == "stablehlo.while";
-                match !self.awake.is_empty() && with_nested(graph, op).into_iter().any(loops) {
+                match !self.awake.is_empty() && graph.with_nested(op).any(loops) {
                     true => self.copy_if_awake(op),
                     false => Ok(self.copy(op)),
                 }
@@ -118,13 +116,13 @@ impl Devices<'_> {
     }
 
     fn copy(&mut self, op: Op) -> Shares {
-        let inputs = inputs_of(self.builder.graph, op);
+        let inputs = self.builder.graph.inputs_of(op);
         let (mut made, count) = (FxHashMap::default(), if self.is_common(&inputs) { 1 } else { self.count });
         let each = (0..count).map(|device| {
             let own = Vec::from_iter(inputs.iter().map(|&input| self.of(device, input)));
             let results = made.entry(own).or_insert_with_key(|own: &Vec<Value>| {
                 let mut copies = inputs.iter().copied().zip(own.iter().copied()).collect();
-                let copy = copy_op(self.builder.graph, op, self.builder.place, &mut copies);
+                let copy = self.builder.graph.copy_op(None, op, self.builder.place, &mut copies);
                 self.builder.graph.results(copy).to_vec()
             });
             results.clone()
@@ -134,8 +132,8 @@ impl Devices<'_> {
 
     /// A loop may never end on the values of a device that would not have come to it.
     fn copy_if_awake(&mut self, op: Op) -> Result<Shares> {
-        let inputs = inputs_of(self.builder.graph, op);
-        let results = types(self.builder.graph, self.builder.graph.results(op));
+        let inputs = self.builder.graph.inputs_of(op);
+        let results = self.builder.graph.types(self.builder.graph.results(op));
         let guards = match self.is_common(&inputs) {
             true => vec![self.any(&self.awake.clone())?],
             false => self.awake.clone(),
@@ -143,19 +141,15 @@ impl Devices<'_> {
         let each = guards.into_iter().enumerate().map(|(device, guard)| {
             let taken = self.joint_region(&[], |this, _| {
                 let mut copies = inputs.iter().map(|&input| (input, this.of(device, input))).collect();
-                let copy = copy_op(this.builder.graph, op, this.builder.place, &mut copies);
+                let copy = this.builder.graph.copy_op(None, op, this.builder.place, &mut copies);
                 Ok(this.builder.graph.results(copy).to_vec())
             })?;
             let skipped = self
                 .joint_region(&[], |this, _| results.iter().map(|ty| this.builder.splat(ty, 0)).collect())?;
-            let branch = self.builder.insert(NewOp {
-                name: "stablehlo.if".into(),
-                operands: vec![guard],
-                results: results.clone(),
+            Ok(self.builder.add(NewOp {
                 regions: vec![taken, skipped],
-                ..NewOp::default()
-            });
-            Ok(self.builder.graph.results(branch).to_vec())
+                ..NewOp::new("stablehlo.if", [guard], &results[..])
+            }))
         });
         each.collect()
     }
@@ -216,10 +210,10 @@ impl Devices<'_> {
         initial: &[Value],
         build: impl FnOnce(&mut Self, Shares) -> Result<Vec<Value>>,
     ) -> Result<Vec<Block>> {
-        let block = self.builder.graph.add_block(types(self.builder.graph, initial));
+        let block = self.builder.graph.add_block(self.builder.graph.types(initial));
         let outer = std::mem::replace(&mut self.builder.place, Place::End(block));
         let operands = build(self, self.split(self.builder.graph.arguments(block)))?;
-        self.builder.insert(NewOp { name: "stablehlo.return".into(), operands, ..NewOp::default() });
+        self.builder.add(NewOp::new("stablehlo.return", operands, []));
         self.builder.place = outer;
         Ok(vec![block])
     }
@@ -232,9 +226,9 @@ impl Devices<'_> {
     /// Like `op`, with the results of all devices.
     fn joint_op(&mut self, op: Op, operands: Vec<Value>, regions: Vec<Vec<Block>>) -> Shares {
         let graph = &*self.builder.graph;
-        let (name, results) = (graph.name(op).clone(), types(graph, &graph.results(op).repeat(self.count)));
-        let joint = self.builder.insert(NewOp { name, operands, results, regions, ..NewOp::default() });
-        self.split(self.builder.graph.results(joint))
+        let (name, results) = (graph.name(op).clone(), graph.types(&graph.results(op).repeat(self.count)));
+        let joint = self.builder.add(NewOp { name, operands, results, regions, ..NewOp::default() });
+        self.split(&joint)
     }
 
     /// Each device takes `new` where its condition holds, and else keeps what it has.
@@ -284,7 +278,7 @@ impl Devices<'_> {
             for (selector, takes_last) in conditions.iter_mut().zip(&mut takes_last) {
                 if self.builder.graph.ty(*selector).elem() == Some(Elem::I32) {
                     let index = self.builder.splat(&Type::tensor([], Elem::I32), index as u64)?;
-                    *selector = self.builder.equal(*selector, index)?;
+                    *selector = self.builder.compare(*selector, "EQ", index)?;
                 }
                 // At most one of the conditions holds.
                 *takes_last = self.builder.plain("stablehlo.xor", &[*takes_last, *selector])?;

@@ -71,7 +71,7 @@ fn restore_arguments(
     kept: &[usize],
     platform: Option<usize>,
 ) -> Result<()> {
-    let (old, mut attrs) = (graph.regions(main)[0][0], graph.attrs(main).clone());
+    let (old, mut attrs) = (graph.body(main), graph.attrs(main).clone());
     let taken = graph.arguments(old).to_vec();
     let Some(first) = taken.len().checked_sub(kept.len()) else { return Err(damaged()) };
     ensure!(
@@ -106,15 +106,10 @@ fn restore_arguments(
     }
     graph.ops(old).collect::<Vec<_>>().into_iter().for_each(|op| graph.move_op(op, Place::End(body)));
     if let Some(Attr::Type(Type::Function(_, results))) = attrs.remove("function_type") {
-        let inputs = graph.arguments(body).iter().map(|&argument| graph.ty(argument).clone()).collect();
+        let inputs = graph.types(graph.arguments(body)).into();
         attrs.set("function_type", Attr::Type(Type::Function(inputs, results)));
     }
     attrs.set("arg_attrs", Attr::List(arg_attrs.into()));
-    let (name, location) = (graph.name(main).clone(), graph.location(main).clone());
-    graph.insert(
-        Place::Before(main),
-        NewOp { name, attrs, location, regions: vec![vec![body]], ..NewOp::default() },
-    );
-    graph.erase(main);
+    graph.replace_with(main, NewOp { attrs, regions: vec![vec![body]], ..graph.like(main, []) });
     Ok(())
 }

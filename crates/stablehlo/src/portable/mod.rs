@@ -36,8 +36,7 @@ pub fn read(bytes: Bytes, table: &Table) -> Result<Graph> {
             (&**graph.name(op), graph.operands(op), graph.results(op))
             && graph.ty(from) == graph.ty(to)
         {
-            graph.replace_uses(to, from);
-            graph.erase(op);
+            graph.replace(op, &[from]);
         }
     }
     Ok(graph)

@@ -179,7 +179,7 @@ fn distinct_dims(rank: usize, what: &str, lists: &[&[i64]]) -> Result<()> {
 }
 
 fn types(op: &Signature, values: &[Value]) -> Vec<Type> {
-    values.iter().map(|&value| op.graph.ty(value).clone()).collect()
+    op.graph.types(values)
 }
 
 fn tensors<'a>(op: &Signature<'a>, values: &[Value]) -> Result<Vec<Tensor<'a>>> {

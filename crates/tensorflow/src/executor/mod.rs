@@ -6,7 +6,6 @@
 
 mod scopes;
 
-use crate::copy::{append, like, plain, returned, types, unranked};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Block, Error, Graph, MAX_NESTING, NewOp, Op, Place, Result, Type, Value, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -36,7 +35,7 @@ pub fn executor_to_functional(graph: &mut Graph, table: &Table) -> Result<()> {
 
 fn dissolve(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
     let [body] = graph.regions(op).concat()[..] else { bail!("a graph of islands must have one block") };
-    let (nodes, fetched) = (graph.ops(body).collect::<Vec<_>>(), data(graph, returned(graph, body)));
+    let (nodes, fetched) = (graph.ops(body).collect::<Vec<_>>(), data(graph, graph.returned(body)));
     ensure!(fetched.len() == graph.results(op).len(), "a graph must fetch one value for each of its results");
     let (scopes, block) = (Scopes::find(graph, &nodes)?, graph.add_block([]));
     let budget = MAX_GROWTH * (graph.walk(body).len() + 16);
@@ -52,8 +51,7 @@ fn dissolve(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
     }
     let results = builder.need(&fetched)?;
     graph.ops(block).collect::<Vec<_>>().into_iter().for_each(|made| graph.move_op(made, Place::Before(op)));
-    graph.results(op).to_vec().into_iter().zip(results).for_each(|(old, new)| graph.replace_uses(old, new));
-    graph.erase(op);
+    graph.replace(op, &results);
     Ok(())
 }
 
@@ -172,31 +170,20 @@ impl Builder<'_> {
     }
 
     fn copy(&mut self, op: Op, block: Block, copies: &mut FxHashMap<Value, Value>) -> Result<()> {
-        self.budget = self
-            .budget
-            .checked_sub(1)
-            .ok_or_else(|| Error::new("the graph's branches share too many ops"))?;
-        let assigns =
-            self.table.get(self.graph.name(op)).is_some_and(|row| row.property(":assigns").is_some());
-        ensure!(
-            !assigns || self.writes.insert(op),
-            "several Merge nodes depend on this assignment, which is not supported"
-        );
-        let mut new = like(
-            self.graph,
-            op,
-            self.graph.operands(op).iter().map(|&value| self.found(value, copies)).collect(),
-        );
-        new.regions = self.graph.regions(op).to_vec();
-        for inner in new.regions.iter_mut().flatten() {
-            let arguments = self.graph.arguments(*inner).to_vec();
-            let ops: Vec<Op> = self.graph.ops(*inner).collect();
-            *inner = self.graph.add_block(types(self.graph, &arguments));
-            copies.extend(arguments.into_iter().zip(self.graph.arguments(*inner).iter().copied()));
-            ops.into_iter().try_for_each(|op| self.copy(op, *inner, copies))?;
+        for op in self.graph.with_nested(op) {
+            ensure!(self.budget > 0, "the graph's branches share too many ops");
+            self.budget -= 1;
+            let assigns =
+                self.table.get(self.graph.name(op)).is_some_and(|row| row.property(":assigns").is_some());
+            ensure!(
+                !assigns || self.writes.insert(op),
+                "several Merge nodes depend on this assignment, which is not supported"
+            );
         }
-        let results = append(self.graph, block, new);
-        copies.extend(self.graph.results(op).iter().copied().zip(results));
+        for input in self.graph.inputs_of(op) {
+            copies.insert(input, self.found(input, copies));
+        }
+        self.graph.copy_op(None, op, Place::End(block), copies);
         Ok(())
     }
 
@@ -215,7 +202,8 @@ impl Builder<'_> {
         met: &[Value],
         values: &[Value],
     ) -> Result<Vec<Block>> {
-        let arguments: Vec<Type> = bound.iter().map(|values| unranked(self.graph.ty(values[0]))).collect();
+        let arguments: Vec<Type> =
+            bound.iter().map(|values| self.graph.ty(values[0]).with_dims(None)).collect();
         let block = self.graph.add_block(arguments);
         let each = bound.iter().zip(self.graph.arguments(block));
         let copies = each.flat_map(|(values, &argument)| values.iter().map(move |&value| (value, argument)));
@@ -223,12 +211,12 @@ impl Builder<'_> {
         self.open.push(Open { block, step: Some(step), copies });
         let yielded = self.need(values)?;
         self.open.pop();
-        append(self.graph, block, plain("tf.Yield", data(self.graph, &yielded), vec![], &Default::default()));
+        self.graph.append(block, NewOp::new("tf.Yield", data(self.graph, &yielded), []));
         Ok(vec![block])
     }
 
     fn add(&mut self, new: NewOp) -> Vec<Value> {
-        append(self.graph, self.open[self.open.len() - 1].block, new)
+        self.graph.append(self.open[self.open.len() - 1].block, new)
     }
 
     fn make_branches(&mut self, merges: &[Op]) -> Result<()> {
@@ -239,12 +227,9 @@ impl Builder<'_> {
         };
         let results: Vec<Value> = merges.iter().map(|&merge| graph.results(merge)[0]).collect();
         let is_case = graph.ty(selector).elem().is_some_and(|elem| elem.is_integer());
-        let mut new = plain(
-            if is_case { "tf.CaseRegion" } else { "tf.IfRegion" },
-            vec![],
-            types(graph, &results),
-            graph.location(merges[0]),
-        );
+        let mut new =
+            NewOp::new(if is_case { "tf.CaseRegion" } else { "tf.IfRegion" }, [], graph.types(&results))
+                .at(graph.location(merges[0]));
         new.attrs.set("is_stateless", Attr::Bool(false));
         new.operands = self.need(&[selector])?;
         let order: Vec<usize> = if is_case { (0..first.len()).collect() } else { vec![1, 0] };
@@ -304,9 +289,9 @@ impl Builder<'_> {
             bound.push([graph.results(merge)[0]].into_iter().chain(switched.copied()).collect::<Vec<_>>());
         }
         let edges: Vec<Value> = merges.iter().map(|&merge| graph.results(merge)[2]).collect();
-        let results = bound.iter().map(|values| unranked(graph.ty(values[0]))).collect();
+        let results: Vec<Type> = bound.iter().map(|values| graph.ty(values[0]).with_dims(None)).collect();
         let (mut new, test) = (
-            plain("tf.WhileRegion", vec![], results, graph.location(condition)),
+            NewOp::new("tf.WhileRegion", [], results).at(graph.location(condition)),
             graph.operands(condition)[0],
         );
         new.attrs.set("is_stateless", Attr::Bool(false));

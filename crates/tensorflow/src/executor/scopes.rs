@@ -16,8 +16,7 @@ pub fn kind(graph: &Graph, node: Op) -> &str {
 
 /// The operands of a node and of the ops in it.
 pub fn inputs(graph: &Graph, node: Op) -> Vec<Value> {
-    let inner = graph.regions(node).iter().flatten().flat_map(|&block| graph.walk(block));
-    inner.chain([node]).flat_map(|op| graph.operands(op)).copied().collect()
+    graph.nested(node).chain([node]).flat_map(|op| graph.operands(op)).copied().collect()
 }
 
 #[derive(Clone, PartialEq)]

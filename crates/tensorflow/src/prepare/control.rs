@@ -1,7 +1,6 @@
 //! Branches and loops. They also carry every variable, and keep only those that they change.
 
 use super::{Builder, Copies, Module};
-use crate::copy::{append, plain, types, unranked};
 use cwise_ir::{Attr, Block, Elem, NewOp, Op, Result, Type, Value, bail, ensure};
 use cwise_stablehlo::OPEN_SHAPES;
 
@@ -13,7 +12,7 @@ fn bodies(module: &Module, op: Op, names: &[&str]) -> Result<Vec<Block>> {
         bodies.push(block);
     }
     for attr in names.iter().filter_map(|name| graph.attrs(op).get(name)) {
-        for symbol in if let Attr::List(all) = attr { all } else { std::slice::from_ref(attr) } {
+        for symbol in attr.items() {
             bodies.push(module.body(if let Attr::Symbol(name) = symbol { Some(name) } else { None })?);
         }
     }
@@ -35,11 +34,11 @@ impl Builder<'_> {
     }
 
     fn truth(&mut self, value: Value) -> Value {
-        self.add(plain("tf.ToBool", vec![value], vec![Type::tensor([], Elem::Bool)], &self.location))[0]
+        self.add(NewOp::new("tf.ToBool", [value], [Type::tensor([], Elem::Bool)]))[0]
     }
 
     fn end(&mut self, block: Block, values: Vec<Value>) -> Vec<Block> {
-        append(self.graph, block, plain("stablehlo.return", values, vec![], &self.location));
+        self.graph.append(block, NewOp::new("stablehlo.return", values, []).at(&self.location));
         vec![block]
     }
 
@@ -50,9 +49,8 @@ impl Builder<'_> {
         like: &[Value],
         regions: Vec<Vec<Block>>,
     ) -> Vec<Value> {
-        let new =
-            plain(name, operands, types(self.graph, like).iter().map(unranked).collect(), &self.location);
-        self.add(NewOp { regions, attrs: [(OPEN_SHAPES, Attr::Unit)].into_iter().collect(), ..new })
+        let results = Vec::from_iter(like.iter().map(|&value| self.graph.ty(value).with_dims(None)));
+        self.add(NewOp { regions, ..NewOp::new(name, operands, results).with(OPEN_SHAPES, Attr::Unit) })
     }
 
     pub(super) fn branches(
@@ -122,7 +120,7 @@ impl Builder<'_> {
         };
         let (before, count) = (self.variables.values.clone(), firsts.len());
         firsts.extend(self.variables.carried(&before));
-        let open: Vec<Type> = types(self.graph, &firsts).iter().map(unranked).collect();
+        let open: Vec<Type> = firsts.iter().map(|&first| self.graph.ty(first).with_dims(None)).collect();
         let blocks = [(); 2].map(|()| self.graph.add_block(open.clone()));
         let start = |builder: &mut Self| {
             let mut arguments = builder.graph.arguments(builder.block).to_vec();

@@ -10,7 +10,6 @@ mod replicas;
 mod variables;
 mod xla;
 
-use crate::copy::{append, like, plain, types, unranked};
 use crate::executor_to_functional;
 use cwise_ir::table::{OpDef, Table};
 use cwise_ir::{
@@ -44,6 +43,7 @@ pub fn prepare(graph: &mut Graph, table: &Table) -> Result<bool> {
         let mut builder = Builder::new(graph, table, &source, op, &mut budget);
         let (block, function) = (builder.block, builder.function(&module, op, body)?);
         let function = graph.insert(Place::Before(op), function);
+        graph.restate(function);
         prune::prune(graph, table, block);
         if let Some(count) = clusters.replicas(graph, &graph.walk(block))? {
             graph.attrs_mut(function).set("cwise.replicas", Attr::int(count));
@@ -75,12 +75,9 @@ pub fn share_state(graph: &mut Graph, table: &Table) {
 }
 
 fn public_functions(graph: &Graph) -> impl Iterator<Item = (Op, Block)> {
-    graph.ops(graph.top()).filter_map(|op| {
-        let is_public = graph.attrs(op).str("sym_visibility").is_none_or(|visibility| visibility == "public");
-        match graph.regions(op).concat()[..] {
-            [body] if is_public && &**graph.name(op) == "func.func" => Some((op, body)),
-            _ => None,
-        }
+    graph.ops(graph.top()).filter_map(|op| match graph.regions(op).concat()[..] {
+        [body] if graph.is_public(op) && &**graph.name(op) == "func.func" => Some((op, body)),
+        _ => None,
     })
 }
 
@@ -156,15 +153,9 @@ impl<'a> Builder<'a> {
     }
 
     fn function(&mut self, module: &Module, function: Op, body: Block) -> Result<NewOp> {
-        let (mut new, mut arguments, mut kept) = (like(module.graph, function, vec![]), vec![], vec![]);
-        let all_attrs =
-            if let Some(Attr::List(all)) = new.attrs.remove("arg_attrs") { all.to_vec() } else { vec![] };
-        for (i, ty) in types(module.graph, module.graph.arguments(body)).into_iter().enumerate() {
-            let attrs = if let Some(Attr::Dict(attrs)) = all_attrs.get(i) {
-                attrs.clone()
-            } else {
-                Default::default()
-            };
+        let (mut new, mut arguments, mut kept) = (module.graph.like(function, vec![]), vec![], vec![]);
+        for (i, ty) in module.graph.types(module.graph.arguments(body)).into_iter().enumerate() {
+            let attrs = module.graph.port_attrs(function, "arg_attrs", i).cloned().unwrap_or_default();
             if let Some(name) = attrs.str("tf_saved_model.bound_input") {
                 arguments.push(self.handle(name, ty));
             } else {
@@ -172,21 +163,19 @@ impl<'a> Builder<'a> {
                 kept.push(Attr::Dict(attrs));
             }
         }
-        if !all_attrs.is_empty() {
+        if matches!(new.attrs.remove("arg_attrs"), Some(Attr::List(all)) if !all.is_empty()) {
             new.attrs.set("arg_attrs", Attr::List(kept.into()));
         }
         let results = self.inline(module, body, &arguments, &mut Copies::default())?;
-        let last =
-            self.graph.insert(Place::End(self.block), plain("func.return", results, vec![], &self.location));
-        let last = self.keep_state(last, &mut new.attrs);
-        let [inputs, results] = [self.graph.arguments(self.block), self.graph.operands(last)]
-            .map(|values| types(self.graph, values));
-        new.attrs.set("function_type", Attr::Type(Type::Function(inputs.into(), results.into())));
+        let last = self
+            .graph
+            .insert(Place::End(self.block), NewOp::new("func.return", results, []).at(&self.location));
+        self.keep_state(last, &mut new.attrs);
         Ok(NewOp { regions: vec![vec![self.block]], ..new })
     }
 
     fn add(&mut self, new: NewOp) -> Vec<Value> {
-        append(self.graph, self.block, NewOp { location: self.location.clone(), ..new })
+        self.graph.append(self.block, new.at(&self.location))
     }
 
     /// Copies all of a block but its last op, and gives what that takes.
@@ -274,12 +263,12 @@ impl<'a> Builder<'a> {
             "tf.VarHandleOp" => {
                 let name = source.attrs(op).str("shared_name").filter(|name| !name.is_empty());
                 let name = name.map_or(format!("#{}", self.graph.op_capacity()), String::from);
-                Ok(types(source, source.results(op)).into_iter().map(|ty| self.handle(&name, ty)).collect())
+                Ok(source.types(source.results(op)).into_iter().map(|ty| self.handle(&name, ty)).collect())
             }
-            _ if variables::is_random(row) => self.draw(row, op, like(source, op, operands)),
-            _ if row.has_trait("structural") => self.access(row, like(source, op, operands)),
+            _ if variables::is_random(row) => self.draw(row, op, source.like(op, operands)),
+            _ if row.has_trait("structural") => self.access(row, source.like(op, operands)),
             _ if row.has_trait("makes-list") || row.property(":list").is_some() => {
-                self.list_op(row, like(source, op, operands))
+                self.list_op(row, source.like(op, operands))
             }
             _ => self.copy(module, op, operands, copies),
         }
@@ -292,10 +281,10 @@ impl<'a> Builder<'a> {
         operands: Vec<Value>,
         copies: &mut Copies,
     ) -> Result<Vec<Value>> {
-        let (source, mut new) = (module.graph, like(module.graph, op, operands));
+        let (source, mut new) = (module.graph, module.graph.like(op, operands));
         for region in source.regions(op) {
             let [inner] = region[..] else { bail!("a region of {} must have one block", new.name) };
-            let block = self.graph.add_block(types(source, source.arguments(inner)));
+            let block = self.graph.add_block(source.types(source.arguments(inner)));
             let (arguments, before) = (self.graph.arguments(block).to_vec(), self.variables.values.clone());
             let operands = self.within(block, |builder| builder.inline(module, inner, &arguments, copies))?;
             ensure!(
@@ -304,7 +293,7 @@ impl<'a> Builder<'a> {
                 new.name
             );
             self.variables.restore(&before);
-            append(self.graph, block, like(source, source.terminator(inner).expect("inlined"), operands));
+            self.graph.append(block, source.like(source.terminator(inner).expect("inlined"), operands));
             new.regions.push(vec![block]);
         }
         Ok(self.add(new))
@@ -331,7 +320,7 @@ impl<'a> Builder<'a> {
             }
         };
         new.results.fill(Type::tensor([], Elem::I32));
-        new.results.push(elem.map_or(stated, |elem| unranked(&Type::tensor([], elem))));
+        new.results.push(elem.map_or(stated, |elem| Type::tensor([], elem).with_dims(None)));
         let results = self.add(new);
         self.lengths.extend(results.last().copied().zip(length));
         Ok(results)

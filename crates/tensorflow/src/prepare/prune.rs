@@ -1,7 +1,6 @@
 //! Removes the ops, and the values of loops and branches, that no result needs. Such ops need not be supported.
 
 use super::is_tensorflow;
-use crate::copy::{append, like, returned, types};
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Def, Graph, Op, Place, Value};
 use cwise_stablehlo::OPEN_SHAPES;
@@ -45,13 +44,13 @@ impl Needed {
         }
         let blocks = graph.regions(op).concat();
         match (has_slots(graph, op), is_loop(graph, op)) {
-            (true, true) => self.pending.extend(returned(graph, blocks[0])),
+            (true, true) => self.pending.extend(graph.returned(blocks[0])),
             (true, false) => self.pending.extend(graph.operands(op)),
             (false, _) => self
                 .pending
-                .extend(blocks.iter().flat_map(|&block| returned(graph, block)).chain(graph.operands(op))),
+                .extend(blocks.iter().flat_map(|&block| graph.returned(block)).chain(graph.operands(op))),
         }
-        if let Some(parent) = graph.block_of(op).and_then(|block| graph.parent(block)) {
+        if let Some(parent) = graph.owner(op) {
             self.op(graph, parent);
         }
     }
@@ -63,7 +62,7 @@ impl Needed {
         };
         self.op(graph, op);
         if has_slots(graph, op) && self.slots.insert((op, slot)) {
-            self.pending.extend(yielding(graph, op).map(|block| returned(graph, block)[slot as usize]));
+            self.pending.extend(yielding(graph, op).map(|block| graph.returned(block)[slot as usize]));
             self.pending.extend(graph.operands(op).get(slot as usize).filter(|_| is_loop(graph, op)));
         }
     }
@@ -78,8 +77,7 @@ pub fn prune(graph: &mut Graph, table: &Table, body: Block) {
         needed.value(graph, value);
     }
     for op in ops.into_iter().rev() {
-        let is_last = graph.block_of(op).and_then(|block| graph.terminator(block)) == Some(op);
-        if !is_last && !needed.ops.contains(&op) {
+        if !graph.is_last(op) && !needed.ops.contains(&op) {
             graph.erase(op);
         } else if has_slots(graph, op) {
             narrow(graph, op, |slot| needed.slots.contains(&(op, slot)));
@@ -95,28 +93,18 @@ fn narrow(graph: &mut Graph, op: Op, is_kept: impl Fn(u32) -> bool) {
         if is_loop(graph, op) { kept(graph.operands(op)) } else { graph.operands(op).to_vec() },
         kept(graph.results(op)),
     );
-    let mut new = like(graph, op, operands);
-    new.results = types(graph, &results);
+    let mut new = graph.like(op, operands);
+    new.results = graph.types(&results);
     for old in graph.regions(op).concat() {
-        let (arguments, mut ops) = (kept(graph.arguments(old)), graph.ops(old).collect::<Vec<_>>());
-        let (block, last) = (graph.add_block(types(graph, &arguments)), ops.pop().expect("a return"));
-        arguments
-            .into_iter()
-            .enumerate()
-            .for_each(|(i, argument)| graph.replace_uses(argument, graph.arguments(block)[i]));
-        ops.into_iter().for_each(|inner| graph.move_op(inner, Place::End(block)));
-        let values = if yielding(graph, op).any(|other| other == old) {
-            kept(graph.operands(last))
-        } else {
-            graph.operands(last).to_vec()
-        };
-        append(graph, block, like(graph, last, values));
+        let (arguments, last) = (kept(graph.arguments(old)), graph.terminator(old).expect("a return"));
+        let block = graph.add_block(graph.types(&arguments));
+        (0..arguments.len()).for_each(|i| graph.replace_uses(arguments[i], graph.arguments(block)[i]));
+        let values = graph.move_body(old, Place::End(block));
+        let values = if yielding(graph, op).any(|other| other == old) { kept(&values) } else { values };
+        graph.append(block, graph.like(last, values));
         new.regions.push(vec![block]);
     }
-    let narrower = graph.insert(Place::Before(op), new);
-    results
-        .into_iter()
-        .enumerate()
-        .for_each(|(i, result)| graph.replace_uses(result, graph.results(narrower)[i]));
+    let narrower = graph.add(Place::Before(op), new);
+    results.into_iter().zip(narrower).for_each(|(old, new)| graph.replace_uses(old, new));
     graph.erase(op);
 }

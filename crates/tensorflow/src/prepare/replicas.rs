@@ -2,8 +2,7 @@
 //! all that depends on a replicated input is computed by each replica.
 
 use super::{Builder, Copies, Module};
-use crate::copy::{plain, types};
-use cwise_ir::{Error, Graph, Op, Result, Value, bail, ensure};
+use cwise_ir::{Error, Graph, NewOp, Op, Result, Value, bail, ensure};
 use rustc_hash::FxHashMap;
 
 const INPUT: &str = "tf.TPUReplicatedInput";
@@ -117,7 +116,7 @@ impl Builder<'_> {
         operands: &[Value],
         copies: &mut Copies,
     ) -> Result<Vec<Value>> {
-        let (source, location) = (module.graph, self.location.clone());
+        let source = module.graph;
         let [body] = source.regions(op).concat()[..] else {
             bail!("{} must have one block", source.name(op))
         };
@@ -125,7 +124,7 @@ impl Builder<'_> {
             return self.inline(module, body, operands, copies);
         }
         let (count, declared) =
-            (source.attrs(op).int("n").unwrap_or(0) as usize, types(source, source.arguments(body)));
+            (source.attrs(op).int("n").unwrap_or(0) as usize, source.types(source.arguments(body)));
         ensure!((2..=1 << 12).contains(&count), "`n` must be from 2 to 4096");
         let spread = operands.len().saturating_sub(declared.len()) / (count - 1);
         let fits = spread <= declared.len() && operands.len() == declared.len() + spread * (count - 1);
@@ -134,12 +133,10 @@ impl Builder<'_> {
         let own = replicated
             .chunks(count)
             .zip(declared)
-            .flat_map(|(each, ty)| self.add(plain(INPUT, each.into(), vec![ty], &location)));
+            .flat_map(|(each, ty)| self.add(NewOp::new(INPUT, each, [ty])));
         let arguments = Vec::from_iter(own.chain(packed.iter().copied()));
         let results = self.inline(module, body, &arguments, copies)?;
-        let each = |result| {
-            self.add(plain(OUTPUT, vec![result], types(self.graph, &vec![result; count]), &location))
-        };
+        let each = |result| self.add(NewOp::new(OUTPUT, [result], self.graph.types(&vec![result; count])));
         Ok(results.into_iter().flat_map(each).collect())
     }
 }

@@ -1,9 +1,9 @@
 //! Resource variables. One that a function only reads is a constant, and one that it changes is its state.
 
 use super::Builder;
-use crate::copy::{append, like, plain, unranked};
 use cwise_ir::table::{OpDef, Table};
-use cwise_ir::{Attr, Attrs, Block, Dense, Elem, Error, Graph, NewOp, Op, Place, Result, Type, Value, bail};
+use cwise_ir::{Attr, Attrs, Block, Dense, Elem, Error, Graph, NewOp, Op, Result, Type, Value, bail};
+use cwise_stablehlo::build;
 use rustc_hash::FxHashMap;
 
 /// Marks a variable that some function of the module changes.
@@ -47,12 +47,11 @@ impl Variables {
                 }
                 _ => continue,
             };
-            let ty = Type::tensor(value.shape(), value.elem());
-            let mut constant = plain("tf.Const", vec![], vec![ty], source.location(op));
-            constant.attrs.set("value", Attr::Dense(value));
+            let constant =
+                NewOp { name: "tf.Const".into(), ..build::constant(value).at(source.location(op)) };
             variables.numbers.insert(name, variables.firsts.len());
             variables.firsts.push((
-                append(graph, block, constant)[0],
+                graph.append(block, constant)[0],
                 op,
                 source.attrs(op).get(SHARED).is_some(),
             ));
@@ -94,8 +93,7 @@ impl Variables {
 
 impl Builder<'_> {
     pub(super) fn handle(&mut self, name: &str, ty: Type) -> Value {
-        let mut new = plain("tf.VarHandleOp", vec![], vec![ty], &self.location);
-        new.attrs.set("shared_name", Attr::Str(name.into()));
+        let new = NewOp::new("tf.VarHandleOp", [], [ty]).with("shared_name", Attr::Str(name.into()));
         let (handle, Variables { values, numbers, handles, .. }) = (self.add(new)[0], &mut self.variables);
         let number = *numbers.entry(name.into()).or_insert_with(|| {
             values.push(None);
@@ -121,7 +119,7 @@ impl Builder<'_> {
         cwise_ir::text::conform(applied, &mut new.attrs)?;
         new.name = applied.name.clone();
         new.operands.push(count);
-        new.results.push(unranked(self.graph.ty(count)));
+        new.results.push(self.graph.ty(count).with_dims(None));
         let mut results = self.add(new);
         self.variables.values[number] = results.pop();
         Ok(results)
@@ -156,13 +154,13 @@ impl Builder<'_> {
         if assigns.is_none() {
             return Ok(self.add(new));
         }
-        new.results = vec![unranked(self.graph.ty(value))];
+        new.results = vec![self.graph.ty(value).with_dims(None)];
         self.variables.values[number] = Some(self.add(new)[0]);
         Ok(vec![])
     }
 
-    /// Makes each of the module's variables that has changed, or is marked, a last argument and result. Gives the new return.
-    pub(super) fn keep_state(&mut self, last: Op, attrs: &mut Attrs) -> Op {
+    /// Makes each of the module's variables that has changed, or is marked, a last argument and result.
+    pub(super) fn keep_state(&mut self, last: Op, attrs: &mut Attrs) {
         let pairs = self.variables.firsts.iter().zip(&self.variables.values);
         let changed: Vec<(Value, Value)> = pairs
             .filter_map(|(&(first, _, is_shared), now)| {
@@ -170,12 +168,11 @@ impl Builder<'_> {
             })
             .collect();
         if changed.iter().all(|&(first, now)| now == first && self.graph.uses(first).is_empty()) {
-            return last;
+            return;
         }
         let operands =
-            self.graph.operands(last).iter().copied().chain(changed.iter().map(|&(_, now)| now)).collect();
-        let longer = self.graph.insert(Place::Before(last), like(self.graph, last, operands));
-        self.graph.erase(last);
+            Vec::from_iter(self.graph.operands(last).iter().copied().chain(changed.iter().map(|it| it.1)));
+        self.graph.replace_with(last, self.graph.like(last, operands));
         let mut state = vec![];
         for (first, _) in changed {
             state
@@ -184,6 +181,5 @@ impl Builder<'_> {
             self.graph.replace_uses(first, argument);
         }
         attrs.set("cwise.state", Attr::List(state.into()));
-        longer
     }
 }

@@ -1,17 +1,13 @@
 //! `tf.XlaCallModule`, which holds a StableHLO module.
 
 use super::{Builder, Copies, Module};
-use crate::copy::{append, plain, types};
 use cwise_ir::text::Parser;
-use cwise_ir::{Attr, Bytes, Dense, Elem, Error, NewOp, Op, Result, Type, Value, ensure};
-use cwise_stablehlo::{OPEN_SIZES, portable};
+use cwise_ir::{Attr, Bytes, Dense, Elem, Error, NewOp, Op, Result, Value, ensure};
+use cwise_stablehlo::{OPEN_SIZES, build, portable};
 
 impl Builder<'_> {
     fn index(&mut self, number: usize) -> Value {
-        let mut constant =
-            plain("stablehlo.constant", vec![], vec![Type::tensor([], Elem::I32)], &self.location);
-        constant.attrs.set("value", Attr::Dense(Dense::from_bits(Elem::I32, &[], [number as u64])));
-        self.add(constant)[0]
+        self.add(build::constant(Dense::from_bits(Elem::I32, &[], [number as u64])))[0]
     }
 
     pub(super) fn xla_module(
@@ -50,18 +46,14 @@ impl Builder<'_> {
     fn specialized(&mut self, module: &Module, name: &str, operands: &[Value]) -> Result<Vec<Value>> {
         let (body, block) = (module.body(Some(name))?, self.graph.add_block([]));
         for (declared, given) in
-            types(module.graph, module.graph.arguments(body)).iter().zip(types(self.graph, operands))
+            module.graph.types(module.graph.arguments(body)).iter().zip(self.graph.types(operands))
         {
             ensure!(declared.meet(&given).is_some(), "the module takes {declared}, but is given {given}");
         }
         let values =
             self.within(block, |builder| builder.inline(module, body, operands, &mut Copies::default()))?;
-        let new = plain("stablehlo.case", vec![self.index(0)], types(self.graph, &values), &self.location);
-        append(self.graph, block, plain("stablehlo.return", values, vec![], &self.location));
-        Ok(self.add(NewOp {
-            regions: vec![vec![block]],
-            attrs: [(OPEN_SIZES, Attr::Unit)].into_iter().collect(),
-            ..new
-        }))
+        let new = NewOp::new("stablehlo.case", [self.index(0)], self.graph.types(&values));
+        self.graph.append(block, NewOp::new("stablehlo.return", values, []).at(&self.location));
+        Ok(self.add(NewOp { regions: vec![vec![block]], ..new.with(OPEN_SIZES, Attr::Unit) }))
     }
 }

@@ -9,7 +9,6 @@ use super::Reader;
 use super::nodes::{Edge, Nodes, edges, kind, location};
 use super::proto::Node;
 use super::values::{self, DataType};
-use crate::copy::{append, plain, types, unranked};
 use crate::executor::control;
 use cwise_ir::table::OpDef;
 use cwise_ir::{Attr, Block, Elem, Error, NewOp, Result, Type, Value, bail, ensure};
@@ -33,12 +32,12 @@ fn outputs(row: &'static OpDef, node: &Node, operands: &[Type]) -> Result<Output
             row.operands.iter().position(|operand| &*operand.name == word).and_then(|at| operands.get(at));
         match data_types(node, word).or_else(|| Some(vec![DataType::named(word)?])) {
             Some(found) => found.into_iter().map(|dtype| dtype.tensor(None).ok()).collect(),
-            None => operand.map(|ty| vec![unranked(ty)]),
+            None => operand.map(|ty| vec![ty.with_dims(None)]),
         }
     };
     let unknown = || Error::new(format!("the type of this {} is not known", node.op));
     let Some(items) = row.property(":gives") else {
-        let like_first = || operands.first().map(|ty| vec![unranked(ty)]);
+        let like_first = || operands.first().map(|ty| vec![ty.with_dims(None)]);
         return Ok(vec![(
             "",
             ["T", "dtype"].into_iter().find_map(source).or_else(like_first).ok_or_else(unknown)?,
@@ -127,9 +126,9 @@ impl Reader<'_> {
         order.iter().try_for_each(|node| builder.node(node).map_err(|error| error.at(&location(node))))?;
         let (fetched, _) = builder.operands(wanted.iter().copied())?;
         let graph = &mut self.graph;
-        let new = plain("tf_executor.graph", vec![], types(graph, &fetched), &Default::default());
-        append(graph, inner, plain("tf_executor.fetch", fetched, vec![], &Default::default()));
-        Ok(append(graph, block, NewOp { regions: vec![vec![inner]], ..new }))
+        let new = NewOp::new("tf_executor.graph", [], graph.types(&fetched));
+        graph.append(inner, NewOp::new("tf_executor.fetch", fetched, []));
+        Ok(graph.append(block, NewOp { regions: vec![vec![inner]], ..new }))
     }
 }
 
@@ -169,7 +168,7 @@ impl<'n> Builder<'_, '_, 'n> {
     /// Adds an op whose last result is its control edge. `place` finds an edge's result.
     fn add(&mut self, node: &'n Node, mut new: NewOp, place: impl Fn(&Edge) -> Option<usize>) -> Vec<Value> {
         new.results.push(control());
-        let results = append(&mut self.reader.graph, self.block, new);
+        let results = self.reader.graph.append(self.block, new);
         let (last, tensors) = results.split_last().expect("a control edge");
         for (edge, _) in self.uses.get(&*node.name).into_iter().flatten() {
             if let Some(&value) =
@@ -185,7 +184,7 @@ impl<'n> Builder<'_, '_, 'n> {
         let results = vec![guessed_type(node).tensor(None)?, Type::Opaque("!tf_executor.token".into())];
         let results = self.add(
             node,
-            plain("tf_executor.NextIteration.Source", vec![], results, &location(node)),
+            NewOp::new("tf_executor.NextIteration.Source", [], results).at(&location(node)),
             |_| Some(0),
         );
         self.tokens.insert(&node.name, results[1]);
@@ -194,7 +193,7 @@ impl<'n> Builder<'_, '_, 'n> {
 
     fn node(&mut self, node: &'n Node) -> Result<()> {
         let ((operands, controls), kind) = (self.operands(edges(node))?, kind(node));
-        let mut new = plain(&format!("tf.{kind}"), operands, vec![], &location(node));
+        let mut new = NewOp::new(&format!("tf.{kind}"), operands, []).at(&location(node));
         for (name, value) in node.attrs.iter().filter(|(name, _)| !name.starts_with('_')) {
             new.attrs.set(name.as_str(), values::attr(value)?);
         }
@@ -213,11 +212,9 @@ impl<'n> Builder<'_, '_, 'n> {
         new.operands.extend(controls);
         if let Some(&token) = self.tokens.get(&*node.name) {
             new.operands.insert(0, token);
-            append(
-                &mut self.reader.graph,
-                self.block,
-                NewOp { name: "tf_executor.NextIteration.Sink".into(), ..new },
-            );
+            self.reader
+                .graph
+                .append(self.block, NewOp { name: "tf_executor.NextIteration.Sink".into(), ..new });
         } else {
             let place = |edge: &Edge| {
                 Some(edge.index + usize::from(matches!(edge.output, "output_true" | "value_index")))
@@ -231,7 +228,7 @@ impl<'n> Builder<'_, '_, 'n> {
         let reader = &mut *self.reader;
         let mut starts = FxHashMap::<String, usize>::default();
         let mut places = FxHashMap::<(String, usize), usize>::default();
-        if let Some(outputs) = reader.outputs(node, &types(&reader.graph, &new.operands))? {
+        if let Some(outputs) = reader.outputs(node, &reader.graph.types(&new.operands))? {
             for (name, types) in outputs {
                 starts.insert(name.into(), new.results.len());
                 new.results.extend(types);
@@ -249,9 +246,9 @@ impl<'n> Builder<'_, '_, 'n> {
         }
         reader.complete(node, &mut new)?;
         let (inner, graph) = (reader.graph.add_block([]), &mut reader.graph);
-        let island = plain("tf_executor.island", controls, new.results.clone(), &new.location);
-        let results = append(graph, inner, new);
-        append(graph, inner, plain("tf_executor.yield", results, vec![], &island.location));
+        let island = NewOp::new("tf_executor.island", controls, new.results.clone()).at(&new.location);
+        let results = graph.append(inner, new);
+        graph.append(inner, NewOp::new("tf_executor.yield", results, []).at(&island.location));
         self.add(node, NewOp { regions: vec![vec![inner]], ..island }, |edge| match starts.len() {
             0 => places.get(&(edge.output.into(), edge.index)).copied(),
             1 => Some(edge.index),
@@ -289,8 +286,7 @@ impl Reader<'_> {
             new.results = vec![Type::tensor(value.shape(), value.elem())];
         }
         for (_, attr) in new.attrs.iter() {
-            let items = if let Attr::List(items) = attr { items } else { std::slice::from_ref(attr) };
-            self.pending.extend(items.iter().filter_map(|item| {
+            self.pending.extend(attr.items().iter().filter_map(|item| {
                 if let Attr::Symbol(name) = item { Some(name.to_string()) } else { None }
             }));
         }

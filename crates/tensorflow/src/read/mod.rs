@@ -7,9 +7,9 @@ mod proto;
 mod saved_model;
 mod values;
 
-use crate::copy::{append, plain, types};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Attrs, Block, Bytes, Dense, Error, Graph, Name, NewOp, Result, Type, Value, ensure};
+use cwise_ir::{Attr, Attrs, Bytes, Dense, Error, Graph, Name, NewOp, Result, Type, ensure};
+use cwise_stablehlo::build;
 use nodes::{Edge, Nodes, edges, kind, location};
 use proto::{FunctionBody, FunctionHead, GraphDef, Node, OpDef, decode};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -72,12 +72,7 @@ pub fn read_graph_def(bytes: Bytes, table: &Table, feeds: &[&str], fetches: &[&s
     let ports = |tensors: Vec<_>| {
         Vec::from_iter(tensors.into_iter().map(|tensor| Port { name: tensor, tensor, dims: None }))
     };
-    reader.entry(
-        &nodes,
-        [("sym_name", Attr::Str("main".into()))].into_iter().collect(),
-        &ports(fed),
-        &ports(fetched),
-    )?;
+    reader.entry(&nodes, build::public("main"), &ports(fed), &ports(fetched))?;
     reader.finish()
 }
 
@@ -152,11 +147,9 @@ impl<'a> Reader<'a> {
         let mut results = self.body(block, nodes, &given, &wanted)?;
         for (result, port) in results.iter_mut().zip(outputs) {
             if let Some((elem, dims)) = self.graph.ty(*result).elem().zip(port.dims.clone()) {
-                *result = append(
-                    &mut self.graph,
-                    block,
-                    plain("tf.Identity", vec![*result], vec![Type::tensor(dims, elem)], &Default::default()),
-                )[0];
+                *result = self
+                    .graph
+                    .append(block, NewOp::new("tf.Identity", [*result], [Type::tensor(dims, elem)]))[0];
             }
         }
         for (key, ports) in [("arg_attrs", inputs), ("res_attrs", outputs)] {
@@ -169,21 +162,8 @@ impl<'a> Reader<'a> {
             };
             attrs.set(key, Attr::List(ports.iter().map(named).collect()));
         }
-        self.add_function(attrs, block, results);
+        build::function(&mut self.graph, attrs, block, &results);
         Ok(())
-    }
-
-    fn add_function(&mut self, attrs: Attrs, block: Block, results: Vec<Value>) {
-        let graph = &mut self.graph;
-        let signature =
-            Type::Function(types(graph, graph.arguments(block)).into(), types(graph, &results).into());
-        append(graph, block, plain("func.return", results, vec![], &Default::default()));
-        let attrs = attrs.with("function_type", Attr::Type(signature));
-        append(
-            graph,
-            graph.top(),
-            NewOp { name: "func.func".into(), attrs, regions: vec![vec![block]], ..NewOp::default() },
-        );
     }
 
     /// Adds the functions that the entries need.
@@ -213,9 +193,7 @@ impl<'a> Reader<'a> {
             let wanted: Vec<Edge> =
                 returned.chain(body.effects.values().map(|node| Edge::control(node))).collect();
             let results = self.body(block, &Nodes::new(&body.nodes), &given, &wanted)?;
-            let attrs =
-                [("sym_name", Attr::Str(name.into())), ("sym_visibility", Attr::Str("private".into()))];
-            self.add_function(attrs.into_iter().collect(), block, results);
+            build::function(&mut self.graph, build::private(&name), block, &results);
         }
         crate::executor_to_functional(&mut self.graph, self.table).map(|()| self.graph)
     }

@@ -4,7 +4,6 @@ use super::checkpoint::{Checkpoint, Files};
 use super::nodes::{Edge, Nodes, edges, kind};
 use super::proto::{self, FunctionBody, MetaGraph, Node, SavedModel, TensorInfo, decode};
 use super::{Port, Reader, values, variable_symbol};
-use crate::copy::append;
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Graph, NewOp, Result, Type, bail, ensure};
 use prost::bytes::Bytes;
@@ -107,11 +106,9 @@ impl Reader<'_> {
                 ("is_mutable", Attr::Unit),
             ]);
             if self.variables.insert(name.into(), value).is_none() {
-                let top = self.graph.top();
-                append(
-                    &mut self.graph,
-                    top,
-                    NewOp { name: "tf_saved_model.global_tensor".into(), attrs, ..NewOp::default() },
+                self.graph.append(
+                    self.graph.top(),
+                    NewOp { attrs, ..NewOp::new("tf_saved_model.global_tensor", [], []) },
                 );
             }
         }

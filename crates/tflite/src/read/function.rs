@@ -8,6 +8,7 @@ use cwise_ir::flatbuffer::damaged;
 use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::Arity;
 use cwise_ir::{Attr, Attrs, Block, Error, Graph, Location, Name, NewOp, Place, Result, Type, Value, ensure};
+use cwise_stablehlo::build;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -38,7 +39,7 @@ impl Reader<'_, '_> {
         let mut input_types = self.types(&inputs, subgraph.is_entry)?;
         input_types.extend(state.types.iter().filter(|_| state.is_taken[self.number]).cloned());
         subgraph.table.spend(input_types.len())?;
-        self.block = self.graph.add_block(input_types.iter().cloned());
+        self.block = self.graph.add_block(input_types);
         self.kept = self.graph.arguments(self.block)[inputs.len()..].to_vec();
         for (&tensor, &value) in inputs.iter().zip(self.graph.arguments(self.block)) {
             self.values[tensor as usize] = Some(value);
@@ -51,16 +52,11 @@ impl Reader<'_, '_> {
         } else {
             operands.extend(&self.kept);
         }
-        let output_types = operands.iter().map(|&value| self.graph.ty(value).clone()).collect();
-        self.insert(NewOp { name: "func.return".into(), operands, ..NewOp::default() });
-        let mut attrs = Attrs::default()
-            .with("sym_name", Attr::Str(self.file.functions[self.number].clone()))
-            .with("function_type", Attr::Type(Type::Function(input_types.into(), output_types)));
+        let name = &self.file.functions[self.number];
+        let mut attrs = if subgraph.is_entry { build::public(name) } else { build::private(name) };
         if subgraph.is_entry {
             attrs.set("arg_attrs", self.names(&inputs, field::SIGNATURE_INPUTS)?);
             attrs.set("res_attrs", self.names(&outputs, field::SIGNATURE_OUTPUTS)?);
-        } else {
-            attrs.set("sym_visibility", Attr::Str("private".into()));
         }
         if subgraph.is_entry && !self.kept.is_empty() {
             attrs.set("cwise.state", Attr::List(state.firsts.iter().cloned().map(Attr::Dense).collect()));
@@ -69,9 +65,7 @@ impl Reader<'_, '_> {
             let key = Attr::Str(signature.string(field::SIGNATURE_KEY)?.into());
             attrs.set("tf_saved_model.exported_names", Attr::List([key].into()));
         }
-        let function =
-            NewOp { name: "func.func".into(), attrs, regions: vec![vec![self.block]], ..NewOp::default() };
-        self.graph.insert(Place::End(self.graph.top()), function);
+        build::function(self.graph, attrs, self.block, &operands);
         Ok(())
     }
 
@@ -117,11 +111,7 @@ impl Reader<'_, '_> {
             inputs.push(-1);
         }
         let operand = |(at, &tensor): (usize, &i64)| match (tensor, may_lack(at)) {
-            (-1, true) => {
-                let absent =
-                    NewOp { name: "tfl.no_value".into(), results: vec![Type::None], ..NewOp::default() };
-                Ok(self.insert(absent)[0])
-            }
+            (-1, true) => Ok(self.insert(NewOp::new("tfl.no_value", [], [Type::None]))[0]),
             (-1, _) => Err(Error::new(format!("{} lacks its operand {at}", row.name)).at(&location)),
             _ => self.value(tensor),
         };
@@ -184,22 +174,8 @@ impl Reader<'_, '_> {
         let types = |tensors: &[i64]| -> Result<Vec<Type>> {
             tensors.iter().map(|&at| Ok(Type::Tensor(subgraph.tensor(at)?.ty(false)?.into()))).collect()
         };
-        let block = self.graph.add_block(types(&subgraph.inputs)?);
-        let call = NewOp {
-            name: "func.call".into(),
-            operands: self.graph.arguments(block).to_vec(),
-            attrs: Attrs::default().with("callee", Attr::Symbol(callee)),
-            results: types(&subgraph.outputs)?,
-            regions: vec![],
-            location: location.clone(),
-        };
-        let call = self.graph.insert(Place::End(block), call);
-        let operands = self.graph.results(call).to_vec();
-        self.graph.insert(
-            Place::End(block),
-            NewOp { name: "stablehlo.return".into(), operands, ..NewOp::default() },
-        );
-        Ok(block)
+        let types = [types(&subgraph.inputs)?, types(&subgraph.outputs)?];
+        Ok(build::calling(self.graph, Attr::Symbol(callee), types, location).0)
     }
 
     fn insert(&mut self, new: NewOp) -> &[Value] {
@@ -252,13 +228,8 @@ impl Reader<'_, '_> {
         let tensor = self.subgraph.tensor(number)?;
         let ty = self.placed(number, tensor.ty(true))?;
         let contents = self.placed(number, tensor.contents(&ty, &self.file.buffers, self.file.bytes))?;
-        let constant = NewOp {
-            name: if ty.quant.is_some() { "tfl.pseudo_qconst" } else { "tfl.pseudo_const" }.into(),
-            attrs: Attrs::default().with("value", Attr::Dense(contents)),
-            results: vec![Type::Tensor(Arc::new(ty))],
-            location: self.location(number)?,
-            ..NewOp::default()
-        };
-        Ok(self.insert(constant)[0])
+        let name = if ty.quant.is_some() { "tfl.pseudo_qconst" } else { "tfl.pseudo_const" };
+        let constant = NewOp::new(name, [], [Type::Tensor(ty.into())]).with("value", Attr::Dense(contents));
+        Ok(self.insert(constant.at(&self.location(number)?))[0])
     }
 }

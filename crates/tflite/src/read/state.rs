@@ -51,10 +51,7 @@ pub(super) fn initializer(operator: &Operator) -> Result<usize> {
 }
 
 fn callees(attrs: &Attrs) -> impl Iterator<Item = &Name> {
-    let each = attrs.iter().flat_map(|(_, attr)| match attr {
-        Attr::List(items) => items,
-        _ => std::slice::from_ref(attr),
-    });
+    let each = attrs.iter().flat_map(|(_, attr)| attr.items());
     each.filter_map(|attr| if let Attr::Symbol(name) = attr { Some(name) } else { None })
 }
 

@@ -1,7 +1,7 @@
 //! Which elements an op's kernel takes, and which version an operator needs, as `kernels.txt` lists them.
 
 use super::{code, row};
-use cwise_ir::{Attr, Elem, Graph, Op, Quant, Type, Value};
+use cwise_ir::{Attr, Elem, Graph, Op, Type, Value};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -17,13 +17,9 @@ fn cases(name: &str) -> impl Iterator<Item = (&'static str, i64)> + Clone + use<
     })
 }
 
-fn quant(ty: &Type) -> Option<&Quant> {
-    ty.as_tensor()?.quant.as_deref()
-}
-
 /// How the list spells the elements of a type.
 fn spelled(ty: &Type) -> String {
-    match (ty.elem(), quant(ty)) {
+    match (ty.elem(), ty.quant()) {
         (Some(Elem::Int(bits)), Some(_)) => format!("q{bits}"),
         (Some(Elem::UInt(bits)), Some(_)) => format!("qu{bits}"),
         (Some(elem @ Elem::Complex(_)), _) => format!("c{}", elem.bits()),
@@ -48,7 +44,7 @@ pub fn deciding_values(graph: &Graph, op: Op) -> Vec<Value> {
 }
 
 pub fn is_int4(ty: &Type) -> bool {
-    ty.elem() == Some(Elem::I8) && quant(ty).is_some_and(|quant| quant.range == Some((-8, 7)))
+    ty.elem() == Some(Elem::I8) && ty.quant().is_some_and(|quant| quant.range == Some((-8, 7)))
 }
 
 pub fn version(graph: &Graph, op: Op) -> i64 {
@@ -58,11 +54,11 @@ pub fn version(graph: &Graph, op: Op) -> i64 {
         deciding_values(graph, op).into_iter().map(|x| spelled(graph.ty(x))).collect();
     let rank = types.iter().filter_map(|ty| ty.dims()).map(<[i64]>::len).max().unwrap_or(0);
     let is_float = types.first().and_then(|ty| ty.elem()) == Some(Elem::F32);
-    let mut quants = types.iter().copied().chain(results()).filter_map(quant);
+    let mut quants = types.iter().copied().chain(results()).filter_map(Type::quant);
     let (is_quantized, has_channels) =
         (quants.clone().next().is_some(), quants.any(|quant| quant.axis.is_some()));
     let dims = |at: usize| types.get(at).and_then(|ty| ty.dims());
-    let scale = |ty: Option<&Type>| ty.and_then(quant).map_or(f64::NAN, |quant| quant.scales[0]);
+    let scale = |ty: Option<&Type>| ty.and_then(Type::quant).map_or(f64::NAN, |quant| quant.scales[0]);
     let holds = |case: &str| match (case, case.split_once('>')) {
         (_, Some((kind, limit))) => {
             limit.parse().is_ok_and(|n: usize| rank > n) && (kind == "rank" || dims(0) != dims(1))

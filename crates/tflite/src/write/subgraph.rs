@@ -24,12 +24,6 @@ pub struct Subgraph<'m, 'g> {
     taken: FxHashSet<String>,
 }
 
-/// What a function says of its argument or result number `at`.
-fn port<'g>(graph: &'g Graph, function: Op, list: &str, at: usize) -> Option<&'g cwise_ir::Attrs> {
-    let Attr::List(each) = graph.attrs(function).get(list)? else { return None };
-    if let Attr::Dict(attrs) = each.get(at)? { Some(attrs) } else { None }
-}
-
 impl<'m, 'g> Subgraph<'m, 'g> {
     pub fn new(model: &'m mut Model, graph: &'g Graph, suggested: &'g Shapes) -> Self {
         let (numbers, aliases, taken) = Default::default();
@@ -39,18 +33,18 @@ impl<'m, 'g> Subgraph<'m, 'g> {
     /// Gives the subgraph, and its signature if it has one.
     pub fn function(mut self, function: Op, number: usize) -> Result<(Table, Option<Table>)> {
         let (graph, attrs) = (self.graph, self.graph.attrs(function));
-        let body = graph.regions(function)[0][0];
+        let body = graph.body(function);
         let last = graph.terminator(body).expect("a verified function");
-        let firsts = if let Some(Attr::List(firsts)) = attrs.get("cwise.state") { &firsts[..] } else { &[] };
+        let firsts = attrs.list("cwise.state").unwrap_or_default();
         let [(inputs, kept), (outputs, next)] = [graph.arguments(body), graph.operands(last)]
             .map(|all| all.split_at(all.len().saturating_sub(firsts.len())));
-        let name = |list, at| port(graph, function, list, at)?.str("cwise.name");
+        let name = |list, at| graph.port_attrs(function, list, at)?.str("cwise.name");
         for (list, values) in [("res_attrs", outputs), ("arg_attrs", inputs)] {
             self.aliases.extend(values.iter().enumerate().filter_map(|(at, &x)| Some((x, name(list, at)?))));
         }
         for (at, &input) in inputs.iter().enumerate() {
             let suggested =
-                port(graph, function, "arg_attrs", at).and_then(|port| port.ints("cwise.default_shape"));
+                graph.port_attrs(function, "arg_attrs", at).and_then(|port| port.ints("cwise.default_shape"));
             self.define(input, suggested)?;
         }
         let handles = self.read_state(kept, next, firsts, last)?;

@@ -8,6 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cwise::internal::{self, Decision};
 use cwise::{Device, Model, Options, Program};
 use cwise_gpu::{Description, Part};
+use cwise_ir::display::plural;
 use cwise_ir::{OPEN, Result};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -41,10 +42,6 @@ impl Choice {
         options.gpu = self.device_file.as_deref().map(description).transpose()?;
         Ok(())
     }
-}
-
-fn plural(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Never more than is true.

@@ -4,7 +4,8 @@ use crate::report::{output, table};
 use cwise::Options;
 use cwise::internal::{self, Need, PASSES};
 use cwise_ir::table::{Arity, OpDef, Signature};
-use cwise_ir::{Attr, Attrs, Dense, Elem, Error, Graph, NewOp, Place, Result, Type};
+use cwise_ir::{Attr, Attrs, Dense, Elem, Error, Graph, NewOp, Result, Type};
+use cwise_stablehlo::build;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -76,8 +77,7 @@ fn native_types(row: &OpDef) -> Option<Vec<&'static str>> {
 fn try_op(row: &OpDef, first: Elem, elem: Elem) -> Result<()> {
     let (mut graph, table) = (Graph::default(), internal::all_ops());
     let elems: Vec<Elem> = (0..row.operands.len()).map(|i| if i == 0 { first } else { elem }).collect();
-    let inputs: Vec<Type> = elems.iter().map(|&elem| Type::tensor([2], elem)).collect();
-    let body = graph.add_block(inputs.clone());
+    let body = graph.add_block(elems.iter().map(|&elem| Type::tensor([2], elem)));
     let (operands, mut attrs) = (graph.arguments(body).to_vec(), Attrs::default());
     for def in row.attrs.iter().filter(|def| def.default.is_none()) {
         attrs.set(def.name.clone(), if &*def.kind == "str" { Attr::Str("EQ".into()) } else { Attr::int(2) });
@@ -93,18 +93,8 @@ fn try_op(row: &OpDef, first: Elem, elem: Elem) -> Result<()> {
             results: Some(&results),
         })?;
     }
-    let signature = Attr::Type(Type::Function(inputs.into(), results.clone().into()));
-    let op = graph.insert(
-        Place::End(body),
-        NewOp { name: row.name.clone(), operands, attrs, results, ..NewOp::default() },
-    );
-    let operands = graph.results(op).to_vec();
-    graph.insert(Place::End(body), NewOp { name: "func.return".into(), operands, ..NewOp::default() });
-    let attrs = Attrs::from_iter([("sym_name", Attr::Str("main".into())), ("function_type", signature)]);
-    graph.insert(
-        Place::End(graph.top()),
-        NewOp { name: "func.func".into(), attrs, regions: vec![vec![body]], ..NewOp::default() },
-    );
+    let results = graph.append(body, NewOp { attrs, ..NewOp::new(&row.name, operands, results) });
+    build::function(&mut graph, build::public("main"), body, &results);
     cwise_ir::verify(&graph, table)?;
     PASSES
         .iter()

@@ -149,11 +149,11 @@ impl Quantize {
         }
         let (count, floats) = (it.layers.len(), it.layers.iter().filter(|layer| layer.is_float).count());
         format!(
-            "{}\n{} of {count} layers, by the error that each causes ({floats} in float):\n{}\nErrors are RMS, relative to the float output, on {samples} sample{}.\n",
+            "{}\n{} of {count} layers, by the error that each causes ({floats} in float):\n{}\nErrors are RMS, relative to the float output, on {}.\n",
             table(&totals, &[1, 2, 3]),
             layers.len() - 1,
             table(&layers, &[0]),
-            if samples == 1 { "" } else { "s" },
+            cwise_ir::display::plural(samples, "sample"),
         )
     }
 }

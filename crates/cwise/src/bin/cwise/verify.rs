@@ -56,7 +56,7 @@ pub fn verify(
 fn is_quantized(model: &Model) -> bool {
     let graph = cwise::internal::graph(model);
     let mut values = graph.walk(graph.top()).into_iter().flat_map(|op| graph.results(op));
-    values.any(|&value| graph.ty(value).as_tensor().is_some_and(|tensor| tensor.quant.is_some()))
+    values.any(|&value| graph.ty(value).quant().is_some())
 }
 
 impl Judge<'_> {

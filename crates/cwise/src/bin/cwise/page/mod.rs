@@ -59,8 +59,6 @@ fn ops_before(graph: &Graph, ops: &[Op]) -> Vec<Node> {
     let rows: HashMap<Op, usize> = ops.iter().copied().zip(0..).collect();
     let shape = |&value: &Value| Some(describe(graph.ty(value).elem()?, graph.ty(value).dims()?));
     let node = |&op: &Op| {
-        let nested = graph.regions(op).iter().flatten().flat_map(|&block| graph.walk(block));
-        let read = nested.chain([op]).flat_map(|op| graph.operands(op));
         let shapes = Vec::from_iter(graph.results(op).iter().filter_map(shape));
         Node {
             title: graph.name(op).to_string(),
@@ -69,7 +67,11 @@ fn ops_before(graph: &Graph, ops: &[Op]) -> Vec<Node> {
                 shapes.join(", "),
                 graph.location(op).layer.as_deref().unwrap_or_default()
             ),
-            sources: read.filter_map(|&value| rows.get(&graph.producer(value)?).copied()).collect(),
+            sources: graph
+                .inputs_of(op)
+                .into_iter()
+                .filter_map(|value| rows.get(&graph.producer(value)?).copied())
+                .collect(),
         }
     };
     ops.iter().map(node).collect()

@@ -1,9 +1,7 @@
 //! Turns a self-checking function into one with inputs and outputs, so that no pass can fold it away.
 
 use super::check::Check;
-use cwise_ir::{
-    Attr, Attrs, Block, Dense, Elem, Error, Graph, Location, NewOp, Op, Place, Result, Type, Value,
-};
+use cwise_ir::{Block, Dense, Elem, Error, Graph, Location, Op, Place, Result, Value};
 
 pub struct Lifted {
     /// What the constants were.
@@ -24,21 +22,17 @@ fn constant(graph: &Graph, op: Op) -> Option<Dense> {
 
 /// The function's calls must be inlined, and the constants that decide a shape used up.
 pub fn lift(graph: &mut Graph, function: Op) -> Result<Lifted> {
-    let body = graph.regions(function)[0][0];
+    let body = graph.body(function);
     if !graph.arguments(body).is_empty() {
         return Err(Error::new("a test takes no arguments").at(graph.location(function)));
     }
     let (expectations, outputs) = take_checks(graph, body)?;
-    let last = graph.terminator(body).expect("a verified function");
-    let location = graph.location(last).clone();
-    graph.erase(last);
-    let new = NewOp { name: "func.return".into(), operands: outputs, location, ..NewOp::default() };
-    let last = graph.insert(Place::End(body), new);
+    graph.set_returned(function, &outputs);
 
     let mut inputs = vec![];
     for op in graph.walk(body) {
         // The constants of a reducer or a comparator are a part of its formula.
-        let around = graph.block_of(op).and_then(|block| graph.parent(block)).map(|op| &**graph.name(op));
+        let around = graph.owner(op).map(|op| &**graph.name(op));
         let is_data =
             matches!(around, Some("func.func" | "stablehlo.while" | "stablehlo.case" | "stablehlo.if"));
         let Some(value) = constant(graph, op).filter(|_| is_data) else { continue };
@@ -50,10 +44,7 @@ pub fn lift(graph: &mut Graph, function: Op) -> Result<Lifted> {
         }
         graph.erase(op);
     }
-    let types = |values: &[Value]| values.iter().map(|&value| graph.ty(value).clone()).collect();
-    let signature = Type::Function(types(graph.arguments(body)), types(graph.operands(last)));
-    graph.attrs_mut(function).set("function_type", Attr::Type(signature));
-    graph.attrs_mut(function).remove("res_attrs");
+    graph.restate(function);
     Ok(Lifted { inputs, expectations })
 }
 
@@ -76,14 +67,9 @@ fn take_checks(graph: &mut Graph, body: Block) -> Result<(Vec<Expectation>, Vec<
         outputs.extend(compared);
         // What `check.eq` returns. If it is false the test fails anyway.
         for result in graph.results(op).to_vec() {
-            let holds = NewOp {
-                name: "stablehlo.constant".into(),
-                attrs: Attrs::default().with("value", Attr::Dense(Dense::from_bits(Elem::Bool, &[], [1]))),
-                results: vec![Type::tensor([], Elem::Bool)],
-                ..NewOp::default()
-            };
-            let holds = graph.insert(Place::Before(op), holds);
-            graph.replace_uses(result, graph.results(holds)[0]);
+            let holds = cwise_stablehlo::build::constant(Dense::from_bits(Elem::Bool, &[], [1]));
+            let holds = graph.add(Place::Before(op), holds)[0];
+            graph.replace_uses(result, holds);
         }
         graph.erase(op);
         expectations.push(Expectation { check, want, location });

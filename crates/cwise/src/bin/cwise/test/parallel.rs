@@ -1,6 +1,6 @@
 //! `interpreter.run_parallel`, with which a test calls a function on a grid of processes.
 
-use cwise_ir::{Attr, Attrs, Graph, NewOp, Op, Place, Result, Type, Value, bail, ensure};
+use cwise_ir::{Attr, Attrs, Graph, NewOp, Op, Place, Result, Value, bail, ensure};
 
 /// Makes each such op a call that all devices of its function make.
 pub fn replicate(graph: &mut Graph) -> Result<()> {
@@ -29,18 +29,13 @@ fn replace(graph: &mut Graph, op: Op) -> Result<()> {
         operands.len() % count == 0 && results.len() % count == 0,
         "each process needs as many operands and results"
     );
-    let function = graph.block_of(op).and_then(|block| graph.parent(block)).expect("in a function");
+    let function = graph.owner(op).expect("in a function");
     graph.attrs_mut(function).set("cwise.replicas", Attr::int(rows.len() as i64));
     graph.attrs_mut(function).set("cwise.partitions", Attr::int(partitions as i64));
 
     let mut insert = |name: &str, operands: Vec<Value>, attrs: Attrs, like: &[Value]| {
-        let results: Vec<Type> = like.iter().map(|&value| graph.ty(value).clone()).collect();
-        let location = graph.location(op).clone();
-        let new = graph.insert(
-            Place::Before(op),
-            NewOp { name: name.into(), operands, attrs, results, location, regions: vec![] },
-        );
-        graph.results(new).to_vec()
+        let new = NewOp::new(name, operands, graph.types(like)).at(graph.location(op));
+        graph.add(Place::Before(op), NewOp { attrs, ..new })
     };
     let column = |values: &[Value], i: usize| {
         Vec::from_iter(values[i..].iter().copied().step_by(values.len() / count))

@@ -6,7 +6,7 @@ use crate::report::{io_error, output, printable};
 use cwise::Options;
 use cwise::internal::contained;
 use cwise::internal::{self, all_ops, lower_plainly};
-use cwise_ir::{Bytes, Dense, Elem, Error, Graph, Layout, OPEN, Op, Result, TensorType, Type, ensure, text};
+use cwise_ir::{Bytes, Dense, Elem, Error, Graph, Layout, OPEN, Op, Result, ensure, text};
 use cwise_optimize::rules::legalize_given;
 use cwise_optimize::{entry, evaluator_steps, select_entry};
 use std::path::PathBuf;
@@ -152,7 +152,7 @@ fn compare(before: &Graph, after: &Graph, is_rewritten: bool) -> Result<bool> {
 }
 
 fn arguments(graph: &Graph, function: Op) -> &[cwise_ir::Value] {
-    graph.arguments(graph.regions(function)[0][0])
+    graph.arguments(graph.body(function))
 }
 
 fn run(graph: &Graph, (size, rank): (i64, usize), seed: u64, steps: i64) -> Result<Vec<Dense>> {
@@ -162,7 +162,7 @@ fn run(graph: &Graph, (size, rank): (i64, usize), seed: u64, steps: i64) -> Resu
             let dims = ty.dims.clone().unwrap_or(vec![OPEN; rank]);
             let dims =
                 Some(dims.into_iter().map(|stated| if stated == OPEN { size } else { stated }).collect());
-            graph.set_type(argument, Type::Tensor(TensorType { dims, ..ty.clone() }.into()));
+            graph.set_type(argument, ty.with_dims(dims));
         }
     }
     let lowered = |mut graph: Graph| lower_plainly(&mut graph, all_ops()).map(|()| graph);

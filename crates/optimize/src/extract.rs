@@ -1,0 +1,15 @@
+//! Copies ops into a function of their own.
+
+use cwise_ir::{Copies, Graph, Op, Place, Value};
+use cwise_stablehlo::build;
+
+/// A module whose `main` computes `outputs` by `ops`, which read only each other's results and `inputs`.
+pub fn extract(graph: &Graph, inputs: &[Value], ops: &[Op], outputs: &[Value]) -> Graph {
+    let mut alone = Graph::default();
+    let body = alone.add_block(graph.types(inputs));
+    let mut copies = Copies::from_iter(inputs.iter().copied().zip(alone.arguments(body).iter().copied()));
+    ops.iter().for_each(|&op| _ = alone.copy_op(Some(graph), op, Place::End(body), &mut copies));
+    let results = Vec::from_iter(outputs.iter().map(|output| copies[output]));
+    build::function(&mut alone, build::public("main"), body, &results);
+    alone
+}
