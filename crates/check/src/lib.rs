@@ -23,6 +23,8 @@ pub struct Findings {
     pub proved: Vec<u32>,
     pub unfinished: Vec<u32>,
     pub counterexample: Option<String>,
+    /// Why the replacement could not be built or lowered, and the program.
+    pub type_error: Option<String>,
     /// Why the program that came nearest was of no use.
     pub obstacle: String,
 }
@@ -37,6 +39,7 @@ impl Findings {
             all.dedup();
         }
         self.counterexample = self.counterexample.take().or(other.counterexample);
+        self.type_error = self.type_error.take().or(other.type_error);
         if self.obstacle.is_empty() {
             self.obstacle = other.obstacle;
         }

@@ -65,6 +65,8 @@ pub enum Outcome {
     Short([usize; 3], String),
     Agreed,
     Differed(String),
+    /// The rule applies, but what it makes is no valid program.
+    Invalid(String),
 }
 
 pub fn search(mut attempt: impl FnMut(&mut Dice, &mut Findings) -> Outcome) -> Findings {
@@ -101,6 +103,7 @@ pub fn search(mut attempt: impl FnMut(&mut Dice, &mut Findings) -> Outcome) -> F
                     break;
                 }
                 Outcome::Differed(example) => return Findings { counterexample: Some(example), ..findings },
+                Outcome::Invalid(error) => return Findings { type_error: Some(error), ..findings },
             }
         }
     }
@@ -111,7 +114,7 @@ impl Outcome {
     /// Of two tries with one program: any difference counts, and then any agreement.
     pub fn and(self, other: Outcome) -> Outcome {
         match (&self, &other) {
-            (Outcome::Differed(_), _) | (Outcome::Agreed, Outcome::Short(..)) => self,
+            (Outcome::Differed(_) | Outcome::Invalid(_), _) | (Outcome::Agreed, Outcome::Short(..)) => self,
             _ => other,
         }
     }

@@ -8,7 +8,7 @@ use cwise_ir::{Elem, Graph, Op, Quant, Type, Value};
 use cwise_tflite::kernels::takes;
 use std::sync::Arc;
 
-/// How an integer kernel chooses the scale of its result.
+/// How an integer kernel chooses the scale of its result. A row says so under `:int8`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     /// It takes any.
@@ -25,46 +25,15 @@ pub enum Kind {
 
 impl Kind {
     pub fn of(graph: &Graph, op: Op) -> Option<Kind> {
-        Some(match graph.name(op).strip_prefix("tfl.")? {
-            "conv_2d" | "depthwise_conv_2d" | "fully_connected" | "transpose_conv" | "batch_matmul"
-            | "add" | "sub" | "mul" | "squared_difference" | "mean" | "sum" | "abs" | "relu" | "relu6"
-            | "relu_n1_to_1" | "relu_0_to_1" | "leaky_relu" | "prelu" | "hard_swish" | "gelu" | "elu"
-            | "exp" => Kind::Free,
-            "reshape"
-            | "squeeze"
-            | "expand_dims"
-            | "transpose"
-            | "slice"
-            | "strided_slice"
-            | "split"
-            | "split_v"
-            | "pack"
-            | "unpack"
-            | "concatenation"
-            | "pad"
-            | "padv2"
-            | "mirror_pad"
-            | "gather"
-            | "gather_nd"
-            | "tile"
-            | "broadcast_to"
-            | "reverse_v2"
-            | "space_to_depth"
-            | "depth_to_space"
-            | "space_to_batch_nd"
-            | "batch_to_space_nd"
-            | "resize_nearest_neighbor"
-            | "max_pool_2d"
-            | "reduce_max"
-            | "reduce_min"
-            | "maximum"
-            | "minimum" => Kind::Moves,
-            "average_pool_2d" | "resize_bilinear" => Kind::Averages,
-            "softmax" | "logistic" => Kind::Fixed(256.0, -128),
-            "tanh" | "l2_normalization" => Kind::Fixed(128.0, 0),
-            "log_softmax" => Kind::Fixed(16.0, 127),
-            "arg_max" | "arg_min" => Kind::Decides,
-            _ => return None,
+        let words = cwise_tflite::table().get(graph.name(op))?.property(":int8")?;
+        let word = |at: usize| Some(&**words.get(at)?.word()?);
+        Some(match word(0)? {
+            "free" => Kind::Free,
+            "moves" => Kind::Moves,
+            "averages" => Kind::Averages,
+            "fixed" => Kind::Fixed(word(1)?.parse().ok()?, word(2)?.parse().ok()?),
+            "decides" => Kind::Decides,
+            other => unreachable!("no kernel is of the kind {other}"),
         })
     }
 }

@@ -4,6 +4,7 @@
 //! can still cancel and fold the transposes around them. Then every other op becomes its `tfl` twin, and those fuse.
 
 pub mod annotations;
+mod attention;
 pub mod batch;
 mod constants;
 mod control;
@@ -13,7 +14,7 @@ pub mod layer;
 mod legality;
 pub mod numbers;
 
-pub use control::mark_attention;
+pub use attention::mark_attention;
 
 use cwise_ir::form::{self, Form};
 use cwise_ir::table::{OpDef, Table};
@@ -145,7 +146,7 @@ pub fn to_tfl(graph: &mut Graph, table: &Table, job: &Job) -> Result<()> {
     let table = &with_notation(table);
     conform(graph, table);
     if job.wraps_attention {
-        control::wrap_attention(graph);
+        attention::wrap_attention(graph);
     }
     let native = graph.op_capacity();
     let is_from_core = edit::ops(graph).iter().any(|&op| {

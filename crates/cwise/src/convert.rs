@@ -1,16 +1,15 @@
 //! Writing a model in another format.
 
-use crate::files::Draft;
-use crate::model::{Shaped, arguments, fix_shapes, inputs, outputs, returned, shape};
+use crate::converted::{Contents, Converted};
+use crate::model::{Shaped, shape};
 use crate::passes::{PASSES, timed};
+use crate::ports::{arguments, fix_shapes, inputs, outputs, returned};
 use crate::probe::Probe;
 use crate::{Error, Model, Options, Result, Rules, TensorInfo};
 use cwise_convert::{Job, batch, edit};
-use cwise_ir::{Attr, Attrs, Bytes, Graph, Op, Value};
+use cwise_ir::{Attr, Attrs, Graph, Op, Value};
 use cwise_optimize::{entries, entry, rules, select_entry};
 use cwise_tflite::{Extras, Part};
-use std::io::{self, Cursor, Seek, Write};
-use std::path::Path;
 
 /// How to convert. Start from [`ConvertOptions::default`] and set what you need.
 #[derive(Clone, Debug, Default)]
@@ -24,56 +23,6 @@ pub struct ConvertOptions {
     pub rules: Vec<Rules>,
     /// Write attention as the composite `odml.scaled_dot_product_attention`, and not only as its decomposition.
     pub attention_composite: bool,
-}
-
-/// A file that is yet to be saved. Its weights may still be views of the model's.
-pub struct Converted {
-    contents: Contents,
-    notes: Vec<String>,
-}
-
-enum Contents {
-    /// With the model's own file, if that ends with an archive of labels.
-    Tflite(cwise_tflite::File, Option<Bytes>),
-    Text(String),
-}
-
-impl Converted {
-    /// What differs from the model, such as a size that had to be fixed.
-    pub fn notes(&self) -> &[String] {
-        &self.notes
-    }
-
-    /// Writes the file and makes its folder. It appears whole or not at all.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let failed = |cause| Error::new(format!("cannot write {}: {cause}", path.as_ref().display()));
-        Draft::new(path.as_ref(), |file| self.write(file)).and_then(Draft::publish).map_err(failed)
-    }
-
-    fn write(&self, file: &mut (impl Write + Seek)) -> io::Result<()> {
-        let mut out = io::BufWriter::new(file);
-        match &self.contents {
-            Contents::Text(text) => out.write_all(text.as_bytes())?,
-            Contents::Tflite(model, source) => {
-                model.write(&mut out)?;
-                if let Some(Ok(mut labels)) =
-                    source.as_ref().map(|bytes| zip::ZipArchive::new(Cursor::new(&bytes[..])))
-                {
-                    let mut archive = zip::ZipWriter::new(&mut out);
-                    (0..labels.len()).try_for_each(|at| archive.raw_copy_file(labels.by_index_raw(at)?))?;
-                    archive.finish()?;
-                }
-            }
-        }
-        out.flush()
-    }
-
-    pub(crate) fn size(&self) -> usize {
-        match &self.contents {
-            Contents::Tflite(file, _) => file.size(),
-            Contents::Text(text) => text.len(),
-        }
-    }
 }
 
 fn is_tfl(graph: &Graph) -> bool {

@@ -6,15 +6,16 @@ pub use crate::files::Draft;
 pub use crate::interrupt::{interrupt, interrupts};
 pub use crate::jit::{Jitted, Port, Workspace};
 pub use crate::linked::{Call, can_link, contained, run as run_linked};
-pub use crate::model::all_ops;
-use crate::model::{Shaped, bytes_of, compile, lower, returned};
+pub use crate::load::all_ops;
+pub use crate::model::shape_devices;
+use crate::model::{Shaped, compile, lower};
 pub use crate::native::{layer_name, peak_multiply_adds};
 use crate::object::Request;
 pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass, timed};
 pub use crate::placed::{Placed, share_on_gpu};
+use crate::ports::{bytes_of, returned};
 pub use crate::probe::Probe;
 use crate::program::State;
-use crate::replicas::Replicated;
 pub use crate::rules::apply as apply_rules;
 use crate::{DType, Error, Model, Object, Options, Program, Result, Session, Target, Tensor};
 use cwise_ir::table::{OpDef, Table};
@@ -57,7 +58,7 @@ pub fn supported_ops() -> impl Iterator<Item = &'static OpDef> {
 
 /// A model from the bytes of its file.
 pub fn read(bytes: Bytes) -> Result<Model> {
-    Model::read(bytes, false)
+    crate::load::read(bytes, false)
 }
 
 /// The model with the sizes of its inputs, and of all that it computes, left open. LiteRT lets a caller resize any
@@ -66,7 +67,7 @@ pub fn with_open_sizes(model: &Model) -> Model {
     let mut graph = model.graph.clone();
     for function in model.graph.ops(model.graph.top()) {
         let (body, old) = (model.graph.body(function), &model.graph);
-        let inputs = old.arguments(body).iter().rev().skip(crate::model::state(old, function).len());
+        let inputs = old.arguments(body).iter().rev().skip(crate::ports::state(old, function).len());
         let computed = old.walk(body).into_iter().filter(|&op| !old.operands(op).is_empty());
         for &value in inputs.chain(computed.flat_map(|op| old.results(op))) {
             crate::resize::open_sizes(&mut graph, value);
@@ -172,12 +173,7 @@ pub fn placed(program: &Program) -> Option<&Placed> {
 
 /// How many threads a program uses.
 pub fn threads(program: &Program) -> usize {
-    program
-        .native()
-        .map(|native| native.threads)
-        .or(program.replicated().map(Replicated::threads))
-        .or(program.placed().map(Placed::threads))
-        .unwrap_or(1)
+    program.needs().1
 }
 
 /// Whether a run may never end.

@@ -1,7 +1,8 @@
 //! A module that JAX compiles just in time. Unlike a `Program`'s, its tensors may have any element type, and
 //! may be spread over devices. There are hundreds of them in a process, so they share their arenas and threads.
 
-use crate::model::{arguments, compile, returned};
+use crate::model::compile;
+use crate::ports::{arguments, returned};
 use crate::program::{Body, State};
 use crate::{Error, Model, Options, Result, native};
 use cwise_ir::{Attr, Graph, Op, Value};

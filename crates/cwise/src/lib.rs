@@ -14,7 +14,9 @@
 
 #[cfg(feature = "build")]
 pub mod build;
+mod calibration;
 mod convert;
+mod converted;
 mod device;
 mod dump;
 mod error;
@@ -24,12 +26,15 @@ pub mod internal;
 mod interrupt;
 mod jit;
 mod linked;
+mod load;
 mod model;
 #[allow(unsafe_code)]
 mod native;
 mod object;
+mod options;
 mod passes;
 mod placed;
+mod ports;
 mod probe;
 mod program;
 mod quantize;
@@ -41,11 +46,14 @@ mod tensor;
 mod tensorflow;
 mod view;
 
-pub use convert::{ConvertOptions, Converted};
+pub use convert::ConvertOptions;
+pub use converted::Converted;
 pub use device::Device;
 pub use error::Error;
-pub use model::{Engine, Model, Options, load, load_bytes};
+pub use load::{load, load_bytes};
+pub use model::Model;
 pub use object::{Object, Target};
+pub use options::{Engine, Options};
 pub use program::{Program, Session};
 pub use quantize::{LayerError, QuantizeMode, QuantizeOptions, Quantized};
 pub use rules::Rules;

@@ -1,65 +1,16 @@
-//! Reading a model, and compiling it.
+//! Compiling a model.
 
 use crate::native::Native;
-use crate::passes::{Need, PASSES, timed};
+use crate::passes::{Need, PASSES};
+use crate::ports::{arguments, bytes_of, fix_shapes, inputs, outputs, returned, state};
 use crate::program::{Body, Program};
 use crate::replicas::{Replicated, run_apart};
 use crate::staged::Staged;
-use crate::{Device, Error, Result, Tensor, TensorInfo, tensorflow};
+use crate::{Device, Engine, Error, Options, Result, Tensor, TensorInfo};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Bytes, Graph, Op, Type, Value};
+use cwise_ir::{Attr, Bytes, Graph, Op, Value};
 use cwise_optimize::replicas::{stack_devices, stacked_devices};
-use cwise_optimize::{entry, leaves, select_entry};
-use cwise_runtime::MappedFile;
-use cwise_stablehlo::portable;
-use std::path::Path;
-use std::sync::LazyLock;
-
-/// What runs a model.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Engine {
-    #[default]
-    Native,
-    /// A plain and slow evaluator, to check native code against.
-    Reference,
-}
-
-/// How to compile. Start from [`Options::default`] and set what you need.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// The function or signature to run, if the model has several.
-    pub entry: Option<String>,
-    /// The shapes of the first inputs, to fix sizes that the model leaves open. `None` keeps an input's own.
-    pub input_shapes: Vec<Option<Vec<usize>>>,
-    /// By default, as many as the process has cores to use. Results do not depend on it.
-    pub threads: Option<usize>,
-    /// Fuse no product into a sum and reorder no sum.
-    pub strict: bool,
-    pub engine: Engine,
-    pub device: Device,
-    /// Such as `x86-64-v3` (AVX2) or `x86-64-v4` (AVX-512). By default, the best that this machine runs.
-    pub cpu: Option<String>,
-    /// The most bytes that weights, inputs, outputs and arena may take. By default, what the machine has.
-    pub max_memory: Option<usize>,
-    /// Rules of your own, which are applied to the model's own ops and then to the core's.
-    pub rules: Vec<crate::Rules>,
-    #[doc(hidden)]
-    pub gpu: Option<cwise_gpu::Description>,
-    #[doc(hidden)]
-    pub profile: bool,
-    #[doc(hidden)]
-    pub listing: bool,
-    /// Have the reference engine requantize in float, as native code does.
-    #[doc(hidden)]
-    pub relaxed_reference: bool,
-    /// Make the loops of code in memory end at `internal::interrupt`.
-    #[doc(hidden)]
-    pub interruptible: bool,
-    #[doc(hidden)]
-    pub mpi: Option<&'static cwise_runtime::Mpi>,
-}
+use cwise_optimize::{entry, select_entry};
 
 /// A verified model, in the dialect of its file.
 pub struct Model {
@@ -68,76 +19,7 @@ pub struct Model {
     pub(crate) tflite_file: Option<Bytes>,
 }
 
-/// Reads a `.tflite` file, a SavedModel, a frozen GraphDef, a JAX export, StableHLO bytecode, or MLIR text.
-/// The weights stay in the file, which must not change until
-/// the model, and any program of the reference engine, is dropped.
-pub fn load(path: impl AsRef<Path>) -> Result<Model> {
-    let path = path.as_ref();
-    if let Some(folder) = tensorflow::saved_model_folder(path) {
-        return tensorflow::read_saved_model(folder);
-    }
-    let bytes = map(path)?;
-    if !cwise_tflite::is_tflite(&bytes) && tensorflow::is_graph_def(path, &bytes) {
-        return tensorflow::read_graph_def(bytes, &[], &[]);
-    }
-    let is_named_tflite = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tflite"));
-    Model::read(bytes, is_named_tflite)
-}
-
-/// Like [`load`], from the contents of a file, which are kept and not copied. A SavedModel is a folder, and needs a path.
-pub fn load_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Model> {
-    let bytes = Bytes::new(bytes);
-    if !cwise_tflite::is_tflite(&bytes) && cwise_tensorflow::is_graph_def(&bytes) {
-        return tensorflow::read_graph_def(bytes, &[], &[]);
-    }
-    Model::read(bytes, false)
-}
-
-pub(crate) fn map(path: &Path) -> Result<Bytes> {
-    let unreadable =
-        |problem: &dyn std::fmt::Display| Error::new(format!("cannot read {}: {problem}", path.display()));
-    let file = std::fs::File::open(path).map_err(|problem| unreadable(&problem))?;
-    if !file.metadata().is_ok_and(|metadata| metadata.is_file()) {
-        return Err(unreadable(&"it is not a regular file, nor a folder that holds saved_model.pb"));
-    }
-    Ok(Bytes::new(MappedFile::new(&file).map_err(|problem| unreadable(&problem))?))
-}
-
-/// The rows of every dialect.
-pub fn all_ops() -> &'static Table {
-    static TABLE: LazyLock<Table> =
-        LazyLock::new(|| core_and_tfl_ops().clone().merge(cwise_tensorflow::table()));
-    &TABLE
-}
-
-/// All that a `.tflite` file or a JAX export needs, which is quicker to load.
-fn core_and_tfl_ops() -> &'static Table {
-    static TABLE: LazyLock<Table> =
-        LazyLock::new(|| cwise_stablehlo::table().clone().merge(cwise_tflite::table()));
-    &TABLE
-}
-
 impl Model {
-    pub(crate) fn read(bytes: Bytes, is_tflite: bool) -> Result<Model> {
-        let is_tflite = is_tflite || cwise_tflite::is_tflite(&bytes);
-        let table = timed(
-            "tables",
-            if is_tflite || portable::is_portable(&bytes) { core_and_tfl_ops } else { all_ops },
-        );
-        let tflite_file = is_tflite.then(|| bytes.clone());
-        let graph = timed("read", || match bytes {
-            _ if is_tflite => cwise_tflite::read(bytes),
-            _ if portable::is_portable(&bytes) => portable::read(bytes, table),
-            _ => cwise_ir::text::parse(bytes, table),
-        })?;
-        timed("verify", || cwise_ir::verify(&graph, table))?;
-        if !is_tflite {
-            timed("constraints", || cwise_stablehlo::constraints::check(&graph))?;
-        }
-        let table = crate::resize::table_for(&graph, table);
-        Ok(Model { graph, table, tflite_file })
-    }
-
     /// The names of the functions or signatures that can be run.
     pub fn entries(&self) -> Vec<&str> {
         cwise_optimize::entries(&self.graph)
@@ -250,7 +132,7 @@ pub(crate) fn shape(graph: &mut Graph, table: &Table) -> Result<Op> {
 }
 
 /// Runs the passes that work out every shape from the inputs', and gives the entry.
-pub(crate) fn shape_devices(graph: &mut Graph, table: &Table) -> Result<Op> {
+pub fn shape_devices(graph: &mut Graph, table: &Table) -> Result<Op> {
     PASSES.iter().filter(|pass| pass.need == Need::Shaping).try_for_each(|pass| pass.apply(graph, table))?;
     Ok(entry(graph, None)?)
 }
@@ -292,30 +174,6 @@ pub(crate) fn compile(mut graph: Graph, function: Op, table: &Table, options: &O
     })
 }
 
-impl Options {
-    /// Refuses a need for more memory than is allowed.
-    pub(crate) fn check_memory(&self, bytes: usize) -> Result<()> {
-        let (limit, mebibytes) = (self.max_memory.unwrap_or_else(cwise_runtime::physical_memory), |bytes| {
-            bytes as f64 / f64::from(1 << 20)
-        });
-        if bytes <= limit {
-            return Ok(());
-        }
-        let message = format!(
-            "the model needs {:.1} MiB of memory, but may use {:.1} MiB",
-            mebibytes(bytes),
-            mebibytes(limit)
-        );
-        Err(cwise_ir::Error::new(message).help("`--max-memory` sets the limit").into())
-    }
-}
-
-/// The bytes that a tensor of fixed shape takes, at `elem_bytes` an element if that is more than its own.
-pub(crate) fn bytes_of(ty: &Type, elem_bytes: usize) -> usize {
-    let width = ty.elem().map_or(0, |elem| elem.bytes().max(elem_bytes));
-    ty.fixed_dims().unwrap_or_default().iter().fold(width, |bytes, &size| bytes.saturating_mul(size as usize))
-}
-
 /// Lists the ops that the evaluator lacks, and refuses a tensor that it has no room for.
 fn check_reference(graph: &Graph, options: &Options) -> Result<()> {
     let ops = graph.walk(graph.top());
@@ -338,61 +196,4 @@ fn check_reference(graph: &Graph, options: &Options) -> Result<()> {
             .max()
             .unwrap_or(0),
     )
-}
-
-pub(crate) fn fix_shapes(graph: &mut Graph, function: Op, shapes: &[Option<Vec<usize>>]) -> Result<()> {
-    let infos = inputs(graph, function)?;
-    // A tuple counts as its items, whose sizes cannot be set.
-    let counted = |&argument: &Value| vec![argument; leaves(graph.ty(argument)).len()];
-    let arguments: Vec<Value> = arguments(graph, function).iter().flat_map(counted).collect();
-    if shapes.len() > infos.len() {
-        return Err(Error::new(format!("the model takes {} inputs, not {}", infos.len(), shapes.len())));
-    }
-    for ((info, argument), shape) in infos.iter().zip(arguments).zip(shapes) {
-        let (Some(shape), Some(declared)) = (shape, graph.ty(argument).as_tensor()) else { continue };
-        info.check("input", info.dtype, shape)?;
-        let dims = Some(shape.iter().map(|&size| size.try_into().unwrap_or(i64::MAX)).collect());
-        let fixed = declared.with_dims(dims);
-        cwise_ir::check_type(&fixed)?;
-        graph.set_type(argument, fixed);
-    }
-    Ok(())
-}
-
-pub(crate) fn arguments(graph: &Graph, function: Op) -> &[Value] {
-    graph.arguments(graph.body(function))
-}
-
-pub(crate) fn returned(graph: &Graph, function: Op) -> &[Value] {
-    graph.returned(graph.body(function))
-}
-
-/// The first values of what a function keeps between calls, in its last arguments and results.
-pub(crate) fn state(graph: &Graph, function: Op) -> &[Attr] {
-    graph.attrs(function).list("cwise.state").unwrap_or_default()
-}
-
-pub(crate) fn inputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
-    describe(graph, function, arguments(graph, function), "arg_attrs")
-}
-
-pub(crate) fn outputs(graph: &Graph, function: Op) -> Result<Vec<TensorInfo>> {
-    describe(graph, function, returned(graph, function), "res_attrs")
-}
-
-fn describe(graph: &Graph, function: Op, values: &[Value], names: &str) -> Result<Vec<TensorInfo>> {
-    let visible = values.len().saturating_sub(state(graph, function).len());
-    let attr = |i: usize, key: &str| graph.port_attrs(function, names, i)?.get(key)?.items().last();
-    let name = |i: usize| {
-        let keys = ["cwise.name", "tf_saved_model.index_path", "tf._user_specified_name"];
-        keys.into_iter()
-            .find_map(|key| if let Attr::Str(name) = attr(i, key)? { Some(name.to_string()) } else { None })
-    };
-    // The arguments of a SavedModel's function end with its variables.
-    let visible = (0..visible).take_while(|&i| attr(i, "tf_saved_model.bound_input").is_none()).count();
-    let each = values[..visible].iter().enumerate().flat_map(|(i, &value)| {
-        let ty = graph.ty(value);
-        leaves(ty).into_iter().map(move |leaf| (name(i).filter(|_| leaf == *ty), leaf))
-    });
-    each.enumerate().map(|(i, (name, ty))| TensorInfo::new(name.unwrap_or(format!("arr_{i}")), &ty)).collect()
 }

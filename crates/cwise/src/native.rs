@@ -1,8 +1,8 @@
 //! Native code in memory, and the one place where it is called.
 
 use crate::internal::{self, Kernel};
-use crate::model::{arguments, bytes_of, returned};
 use crate::passes::timed;
+use crate::ports::{arguments, bytes_of, returned};
 use crate::{Error, Options, Result, interrupt};
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
@@ -42,6 +42,11 @@ pub struct State {
     arena: Buffer,
     pool: Option<Pool>,
     addresses: Vec<usize>,
+}
+
+/// The arena's size and the threads of one [`State`] for codes that take turns with it.
+pub fn shared_needs<'a>(codes: impl Iterator<Item = &'a Native>) -> (usize, usize) {
+    codes.fold((0, 1), |(bytes, threads), code| (code.arena_bytes.max(bytes), code.threads.max(threads)))
 }
 
 impl State {

@@ -17,6 +17,8 @@ pub struct Placed {
     pub share_on_gpu: f64,
     /// On the host and on the GPU, with the GPU's weights.
     pub arena_bytes: usize,
+    cpu_bytes: usize,
+    pub threads: usize,
 }
 
 /// One part, as the host sees it.
@@ -61,19 +63,12 @@ impl Placed {
                 Turn { native, reads: part.inputs, writes: part.outputs }
             });
         }
-        let sizes = slots.iter().map(|slot| slot.bytes).chain([Placed::largest_arena(&turns)]);
+        let (cpu_bytes, threads) = native::shared_needs(turns.iter().filter_map(|turn| turn.native.as_ref()));
+        let sizes = slots.iter().map(|slot| slot.bytes).chain([cpu_bytes]);
         let arena_bytes = sizes.fold(schedule.bytes(), usize::saturating_add);
         options.check_memory(arena_bytes)?;
         let code = timed("load the GPU", || Gpu::open()?.load(schedule))?;
-        Ok(Placed { turns, code, slots, results, left_behind, share_on_gpu, arena_bytes })
-    }
-
-    fn largest_arena(turns: &[Turn]) -> usize {
-        turns.iter().filter_map(|turn| Some(turn.native.as_ref()?.arena_bytes)).max().unwrap_or(0)
-    }
-
-    pub fn threads(&self) -> usize {
-        self.turns.iter().filter_map(|turn| Some(turn.native.as_ref()?.threads)).max().unwrap_or(1)
+        Ok(Placed { turns, code, slots, results, left_behind, share_on_gpu, arena_bytes, cpu_bytes, threads })
     }
 
     pub fn state(&self) -> Result<State> {
@@ -83,7 +78,7 @@ impl Placed {
             let tensor = tensors[slot].insert(Tensor::zeros(DType::U8, &[self.slots[slot].bytes])?);
             self.slots[slot].constant.iter().for_each(|values| values.write(tensor.bytes_mut()));
         }
-        let native = native::State::new(Placed::largest_arena(&self.turns), self.threads())?;
+        let native = native::State::new(self.cpu_bytes, self.threads)?;
         Ok(State { native, memory: self.code.memory()?, tensors })
     }
 

@@ -1,6 +1,6 @@
 //! A model that returns some of its layers' results in place of its own.
 
-use crate::model::{returned, state};
+use crate::ports::{returned, state};
 use crate::{Model, Result, TensorInfo};
 use cwise_ir::{Graph, Location, Op, Value};
 use cwise_optimize::{entry, inline, select_entry};

@@ -1,13 +1,13 @@
 //! A compiled model, and running it.
 
-use crate::model::arguments;
 use crate::native::{self, Native};
 use crate::placed::{self, Placed};
+use crate::ports::arguments;
 use crate::replicas::{self, Replicated};
 use crate::staged::{Staged, Stages};
 use crate::view::Array;
 use crate::{Error, Result, Tensor, TensorInfo, View, ViewMut};
-use cwise_ir::{Bytes, Dense, Graph, Op, Value};
+use cwise_ir::{Graph, Op};
 use std::sync::Arc;
 
 /// A compiled model. It never changes: clone it or share it between threads, and give each a [`Session`].
@@ -86,14 +86,7 @@ impl Program {
     }
 
     pub(crate) fn native(&self) -> Option<&Native> {
-        match &self.0.code {
-            Code::Whole(Body::Native(native)) => Some(native),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn replicated(&self) -> Option<&Replicated> {
-        if let Code::Whole(Body::Replicated(replicated)) = &self.0.code { Some(replicated) } else { None }
+        if let Code::Whole(Body::Native(native)) = &self.0.code { Some(native) } else { None }
     }
 
     pub(crate) fn placed(&self) -> Option<&Placed> {
@@ -116,11 +109,17 @@ impl Program {
 
     /// The working memory of each session.
     pub fn arena_bytes(&self) -> usize {
-        self.native()
-            .map(|native| native.arena_bytes)
-            .or(self.replicated().map(Replicated::arena_bytes))
-            .or(self.placed().map(|placed| placed.arena_bytes))
-            .unwrap_or(0)
+        self.needs().0
+    }
+
+    /// The working memory and the threads of each session.
+    pub(crate) fn needs(&self) -> (usize, usize) {
+        match &self.0.code {
+            Code::Whole(Body::Native(it)) => (it.arena_bytes, it.threads),
+            Code::Whole(Body::Placed(it)) => (it.arena_bytes, it.threads),
+            Code::Whole(Body::Replicated(it)) => (it.arena_bytes, it.threads),
+            Code::Whole(Body::Reference(..)) | Code::Staged(_) => (0, 1),
+        }
     }
 
     /// A session in which the model's state is fresh.
@@ -274,11 +273,7 @@ impl Body {
                 unreachable!("a state is made for its code")
             }
             (Body::Reference(graph, function), _) => {
-                let dense = |(&argument, input): (&Value, &[u8])| {
-                    let ty = graph.ty(argument);
-                    let (elem, dims) = ty.elem().zip(ty.fixed_dims()).expect("a fixed tensor");
-                    Dense::new(elem, dims, Bytes::new(input.to_vec()))
-                };
+                let dense = |(&argument, input)| crate::internal::dense(graph.ty(argument), input);
                 let inputs = arguments(graph, *function).iter().zip((0..).map_while(inputs)).map(dense);
                 let results =
                     cwise_reference::run(graph, *function, &inputs.collect::<Result<Vec<_>, _>>()?)?;

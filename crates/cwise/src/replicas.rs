@@ -3,8 +3,9 @@
 //! In one process the devices keep in step. Each runs until it comes to an exchange, and then the bytes are copied.
 //! So no task waits for another, and any number of threads will do.
 
-use crate::model::{bytes_of, lower};
+use crate::model::lower;
 use crate::native::{self, Native};
+use crate::ports::{arguments, bytes_of};
 use crate::program::Inputs;
 use crate::{DType, Engine, Error, Options, Result, Tensor, interrupt};
 use cwise_ir::display::plural;
@@ -28,8 +29,13 @@ pub struct Replicated {
     segments: Vec<Vec<Native>>,
     /// Of this process.
     devices: usize,
-    /// The threads that run devices, and those that each device has for its kernels.
-    threads: [usize; 2],
+    /// Those that run devices.
+    device_threads: usize,
+    /// The arena's size and the threads that each device has for its kernels.
+    each_needs: (usize, usize),
+    /// Of all devices.
+    pub arena_bytes: usize,
+    pub threads: usize,
     mpi: Option<&'static Mpi>,
     is_interruptible: bool,
 }
@@ -81,8 +87,7 @@ impl Replicated {
         let own = options.mpi.map_or(0..replicas::devices(graph, function), |mpi| mpi.rank..mpi.rank + 1);
         let all = options.threads.unwrap_or_else(cwise_runtime::default_threads);
         native::check_threads(all)?;
-        let threads = [all.min(own.len()), (all / own.len()).max(1)];
-        let each = Options { threads: Some(threads[1]), ..options.clone() };
+        let each = Options { threads: Some((all / own.len()).max(1)), ..options.clone() };
         let compile = |mut graph: Graph| {
             lower(&mut graph, table, &each)?;
             Native::compile(&graph, cwise_optimize::entry(&graph, None)?, &each)
@@ -92,38 +97,27 @@ impl Replicated {
                 Vec::from_iter(own.clone().map_while(|device| replicas::for_device(&segment, device)));
             if apart.is_empty() { vec![segment] } else { apart }.into_iter().map(compile).collect()
         };
-        let replicated = Replicated {
+        let segments: Vec<Vec<Native>> = segments.into_iter().map(for_all).collect::<Result<_>>()?;
+        let (codes, arguments) = (segments.iter().flatten(), arguments(graph, function).len());
+        let (each_needs, device_threads) = (native::shared_needs(codes.clone()), all.min(own.len()));
+        let slot_bytes = Vec::from_iter(slots.iter().map(|ty| bytes_of(ty, 0)));
+        let each_bytes = slot_bytes[arguments..].iter().copied().fold(each_needs.0, usize::saturating_add);
+        let arena_bytes = each_bytes.saturating_mul(own.len());
+        options.check_memory(codes.map(Native::weight_bytes).fold(arena_bytes, usize::saturating_add))?;
+        Ok(Replicated {
             steps,
-            slot_bytes: slots.iter().map(|ty| bytes_of(ty, 0)).collect(),
-            arguments: crate::model::arguments(graph, function).len(),
+            slot_bytes,
+            arguments,
             results,
-            segments: segments.into_iter().map(for_all).collect::<Result<_>>()?,
+            segments,
             devices: own.len(),
-            threads,
+            device_threads,
+            each_needs,
+            arena_bytes,
+            threads: device_threads * each_needs.1,
             mpi: options.mpi,
             is_interruptible: options.interruptible,
-        };
-        let weights = replicated.segments.iter().flatten().map(Native::weight_bytes);
-        options
-            .check_memory(weights.fold(replicated.arena_bytes(), usize::saturating_add))
-            .map(|()| replicated)
-    }
-
-    fn largest_arena(&self) -> usize {
-        self.segments.iter().flatten().map(|native| native.arena_bytes).max().unwrap_or(0)
-    }
-
-    pub fn arena_bytes(&self) -> usize {
-        let slots = self.slot_bytes[self.arguments..].iter().copied();
-        slots.fold(self.largest_arena(), usize::saturating_add).saturating_mul(self.devices)
-    }
-
-    fn kernel_threads(&self) -> usize {
-        self.segments.iter().flatten().map(|native| native.threads).max().unwrap_or(1)
-    }
-
-    pub fn threads(&self) -> usize {
-        self.threads[0] * self.kernel_threads()
+        })
     }
 
     pub fn state(&self) -> Result<State> {
@@ -134,7 +128,7 @@ impl Replicated {
                 .iter()
                 .enumerate()
                 .map(|(i, &size)| if i < self.arguments { 0 } else { size });
-            let native = native::State::new(self.largest_arena(), self.kernel_threads())?;
+            let native = native::State::new(self.each_needs.0, self.each_needs.1)?;
             Ok(Device { next: 0, slots: sizes.map(bytes).collect::<Result<_>>()?, native })
         };
         let mut known = HashMap::new();
@@ -148,7 +142,7 @@ impl Replicated {
         Ok(State {
             devices: (0..self.devices).map(device).collect::<Result<_>>()?,
             inboxes: (0..self.devices).map(|_| Ok((bytes(0)?, false))).collect::<Result<_>>()?,
-            pool: Pool::new(self.threads[0]),
+            pool: Pool::new(self.device_threads),
             groups: self.steps.iter().map(&mut group).collect::<Result<_>>()?,
             time_exchanging: Duration::ZERO,
         })

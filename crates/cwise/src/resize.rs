@@ -3,7 +3,8 @@
 //! Their bodies are functions, which are lowered once for the sizes that they state. TensorFlow's loops and branches
 //! mean the same, and are lowered for the sizes that they are given.
 
-use crate::model::{all_ops, arguments};
+use crate::load::all_ops;
+use crate::ports::arguments;
 use cwise_convert::edit;
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, OPEN, Op, Type, Value};

@@ -1,6 +1,6 @@
 //! Users' own rewrite rules.
 
-use crate::model::all_ops;
+use crate::load::all_ops;
 use crate::passes::timed;
 use crate::{Error, Result, dump};
 use cwise_ir::Graph;

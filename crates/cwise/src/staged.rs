@@ -4,7 +4,8 @@
 //! which computes that value. With the answer, lowering gets further; the last stage is the whole model. Each stage
 //! starts from the inputs again, and is compiled once for each list of answers.
 
-use crate::model::{compile, outputs, shape};
+use crate::model::{compile, shape};
+use crate::ports::outputs;
 use crate::{Options, Program, Result, Session, Tensor, View};
 use cwise_ir::table::Table;
 use cwise_ir::{Dense, Graph};
@@ -46,7 +47,7 @@ impl Staged {
         let function = shape(&mut graph, self.table)?;
         // The session that runs the stages keeps the state, and passes it in and out.
         graph.attrs_mut(function).remove("cwise.state");
-        let (inputs, outputs) = (crate::model::inputs(&graph, function)?, outputs(&graph, function)?);
+        let (inputs, outputs) = (crate::ports::inputs(&graph, function)?, outputs(&graph, function)?);
         let program =
             Program::new(inputs, outputs, vec![], compile(graph, function, self.table, &self.options)?)?;
         Ok(Stage { session: program.session()?, is_last })

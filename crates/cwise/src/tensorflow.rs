@@ -1,6 +1,6 @@
 //! TensorFlow's files, and the passes that its ops need.
 
-use crate::model::{all_ops, map};
+use crate::load::{all_ops, map};
 use crate::passes::timed;
 use crate::{Error, Model, Result};
 use cwise_ir::table::Table;

@@ -135,6 +135,11 @@ fn checking_passes_right_rules_and_shows_where_others_are_wrong() {
         (times_zero("is-float"), false, "r is wrong: element"),
         (halve("(is-unsigned x)", "logical"), true, "1 passed"),
         (halve("(not (is-unsigned x))", "arithmetic"), false, "r is wrong: element"),
+        (
+            "(rule r (tf.Square x) => (tf.Neg (tf.Mul (tf.Neg x) x)))".into(),
+            false,
+            "r makes an invalid program: a `tf` op needs its result type",
+        ),
         // Only one value of 256 shows this.
         (
             "(rule r (stablehlo.maximum x c) :if (= (splat-of c) -127) (= (elem x) i8) => x)".into(),

@@ -13,6 +13,7 @@ mod fold;
 mod inline;
 mod known_composite;
 mod layouts;
+mod legalize;
 mod loops;
 mod open_shapes;
 pub mod replicas;

@@ -21,29 +21,24 @@ fn is_homogeneous(graph: &Graph, op: Op) -> bool {
     matches!(graph.attrs(op).str(ACTIVATION), None | Some("NONE" | "RELU"))
 }
 
-/// The operands and the result of an op that a positive factor for each channel passes through.
+/// The operands and the result of an op that a positive factor for each channel passes through. Its row counts
+/// those operands under `:homogeneous`.
 fn passed_through(graph: &Graph, op: Op) -> Option<Vec<Value>> {
     let (operands, &[result]) = (graph.operands(op), graph.results(op)) else { return None };
     let name = graph.name(op).strip_prefix("tfl.")?;
     let count = match name {
-        "add" | "sub" => 2,
-        "relu"
-        | "leaky_relu"
-        | "prelu"
-        | "max_pool_2d"
-        | "average_pool_2d"
-        | "pad"
-        | "mirror_pad"
-        | "reshape"
-        | "squeeze"
-        | "resize_bilinear"
-        | "resize_nearest_neighbor" => 1,
         "mean" | "sum" | "reduce_max" => {
             let (axes, rank) =
                 (constant_of(graph, operands[1])?.integers(), graph.ty(operands[0]).dims()?.len() as i64);
             axes.iter().all(|axis| ![-1, rank - 1].contains(axis)).then_some(1)?
         }
-        _ => return None,
+        _ => cwise_tflite::table()
+            .get(graph.name(op))?
+            .property(":homogeneous")?
+            .first()?
+            .word()?
+            .parse()
+            .ok()?,
     };
     let values = [&operands[..count], &[result]].concat();
     let keeps_channels = name == "reshape" || values.iter().all(|&x| width(graph, x) == width(graph, result));

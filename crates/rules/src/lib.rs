@@ -7,6 +7,7 @@ mod builtins;
 mod compile;
 mod datum;
 mod eval;
+mod folders;
 mod graph;
 mod host;
 mod index;
@@ -17,7 +18,8 @@ mod tree;
 mod view;
 
 pub use datum::Datum;
+pub use folders::check_folders;
 pub use graph::{Folder, Heir, rewrite_graph, rewrite_graph_asking, rewrite_graph_keeping, with_graph_host};
 pub use host::{Build, Host, NodeId, OpId, RegionId, ValueId, Values};
-pub use index::{Rewrite, Rules, check_folders};
+pub use index::{Rewrite, Rules};
 pub use instance::{Stage, Subject};

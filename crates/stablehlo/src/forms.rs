@@ -1,9 +1,9 @@
 //! The parts of the core's text that a row's `:syntax` cannot describe.
 
-use crate::CONVOLUTION_DIMS;
+use crate::convolution_forms::{parse_layouts, parse_window, print_layouts, print_window, read_layouts};
 use cwise_ir::display::{commas, identifier, quoted};
 use cwise_ir::text::{Hook, Normalizer, Parser, Printer};
-use cwise_ir::{Attr, Attrs, Dense, Elem, Graph, NewOp, Op, Place, Result, Type, bail, ensure};
+use cwise_ir::{Attr, Attrs, Dense, Elem, Graph, NewOp, Op, Result, Type, ensure};
 
 pub const HOOKS: &[(&str, Hook)] = &[
     ("function", Hook { parse: parse_function, print: print_function }),
@@ -25,7 +25,7 @@ pub const NORMALIZERS: &[(&str, Normalizer)] = &[
     ("stablehlo.sort", Normalizer { read: read_sort_dimension, write: |_| () }),
 ];
 
-fn take_ints(attrs: &mut Attrs, name: &str) -> Vec<i64> {
+pub fn take_ints(attrs: &mut Attrs, name: &str) -> Vec<i64> {
     match attrs.remove(name) {
         Some(Attr::Ints(items)) => items.to_vec(),
         Some(Attr::Int(value, _)) => vec![value],
@@ -252,15 +252,7 @@ fn parse_reduce(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
     let block = graph.add_block([scalar.clone(), scalar.clone()]);
     let mut operands = graph.arguments(block).to_vec();
     for (name, results) in [(name, vec![scalar]), ("stablehlo.return", vec![])] {
-        let op = NewOp {
-            name: name.into(),
-            operands,
-            results,
-            location: new.location.clone(),
-            ..NewOp::default()
-        };
-        let op = graph.insert(Place::End(block), op);
-        operands = graph.results(op).to_vec();
+        operands = graph.append(block, NewOp::new(name, operands, results).at(&new.location));
     }
     new.regions.push(vec![block]);
     Ok(())
@@ -351,101 +343,6 @@ fn parse_precision(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// What stands before each layout of `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`, and its two letters.
-const LAYOUT_MARKS: [[&str; 3]; 3] = [["", "b", "f"], ["x", "i", "o"], ["->", "b", "f"]];
-
-fn parse_layouts(parser: &mut Parser, attrs: &mut Attrs) -> Result<()> {
-    for ([before, letters @ ..], names) in LAYOUT_MARKS.into_iter().zip(CONVOLUTION_DIMS) {
-        parser.expect(before)?;
-        let labels = parser.list("[", "]", Parser::word)?;
-        ensure!(labels.len() <= cwise_ir::MAX_RANK, "a convolution has too many dimensions");
-        let find = |label: &str| match labels.iter().position(|&other| other == label) {
-            Some(at) => Ok(at as i64),
-            None => bail!("the layout [{}] lacks `{label}`", commas(&labels)),
-        };
-        for (letter, name) in letters.into_iter().zip(names) {
-            attrs.set(name, Attr::int(find(letter)?));
-        }
-        let spatial = (0..labels.len() - 2).map(|d| find(&d.to_string())).collect::<Result<_>>()?;
-        attrs.set(names[2], Attr::Ints(spatial));
-    }
-    Ok(())
-}
-
-fn print_layouts(printer: &mut Printer, _: Op, attrs: &mut Attrs) {
-    for ([before, letters @ ..], names) in LAYOUT_MARKS.into_iter().zip(CONVOLUTION_DIMS) {
-        let positions = names.map(|name| take_ints(attrs, name)).concat();
-        let labels = letters.into_iter().map(String::from).chain((0..).map(|d: u32| d.to_string()));
-        let mut placed: Vec<_> = positions.into_iter().zip(labels).collect();
-        placed.sort();
-        printer.write(format_args!("{before}[{}]", commas(placed.iter().map(|(_, label)| label))));
-    }
-}
-
-pub fn read_layouts(_: &Graph, new: &mut NewOp) -> Result<()> {
-    let Some(Attr::Opaque(text)) = new.attrs.remove("dimension_numbers") else { return Ok(()) };
-    Parser::over(&text, |parser| {
-        if !parser.eat("#mhlo.conv<") {
-            parser.expect("#stablehlo.conv<")?;
-        }
-        if !parser.eat("raw") {
-            return parse_layouts(parser, &mut new.attrs);
-        }
-        let field = |parser: &mut Parser| {
-            let (name, ()) = (parser.word()?, parser.expect("=")?);
-            let attr = if parser.peek() == b'[' {
-                Attr::Ints(parser.ints()?.into())
-            } else {
-                Attr::int(parser.int()?)
-            };
-            new.attrs.set(name, attr);
-            Ok(())
-        };
-        parser.list("", ">", field).map(drop)
-    })
-}
-
-const WINDOW_FIELDS: [(&str, &str); 5] = [
-    ("stride", "window_strides"),
-    ("pad", "padding"),
-    ("lhs_dilate", "lhs_dilation"),
-    ("rhs_dilate", "rhs_dilation"),
-    ("reverse", "window_reversal"),
-];
-
-fn parse_window(parser: &mut Parser, new: &mut NewOp) -> Result<()> {
-    let field = |parser: &mut Parser| {
-        let Some((field, name)) = WINDOW_FIELDS.into_iter().find(|(field, _)| parser.eat(field)) else {
-            return Err(parser.expected("`stride`, `pad`, `lhs_dilate`, `rhs_dilate` or `reverse`"));
-        };
-        parser.expect("=")?;
-        let items = if field == "pad" {
-            let pairs = parser.list("[", "]", Parser::ints)?;
-            ensure!(pairs.iter().all(|pair| pair.len() == 2), "`pad` needs two numbers for each dimension");
-            pairs.concat()
-        } else {
-            parser.ints()?
-        };
-        new.attrs.set(name, Attr::Ints(items.into()));
-        Ok(())
-    };
-    parser.list("{", "}", field).map(drop)
-}
-
-fn print_window(printer: &mut Printer, _: Op, attrs: &mut Attrs) {
-    let fields = WINDOW_FIELDS.map(|(field, name)| (field, take_ints(attrs, name)));
-    printer.write("{");
-    printer.each(fields.iter().filter(|(_, items)| !items.is_empty()), |printer, (field, items)| {
-        let items: Vec<String> = match *field {
-            "pad" => items.chunks(2).map(|pair| format!("[{}]", commas(pair))).collect(),
-            "reverse" => items.iter().map(|&item| (item != 0).to_string()).collect(),
-            _ => items.iter().map(i64::to_string).collect(),
-        };
-        printer.write(format_args!("{field} = [{}]", commas(&items)));
-    });
-    printer.write("}");
 }
 
 fn write_padding(attrs: &mut Attrs) {

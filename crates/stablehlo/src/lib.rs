@@ -3,6 +3,7 @@
 pub mod build;
 mod chlo_forms;
 pub mod constraints;
+mod convolution_forms;
 mod einsum;
 mod forms;
 mod plumbing;

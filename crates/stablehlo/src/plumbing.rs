@@ -42,7 +42,7 @@ pub const HOOKS: &[(&str, Hook)] = &[
 ];
 
 pub const NORMALIZERS: &[(&str, Normalizer)] = &[
-    ("stablehlo.dynamic_conv", Normalizer { read: crate::forms::read_layouts, write: |_| () }),
+    ("stablehlo.dynamic_conv", Normalizer { read: crate::convolution_forms::read_layouts, write: |_| () }),
     ("stablehlo.get_tuple_element", Normalizer { read: read_index, write: |_| () }),
     ("stablehlo.cbrt", ACCURACY),
     ("stablehlo.cosine", ACCURACY),

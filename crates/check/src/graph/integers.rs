@@ -118,7 +118,7 @@ impl GraphRules<'_> {
         for chosen in numbers::assignments(constants)? {
             let Some(narrow) = self.restated(subject, program, root, (8, length), &chosen) else { continue };
             match self.compare(subject, &narrow, root, judge) {
-                Outcome::Differed(example) => return Some(example),
+                Outcome::Differed(example) | Outcome::Invalid(example) => return Some(example),
                 Outcome::Agreed => findings.exhausted += 1,
                 Outcome::Short(..) => {}
             }
@@ -151,7 +151,9 @@ impl GraphRules<'_> {
                 let example = a.zip(b).and_then(|(a, b)| proof.refute([a, b], bits.into(), findings));
                 example.map_or(Outcome::Agreed, Outcome::Differed)
             };
-            if let Outcome::Differed(example) = self.compare(subject, &wide, root, judge) {
+            if let Outcome::Differed(example) | Outcome::Invalid(example) =
+                self.compare(subject, &wide, root, judge)
+            {
                 Some(example)
             } else {
                 None

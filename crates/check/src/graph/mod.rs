@@ -112,7 +112,7 @@ impl GraphRules<'_> {
                     outcome => outcome,
                 }
             }
-            Err(error) => Outcome::Differed(format!("{}\n{}", error.message, before.text(self.table))),
+            Err(error) => Outcome::Invalid(format!("{}\n{}", error.message, before.text(self.table))),
         }
     }
 

@@ -90,7 +90,7 @@ fn dimension_numbers(graph: &Graph, attr: &Attr) -> Result<()> {
     let with = |name: &str| Attrs::default().with(name, attr.clone());
     let (op, mut attrs) = match text.split('<').next().unwrap_or_default() {
         "#stablehlo.conv" => {
-            return crate::forms::read_layouts(
+            return crate::convolution_forms::read_layouts(
                 graph,
                 &mut NewOp { attrs: with("dimension_numbers"), ..NewOp::default() },
             );

@@ -13,7 +13,7 @@ pub fn convert(array: &Dense, port: &Port) -> Result<Dense> {
         || Error::new(format!("it holds {}, but the model needs {}", type_name(from), type_name(to)));
     if let Elem::Complex(kind) = to {
         let is_complex = matches!(from, Elem::Complex(_));
-        let given = parts(array);
+        let given = array.as_pairs();
         let mut bits = vec![];
         for part in given.bits() {
             bits.push(float(given.elem().decode(part), Elem::Float(kind))?);
@@ -144,14 +144,7 @@ pub fn reserve(elem: Elem, dims: &[i64]) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A complex array as a real one with a last dimension of 2. Any other stays as it is.
-pub fn parts(array: &Dense) -> Dense {
-    let Elem::Complex(kind) = array.elem() else { return array.clone() };
-    let bytes = cwise_ir::Bytes::new(array.bytes().into_owned());
-    Dense::new(Elem::Float(kind), &[array.shape(), &[2]].concat(), bytes).expect("two parts an element")
-}
-
-/// The inverse of [`parts`].
+/// The inverse of [`Dense::as_pairs`].
 fn from_parts(parts: &Dense, elem: Elem) -> Result<Dense> {
     let shape = &parts.shape()[..parts.shape().len() - 1];
     Dense::new(elem, shape, cwise_ir::Bytes::new(parts.bytes().into_owned()))

@@ -2,7 +2,7 @@
 
 use crate::inputs;
 use crate::port::Port;
-use crate::report::{io_error, note, printable, table};
+use crate::report::{io_error, note, printable, read_text, table};
 use crate::summary::number;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cwise::internal::{self, Decision};
@@ -22,8 +22,8 @@ fn devices() -> impl TypedValueParser<Value = Device> {
 }
 
 fn description(path: &Path) -> Result<Description> {
-    let text = std::fs::read_to_string(path).map_err(|error| io_error("read", path, error))?;
-    Description::parse(&text).map_err(|error| io_error("use the description", path, error.message))
+    Description::parse(&read_text(path)?)
+        .map_err(|error| io_error("use the description", path, error.message))
 }
 
 #[derive(clap::Args)]

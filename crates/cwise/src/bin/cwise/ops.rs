@@ -2,7 +2,7 @@
 
 use crate::report::{output, table};
 use cwise::Options;
-use cwise::internal::{self, Need, PASSES};
+use cwise::internal::{self};
 use cwise_ir::table::{Arity, OpDef, Signature};
 use cwise_ir::{Attr, Attrs, Dense, Elem, Error, Graph, NewOp, Result, Type};
 use cwise_stablehlo::build;
@@ -96,10 +96,7 @@ fn try_op(row: &OpDef, first: Elem, elem: Elem) -> Result<()> {
     let results = graph.append(body, NewOp { attrs, ..NewOp::new(&row.name, operands, results) });
     build::function(&mut graph, build::public("main"), body, &results);
     cwise_ir::verify(&graph, table)?;
-    PASSES
-        .iter()
-        .filter(|pass| pass.need == Need::Shaping)
-        .try_for_each(|pass| pass.apply(&mut graph, table))?;
+    internal::shape_devices(&mut graph, table)?;
     let zeros = |&elem: &Elem| Dense::new(elem, &[2], cwise_ir::Bytes::new(vec![0; elem.bytes()]));
     let mut options = Options::default();
     options.threads = Some(1);

@@ -1,6 +1,6 @@
 //! `cwise opt`.
 
-use crate::report::{io_error, output};
+use crate::report::{output, read_text};
 use clap::builder::PossibleValuesParser;
 use cwise::internal::{self, PASSES};
 use cwise::{Model, Rules};
@@ -58,9 +58,11 @@ impl Opt {
         if !self.split_input_file {
             return self.transform(&self.part.load(&self.file)?, rules);
         }
-        let source =
-            std::fs::read_to_string(&self.file).map_err(|error| io_error("read", &self.file, error))?;
-        let parts = pieces(&source, |piece| self.transform(&internal::read(piece)?, rules));
+        let parts = parts(&read_text(&self.file)?).into_iter().map(|(skipped, part)| {
+            let text =
+                internal::read(part).map_err(Into::into).and_then(|model| self.transform(&model, rules));
+            text.map_err(|error| in_whole(error, skipped))
+        });
         Ok(parts.collect::<Result<Vec<_>>>()?.join(&format!("\n{SEPARATOR}\n")))
     }
 }
@@ -84,8 +86,4 @@ pub fn in_whole(mut error: cwise_ir::Error, skipped: u32) -> cwise_ir::Error {
         error.location.position.get_or_insert(Position { line: 1, column: 1 }).line += skipped;
     }
     error
-}
-
-fn pieces<T>(source: &str, work: impl Fn(Bytes) -> Result<T>) -> impl Iterator<Item = Result<T>> {
-    parts(source).into_iter().map(move |(skipped, part)| work(part).map_err(|error| in_whole(error, skipped)))
 }

@@ -89,6 +89,10 @@ pub fn io_error(verb: &str, path: &Path, cause: impl Display) -> Error {
     Error::new(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
+pub fn read_text(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).map_err(|error| io_error("read", path, error))
+}
+
 /// Lines of cells in aligned columns, of which those in `right` are set flush right.
 pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
     let width =

@@ -121,19 +121,22 @@ fn report(all: BTreeMap<[&str; 2], Findings>) -> Result<bool> {
     ];
     let (mut details, mut counts) = (String::new(), [0; 3]);
     for ([set, name], found) in &all {
-        let (verdict, detail) = match &found.counterexample {
-            Some(example) => (1, format!("\n{name} is wrong: {example}")),
-            None if found.programs == 0 => {
-                (2, format!("\n{name} was not exercised. On the nearest program, {}\n", found.obstacle))
-            }
-            None => (0, String::new()),
+        let (count, verdict, detail) = match (&found.counterexample, &found.type_error) {
+            (Some(example), _) => (1, "WRONG", format!("\n{name} is wrong: {example}")),
+            (_, Some(error)) => (1, "ILL-TYPED", format!("\n{name} makes an invalid program: {error}")),
+            _ if found.programs > 0 => (0, "passed", String::new()),
+            _ => (
+                2,
+                "NOT EXERCISED",
+                format!("\n{name} was not exercised. On the nearest program, {}\n", found.obstacle),
+            ),
         };
         details.extend(detail.lines().map(|line| printable(line) + "\n"));
-        counts[verdict] += 1;
+        counts[count] += 1;
         let widths = |widths: &[u32]| {
             Vec::from_iter(widths.iter().filter(|&&bits| bits > 1).map(u32::to_string)).join(", ")
         };
-        let words = [set, name, ["passed", "WRONG", "NOT EXERCISED"][verdict]].map(printable);
+        let words = [set, name, verdict].map(printable);
         let figures = [found.programs, found.exhausted]
             .map(|count| if count > 0 { count.to_string() } else { String::new() });
         rows.push([&words[..], &figures, &[widths(&found.proved), widths(&found.unfinished)]].concat());

@@ -3,7 +3,7 @@
 use crate::compile::{Compiled, Job};
 use crate::metadata::{self, Labels};
 use crate::port::Port;
-use crate::report::{io_error, note, output};
+use crate::report::{note, output, read_text};
 use crate::summary::{Tolerance, is_scores, summary};
 use crate::{inputs, npy};
 use cwise_ir::{Dense, Error, Result};
@@ -38,9 +38,7 @@ impl Run {
     }
 
     fn run(&self) -> Result<()> {
-        let read =
-            |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| io_error("read", path, error));
-        let given = self.labels.as_ref().map(read).transpose()?.map(|text| Labels::new(&text, false));
+        let given = self.labels.as_deref().map(read_text).transpose()?.map(|text| Labels::new(&text, false));
         let Compiled { program, inputs, model, metadata, options, .. } = self.job.compile()?;
         let own = metadata::labels(&model, &metadata);
         // The weights are packed by now, so the file's pages can go.

@@ -1,6 +1,5 @@
 //! Results in a form for people, and their comparison with expected ones.
 
-use crate::array::parts;
 use crate::metadata::Labels;
 use crate::port::{Port, describe, type_name};
 use crate::report::{printable, table};
@@ -46,7 +45,7 @@ pub fn summary(port: &Port, array: &Dense, labels: Option<&Labels>) -> String {
                 number(im.abs())
             )
         };
-        let bits = parts(array).bits();
+        let bits = array.as_pairs().bits();
         let shown = commas(bits.as_chunks().0.iter().take(SHOWN).map(show));
         return text + &format!("  [{shown}{}]\n", if count > SHOWN { ", ..." } else { "" });
     }
@@ -112,7 +111,7 @@ impl Tolerance {
     /// NaN equals NaN, and an infinity only itself.
     pub fn check(&self, port: &Port, got: &Dense, want: &Dense) -> Result<()> {
         if let (Elem::Complex(_), Elem::Complex(_)) = (got.elem(), want.elem()) {
-            return self.check(port, &parts(got), &parts(want));
+            return self.check(port, &got.as_pairs(), &want.as_pairs());
         }
         let (title, elem, wanted) = (port.title(), got.elem(), want.elem());
         ensure!(

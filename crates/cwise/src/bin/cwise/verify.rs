@@ -1,6 +1,5 @@
 //! `cwise run --verify`: compares native code with the reference evaluator.
 
-use crate::array::parts;
 use crate::port::Port;
 use crate::report::note;
 use crate::summary::Tolerance;
@@ -74,7 +73,7 @@ impl Judge<'_> {
     }
 
     fn compare(&self, port: &Port, info: &TensorInfo, got: &Dense, want: &Dense) -> Result<()> {
-        let numbers = if want.elem().part().is_some() { parts(want) } else { want.clone() };
+        let numbers = want.as_pairs();
         let elem = numbers.elem();
         let slack = if let cwise_ir::Elem::Float(kind) = elem {
             let sizes = numbers.bits().into_iter().map(|bits| elem.decode(bits).abs());

@@ -85,7 +85,7 @@ impl Check {
             want.elem(),
             want.shape()
         );
-        let ([got_parts, want_parts], shape) = ([got, want].map(crate::array::parts), got.shape());
+        let ([got_parts, want_parts], shape) = ([got, want].map(Dense::as_pairs), got.shape());
         let (elem, pairs) = (got_parts.elem(), got_parts.bits().into_iter().zip(want_parts.bits()));
         let mut wrong = pairs.enumerate().filter(|&(_, (a, b))| !self.holds(elem, a, b));
         let Some((index, (a, b))) = wrong.next() else { return Ok(()) };

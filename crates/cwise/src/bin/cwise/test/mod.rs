@@ -7,12 +7,12 @@ mod rewrites;
 
 use crate::compile::Flags;
 use crate::opt::{in_whole, parts};
-use crate::report::{io_error, output, printable};
+use crate::report::{io_error, output, printable, read_text};
 use cwise::internal::contained;
-use cwise::internal::{self, Call, Need, PASSES};
+use cwise::internal::{self, Call};
 use cwise::{Options, Target};
 use cwise_ir::{Bytes, Dense, Error, Graph, Result, text};
-use cwise_optimize::{entry, select_entry};
+use cwise_optimize::select_entry;
 use std::path::{Path, PathBuf};
 
 /// How many files' objects are linked into one program.
@@ -39,9 +39,7 @@ pub struct Test {
 impl Test {
     /// Whether all files passed.
     pub fn execute(&self) -> Result<bool> {
-        let read =
-            |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| io_error("read", path, error));
-        let list = self.skip.as_ref().map(read).transpose()?.unwrap_or_default();
+        let list = self.skip.as_deref().map(read_text).transpose()?.unwrap_or_default();
         let lines = list.trim_start_matches('\u{feff}').lines();
         let skipped: Vec<&str> = lines
             .filter_map(|line| line.split('#').next().map(str::trim))
@@ -93,8 +91,7 @@ fn find(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
 fn run_files(files: &[PathBuf], target: Option<Target>, options: &Options) -> Result<Vec<Vec<Error>>> {
     let (mut errors, mut calls, mut checks) = (vec![vec![]; files.len()], vec![], vec![]);
     for (number, path) in files.iter().enumerate() {
-        let source =
-            std::fs::read_to_string(path).map_err(|error| errors[number].push(io_error("read", path, error)));
+        let source = read_text(path).map_err(|error| errors[number].push(error));
         for (skipped, part) in source.iter().flat_map(|source| parts(source)) {
             let functions = contained(|| functions(part, options.entry.as_deref()));
             let functions = functions.map_err(|error| errors[number].push(in_whole(error, skipped)));
@@ -146,11 +143,7 @@ fn function(mut graph: Graph, name: &str) -> Result<(Graph, lift::Lifted)> {
     let table = check::table();
     parallel::replicate(&mut graph)?;
     select_entry(&mut graph, Some(name))?;
-    PASSES
-        .iter()
-        .filter(|pass| pass.need == Need::Shaping)
-        .try_for_each(|pass| pass.apply(&mut graph, table))?;
-    let function = entry(&graph, None)?;
+    let function = internal::shape_devices(&mut graph, table)?;
     lift::lift(&mut graph, function).map(|lifted| (graph, lifted))
 }
 

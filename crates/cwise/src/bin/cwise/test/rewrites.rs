@@ -2,14 +2,14 @@
 
 use crate::batch;
 use crate::opt::{in_whole, optimized, parts};
-use crate::report::{io_error, output, printable};
+use crate::report::{output, printable, read_text};
 use cwise::Options;
 use cwise::internal::contained;
 use cwise::internal::{self, all_ops, lower_plainly};
 use cwise_ir::{Bytes, Dense, Elem, Error, Graph, Layout, OPEN, Op, Result, ensure, text};
 use cwise_optimize::rules::legalize_given;
 use cwise_optimize::{entry, evaluator_steps, select_entry};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The size for each open dimension, and the rank for each unranked input, are the first of these that lower.
 const SIZES: [(i64, usize); 4] = [(2, 2), (1, 1), (3, 0), (4, 4)];
@@ -61,10 +61,9 @@ pub fn check(files: &[PathBuf], passes: &[String], options: &Options) -> Result<
     .map(|()| failed == 0)
 }
 
-fn check_file(path: &PathBuf, passes: &[String], options: &Options) -> Tally {
+fn check_file(path: &Path, passes: &[String], options: &Options) -> Tally {
     let mut tally = Tally::default();
-    let source = std::fs::read_to_string(path)
-        .map_err(|error| tally.errors.push((true, io_error("read", path, error))));
+    let source = read_text(path).map_err(|error| tally.errors.push((true, error)));
     let is_valid = |(_, part): &(u32, Bytes)| !String::from_utf8_lossy(part).contains("expected-error");
     for (skipped, part) in source.iter().flat_map(|source| parts(source)).filter(is_valid) {
         tally.modules += 1;
