@@ -96,6 +96,19 @@ fn a_cluster_must_fit_its_metadata() {
     refuses(&changed("dense<[[0, 1]]> : tensor<1x2xi32>", "dense<[[0, 2]]> : tensor<1x2xi32>"), "replica 2");
 }
 
+#[test]
+fn a_collective_in_the_body_of_another_is_refused() {
+    let text = r#"func.func @main(%x: tensor<ui32>) -> tensor<ui32> {
+      %0 = "stablehlo.all_reduce"(%x) ({
+      ^bb0(%a: tensor<ui32>, %b: tensor<ui32>):
+        %id = stablehlo.replica_id : tensor<ui32>
+        stablehlo.return %id : tensor<ui32>
+      }) {replica_groups = dense<0> : tensor<1x1xi64>} : (tensor<ui32>) -> tensor<ui32>
+      return %0 : tensor<ui32>
+    }"#;
+    refuses(text, "stablehlo.replica_id cannot stand inside stablehlo.all_reduce");
+}
+
 /// A collective with random groups on a random grid, the rows of its devices, and what the specification makes of them.
 fn random_case(rng: &mut fastrand::Rng) -> (String, Tensor, Vec<i32>) {
     let kinds = [

@@ -17,7 +17,7 @@ use crate::build::Builder;
 use crate::entry;
 use collectives::Grid;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Graph, Op, Place, Result, bail, ensure};
+use cwise_ir::{Attr, Error, Graph, Op, Place, Result, bail, ensure};
 use cwise_stablehlo::sharding::{self, MAX_DEVICES, Manual};
 
 const MANUAL: &str = "sdy.manual_computation";
@@ -58,6 +58,11 @@ pub fn replicate(graph: &mut Graph, table: &Table) -> Result<()> {
             let operands = operands.to_vec();
             graph.replace(op, &operands);
         } else if &**graph.name(op) == MANUAL || is_collective(graph, table, op) {
+            let mut owners = std::iter::successors(graph.owner(op), |&op| graph.owner(op));
+            if let Some(outer) = owners.find(|&outer| is_collective(graph, table, outer)) {
+                let message = format!("{} cannot stand inside {}", graph.name(op), graph.name(outer));
+                return Err(Error::new(message).at(graph.location(op)));
+            }
             joint.push(op);
         }
     }
@@ -100,9 +105,7 @@ fn grid(graph: &Graph, function: Op, joint: &[Op]) -> Result<Grid> {
             .map_err(|error| error.at(graph.location(op)))?
             .devices as i64;
         if count > 1 && *partitions.get_or_insert(count) != count {
-            return Err(
-                cwise_ir::Error::new("its mesh differs in size from the others").at(graph.location(op))
-            );
+            return Err(Error::new("its mesh differs in size from the others").at(graph.location(op)));
         }
     }
     let partitions = partitions.unwrap_or(1);
