@@ -10,7 +10,11 @@ use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::{OpDef, Table};
 use cwise_ir::{Error, Name, Position, Result};
 use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
+
+/// What one op adds to the steps that a pass may take, so that its time follows the size of the model.
+const STEPS_PER_OP: usize = 1 << 14;
 
 static PRELUDE: LazyLock<Vec<Form>> =
     LazyLock::new(|| form::split(include_str!("prelude.rules")).expect("the prelude parses"));
@@ -30,6 +34,8 @@ pub struct Rules<'a> {
     entries: Vec<(Entry<'a>, Vec<Head>)>,
     /// Whether a row's `:means` is one of the rules.
     is_lowered: fn(&OpDef) -> bool,
+    /// The steps that ops' meanings have taken beyond their shares. The next has so many fewer.
+    overdrawn: AtomicUsize,
 }
 
 pub(crate) struct Row {
@@ -90,6 +96,7 @@ impl<'a> Rules<'a> {
     pub fn new(table: &'a Table, forms: impl IntoIterator<Item = &'a Form>) -> Result<Rules<'a>> {
         let shared = PRELUDE.len() + table.forms().count();
         let mut rules = Rules {
+            overdrawn: AtomicUsize::new(0),
             table,
             ops: table.names().map(|_| OnceLock::new()).collect(),
             dialects: vec![],
@@ -255,6 +262,9 @@ impl<'a> Rules<'a> {
         for entry in entries.iter().map(|&entry| &self.entries[entry].0).chain(meaning) {
             let Some(rule) = self.rule(entry, *dialect)? else { continue };
             let is_meaning = matches!(entry.source, Source::Means(..));
+            if is_meaning {
+                machine.steps += self.overdrawn.load(Relaxed);
+            }
             if machine.applies(rule) {
                 let position = match entry.source {
                     Source::Rule(form) if entry.is_users => Some(form.position),
@@ -266,6 +276,9 @@ impl<'a> Rules<'a> {
                         Error { message: format!("{culprit}{}: {}", entry.name, error.message), ..error };
                     position.into_iter().fold(error, |error, position| self.place(error, position))
                 })?;
+                if is_meaning {
+                    self.overdrawn.store(machine.steps.saturating_sub(STEPS_PER_OP), Relaxed);
+                }
                 tracing::debug!("rule {} fired on {}", entry.name, self.row(op).name);
                 return Ok(Some(Rewrite { rule: entry.name, values, is_meaning, position }));
             } else if is_meaning {

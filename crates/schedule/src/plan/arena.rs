@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// No machine has this much memory, and sums of such sizes do not overflow.
 const MAX_BYTES: i64 = 1 << 48;
+/// The most buffers that are also tried in order of size.
+const MAX_SORTED: usize = 1024;
 
 struct Life {
     first: usize,
@@ -142,40 +144,69 @@ impl Heap {
     }
 }
 
+/// Offsets for buffers that are placed as they come to life.
+fn in_order_of_time(lives: &[(Id, Life)]) -> Vec<i64> {
+    let events =
+        lives.iter().enumerate().flat_map(|(at, (_, life))| [(life.first, false, at), (life.last, true, at)]);
+    let (mut events, mut heap, mut offsets) = (Vec::from_iter(events), Heap::default(), vec![0; lives.len()]);
+    events.sort_unstable();
+    for (_, has_died, at) in events {
+        match has_died {
+            _ if heap.end >= MAX_BYTES => offsets[at] = MAX_BYTES,
+            true => heap.give_back(offsets[at], lives[at].1.bytes),
+            false => offsets[at] = heap.take(lives[at].1.bytes),
+        }
+    }
+    offsets
+}
+
+/// Offsets for buffers of which the largest are placed first, each as low as it can be. It takes quadratic time.
+fn in_order_of_size(lives: &[(Id, Life)]) -> Vec<i64> {
+    let (mut order, mut offsets) = (Vec::from_iter(0..lives.len()), vec![0; lives.len()]);
+    order.sort_by_key(|&at| -lives[at].1.bytes);
+    let mut placed: Vec<(i64, &Life)> = vec![];
+    for at in order {
+        let (life, offset) = (&lives[at].1, &mut offsets[at]);
+        for (start, other) in
+            placed.iter().filter(|(_, other)| other.first <= life.last && life.first <= other.last)
+        {
+            if *start < *offset + life.bytes {
+                *offset = (start + other.bytes).max(*offset);
+            }
+        }
+        placed.insert(placed.partition_point(|other| other.0 < *offset), (*offset, life));
+    }
+    offsets
+}
+
 impl Plan {
     pub(super) fn assign_arena(&mut self) -> Result<()> {
         let mut lives = Lives::default();
         lives.walk(self, &self.steps);
-        let mut events = vec![];
-        for (&buffer, life) in &lives.lives {
-            let bytes = (life.bytes.clamp(1, MAX_BYTES) + 63) & !63;
-            events.extend([(life.first, false, buffer, bytes), (life.last, true, buffer, bytes)]);
+        let mut lives = Vec::from_iter(lives.lives);
+        lives.sort_unstable_by_key(|(buffer, life)| (life.first, *buffer));
+        lives.iter_mut().for_each(|(_, life)| life.bytes = (life.bytes.clamp(1, MAX_BYTES) + 63) & !63);
+        let end = |offsets: &Vec<i64>| {
+            lives.iter().zip(offsets).map(|((_, life), offset)| offset + life.bytes).max()
+        };
+        let by_size = (lives.len() <= MAX_SORTED).then(|| in_order_of_size(&lives));
+        let offsets =
+            [in_order_of_time(&lives)].into_iter().chain(by_size).min_by_key(end).expect("one order");
+        self.arena_bytes = end(&offsets).unwrap_or(0);
+        ensure!(
+            self.arena_bytes < MAX_BYTES,
+            "the model's tensors need more than {} TiB of memory",
+            MAX_BYTES >> 40
+        );
+        for ((buffer, life), offset) in lives.into_iter().zip(offsets) {
+            self.arena_offsets.insert(buffer, offset);
+            self.buffers.extend(self.options.profile.then(|| crate::BufferInfo {
+                op: self.flow[buffer].origin,
+                offset: offset as usize,
+                bytes: life.bytes as usize,
+                steps: life.first..life.last + 1,
+            }));
         }
-        events.sort_unstable();
-        let mut heap = Heap::default();
-        for (_, has_died, buffer, bytes) in events {
-            if has_died {
-                heap.give_back(self.arena_offsets[&buffer], bytes);
-            } else {
-                let (offset, life) = (heap.take(bytes), &lives.lives[&buffer]);
-                self.arena_offsets.insert(buffer, offset);
-                if self.options.profile {
-                    let (op, steps) = (self.flow[buffer].origin, life.first..life.last + 1);
-                    self.buffers.push(crate::BufferInfo {
-                        op,
-                        offset: offset as usize,
-                        bytes: bytes as usize,
-                        steps,
-                    });
-                }
-                ensure!(
-                    heap.end < MAX_BYTES,
-                    "the model's tensors need more than {} TiB of memory",
-                    MAX_BYTES >> 40
-                );
-            }
-        }
-        self.arena_bytes = heap.end;
         Ok(())
     }
 }
