@@ -147,6 +147,9 @@ pub(crate) fn lower(graph: &mut Graph, table: &Table, options: &Options) -> Resu
             && (pass.need != Need::Native || options.engine == Engine::Native)
     });
     for pass in passes {
+        if pass.name == "routines" {
+            options.check_memory(cwise_routines::fft_table_bytes(graph))?;
+        }
         pass.apply(graph, table)?;
         // Users' rules see the canonical core, and may give back a front end's ops.
         if pass.name == "canonicalize" && crate::rules::apply(&options.rules, graph, table)? {

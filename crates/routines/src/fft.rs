@@ -5,7 +5,7 @@
 
 use crate::Site;
 use crate::tensor::{T, concat};
-use cwise_ir::{Result, ensure};
+use cwise_ir::{Graph, Result, ensure};
 use std::f64::consts::FRAC_PI_2;
 
 /// Up to this length, a stage has a matrix for each row that includes its twiddle factors, and prefers the smaller
@@ -18,6 +18,18 @@ const GROUP: i64 = 8192;
 const LARGEST_PRIME: i64 = 127;
 /// The tables of roots are made at compile time, and are a few times as long as the transform.
 const LONGEST: i64 = 1 << 26;
+
+/// The least memory that the tables of a graph's long transforms will take.
+pub fn fft_table_bytes(graph: &Graph) -> usize {
+    let transforms = graph.walk(graph.top()).into_iter().filter(|&op| &**graph.name(op) == "stablehlo.fft");
+    let lengths = transforms.flat_map(|op| graph.attrs(op).ints("fft_length").unwrap_or_default());
+    let bytes = |&n: &i64| {
+        let stage =
+            |&rest: &i64| (2..=LARGEST_PRIME).find(|radix| rest % radix == 0).map(|radix| rest / radix);
+        n as usize * if std::iter::successors(Some(n), stage).last() == Some(1) { 12 } else { 48 }
+    };
+    lengths.filter(|n| (SHORT + 1..=LONGEST).contains(n)).map(bytes).sum()
+}
 
 /// The cosine and sine of `k / n` of a turn. They are exact at the quarters.
 fn root(k: i64, n: i64) -> [f64; 2] {

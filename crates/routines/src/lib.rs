@@ -13,6 +13,7 @@ mod sort;
 mod tensor;
 mod windows;
 
+pub use fft::fft_table_bytes;
 pub use quantized::dequantize;
 pub use sort::recognize_top_k;
 

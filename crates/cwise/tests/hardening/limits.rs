@@ -127,3 +127,15 @@ fn an_op_without_a_row_cannot_pass_for_one_that_an_engine_knows() {
         }
     }
 }
+
+#[test]
+fn a_transform_whose_tables_exceed_the_memory() {
+    let (folder, ty) = (Folder::new(), "tensor<54527748xcomplex<f32>>");
+    let body = format!(
+        "%ones = stablehlo.broadcast_in_dim %x, dims = [] : (tensor<complex<f32>>) -> {ty}
+         %y = stablehlo.fft %ones, type = FFT, length = [54527748] : ({ty}) -> {ty}
+         return %y : {ty}"
+    );
+    folder.write("model.mlir", function("%x: tensor<complex<f32>>", ty, &body));
+    refuses(&folder, "compile model.mlir --max-memory 1G -o out", "MiB of memory");
+}
