@@ -26,7 +26,7 @@ pub fn link(model: impl AsRef<Path>, name: &str, options: &Options) -> Result<()
     object.save(&prefix)?;
     let path = prefix.with_added_extension("rs");
     std::fs::write(&path, bindings(&object))
-        .map_err(|cause| Error::new(format!("cannot write {}: {cause}", path.display())))?;
+        .map_err(|cause| crate::error::io_error("write", &path, cause))?;
     cc::Build::new()
         .object(prefix.with_added_extension("o"))
         .try_compile(&format!("cwise_{}", object.name()))

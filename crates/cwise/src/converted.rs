@@ -1,7 +1,8 @@
 //! A converted model, and saving it.
 
+use crate::Result;
+use crate::error::io_error;
 use crate::files::Draft;
-use crate::{Error, Result};
 use cwise_ir::Bytes;
 use std::io::{self, Cursor, Seek, Write};
 use std::path::Path;
@@ -26,7 +27,7 @@ impl Converted {
 
     /// Writes the file and makes its folder. It appears whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let failed = |cause| Error::new(format!("cannot write {}: {cause}", path.as_ref().display()));
+        let failed = |cause| io_error("write", path.as_ref(), cause).into();
         Draft::new(path.as_ref(), |file| self.write(file)).and_then(Draft::publish).map_err(failed)
     }
 

@@ -42,3 +42,7 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+pub fn io_error(verb: &str, path: &std::path::Path, cause: impl std::fmt::Display) -> cwise_ir::Error {
+    cwise_ir::Error::new(format!("cannot {verb} {}: {cause}", path.display()))
+}

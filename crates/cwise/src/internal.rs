@@ -2,6 +2,7 @@
 
 pub use crate::device::Decision;
 pub use crate::dump::{Stage, graph as dump_graph, recorded};
+pub use crate::error::io_error;
 pub use crate::files::Draft;
 pub use crate::interrupt::{interrupt, interrupts};
 pub use crate::jit::{Jitted, Port, Workspace};

@@ -1,5 +1,6 @@
 //! Runs test functions as objects, many of them linked into one program.
 
+use crate::error::io_error;
 use crate::{Options, Target, internal};
 use cwise_ir::display::commas;
 use cwise_ir::{Dense, Error, Graph, Result, Type, bail, ensure};
@@ -14,10 +15,6 @@ pub type Call = (Graph, Vec<Dense>);
 pub fn contained<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(job))
         .unwrap_or_else(|_| Err(Error::new("the compiler met an internal error")))
-}
-
-fn io_error(verb: &str, path: &Path, cause: std::io::Error) -> Error {
-    Error::new(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
 pub fn can_link(target: Target) -> bool {

@@ -1,7 +1,8 @@
 //! Reading a model, whatever its format.
 
+use crate::error::io_error;
 use crate::passes::timed;
-use crate::{Error, Model, Result, tensorflow};
+use crate::{Model, Result, tensorflow};
 use cwise_ir::Bytes;
 use cwise_ir::table::Table;
 use cwise_runtime::MappedFile;
@@ -35,13 +36,16 @@ pub fn load_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Mod
 }
 
 pub(crate) fn map(path: &Path) -> Result<Bytes> {
-    let unreadable =
-        |problem: &dyn std::fmt::Display| Error::new(format!("cannot read {}: {problem}", path.display()));
-    let file = std::fs::File::open(path).map_err(|problem| unreadable(&problem))?;
+    let file = std::fs::File::open(path).map_err(|problem| io_error("read", path, problem))?;
     if !file.metadata().is_ok_and(|metadata| metadata.is_file()) {
-        return Err(unreadable(&"it is not a regular file, nor a folder that holds saved_model.pb"));
+        return Err(io_error(
+            "read",
+            path,
+            "it is not a regular file, nor a folder that holds saved_model.pb",
+        )
+        .into());
     }
-    Ok(Bytes::new(MappedFile::new(&file).map_err(|problem| unreadable(&problem))?))
+    Ok(Bytes::new(MappedFile::new(&file).map_err(|problem| io_error("read", path, problem))?))
 }
 
 /// The rows of every dialect.

@@ -1,8 +1,9 @@
 //! Users' own rewrite rules.
 
+use crate::error::io_error;
 use crate::load::all_ops;
 use crate::passes::timed;
-use crate::{Error, Result, dump};
+use crate::{Result, dump};
 use cwise_ir::Graph;
 use cwise_ir::table::Table;
 use cwise_optimize::RuleFile;
@@ -21,9 +22,8 @@ pub struct Rules(pub(crate) Arc<RuleFile>);
 
 impl Rules {
     pub fn load(path: impl AsRef<Path>) -> Result<Rules> {
-        let name = path.as_ref().display().to_string();
-        let text = std::fs::read_to_string(path)
-            .map_err(|cause| Error::new(format!("cannot read {name}: {cause}")))?;
+        let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
+        let text = std::fs::read_to_string(path).map_err(|cause| io_error("read", path, cause))?;
         Ok(Rules(RuleFile::parse(&name, &text, all_ops())?.into()))
     }
 

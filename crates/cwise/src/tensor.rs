@@ -78,12 +78,11 @@ impl TensorInfo {
                 "{name:?} has the type {ty}, which an input or output cannot have"
             )));
         };
-        let quantization =
-            ty.as_tensor().and_then(|tensor| tensor.quant.as_deref()).map(|quant| Quantization {
-                scales: quant.scales.clone(),
-                zero_points: quant.zero_points.clone(),
-                axis: quant.axis.map(|axis| axis as usize),
-            });
+        let quantization = ty.quant().map(|quant| Quantization {
+            scales: quant.scales.clone(),
+            zero_points: quant.zero_points.clone(),
+            axis: quant.axis.map(|axis| axis as usize),
+        });
         let shape = ty
             .dims()
             .unwrap_or_default()

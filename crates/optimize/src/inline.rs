@@ -6,7 +6,7 @@ use cwise_ir::table::Table;
 use cwise_ir::{Block, Copies, Error, Graph, Location, MAX_NESTING, Name, Op, Place, Result, Value, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// How many ops inlining may add to a module.
+/// How many ops a pass that copies them may add to a module.
 pub(crate) const MAX_GROWTH: usize = 500_000;
 /// Layer names stop collecting the names of their callers at this length.
 const LONGEST_PATH: usize = 200;

@@ -230,9 +230,7 @@ fn with_dims<T>(host: &dyn Host, datum: &Datum, read: impl Fn(&[i64]) -> T) -> R
 }
 
 fn quant(host: &dyn Host, datum: &Datum) -> Result<Arc<Quant>> {
-    let ty = type_of(host, datum)?;
-    let quant = ty.ty()?.as_tensor().and_then(|tensor| tensor.quant.clone());
-    quant.ok_or_else(|| Error::new("expected a quantized tensor"))
+    type_of(host, datum)?.ty()?.quant().cloned().ok_or_else(|| Error::new("expected a quantized tensor"))
 }
 
 fn tensor(dims: Option<Vec<i64>>, elem: Elem, quant: Option<Arc<Quant>>) -> Result<cwise_ir::Type> {

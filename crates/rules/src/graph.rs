@@ -140,15 +140,14 @@ impl<'h> GraphHost<'h> {
         if !has_rules || self.graph.block_of(root).is_none() {
             return Ok(None);
         }
-        if self.takes_shape_from_meaning(root) && self.rules.has_meaning(self.rows[root.index()]) {
-            let is_open = |ty: &&Type| ty.as_tensor().is_some() && ty.fixed_dims().is_none();
-            if let Some(open) =
-                self.graph.operands(root).iter().map(|&value| self.graph.ty(value)).find(is_open)
-            {
-                let error =
-                    Error::new(format!("{} needs a fixed shape, but is given {open}", self.graph.name(root)));
-                return Err(error.help("give the shapes of the model's inputs"));
-            }
+        if self.takes_shape_from_meaning(root)
+            && self.rules.has_meaning(self.rows[root.index()])
+            && let Some(open) =
+                self.graph.operands(root).iter().map(|&value| self.graph.ty(value)).find(|ty| ty.is_open())
+        {
+            let error =
+                Error::new(format!("{} needs a fixed shape, but is given {open}", self.graph.name(root)));
+            return Err(error.help("give the shapes of the model's inputs"));
         }
         self.root = root;
         self.built.clear();
@@ -337,9 +336,12 @@ impl Host for GraphHost<'_> {
 
     fn close_region(&mut self, owner: &OpDef, results: &[ValueId]) -> Result<RegionId> {
         let name = format!("{}.return", dialect(&owner.name));
-        let (row, location) = (self.rules.op_id(&name), self.graph.location(self.root).clone());
-        let operands = results.iter().copied().map(value).collect();
-        self.insert(NewOp { name: name.into(), operands, location, ..NewOp::default() }, row);
+        let row = self.rules.op_id(&name);
+        self.insert(
+            NewOp::new(&name, Vec::from_iter(results.iter().copied().map(value)), [])
+                .at(self.graph.location(self.root)),
+            row,
+        );
         Ok(self.open.pop().expect("the engine closes what it opened").index() as RegionId)
     }
 }

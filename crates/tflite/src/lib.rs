@@ -9,6 +9,7 @@ mod metadata;
 mod options;
 mod read;
 mod sparse;
+mod stateful;
 mod tensor;
 mod text;
 mod write;

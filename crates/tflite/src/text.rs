@@ -1,5 +1,6 @@
 //! Where the `tfl` dialect's text differs from what a `.tflite` file is read into.
 
+use crate::stateful::{first_count, updated_operands};
 use cwise_ir::table::Table;
 use cwise_ir::text::Normalizer;
 use cwise_ir::{Attr, Attrs, Block, Dense, Elem, Graph, NewOp, Op, Place, Result, Type, Value, bail, ensure};
@@ -181,8 +182,7 @@ fn to_core(graph: &mut Graph, op: Op) -> Result<()> {
 /// become the entry's state. A state that is no constant is the model's own to pass.
 fn keep_state(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
     let Some(row) = table.get(graph.name(op)) else { return Ok(()) };
-    let updates = row.property(":updates").and_then(|list| list.first()?.items()).unwrap_or_default();
-    let mut places: Vec<usize> = updates.iter().filter_map(|place| place.word()?.parse().ok()).collect();
+    let mut places = updated_operands(row);
     let lacks_counter = row.has_trait("random") && graph.operands(op).len() < row.operands.len();
     if !lacks_counter && (places.is_empty() || graph.results(op).len() > places.len()) {
         return Ok(());
@@ -195,10 +195,7 @@ fn keep_state(graph: &mut Graph, table: &Table, op: Op) -> Result<()> {
     let mut firsts = graph.attrs(function).list("cwise.state").unwrap_or_default().to_vec();
     let mut kept = vec![];
     if lacks_counter {
-        // Ops without seeds start far apart in one stream.
-        let is_seeded = ["seed", "seed2"].iter().any(|name| new.attrs.int(name) != Some(0));
-        let start = if is_seeded { 0 } else { (firsts.len() as u64) << 48 };
-        firsts.push(Attr::Dense(Dense::from_bits(Elem::UInt(64), &[], [start])));
+        firsts.push(Attr::Dense(first_count(&new.attrs, firsts.len())));
         places.push(new.operands.len());
         new.operands.push(graph.add_argument(block, Type::tensor([], Elem::UInt(64))));
         kept.push(new.results.len());

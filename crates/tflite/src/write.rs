@@ -104,13 +104,10 @@ pub fn can_write(name: &str) -> bool {
 /// The operands that are state which the operator keeps by itself. Its last results are their next values.
 fn own_state(graph: &Graph, op: Op) -> Vec<usize> {
     let (Some(row), count) = (row(graph.name(op)), graph.operands(op).len()) else { return vec![] };
-    match row.property(":updates").and_then(|list| list.first()?.items()) {
-        Some(places) => {
-            places.iter().filter_map(|at| at.word()?.parse().ok()).filter(|&at| at < count).collect()
-        }
-        None if row.has_trait("random") => vec![count - 1],
-        None if &*row.name == "tfl.update_kv_cache" => (count - 3..count).collect(),
-        None => vec![],
+    match &*row.name {
+        "tfl.update_kv_cache" => (count - 3..count).collect(),
+        _ if row.has_trait("random") => vec![count - 1],
+        _ => crate::stateful::updated_operands(row).into_iter().filter(|&at| at < count).collect(),
     }
 }
 

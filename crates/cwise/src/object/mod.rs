@@ -6,6 +6,7 @@ mod target;
 
 pub use target::Target;
 
+use crate::error::io_error;
 use crate::files::Draft;
 use crate::model::{Shaped, lower};
 use crate::passes::timed;
@@ -190,14 +191,15 @@ impl Object {
         let header = self.header();
         let mut files = vec![("o", &self.bytes[..]), ("h", header.as_bytes())];
         files.extend(self.listing.iter().map(|listing| ("s", listing.as_bytes())));
-        let failed = |path: &Path, cause| Error::new(format!("cannot write {}: {cause}", path.display()));
+
         let stage = |(extension, bytes): (&str, &[u8])| {
             let path = prefix.as_ref().with_added_extension(extension);
-            let draft = Draft::new(&path, |file| file.write_all(bytes)).map_err(|cause| failed(&path, cause));
+            let draft = Draft::new(&path, |file| file.write_all(bytes))
+                .map_err(|cause| io_error("write", &path, cause));
             draft.map(|draft| (draft, path))
         };
-        for (file, path) in files.into_iter().map(stage).collect::<Result<Vec<_>>>()? {
-            file.publish().map_err(|cause| failed(&path, cause))?;
+        for (file, path) in files.into_iter().map(stage).collect::<Result<Vec<_>, _>>()? {
+            file.publish().map_err(|cause| io_error("write", &path, cause))?;
         }
         Ok(())
     }

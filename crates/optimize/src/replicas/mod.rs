@@ -15,6 +15,7 @@ pub use unshard::unshard;
 
 use crate::build::Builder;
 use crate::entry;
+use crate::inline::MAX_GROWTH;
 use collectives::Grid;
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Error, Graph, Op, Place, Result, bail, ensure};
@@ -86,9 +87,6 @@ pub fn replicate(graph: &mut Graph, table: &Table) -> Result<()> {
     }
     Ok(())
 }
-
-/// How many ops either pass may add to a module.
-const MAX_GROWTH: usize = 500_000;
 
 fn check_growth(graph: &Graph, limit: usize) -> Result<()> {
     ensure!(graph.op_capacity() < limit, "its devices would add more than {MAX_GROWTH} ops");

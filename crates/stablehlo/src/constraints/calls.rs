@@ -42,7 +42,8 @@ fn layouts(op: &Site) -> Result<()> {
         [Type::Tuple(items)] => items.iter().collect(),
         _ => op.results.clone(),
     };
-    let sides = [(op.list("operand_layouts"), &op.operands), (op.list("result_layouts"), &results)];
+    let sides =
+        [(op.attrs.list("operand_layouts"), &op.operands), (op.attrs.list("result_layouts"), &results)];
     if sides.iter().all(|(layouts, _)| layouts.is_none()) {
         return Ok(());
     }
@@ -64,10 +65,10 @@ fn layouts(op: &Site) -> Result<()> {
 
 fn aliases(op: &Site) -> Result<()> {
     let all = Type::Tuple(op.results.iter().copied().cloned().collect());
-    for alias in op.list("output_operand_aliases").unwrap_or_default() {
+    for alias in op.attrs.list("output_operand_aliases").unwrap_or_default() {
         let alias = fields(alias)?;
         let part = |whole: &Type, path: &str| {
-            let steps = if let Some(Attr::List(steps)) = alias.get(path) { &steps[..] } else { &[] };
+            let steps = alias.list(path).unwrap_or_default();
             steps.iter().try_fold(whole.clone(), |ty, step| match (ty, step) {
                 (Type::Tuple(items), Attr::Int(index, _)) => items.get(*index as usize).cloned(),
                 _ => None,
@@ -94,7 +95,7 @@ fn infeed_layouts(op: &Site) -> Result<()> {
     let is_order =
         |layout: &Attr| matches!(layout, Attr::List(dims) if dims.iter().all(|d| matches!(d, Attr::Int(..))));
     let fits = |layouts: &[Attr]| layouts.len() + 1 == op.results.len() && layouts.iter().all(is_order);
-    ensure!(op.list("layout").is_none_or(fits), "`layout` needs a list of dimensions for each tensor");
+    ensure!(op.attrs.list("layout").is_none_or(fits), "`layout` needs a list of dimensions for each tensor");
     Ok(())
 }
 

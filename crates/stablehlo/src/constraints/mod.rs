@@ -49,12 +49,6 @@ struct Site<'a> {
     results: Vec<&'a Type>,
 }
 
-impl Site<'_> {
-    fn list(&self, name: &str) -> Option<&[Attr]> {
-        if let Attr::List(items) = self.attrs.get(name)? { Some(items) } else { None }
-    }
-}
-
 /// Sizes stay within their bounds, and a broadcast says how large its result is.
 fn bounds(op: &Site) -> Result<()> {
     let Some(result) = op.results.first().and_then(|ty| ty.as_tensor()) else { return Ok(()) };
@@ -116,7 +110,7 @@ fn precision(op: &Site) -> Result<()> {
         );
     }
     let levels: Vec<String> =
-        op.list("precision_config").unwrap_or_default().iter().map(Attr::to_string).collect();
+        op.attrs.list("precision_config").unwrap_or_default().iter().map(Attr::to_string).collect();
     let all_among =
         |cases: &[&str]| levels.iter().all(|level| cases.iter().any(|case| level.ends_with(case)));
     ensure!(

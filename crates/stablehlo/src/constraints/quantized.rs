@@ -9,17 +9,13 @@ const WITH_AXIS: &str = "add after_all all_gather all_reduce all_to_all async_st
     dynamic_conv dynamic_gather dynamic_reshape gather get_dimension_size get_tuple_element if infeed outfeed recv \
     reshape return send sign transpose tuple uniform_dequantize uniform_quantize while";
 
-fn quant(ty: &Type) -> Option<&Quant> {
-    ty.as_tensor()?.quant.as_deref()
-}
-
 fn axis(ty: &Type) -> Option<i64> {
-    quant(ty)?.axis
+    ty.quant()?.axis
 }
 
 pub(super) fn check(op: &Site) -> Result<()> {
     let types = || op.operands.iter().chain(&op.results).copied();
-    if types().all(|ty| quant(ty).is_none()) {
+    if types().all(|ty| ty.quant().is_none()) {
         return Ok(());
     }
     types().try_for_each(in_range)?;
@@ -30,7 +26,7 @@ pub(super) fn check(op: &Site) -> Result<()> {
     );
     match (op.name, &op.operands[..], &op.results[..]) {
         ("broadcast_maximum" | "broadcast_minimum", [lhs, rhs], _) => {
-            let [a, b] = [lhs, rhs].map(|ty| quant(ty).map(|quant| quant.expressed));
+            let [a, b] = [lhs, rhs].map(|ty| ty.quant().map(|quant| quant.expressed));
             ensure!(a == b, "{lhs} and {rhs} must stand for floats of one type");
             Ok(())
         }
@@ -52,7 +48,7 @@ pub(super) fn check(op: &Site) -> Result<()> {
 }
 
 fn in_range(ty: &Type) -> Result<()> {
-    let (Some(quant), Some(storage)) = (quant(ty), ty.elem()) else { return Ok(()) };
+    let (Some(quant), Some(storage)) = (ty.quant(), ty.elem()) else { return Ok(()) };
     let (least, most) = storage.integer_range();
     ensure!(
         quant.zero_points.iter().all(|&zero| (least..=most).contains(&zero.into())),
@@ -67,7 +63,7 @@ fn in_range(ty: &Type) -> Result<()> {
 }
 
 fn moved(op: &Site, x: &Type, y: &Type) -> Result<()> {
-    let (Some(from), Some(to), Some(old), Some(new)) = (quant(x), quant(y), axis(x), axis(y)) else {
+    let (Some(from), Some(to), Some(old), Some(new)) = (x.quant(), y.quant(), axis(x), axis(y)) else {
         return Ok(());
     };
     let at = |name: &str, d: i64| op.attrs.ints(name).and_then(|list| list.get(d as usize).copied());
@@ -89,14 +85,14 @@ fn moved(op: &Site, x: &Type, y: &Type) -> Result<()> {
 }
 
 fn product(op: &Site, lhs: &Type, rhs: &Type, result: &Type) -> Result<()> {
-    ensure!(quant(lhs).is_none() || lhs.elem() == rhs.elem(), "{lhs} and {rhs} must be stored alike");
+    ensure!(lhs.quant().is_none() || lhs.elem() == rhs.elem(), "{lhs} and {rhs} must be stored alike");
     ensure!(
         axis(result).is_none() || axis(rhs).is_some(),
         "its result has scales along an axis only if its weights do"
     );
     if op.name == "dot_general" {
         ensure!(
-            quant(rhs).is_none_or(|quant| quant.zero_points.iter().all(|&zero| zero == 0)),
+            rhs.quant().is_none_or(|quant| quant.zero_points.iter().all(|&zero| zero == 0)),
             "the zero points of {rhs} must be 0"
         );
         let contracted = op.attrs.ints("rhs_contracting_dimensions").unwrap_or_default();

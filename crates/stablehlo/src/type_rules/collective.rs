@@ -1,6 +1,6 @@
 //! Ops that involve several devices.
 
-use super::{Tensor, body, int, operands, region, tensors, types, unstated};
+use super::{Tensor, body, int, operands, region, tensors, unstated};
 use crate::sharding::{MAX_DEVICES, Pattern, channel, groups};
 use cwise_ir::table::{Signature, TypeRule};
 use cwise_ir::{Elem, OPEN, Result, Type, bail, ensure};
@@ -22,7 +22,7 @@ pub fn rule(name: &str) -> Option<TypeRule> {
         "own" => own,
         "each" => |op| {
             let ([x], count) =
-                (types(op, op.operands).try_into().map_err(|_| unstated())?, int(op, "count")?);
+                (op.graph.types(op.operands).try_into().map_err(|_| unstated())?, int(op, "count")?);
             ensure!((1..=MAX_DEVICES).contains(&count), "`count` must be from 1 to {MAX_DEVICES}");
             Ok(vec![x; count as usize])
         },
@@ -32,7 +32,7 @@ pub fn rule(name: &str) -> Option<TypeRule> {
 }
 
 fn own_arguments(op: &Signature) -> Vec<Type> {
-    op.regions.iter().flatten().take(1).flat_map(|&block| types(op, op.graph.arguments(block))).collect()
+    op.regions.iter().flatten().take(1).flat_map(|&block| op.graph.types(op.graph.arguments(block))).collect()
 }
 
 fn manual_computation(op: &Signature) -> Result<Vec<Type>> {
@@ -92,7 +92,7 @@ fn regrouped(op: &Signature, inputs: &[Type], name: &str, fits: fn(i64, i64) -> 
 
 fn all_gather(op: &Signature) -> Result<Vec<Type>> {
     check_groups(op, true)?;
-    regrouped(op, &types(op, op.operands), "all_gather_dim", |old, new| new % old == 0)
+    regrouped(op, &op.graph.types(op.operands), "all_gather_dim", |old, new| new % old == 0)
 }
 
 /// The operands, with the element type in which the body combines them.
@@ -150,11 +150,11 @@ fn broadcast(op: &Signature) -> Result<Vec<Type>> {
     }
     let count = op.operands.len().saturating_sub(op.attrs.get("has_dynamic_root").iter().count());
     ensure!(count > 0, "needs an operand");
-    Ok(types(op, &op.operands[..count]))
+    Ok(op.graph.types(&op.operands[..count]))
 }
 
 fn own(op: &Signature) -> Result<Vec<Type>> {
-    let all = types(op, op.operands);
+    let all = op.graph.types(op.operands);
     match all.first().and_then(|first| all.iter().try_fold(first.clone(), |common, ty| common.meet(ty))) {
         Some(common) => Ok(vec![common]),
         None => bail!("needs operands of one type"),

@@ -1,6 +1,6 @@
 //! Functions, calls, loops and branches.
 
-use super::{agree, body, region, types, unstated};
+use super::{agree, body, region, unstated};
 use cwise_ir::table::Signature;
 use cwise_ir::{Attr, Elem, Result, Type, bail, ensure};
 
@@ -36,14 +36,14 @@ pub fn call(op: &Signature) -> Result<Vec<Type>> {
 
 pub fn while_loop(op: &Signature) -> Result<Vec<Type>> {
     ensure!(op.regions.len() == 2, "needs a condition and a body");
-    let initial = types(op, op.operands);
+    let initial = op.graph.types(op.operands);
     agree("the results of its condition are", &region(op, 0, &initial)?, &[Type::tensor([], Elem::Bool)])?;
     agree("the results of its body are", &region(op, 1, &initial)?, &initial)?;
-    Ok(types(op, op.graph.arguments(op.regions[1][0])))
+    Ok(op.graph.types(op.graph.arguments(op.regions[1][0])))
 }
 
 pub fn branch(op: &Signature, selector: Elem) -> Result<Vec<Type>> {
-    agree("its operands are", &types(op, op.operands), &[Type::tensor([], selector)])?;
+    agree("its operands are", &op.graph.types(op.operands), &[Type::tensor([], selector)])?;
     ensure!(selector != Elem::Bool || op.regions.len() == 2, "needs two branches");
     let mut results = region(op, 0, &[])?;
     for index in 1..op.regions.len() {

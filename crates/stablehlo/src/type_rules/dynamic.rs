@@ -1,12 +1,12 @@
 //! Tuples, tokens, and the ops that take sizes as operands.
 
-use super::{Tensor, distinct_dims, int, ints, operands, per_dim, stated, types};
+use super::{Tensor, distinct_dims, int, ints, operands, per_dim, stated};
 use cwise_ir::table::{Signature, TypeRule};
 use cwise_ir::{Attr, Elem, Layout, OPEN, Result, Type, bail, ensure, meet_dims, meet_size};
 
 pub fn rule(name: &str) -> Option<TypeRule> {
     Some(match name {
-        "tuple" => |op| Ok(vec![Type::Tuple(types(op, op.operands).into())]),
+        "tuple" => |op| Ok(vec![Type::Tuple(op.graph.types(op.operands).into())]),
         "tuple-element" => tuple_element,
         "token" => token,
         "dynamic-broadcast" => broadcast_in_dim,
@@ -24,7 +24,7 @@ pub fn rule(name: &str) -> Option<TypeRule> {
 }
 
 fn tuple_element(op: &Signature) -> Result<Vec<Type>> {
-    let ([Type::Tuple(items)], index) = (&types(op, op.operands)[..], int(op, "index")?) else {
+    let ([Type::Tuple(items)], index) = (&op.graph.types(op.operands)[..], int(op, "index")?) else {
         bail!("needs a tuple")
     };
     let Some(item) = items.get(index as usize) else {
@@ -34,7 +34,7 @@ fn tuple_element(op: &Signature) -> Result<Vec<Type>> {
 }
 
 fn token(op: &Signature) -> Result<Vec<Type>> {
-    ensure!(types(op, op.operands).iter().all(crate::is_token), "its operands must be tokens");
+    ensure!(op.graph.types(op.operands).iter().all(crate::is_token), "its operands must be tokens");
     let stated = op.results.and_then(<[Type]>::first).filter(|ty| crate::is_token(ty));
     Ok(vec![stated.cloned().unwrap_or(Type::Opaque("!stablehlo.token".into()))])
 }

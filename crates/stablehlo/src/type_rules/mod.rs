@@ -23,15 +23,15 @@ pub fn type_rule(name: &str) -> Option<TypeRule> {
     Some(match name {
         "stated" => |op| op.results.map(<[Type]>::to_vec).ok_or_else(unstated),
         "nothing" => |_| Ok(vec![]),
-        "identity" => |op| Ok(types(op, op.operands)),
+        "identity" => |op| Ok(op.graph.types(op.operands)),
         "function" => control::function,
         "call" => control::call,
         "while" => control::while_loop,
         "case" => |op| control::branch(op, Elem::I32),
         "if" => |op| control::branch(op, Elem::Bool),
-        "same" => |op| arithmetic(op, |_| true),
+
         "add" => quantization::add,
-        "arithmetic" => |op| arithmetic(op, |_| true),
+        "same" | "arithmetic" => |op| arithmetic(op, |_| true),
         "number" => |op| arithmetic(op, |elem| elem != Elem::Bool),
         "signed" => |op| arithmetic(op, |elem| !matches!(elem, Elem::Bool | Elem::UInt(_))),
         "integer" => |op| arithmetic(op, Elem::is_integer),
@@ -178,10 +178,6 @@ fn distinct_dims(rank: usize, what: &str, lists: &[&[i64]]) -> Result<()> {
     Ok(())
 }
 
-fn types(op: &Signature, values: &[Value]) -> Vec<Type> {
-    op.graph.types(values)
-}
-
 fn tensors<'a>(op: &Signature<'a>, values: &[Value]) -> Result<Vec<Tensor<'a>>> {
     values.iter().map(|&value| Tensor::of(op.graph.ty(value))).collect()
 }
@@ -239,10 +235,10 @@ fn region(op: &Signature, index: usize, arguments: &[Type]) -> Result<Vec<Type>>
     let Some(&[block]) = op.regions.get(index).map(Vec::as_slice) else {
         bail!("needs a region of one block")
     };
-    agree("the arguments of its region are", &types(op, op.graph.arguments(block)), arguments)?;
+    agree("the arguments of its region are", &op.graph.types(op.graph.arguments(block)), arguments)?;
     let last = op.graph.terminator(block).filter(|&last| op.graph.name(last).ends_with(".return"));
     let Some(last) = last else { bail!("its region must end in a return") };
-    Ok(types(op, op.graph.operands(last)))
+    Ok(op.graph.types(op.graph.operands(last)))
 }
 
 /// Checks that the op's only region takes `arguments` and returns `results`.

@@ -5,7 +5,6 @@ use super::{File, Operator, Subgraph, field};
 use crate::options;
 use crate::tensor::Tensor;
 use cwise_ir::flatbuffer::damaged;
-use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::Arity;
 use cwise_ir::{Attr, Attrs, Block, Error, Graph, Location, Name, NewOp, Place, Result, Type, Value, ensure};
 use cwise_stablehlo::build;
@@ -101,7 +100,7 @@ impl Reader<'_, '_> {
             None if row.has_trait("control") => Location::default(),
             None => return Err(Error::new(format!("a {} has no output", row.name))),
         };
-        let updates = row.property(":updates").and_then(|list| list.first()?.items()).unwrap_or_default();
+        let updates = crate::stateful::updated_operands(row);
         let arity = |at: usize| row.operands.get(at).map(|operand| operand.arity);
         // The long operand lists of recurrent ops have gaps.
         let may_lack = |at: usize| {
@@ -131,8 +130,7 @@ impl Reader<'_, '_> {
             _ => vec![],
         };
 
-        let updated =
-            |at: &Sexpr| state.of_tensor(self.number, *inputs.get(at.word()?.parse::<usize>().ok()?)?);
+        let updated = |&at: &usize| state.of_tensor(self.number, *inputs.get(at)?);
         let mut updated = updates.iter().map(updated).collect::<Option<Vec<usize>>>().ok_or_else(|| {
             Error::new(format!("the state of {} is not a variable tensor", row.name)).at(&location)
         })?;

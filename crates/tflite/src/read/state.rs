@@ -6,6 +6,7 @@
 
 use super::{File, Operator, field};
 use crate::options;
+use crate::stateful::first_count;
 use cwise_ir::flatbuffer::damaged;
 use cwise_ir::{Attr, Attrs, Dense, Elem, Error, Name, Result, TensorType, Type, bail, check_type, ensure};
 use rustc_hash::FxHashMap;
@@ -118,11 +119,7 @@ impl State {
                 self.passed.insert((number, operator.place), parts);
             }
             (_, _, &[result]) if row.has_trait("random") => {
-                // Ops without seeds start far apart in one stream.
-                let attrs = options::read(row, operator.table, &[])?;
-                let is_seeded = ["seed", "seed2"].iter().any(|name| attrs.int(name) != Some(0));
-                let start = if is_seeded { 0 } else { (self.types.len() as u64) << 48 };
-                let first = Dense::from_bits(Elem::UInt(64), &[], [start]);
+                let first = first_count(&options::read(row, operator.table, &[])?, self.types.len());
                 let counter =
                     self.add(number, Key::Tensor(number, result), scalar(first.elem()), Some(first));
                 self.passed.insert((number, operator.place), vec![counter]);

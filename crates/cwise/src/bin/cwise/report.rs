@@ -1,9 +1,9 @@
 //! What goes to the terminal: results to standard output; errors, notes and logs to standard error.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+pub use cwise::internal::io_error;
 use cwise_ir::{Error, Position, Result};
 use std::cell::RefCell;
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::path::Path;
@@ -83,10 +83,6 @@ pub fn output(text: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-pub fn io_error(verb: &str, path: &Path, cause: impl Display) -> Error {
-    Error::new(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
