@@ -28,6 +28,7 @@ pub fn scan(g: &mut Generator, x: Value) -> Value {
     };
     let names: &[&str] = match x.elem {
         Elem::Bool => &["and", "or", "xor"],
+        Elem::Float(_) if g.strict => &["add", "multiply", "maximum"],
         Elem::F32 | Elem::F64 => &["add", "add", "maximum", "minimum"],
         Elem::Float(_) => &["maximum", "minimum"],
         _ => &["add", "multiply", "maximum", "minimum", "and", "or", "xor"],

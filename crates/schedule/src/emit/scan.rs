@@ -4,107 +4,108 @@ use super::access::{mask, permute};
 use super::index::Index;
 use super::nest::{Nest, Tasks};
 use super::reader::Reader;
+use crate::element::is_narrow_float;
 use crate::flow::Reduce;
 use crate::plan::Reads;
 use cwise_ir::SUM_BLOCK;
 use cwise_kernel::V;
 
+struct Scan<'s, 'a, 'b> {
+    reader: &'s Reader<'a, 'b>,
+    reduce: &'s Reduce,
+    /// The elements from one term to the next. The lanes go along the terms if it is 1, and else across them.
+    step: i64,
+    /// The terms after which a sum starts anew, which bounds its error.
+    block: i64,
+}
+
 impl<'b> Reader<'_, 'b> {
-    /// Neighbouring terms are `step` elements apart. The lanes go along the terms if that is 1, and else across them.
     pub(super) fn scan(&self, reduce: &Reduce, step: i64, reads: &Reads, tasks: &Tasks<'b>) {
-        let (plan, input, result) = (self.plan, reduce.inputs[0], reduce.results[0]);
-        let cuts = Vec::from_iter(plan.cuts(reads).into_iter().chain(plan.place_cuts(result)));
-        let (lanes, planes) =
-            (self.lanes_for(&reduce.body, &reduce.inputs), plan.flow[input].count / reduce.terms / step);
-        let (init, unroll) = (self.scalar(reduce.inits[0]), if reads.cost <= 16 { 4 } else { 1 });
-        let combine =
-            |x: V<'b>, y: V<'b>| self.apply(&reduce.body, &[x, y], x.ty().lanes.max(y.ty().lanes))[0];
-
-        // Gives each of some vectors its running totals, from those before them, and the totals after them.
-        let advance = |indices: &[Index<'b>], totals: &[V<'b>]| -> (Vec<V<'b>>, Vec<V<'b>>) {
-            let terms = indices.iter().map(|index| self.read(input, index).splat(index.width));
-            if step > 1 {
-                let totals =
-                    Vec::from_iter(totals.iter().zip(terms).map(|(&total, term)| combine(total, term)));
-                return (totals.clone(), totals);
-            }
-            let mut total = totals[0];
-            let running = indices.iter().zip(terms).map(|(index, mut sums)| {
-                for distance in (0..).map(|level| 1 << level).take_while(|&distance| distance < index.active)
-                {
-                    let earlier = permute(sums, index.width, |lane| lane.saturating_sub(distance) as i64);
-                    sums =
-                        mask(sums, index.width, |lane| lane >= distance).select(combine(earlier, sums), sums);
-                }
-                let (running, last) =
-                    (combine(total, sums), permute(sums, index.width, |_| index.active as i64 - 1));
-                total = combine(total, last);
-                running
-            });
-            (running.collect(), vec![total])
+        let (plan, input, terms) = (self.plan, &self.plan.flow[reduce.inputs[0]], reduce.terms);
+        let function = reduce.body.operator(&plan.flow).expect("a scan's one function");
+        let may_reorder = function.identity(input.elem, plan.options.strict).is_some();
+        let block = match input.elem {
+            elem if !elem.is_float() || function.name != "add" || plan.options.strict => terms,
+            elem if is_narrow_float(elem) => ((terms.isqrt() + 15) & !15).min(terms),
+            _ => SUM_BLOCK.min(terms),
         };
+        let scan = Scan { reader: self, reduce, step, block };
 
-        // A long sum starts anew in each block, which bounds its error.
-        let block = if plan.flow[input].elem.is_float() { SUM_BLOCK.min(reduce.terms) } else { reduce.terms };
-        let is_long = block < reduce.terms;
+        let cuts = Vec::from_iter(plan.cuts(reads).into_iter().chain(plan.place_cuts(reduce.results[0])));
+        let (lanes, unroll) =
+            (self.lanes_for(&reduce.body, &reduce.inputs), if reads.cost <= 16 { 4 } else { 1 });
         let along = |count: i64| match step {
-            1 => Nest::new(count, cuts.iter().copied(), lanes, unroll),
+            1 => Nest::new(count, cuts.iter().copied(), if may_reorder { lanes } else { 1 }, unroll),
             _ => Nest::new(count, [], 1, 1),
         };
-        let across = Nest::new(
-            planes * step,
-            cuts.iter().copied().filter(|cut| step % cut == 0).chain([step]),
-            if step > 1 { lanes.min(step) } else { 1 },
-            if step > 1 { unroll } else { 1 },
-        );
+        let within_rows = cuts.iter().copied().filter(|cut| step % cut == 0).chain([step]);
+        let across =
+            Nest::new(input.count / terms, within_rows, lanes.min(step), if step > 1 { unroll } else { 1 });
         across.each(tasks, &Index::at(0), &|starts| {
-            let firsts = Vec::from_iter(starts.iter().map(|start| {
+            let first = |start: &Index<'b>| {
                 let (plane, mut first) = start.split(step, self.builder);
-                first.add(&plane, reduce.terms * step);
+                first.add(&plane, terms * step);
                 first
-            }));
-            let mut befores = vec![init.splat(across.width); firsts.len()];
-            for (blocks, size, done) in
-                [(reduce.terms / block, block, 0), (1, reduce.terms % block, reduce.terms / block * block)]
-            {
-                if size == 0 {
-                    continue;
-                }
-                let nest = along(size);
-                let width = nest.width.max(across.width);
-                befores = self.builder.fold(blocks, &befores, |number, befores| {
-                    let first = Index::at(done).plus_term(number, blocks, size);
-                    let totals = nest.fold(
-                        self.builder,
-                        &first,
-                        &vec![init.splat(width); firsts.len()],
-                        &|terms, totals| {
-                            let places =
-                                firsts.iter().flat_map(|first| terms.iter().map(move |term| (first, term)));
-                            let indices = Vec::from_iter(places.map(|(first, term)| {
-                                let (mut index, added) =
-                                    if step > 1 { (first.clone(), term) } else { (term.clone(), first) };
-                                index.add(added, step);
-                                index
-                            }));
-                            let (running, totals) = advance(&indices, totals);
-                            for ((index, running), &before) in
-                                indices.iter().zip(running).zip(befores.iter().cycle())
-                            {
-                                self.write(
-                                    result,
-                                    index,
-                                    if is_long { combine(before, running) } else { running },
-                                );
-                            }
-                            totals
-                        },
-                    );
-                    let ends =
-                        totals.into_iter().map(|total| permute(total, across.width, |lane| lane as i64));
-                    befores.iter().zip(ends).map(|(&before, total)| combine(before, total)).collect()
-                });
+            };
+            let firsts = Vec::from_iter(starts.iter().map(first));
+            let inits = vec![self.scalar(reduce.inits[0]).splat(across.width); firsts.len()];
+            let befores = self.builder.fold(terms / block, &inits, |number, befores| {
+                scan.block(
+                    &along(block),
+                    &Index::at(0).plus_term(number, terms / block, block),
+                    &firsts,
+                    befores,
+                )
+            });
+            if terms % block > 0 {
+                scan.block(&along(terms % block), &Index::at(terms / block * block), &firsts, &befores);
             }
         });
+    }
+}
+
+impl<'b> Scan<'_, '_, 'b> {
+    fn combine(&self, x: V<'b>, y: V<'b>) -> V<'b> {
+        self.reader.apply(&self.reduce.body, &[x, y], x.ty().lanes.max(y.ty().lanes))[0]
+    }
+
+    /// Runs the terms from `start` on of the scans that begin at `firsts`. Takes and gives the blocks' totals so far.
+    fn block(&self, nest: &Nest, start: &Index<'b>, firsts: &[Index<'b>], befores: &[V<'b>]) -> Vec<V<'b>> {
+        let (&Scan { reader, reduce, step, block }, width) = (self, befores[0].ty().lanes);
+        let inits = vec![reader.scalar(reduce.inits[0]).splat(nest.width.max(width)); firsts.len()];
+        let totals = nest.fold(reader.builder, start, &inits, &|terms, totals| {
+            let mut totals = totals.to_vec();
+            for ((first, total), &before) in firsts.iter().zip(&mut totals).zip(befores) {
+                for term in terms {
+                    let (mut index, added) =
+                        if step > 1 { (first.clone(), term) } else { (term.clone(), first) };
+                    index.add(added, step);
+                    let running = self.advance(total, &index);
+                    let running = if block < reduce.terms { self.combine(before, running) } else { running };
+                    reader.write(reduce.results[0], &index, running);
+                }
+            }
+            totals
+        });
+        let after = |(&before, total)| self.combine(before, permute(total, width, |lane| lane as i64));
+        befores.iter().zip(totals).map(after).collect()
+    }
+
+    /// Takes a vector of terms into a total, and gives the running totals at its lanes.
+    fn advance(&self, total: &mut V<'b>, index: &Index<'b>) -> V<'b> {
+        let (mut sums, width) =
+            (self.reader.read(self.reduce.inputs[0], index).splat(index.width), index.width);
+        if self.step > 1 {
+            *total = self.combine(*total, sums);
+            return *total;
+        }
+        for distance in (0..).map(|level| 1 << level).take_while(|&distance| distance < index.active) {
+            let earlier = permute(sums, width, |lane| lane.saturating_sub(distance) as i64);
+            sums = mask(sums, width, |lane| lane >= distance).select(self.combine(earlier, sums), sums);
+        }
+        // The total does not wait for `running`, so the next vector's need not either.
+        let running = self.combine(*total, sums);
+        *total = self.combine(*total, permute(sums, width, |_| index.active as i64 - 1));
+        running
     }
 }

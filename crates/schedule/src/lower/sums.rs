@@ -143,13 +143,14 @@ pub fn stepped(size: i64, step: i64, stride: i64) -> i64 {
     if size > 1 { step * stride } else { 0 }
 }
 
-/// A cumulative sum, product or extreme for a CPU, if its terms may be combined in any order.
+/// A cumulative sum, product or extreme for a CPU. Under `--strict` it must keep the order of each window's terms.
 fn scan(l: &mut Lowerer, op: &Site) -> Option<Id> {
     let (d, is_reversed) = scanned_dimension(op.graph, op.op).filter(|_| l.target.is_some())?;
     let (shape, body) = (op.shape(0), l.body(op.block(0))?);
-    let (is_order_free, step) =
-        (body.operator(&l.flow)?.identity(op.elem(), true).is_some(), product(&shape[d + 1..]));
-    if shape[d] <= SHORT_SCAN || (l.strict && !is_order_free) {
+    let (function, step) = (body.operator(&l.flow)?, product(&shape[d + 1..]));
+    let is_exact = function.identity(op.elem(), true).is_some()
+        || (!is_reversed && (function.name != "add" || shape[d] <= SUM_BLOCK));
+    if shape[d] <= SHORT_SCAN || (l.strict && !is_exact) {
         return None;
     }
     let order = Layout::dense(shape).reverse(&Vec::from_iter(is_reversed.then_some(d as i64)));
