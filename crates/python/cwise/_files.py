@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from . import _native
-from ._model import Path, PathOrBytes, describe, read
+from ._model import Path, PathOrBytes, describe, listed, read
 from ._types import Error, LayerError, Quantized, TensorInfo
 
 T = TypeVar("T")
@@ -61,13 +61,13 @@ def compile(
     strict: bool = False,
     cpu: str | None = None,
     max_memory: int | None = None,
-    rules: Sequence[Path] = (),
-    feeds: Sequence[str] = (),
-    fetches: Sequence[str] = (),
+    rules: Path | Sequence[Path] = (),
+    feeds: str | Sequence[str] = (),
+    fetches: str | Sequence[str] = (),
 ) -> None:
     """Writes `OUTPUT.o` and `OUTPUT.h`, as `cwise compile` does. The target is by default this machine."""
     source, (stem, extension) = read(model, feeds, fetches), os.path.splitext(output)
-    options = _native.Options(entry, rules, threads, strict, cpu, max_memory)
+    options = _native.Options(entry, listed(rules), threads, strict, cpu, max_memory)
     source.compile(
         options, _shapes(source, entry, shapes), target, stem if extension in (".o", ".h") else output
     )
@@ -80,13 +80,13 @@ def convert(
     shapes: Shapes = (),
     entry: str | None = None,
     attention_composite: bool = False,
-    rules: Sequence[Path] = (),
-    feeds: Sequence[str] = (),
-    fetches: Sequence[str] = (),
+    rules: Path | Sequence[Path] = (),
+    feeds: str | Sequence[str] = (),
+    fetches: str | Sequence[str] = (),
 ) -> None:
     """Writes a `.tflite` file, or StableHLO text to a `.mlir` file, as `cwise convert` does."""
     is_text = _extension(output, [".tflite", ".mlir"]) == ".mlir"
-    source, options = read(model, feeds, fetches), _native.Options(entry, rules)
+    source, options = read(model, feeds, fetches), _native.Options(entry, listed(rules))
     _warn(source.convert(options, _shapes(source, entry, shapes), is_text, attention_composite, output))
 
 
@@ -124,15 +124,15 @@ def quantize(
     *,
     mode: Literal["int8", "dynamic", "int4", "f16"] = "int8",
     max_error: float | None = None,
-    keep_float: Sequence[str] = (),
+    keep_float: str | Sequence[str] = (),
     equalize: bool = True,
     integer_io: bool = False,
     shapes: Shapes = (),
     entry: str | None = None,
     attention_composite: bool = False,
-    rules: Sequence[Path] = (),
-    feeds: Sequence[str] = (),
-    fetches: Sequence[str] = (),
+    rules: Path | Sequence[Path] = (),
+    feeds: str | Sequence[str] = (),
+    fetches: str | Sequence[str] = (),
 ) -> Quantized:
     """Writes a float model as a quantized `.tflite` file, as `cwise quantize` does.
 
@@ -162,12 +162,12 @@ def quantize(
     settings = {
         "mode": _MODES.index(mode),
         "max_error": max_error,
-        "keep_float": keep_float,
+        "keep_float": listed(keep_float),
         "equalize": equalize,
         "integer_io": integer_io,
         "attention_composite": attention_composite,
     }
-    options = _native.Options(entry, rules)
+    options = _native.Options(entry, listed(rules))
     error, size, float_size, layers, notes = source.quantize(options, fixed, samples, settings, output)
     _warn(notes)
     return Quantized(error, size, float_size, [LayerError(*layer) for layer in layers])

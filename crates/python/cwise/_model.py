@@ -13,9 +13,16 @@ Path: TypeAlias = str | os.PathLike[str]
 PathOrBytes: TypeAlias = Path | bytes | bytearray | memoryview
 
 
-def read(model: PathOrBytes, feeds: Sequence[str] = (), fetches: Sequence[str] = ()) -> _native.Source:
+def listed(given: Path | Sequence[Path]) -> list[Any]:
+    """One name or path stands for a list of it."""
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def read(
+    model: PathOrBytes, feeds: str | Sequence[str] = (), fetches: str | Sequence[str] = ()
+) -> _native.Source:
     if not isinstance(model, bytes | bytearray | memoryview):
-        return _native.Source.from_path(model, feeds, fetches)
+        return _native.Source.from_path(model, listed(feeds), listed(fetches))
     if feeds or fetches:
         raise Error("feeds and fetches need the path of a GraphDef")
     return _native.Source.from_bytes(bytes(model))
@@ -83,13 +90,14 @@ def load(
     strict: bool = False,
     cpu: str | None = None,
     max_memory: int | None = None,
-    rules: Sequence[Path] = (),
-    feeds: Sequence[str] = (),
-    fetches: Sequence[str] = (),
+    rules: Path | Sequence[Path] = (),
+    feeds: str | Sequence[str] = (),
+    fetches: str | Sequence[str] = (),
 ) -> Model:
     """Reads a model from a path or from a file's bytes. The options are those of `cwise run`.
 
     It is compiled now if its inputs' shapes are fixed, and else at the first call with each shape.
     """
+    rules = listed(rules)
     options = {"threads": threads, "strict": strict, "cpu": cpu, "max_memory": max_memory, "rules": rules}
     return Model._new(read(model, feeds, fetches), entry, options, _native.State())

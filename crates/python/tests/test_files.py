@@ -57,6 +57,16 @@ def test_quantize_writes_what_the_command_does(digits, seven, tmp_path):
     assert cwise.load(tmp_path / "half.tflite")(seven).argmax() == 7
 
 
+def test_one_name_stands_for_a_list(digits, tmp_path):
+    rules = tmp_path / "double.rules"
+    rules.write_text("(rule double (stablehlo.multiply x x) => (stablehlo.add x x))")
+    for given in (rules, str(rules), [rules]):
+        assert cwise.load(SQUARE, rules=given)([3]).tolist() == [6]
+    name = cwise.quantize(digits, tmp_path / "a.tflite", mode="f16").layers[0].name
+    report = cwise.quantize(digits, tmp_path / "a.tflite", mode="f16", keep_float=name)
+    assert name in [layer.name for layer in report.layers if layer.is_float]
+
+
 def test_a_mistake_writes_nothing(digits, tmp_path):
     for call, text in [
         (lambda: cwise.convert(digits, tmp_path / "a.onnx"), "must end in"),
