@@ -83,3 +83,38 @@ fn recurrent_and_random_ops_keep_their_state() {
     );
     assert_ne!(run(&mut draws, &[1], &[0.0]), run(&mut draws, &[1], &[0.0]));
 }
+
+#[test]
+fn a_loop_picks_rows_by_its_counter() {
+    let text = r#"func.func @main(%x: M) -> R {
+          %first = arith.constant dense<-1> : I
+          %zeros = arith.constant dense<0.0> : R
+          %0:3 = "tfl.while"(%first, %zeros, %x) {cond = @goes_on, body = @step} : (I, R, M) -> (I, R, M)
+          return %0#1 : R
+        }
+        func.func private @goes_on(%i: I, %sum: R, %x: M) -> tensor<i1> {
+          %end = arith.constant dense<2> : I
+          %0 = "tfl.less"(%i, %end) : (I, I) -> tensor<i1>
+          return %0 : tensor<i1>
+        }
+        func.func private @step(%i: I, %sum: R, %x: M) -> (I, R, M) {
+          %one = arith.constant dense<1> : I
+          %three = arith.constant dense<3> : I
+          %steps = arith.constant dense<1> : P
+          %next = tfl.add %i, %one {fused_activation_function = "NONE"} : I
+          %begin = "tfl.pack"(%i, %one) {axis = 0 : i32, values_count = 2 : i32} : (I, I) -> P
+          %end = "tfl.pack"(%next, %three) {axis = 0 : i32, values_count = 2 : i32} : (I, I) -> P
+          %row = "tfl.strided_slice"(%x, %begin, %end, %steps) {shrink_axis_mask = 1 : i32} : (M, P, P, P) -> R
+          %twice = tfl.add %sum, %sum {fused_activation_function = "NONE"} : R
+          %total = tfl.add %twice, %row {fused_activation_function = "NONE"} : R
+          return %next, %total, %x : I, R, M
+        }"#;
+    let types = [('M', "3x3xf32"), ('R', "2xf32"), ('I', "i32"), ('P', "2xi32")];
+    let text =
+        types.iter().fold(text.to_owned(), |text, (name, ty)| text.replace(*name, &format!("tensor<{ty}>")));
+    // 4 x[-1, 1:3] + 2 x[0, 1:3] + x[1, 1:3]
+    assert_eq!(
+        run(&mut session(&text), &[3, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]),
+        [41.0, 48.0]
+    );
+}
