@@ -1,7 +1,7 @@
 //! Replaces calls and composites by the bodies of their functions, and drops optimization barriers.
 
 use crate::entry::{functions, remove_unused_functions};
-use crate::known_composite::named_op;
+use crate::known_composite::{called_op, named_op};
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Copies, Error, Graph, Location, MAX_NESTING, Name, Op, Place, Result, Value, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -28,6 +28,7 @@ pub fn inline(graph: &mut Graph, table: &Table) -> Result<()> {
                 results
             }
             None if &**graph.name(op) == "stablehlo.optimization_barrier" => graph.operands(op).to_vec(),
+            None if let Some(new) = called_op(graph, op) => graph.add(Place::Before(op), new),
             None => continue,
         };
         graph.replace(op, &results);

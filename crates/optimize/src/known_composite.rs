@@ -1,5 +1,5 @@
 //! A `stablehlo.composite` that is named after a `chlo` or `cwise` op is that op, which is faster or more exact
-//! than the decomposition that came with it.
+//! than the decomposition that came with it. So is a custom call to one of JAX's special functions.
 
 use cwise_ir::table::{Arity, Signature, Table};
 use cwise_ir::{Attr, Attrs, Graph, NewOp, Op};
@@ -24,4 +24,18 @@ pub fn named_op(graph: &Graph, table: &Table, op: Op) -> Option<NewOp> {
         attrs,
         ..graph.like(op, operands)
     })
+}
+
+/// The op that JAX's call to a platform's math library stands for. Where sizes are open, a second operand repeats them.
+pub fn called_op(graph: &Graph, op: Op) -> Option<NewOp> {
+    let target =
+        (&**graph.name(op) == "stablehlo.custom_call").then(|| graph.attrs(op).str("call_target_name"))??;
+    let name = match target.split_once('_')? {
+        ("cpu" | "cu" | "hip", "lgamma_ffi") => "chlo.lgamma",
+        ("cpu" | "cu" | "hip", "digamma_ffi") => "chlo.digamma",
+        _ => return None,
+    };
+    let (&[x, ..], &[y]) = (graph.operands(op), graph.results(op)) else { return None };
+    (graph.ty(x) == graph.ty(y) && graph.ty(x).elem()?.is_float() && graph.ty(x).quant().is_none())
+        .then(|| NewOp { name: name.into(), attrs: Attrs::default(), regions: vec![], ..graph.like(op, [x]) })
 }

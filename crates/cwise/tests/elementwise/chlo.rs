@@ -85,3 +85,15 @@ fn reduced_precision_rounds_to_even_and_has_no_subnormals() {
         assert_eq!(format!("{found:?}"), "[2048.0, 2052.0, -inf, 65504.0, -0.0, NaN]");
     }
 }
+
+#[test]
+fn calls_to_the_math_libraries_of_jax_are_their_ops() {
+    let inputs = [list(Elem::F32, &[0.5, 3.0, -2.5, 40.0])];
+    for (engine, name) in ENGINES.into_iter().flat_map(|engine| [(engine, "lgamma"), (engine, "digamma")]) {
+        let wanted = numbers(&apply(&format!("chlo.{name}"), &inputs, engine));
+        for platform in ["cpu", "cu", "hip"] {
+            let call = format!("stablehlo.custom_call {{call_target_name = \"{platform}_{name}_ffi\"}}");
+            assert_eq!(numbers(&apply(&call, &inputs, engine)), wanted);
+        }
+    }
+}
