@@ -2,7 +2,7 @@
 
 use crate::edit::{self, constant_of};
 use crate::layer::Layer;
-use cwise_ir::{Attr, Attrs, Bytes, Dense, Graph, Layout};
+use cwise_ir::{Attr, Attrs, Bytes, Dense, Graph, Layout, Value};
 
 /// A broadcast of a constant to this many elements is written out in full.
 const SMALL: i64 = 1024;
@@ -61,9 +61,21 @@ pub fn expand_small(graph: &mut Graph) {
     }
 }
 
-/// A tensor without elements needs no op, and many kernels refuse one.
+/// A tensor without elements needs no op, nor does a sum of no products, and many kernels refuse one.
 pub fn drop_empty(graph: &mut Graph) {
     for op in edit::ops(graph) {
+        let is_empty = |&x: &Value| graph.ty(x).fixed_dims().is_some_and(|dims| dims.contains(&0));
+        if matches!(&**graph.name(op), "stablehlo.dot_general" | "stablehlo.convolution")
+            && graph.operands(op).iter().any(is_empty)
+            && let ty = graph.ty(graph.results(op)[0])
+            && let (Some(elem), Some(dims), None) = (ty.elem(), ty.fixed_dims(), ty.quant())
+        {
+            let zero = Dense::new(elem, &[], Bytes::new(vec![0; elem.bytes()])).expect("one element");
+            let zeros = zero.view(&Layout::dense(&[]).broadcast(dims, &[]));
+            let zeros = edit::constant(graph, op, zeros, None);
+            graph.replace(op, &[zeros]);
+            continue;
+        }
         for result in graph.results(op).to_vec() {
             let ty = graph.ty(result);
             if let (Some(elem), Some(dims)) = (ty.elem(), ty.fixed_dims().filter(|dims| dims.contains(&0)))

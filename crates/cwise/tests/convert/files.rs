@@ -249,3 +249,31 @@ fn the_rules_redefine_no_function_by_accident() {
         assert_eq!(defined.iter().find(|start| text.contains(*start)), None);
     }
 }
+
+#[test]
+fn a_sum_of_no_products_is_zero() {
+    let model = parse(
+        "func.func @main(%a: tensor<3x0xf32>, %b: tensor<0x2xf32>) -> tensor<3x2xf32> {
+           %y = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0] : (tensor<3x0xf32>, tensor<0x2xf32>) -> tensor<3x2xf32>
+           return %y : tensor<3x2xf32>
+         }",
+    );
+    let inputs = random_inputs(&model, 1, &mut fastrand::Rng::with_seed(0));
+    assert_eq!(evaluate(&converted(&model), &inputs), [0.0; 6]);
+}
+
+#[test]
+fn unsigned_words_divide_exactly() {
+    let numbers = [0, 1, 2, 3, 7, 1 << 30, (1 << 31) - 1, 1 << 31, (1 << 31) + 1, u32::MAX - 1, u32::MAX];
+    let (a, b): (Vec<u32>, Vec<u32>) = numbers.iter().flat_map(|&a| numbers.map(|b| (a, b))).unzip();
+    let text = "func.func @main(%a: T, %b: T) -> T { %y = stablehlo.divide %a, %b : T return %y : T }";
+    let file = converted(&parse(&text.replace('T', "tensor<121xui32>")));
+    let tensor = |values: &[u32]| {
+        let bits = values.iter().map(|&value| u64::from(value));
+        Tensor::from_dense(&cwise_ir::Dense::from_bits(cwise_ir::Elem::UInt(32), &[121], bits)).unwrap()
+    };
+    let found =
+        file.compile(&Options::default()).unwrap().session().unwrap().run(&[tensor(&a), tensor(&b)]).unwrap();
+    let wanted = Vec::from_iter(a.iter().zip(&b).map(|(a, &b)| a.checked_div(b).unwrap_or(u32::MAX)));
+    assert_eq!(found[0].bytes(), tensor(&wanted).bytes());
+}
