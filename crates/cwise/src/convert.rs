@@ -1,10 +1,11 @@
 //! Writing a model in another format.
 
 use crate::converted::{Contents, Converted};
-use crate::model::{Shaped, shape};
+use crate::model::shape;
 use crate::passes::{PASSES, timed};
 use crate::ports::{arguments, fix_shapes, inputs, outputs, returned};
 use crate::probe::Probe;
+use crate::staged::Staged;
 use crate::{Error, Model, Options, Result, Rules, TensorInfo};
 use cwise_convert::{Job, batch, edit};
 use cwise_ir::{Attr, Attrs, Graph, Op, Value};
@@ -57,7 +58,8 @@ impl Model {
             || !edit::ops(&graph).iter().all(is_core)
         {
             self.fix_batch(&mut graph, 1, &mut notes)?;
-            shape(&mut graph, self.table)?;
+            shape(&mut graph, self.table)
+                .map_err(|error| self.explained(error, options.entry.as_deref(), options))?;
             for name in ["cse", "canonicalize", "expand", "fold"] {
                 PASSES
                     .iter()
@@ -180,11 +182,13 @@ impl Model {
                 ));
                 return Err(error.help("`--shape` fixes it, as does `ConvertOptions::input_shapes`").into());
             }
-            if is_open {
-                notes.push(format!(
-                    "the open size of the input {:?} could not be kept, and is fixed (set it with --shape)",
-                    input.name
-                ));
+            let note = format!(
+                "the open size of the input {:?} could not be kept, and is fixed (set it with --shape)",
+                input.name
+            );
+            // Signatures often share an input.
+            if is_open && !notes.contains(&note) {
+                notes.push(note);
             }
             shapes.push(shape.filter(|_| is_open));
         }
@@ -219,9 +223,18 @@ impl Model {
 
     /// Says so if the cause is a shape that only running can tell.
     fn explained(&self, error: Error, name: Option<&str>, options: &ConvertOptions) -> Error {
-        let Ok(Shaped { staged: Some(_), .. }) = self.shaped(&options.for_entry(name)) else { return error };
+        let options = options.for_entry(name);
+        let staged = self.selected(&options).ok().and_then(|mut graph| {
+            self.fix_batch(&mut graph, 1, &mut vec![]).ok()?;
+            shape(&mut graph.clone(), self.table).err()?;
+            Staged::new(graph, self.table, &options)
+        });
+        if staged.is_none() {
+            return error;
+        }
         let message = format!("a shape depends on the values of the inputs: {}", error.0.message);
-        let help = "only a .tflite file can be converted with such a shape; `cwise run` can run this model";
+        let help =
+            "such a shape is kept only from one .tflite file to another; `cwise run` can run this model";
         cwise_ir::Error { message, ..error.0 }.help(help).into()
     }
 

@@ -3,15 +3,16 @@
 pub use crate::device::Decision;
 pub use crate::dump::{Stage, graph as dump_graph, recorded};
 pub use crate::error::io_error;
-pub use crate::files::Draft;
+pub use crate::files::{Draft, has_extension, read_text};
 pub use crate::interrupt::{interrupt, interrupts};
 pub use crate::jit::{Jitted, Port, Workspace};
 pub use crate::linked::{Call, can_link, contained, run as run_linked};
-pub use crate::load::all_ops;
+pub use crate::load::{all_ops, spare_model};
 pub use crate::model::shape_devices;
 use crate::model::{Shaped, compile, lower};
 pub use crate::native::{layer_name, peak_multiply_adds};
 use crate::object::Request;
+pub use crate::object::identifier as symbol_prefix;
 pub use crate::passes::{Need, PASSES, Pass, lower_plainly, named as named_pass, timed};
 pub use crate::placed::{Placed, share_on_gpu};
 use crate::ports::{bytes_of, returned};

@@ -1,6 +1,7 @@
 //! Reading a model, whatever its format.
 
 use crate::error::io_error;
+use crate::files::has_extension;
 use crate::passes::timed;
 use crate::{Model, Result, tensorflow};
 use cwise_ir::Bytes;
@@ -22,8 +23,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     if !cwise_tflite::is_tflite(&bytes) && tensorflow::is_graph_def(path, &bytes) {
         return tensorflow::read_graph_def(bytes, &[], &[]);
     }
-    let is_named_tflite = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tflite"));
-    read(bytes, is_named_tflite)
+    read(bytes, has_extension(path, "tflite"))
 }
 
 /// Like [`load`], from the contents of a file, which are kept and not copied. A SavedModel is a folder, and needs a path.
@@ -45,7 +45,25 @@ pub(crate) fn map(path: &Path) -> Result<Bytes> {
         )
         .into());
     }
-    Ok(Bytes::new(MappedFile::new(&file).map_err(|problem| io_error("read", path, problem))?))
+    let bytes = Bytes::new(MappedFile::new(&file).map_err(|problem| io_error("read", path, problem))?);
+    if bytes.starts_with(b"version https://git-lfs.") {
+        let error = io_error("read", path, "it is a Git LFS pointer, and not the file that it stands for");
+        return Err(error.help("`git lfs pull` fetches that").into());
+    }
+    Ok(bytes)
+}
+
+/// Refuses to write to a file that is the model, or a part of it.
+pub fn spare_model(model: &Path, output: &Path) -> cwise_ir::Result<()> {
+    let Ok(target) = output.canonicalize() else { return Ok(()) };
+    let parts = match tensorflow::saved_model_folder(model) {
+        Some(folder) => vec![folder.join(tensorflow::SAVED_MODEL), folder.join("variables")],
+        None => vec![model.to_owned()],
+    };
+    match parts.iter().flat_map(|part| part.canonicalize()).any(|part| target.starts_with(part)) {
+        true => Err(io_error("write", output, "that would overwrite the model").help("name another file")),
+        false => Ok(()),
+    }
 }
 
 /// The rows of every dialect.

@@ -51,17 +51,15 @@ pub struct Options {
 impl Options {
     /// Refuses a need for more memory than is allowed.
     pub(crate) fn check_memory(&self, bytes: usize) -> Result<()> {
-        let (limit, mebibytes) = (self.max_memory.unwrap_or_else(cwise_runtime::physical_memory), |bytes| {
-            bytes as f64 / f64::from(1 << 20)
-        });
+        let limit = self.max_memory.unwrap_or_else(cwise_runtime::physical_memory);
         if bytes <= limit {
             return Ok(());
         }
-        let message = format!(
-            "the model needs {:.1} MiB of memory, but may use {:.1} MiB",
-            mebibytes(bytes),
-            mebibytes(limit)
-        );
+        let (needed, allowed) = (cwise_ir::display::size(bytes), cwise_ir::display::size(limit));
+        let message = match needed == allowed {
+            true => format!("the model needs {bytes} B of memory, but may use {limit} B"),
+            false => format!("the model needs {needed} of memory, but may use {allowed}"),
+        };
         Err(cwise_ir::Error::new(message).help("`--max-memory` sets the limit").into())
     }
 }

@@ -126,6 +126,24 @@ fn with_closed_callees(graph: &Graph) -> Graph {
     closed
 }
 
+/// Names the first NaN or infinity. It is no error, since an attention mask may hold -inf.
+fn not_finite(samples: &[Vec<Tensor>]) -> Option<String> {
+    let in_input = |(index, input): (usize, &Tensor)| {
+        let values = Some(input.to_dense().as_pairs()).filter(|values| values.elem().is_float())?;
+        let found = values.bits().into_iter().map(|bits| values.elem().decode(bits)).find(|x| !x.is_finite());
+        Some((index, found?))
+    };
+    let in_sample =
+        |(at, inputs): (usize, &Vec<Tensor>)| Some((at, inputs.iter().enumerate().find_map(in_input)?));
+    let mut found = samples.iter().enumerate().filter_map(in_sample);
+    let (at, (index, value)) = found.next()?;
+    Some(format!(
+        "the data has NaN or infinity in {} of {}, which can spoil scales and errors: the first is {value}, in input {index} of sample {at}",
+        1 + found.count(),
+        cwise_ir::display::plural(samples.len(), "sample")
+    ))
+}
+
 impl Model {
     /// Quantizes one entry, and measures the result. Each sample has all the inputs of one call.
     pub fn quantize(&self, samples: &[Vec<Tensor>], options: &QuantizeOptions) -> Result<Quantized> {
@@ -139,7 +157,8 @@ impl Model {
         options: &QuantizeOptions,
         progress: &dyn Fn(&str, usize, usize),
     ) -> Result<Quantized> {
-        let (mut convert, mut notes) = (options.convert.clone(), vec![]);
+        let flaw = not_finite(samples);
+        let (mut convert, mut notes) = (options.convert.clone(), Vec::from_iter(flaw.clone()));
         let function = cwise_optimize::entry(&self.graph, convert.entry.as_deref())?;
         convert.entry = self.graph.attrs(function).str("sym_name").map(String::from);
         let mut parts = self.parts(&convert, &mut notes)?;
@@ -158,7 +177,8 @@ impl Model {
             has_integer_ports: options.integer_io,
         };
         let runner = Samples { model: self, samples, progress };
-        let outcome = cwise_quantize::quantize(parts.remove(0).graph, self.table, &settings, &runner)?;
+        let outcome = cwise_quantize::quantize(parts.remove(0).graph, self.table, &settings, &runner)
+            .map_err(|error| cwise_ir::Error { help: error.help.or(flaw), ..error })?;
         let (mut graph, [float_time, time]) = (outcome.graph, outcome.times);
         cwise_convert::finish(&mut graph, self.table)?;
         let file = self.file(&[Part { suggested: self.infer_shapes(&mut graph), graph }], &convert, notes)?;

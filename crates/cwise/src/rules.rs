@@ -1,6 +1,6 @@
 //! Users' own rewrite rules.
 
-use crate::error::io_error;
+use crate::files::read_text;
 use crate::load::all_ops;
 use crate::passes::timed;
 use crate::{Result, dump};
@@ -23,7 +23,7 @@ pub struct Rules(pub(crate) Arc<RuleFile>);
 impl Rules {
     pub fn load(path: impl AsRef<Path>) -> Result<Rules> {
         let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
-        let text = std::fs::read_to_string(path).map_err(|cause| io_error("read", path, cause))?;
+        let text = read_text(path)?;
         Ok(Rules(RuleFile::parse(&name, &text, all_ops())?.into()))
     }
 

@@ -1,5 +1,6 @@
 //! TensorFlow's files, and the passes that its ops need.
 
+use crate::files::has_extension;
 use crate::load::{all_ops, map};
 use crate::passes::timed;
 use crate::{Error, Model, Result};
@@ -8,7 +9,7 @@ use cwise_ir::{Bytes, Graph};
 use cwise_optimize::{RuleFile, rules};
 use std::path::Path;
 
-const SAVED_MODEL: &str = "saved_model.pb";
+pub(crate) const SAVED_MODEL: &str = "saved_model.pb";
 
 /// Reads the part of a frozen GraphDef that computes `fetches` from `feeds`. Each names a node, or one of its outputs as
 /// in `split:1`. Without `feeds` the inputs are the placeholders, and without `fetches` the outputs are the nodes that
@@ -32,7 +33,7 @@ pub fn load_graph_def(
 }
 
 pub(crate) fn is_graph_def(path: &Path, bytes: &[u8]) -> bool {
-    cwise_tensorflow::is_graph_def(bytes) || path.extension().is_some_and(|end| end == "pb" || end == "pbtxt")
+    cwise_tensorflow::is_graph_def(bytes) || has_extension(path, "pb") || has_extension(path, "pbtxt")
 }
 
 pub(crate) fn read_graph_def(bytes: Bytes, feeds: &[&str], fetches: &[&str]) -> Result<Model> {

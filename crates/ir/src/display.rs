@@ -19,6 +19,15 @@ pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// An amount of memory.
+pub fn size(bytes: usize) -> String {
+    match bytes {
+        0..1024 => format!("{bytes} B"),
+        1024..0x100000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        _ => format!("{:.1} MiB", bytes as f64 / 1048576.0),
+    }
+}
+
 /// A string literal. It holds printable ASCII only, whatever the text.
 pub fn quoted(text: &str) -> impl Display {
     quoted_bytes(text.as_bytes())

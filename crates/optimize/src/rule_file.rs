@@ -19,7 +19,7 @@ pub struct RuleFile {
 impl RuleFile {
     /// Reads the text and checks all of it against the table.
     pub fn parse(name: &str, text: &str, table: &Table) -> Result<RuleFile> {
-        let forms = form::parse(text)
+        let forms = form::parse(&cwise_ir::text::with_line_feeds(text))
             .and_then(without_version)
             .map_err(|error| Error { file: Some(name.into()), ..error })?;
         let file = RuleFile { name: name.into(), forms };

@@ -43,7 +43,7 @@ fn words(text: &str) -> String {
     joined.trim_end_matches('_').into()
 }
 
-fn identifier(name: &str) -> String {
+pub fn identifier(name: &str) -> String {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if name.starts_with(|c: char| c.is_ascii_digit()) || name.is_empty() {
         format!("model_{name}")

@@ -3,6 +3,7 @@
 
 mod failures;
 mod limits;
+mod mistakes;
 mod saved;
 
 use std::process::Command;

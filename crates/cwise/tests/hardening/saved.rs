@@ -55,6 +55,36 @@ fn text_in_another_encoding_is_named() {
     ] {
         folder.write(name, Vec::from_iter(as_on_windows(text).encode_utf16().flat_map(u16::to_le_bytes)));
         let (_, errors) = folder.exits(1, &format!("$CWISE run {flags} {name}"));
-        assert!(errors.contains("UTF-8"), "{errors}");
+        assert!(errors.contains("save it as UTF-8"), "{errors}");
     }
+}
+
+#[test]
+fn lines_may_end_in_carriage_returns_alone() {
+    let folder = Folder::new();
+    let body = format!("// A comment.\n%r = stablehlo.abs %x : {VECTOR}\nreturn %r : {VECTOR}");
+    let model = function(&format!("%x: {VECTOR}"), VECTOR, &body);
+    let [clean, odd] = ["\n", "\r"].map(|end| {
+        for (name, text) in [
+            ("model.mlir", &model[..]),
+            ("wrong.mlir", &model.replace("abs %x", "abs %z")),
+            ("mine.rules", "; A comment.\n(rule flip (stablehlo.abs x) => (stablehlo.negate x))\n"),
+            ("labels.txt", "a\nb\nc\nd\n"),
+        ] {
+            folder.write(name, text.replace('\n', end));
+        }
+        let line = "$CWISE run model.mlir --rules mine.rules --labels labels.txt --input 1,2,3,4";
+        (folder.exits(0, line).0, folder.exits(1, "$CWISE run wrong.mlir").1)
+    });
+    assert!(clean.0.contains("[-1") && clean.1.contains("3 | %r = stablehlo.abs %z"), "{clean:?}");
+    assert_eq!(odd, clean);
+}
+
+#[test]
+fn a_folder_of_tests_may_have_capitals() {
+    let folder = Folder::new();
+    for name in ["tests/A.MLIR", "tests/b.mlir"] {
+        folder.write(name, "func.func @main() {\nreturn\n}\n");
+    }
+    assert_eq!(folder.exits(0, "$CWISE test tests").0, "2 passed, 0 failed\n");
 }

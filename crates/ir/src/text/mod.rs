@@ -57,11 +57,19 @@ const OPERAND_MARK: char = '\0';
 
 /// Reads a module, without verifying it. Large constants stay views of `source`.
 pub fn parse(source: Bytes, table: &Table) -> Result<Graph> {
+    if source.starts_with(b"\xff\xfe") || source.starts_with(b"\xfe\xff") {
+        return Err(Error::new("the file is UTF-16 text").help("save it as UTF-8"));
+    }
     if source.iter().take(256).any(|&byte| byte == 0) {
         let error = Error::new("the file is neither a known kind of model nor UTF-8 text");
         return Err(error.help("a model is a .tflite file, a SavedModel (as Keras writes with `model.export`), a frozen GraphDef, MLIR text or bytecode, or a JAX export"));
     }
     Parser::new(&source, table).module()
+}
+
+/// The text with LF for each CRLF or CR.
+pub fn with_line_feeds(text: &str) -> String {
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() }
 }
 
 pub fn print(graph: &Graph, table: &Table) -> String {

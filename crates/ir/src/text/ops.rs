@@ -173,7 +173,7 @@ impl<'a> Parser<'a> {
             }
         }
         text.extend(&self.text[copied..self.token_end]);
-        new.attrs.set(VERBATIM, Attr::Str(String::from_utf8_lossy(&text).replace('\r', "").into()));
+        new.attrs.set(VERBATIM, Attr::Str(super::with_line_feeds(&String::from_utf8_lossy(&text)).into()));
         if self.result_count > 0 {
             let mut typed = NewOp::default();
             let is_read = types.is_some_and(|types| self.visit(types, |p| p.read_types(&mut typed)).is_ok());

@@ -94,13 +94,13 @@ impl<'a> Parser<'a> {
         self.token_end = self.cursor.at;
         loop {
             match self.rest() {
-                [b'\n', ..] => {
+                [b' ' | b'\t', ..] | [b'\r', b'\n', ..] => self.cursor.at += 1,
+                [b'\n' | b'\r', ..] => {
                     let at = self.cursor.at + 1;
                     self.cursor = Cursor { at, line: self.cursor.line.saturating_add(1), line_start: at };
                 }
-                [b' ' | b'\t' | b'\r', ..] => self.cursor.at += 1,
                 rest @ [b'/', b'/', ..] => {
-                    self.cursor.at += memchr::memchr(b'\n', rest).unwrap_or(rest.len())
+                    self.cursor.at += memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())
                 }
                 _ => return,
             }
@@ -142,7 +142,7 @@ impl<'a> Parser<'a> {
 
     /// The text from `start` to the end of the last token.
     pub(super) fn since(&self, start: Cursor) -> Name {
-        String::from_utf8_lossy(&self.text[start.at..self.token_end]).replace('\r', "").into()
+        super::with_line_feeds(&String::from_utf8_lossy(&self.text[start.at..self.token_end])).into()
     }
 
     pub fn sees(&self, token: &str) -> bool {

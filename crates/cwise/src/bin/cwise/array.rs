@@ -77,6 +77,9 @@ pub fn literal(text: &str, port: &Port, dims: &[i64]) -> Result<Dense> {
         match (word.parse::<bool>(), word.parse::<i128>(), word.parse::<f64>()) {
             (Ok(value), ..) if port.elem == Elem::Bool => Ok(value.into()),
             (_, Ok(value), _) if !port.elem.is_float() && !is_real => integer(value, port.elem),
+            (.., Ok(value)) if value.is_infinite() && !word.contains("inf") && port.quant.is_none() => {
+                bail!("{word} does not fit in {}", type_name(port.elem))
+            }
             (.., Ok(value)) => port.quantize(value).map_or_else(|| float(value, port.elem), Ok),
             _ => bail!("{word:?} is not a value of {}", type_name(port.elem)),
         }

@@ -3,6 +3,7 @@
 use crate::port::Port;
 use crate::report::note;
 use crate::{inputs, misuse};
+use cwise::internal::has_extension;
 use cwise::{ConvertOptions, Model, Rules};
 use cwise_ir::Result;
 use std::path::{Path, PathBuf};
@@ -53,10 +54,6 @@ impl Source {
         }
         Ok((model, options))
     }
-}
-
-pub fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 impl Convert {

@@ -71,7 +71,11 @@ pub fn assign<T>(ports: &[Port], kind: &str, items: Vec<(Option<&str>, T)>) -> R
 
 /// Reads one array for each port, without converting it.
 pub fn read_archive(path: &Path, ports: &[Port], kind: &str) -> Result<Vec<Dense>> {
-    let mut archive = Archive::open(path)?;
+    let help = match kind {
+        "input" => "write it with numpy.savez; to run on one .npy array or picture, pass it with --input",
+        _ => "write it with numpy.savez",
+    };
+    let mut archive = Archive::open(path, help)?;
     let entries = archive.names.iter().enumerate().map(|(entry, name)| (Some(&**name), entry)).collect();
     let entries = assign(ports, kind, entries).map_err(|error| about(path.display(), error))?;
     let read = |(port, entry): (&Port, Option<usize>)| {

@@ -17,6 +17,7 @@ pub struct Labels {
 impl Labels {
     /// From a text with one name a line.
     pub fn new(text: &str, names_values: bool) -> Labels {
+        let text = cwise_ir::text::with_line_feeds(text);
         let names = text.trim_start_matches('\u{feff}').trim_end().lines().map(String::from).collect();
         Labels { names, names_values }
     }

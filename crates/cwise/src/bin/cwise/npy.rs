@@ -112,11 +112,10 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn open(path: &Path) -> Result<Archive> {
+    /// `help` is for a file that is no archive.
+    pub fn open(path: &Path, help: &str) -> Result<Archive> {
         let file = File::open(path).map_err(|error| io_error("read", path, error))?;
-        let damaged = |error| {
-            io_error("read", path, error).help("write it with numpy.savez; one .npy array goes with --input")
-        };
+        let damaged = |error| io_error("read", path, error).help(help);
         let zip = ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
         let names = zip
             .file_names()

@@ -141,7 +141,13 @@ impl Compile {
             note(format!("the symbols start with {}", object.name()));
         }
         match &job.prefix {
-            Some(prefix) => object.save(prefix)?,
+            Some(prefix) => {
+                let written = ["o", "h"].into_iter().chain(options.listing.then_some("s"));
+                for extension in written {
+                    internal::spare_model(job.model, &prefix.with_added_extension(extension))?;
+                }
+                object.save(prefix)?
+            }
             None => output(internal::listing(&object).unwrap_or_default())?,
         }
         Ok(object)
@@ -158,11 +164,28 @@ impl Compile {
         Some(job.prefix.as_ref().map(row).unwrap_or_default())
     }
 
+    /// Each object is usable alone, so models whose names come out alike in C are no error.
+    fn warn_of_like_names(&self) {
+        let mut taken = HashMap::new();
+        for model in &self.models {
+            // Macros are in upper case.
+            let prefix = internal::symbol_prefix(&stem(model).to_string_lossy()).to_uppercase();
+            if let Some(other) = taken.insert(prefix.clone(), model).filter(|&other| other != model) {
+                report::warning(format!(
+                    "{} and {} get the same names in C, such as {prefix}_ARENA_BYTES, so one program cannot use both; rename one, or compile each with -o",
+                    other.display(),
+                    model.display()
+                ));
+            }
+        }
+    }
+
     pub fn execute(&self) -> ExitCode {
         let mut jobs = self.jobs().unwrap_or_else(|problem| misuse("compile", problem));
         let Ok(rules) = self.common.rules().inspect_err(|error| report::error(error, Path::new(""))) else {
             return ExitCode::FAILURE;
         };
+        self.warn_of_like_names();
         jobs.iter_mut().for_each(|job| job.options.rules = rules.clone());
         let (summary, failed) = if self.out_dir.is_none() {
             let row = self.attempt(&jobs[0], None);

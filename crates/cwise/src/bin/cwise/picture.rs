@@ -45,6 +45,9 @@ pub fn read(file: impl BufRead + Seek, port: &Port, range: Option<(f64, f64)>) -
     }
     crate::array::reserve(Elem::F64, &dims)?;
     let (width, height, depth) = (dims[columns], dims[rows], channels.map_or(1, |d| dims[d]));
+    let loses_alpha = depth < 4
+        && picture.color().has_alpha()
+        && picture.to_rgba16().pixels().any(|pixel| pixel[3] < u16::MAX);
     let mut steps = vec![];
     if found != (width as u32, height as u32) {
         picture = picture.resize_exact(width as u32, height as u32, FilterType::Triangle);
@@ -72,6 +75,12 @@ pub fn read(file: impl BufRead + Seek, port: &Port, range: Option<(f64, f64)>) -
         None => format!("{colours} pixels scaled to {low}..{high}"),
     });
     note(format!("{}: {} (set the scale with --pixel-range)", port.title(), steps.join(", ")));
+    if loses_alpha {
+        note(format!(
+            "{}: transparency is dropped, so pixels that are not opaque count with their stored colour",
+            port.title()
+        ));
+    }
 
     let mut layout = Layout { strides: vec![0; dims.len()], shape: dims, offset: 0 };
     (layout.strides[rows], layout.strides[columns]) = (width * depth, depth);

@@ -1,9 +1,10 @@
 //! `cwise quantize`.
 
-use crate::convert::{Source, has_extension};
+use crate::convert::Source;
 use crate::port::Port;
 use crate::report::{self, note, output, table};
 use crate::{batch, inputs, metadata, misuse, samples};
+use cwise::internal::has_extension;
 use cwise::{QuantizeMode, QuantizeOptions, Quantized, internal};
 use cwise_ir::Result;
 use std::path::PathBuf;

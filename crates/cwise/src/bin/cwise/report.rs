@@ -1,16 +1,16 @@
 //! What goes to the terminal: results to standard output; errors, notes and logs to standard error.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
-pub use cwise::internal::io_error;
+pub use cwise::internal::{io_error, read_text};
 use cwise_ir::{Error, Position, Result};
 use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// How much of a line an error reads. A line may hold all of a model's weights.
-const LONGEST_EXCERPT: u64 = 1000;
+const LONGEST_EXCERPT: usize = 1000;
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
@@ -85,10 +85,6 @@ pub fn output(text: &str) -> Result<()> {
     }
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
-    std::fs::read_to_string(path).map_err(|error| io_error("read", path, error))
-}
-
 /// Lines of cells in aligned columns, of which those in `right` are set flush right.
 pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
     let width =
@@ -108,14 +104,14 @@ pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
 
 /// The text of a file just before and from a position, within its line.
 fn excerpt(path: &Path, position: Position) -> Option<(String, String)> {
-    let mut file = BufReader::new(File::open(path).ok()?);
-    if file.fill_buf().ok()?.starts_with("\u{feff}".as_bytes()) {
-        file.consume(3);
-    }
-    (1..position.line).try_for_each(|_| file.skip_until(b'\n').ok().map(drop))?;
-    let (column, mut bytes) = (position.column.checked_sub(1)? as usize, vec![]);
-    file.take(LONGEST_EXCERPT).read_until(b'\n', &mut bytes).ok()?;
-    let (before, after) = bytes.split_at_checked(column)?;
+    let file = cwise_ir::Bytes::new(cwise_runtime::MappedFile::new(&File::open(path).ok()?).ok()?);
+    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
+    let mut lines = text
+        .split(|&byte| byte == b'\n')
+        .flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'));
+    let line = lines.nth(position.line.checked_sub(1)? as usize)?;
+    let (before, after) =
+        line[..line.len().min(LONGEST_EXCERPT)].split_at_checked(position.column.checked_sub(1)? as usize)?;
     let clean = |bytes: &[u8]| printable(&String::from_utf8_lossy(bytes).replace('\t', " "));
     Some((clean(before), clean(after.trim_ascii_end())))
 }

@@ -3,7 +3,7 @@
 use crate::report::{output, printable, table};
 use cwise::internal;
 use cwise_check::{Findings, GraphRules, KernelRules};
-use cwise_ir::{Graph, Result};
+use cwise_ir::{Error, Graph, Result};
 use cwise_kernel::{Rewriter, RuleSource};
 use cwise_machine::Cpu;
 use cwise_optimize::rules::{RuleSet, known};
@@ -89,6 +89,13 @@ impl Command {
             jobs.extend(common);
         }
         jobs.retain(|job| job.0.iter().any(|name| name.contains(only)));
+        if jobs.is_empty() {
+            return Err(match &**only {
+                "" => Error::new("the file has no rules"),
+                _ => Error::new(format!("no rule or set has {only:?} in its name"))
+                    .help("without --only, all are checked and listed"),
+            });
+        }
         report(run(jobs))
     }
 }
@@ -146,5 +153,5 @@ fn report(all: BTreeMap<[&str; 2], Findings>) -> Result<bool> {
         "{}{details}\n{passed} passed, {wrong} wrong, {unexercised} not exercised\n",
         table(&rows, &[3, 4])
     ))?;
-    Ok(passed > 0 && passed == all.len())
+    Ok(passed == all.len())
 }

@@ -34,6 +34,7 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self) -> Result<()> {
+        self.outputs.iter().try_for_each(|path| cwise::internal::spare_model(&self.job.model, path))?;
         self.dump.around(&self.job.model, || self.run())
     }
 

@@ -1,12 +1,12 @@
 //! Calibration data: arrays with one row for each sample, or a folder of pictures.
 
-use crate::convert::has_extension;
 use crate::inputs::{self, about};
 use crate::npy::{self, Archive};
 use crate::port::{Port, describe};
 use crate::report::{held, io_error, note};
 use crate::{array, picture};
 use cwise::Tensor;
+use cwise::internal::has_extension;
 use cwise_ir::{Dense, Error, Layout, OPEN, Result, bail, ensure, meet_dims};
 use std::fs::File;
 use std::io::{BufReader, Write};
@@ -43,7 +43,8 @@ pub fn read(
         let file = File::open(path).map_err(|error| io_error("read", path, error))?;
         vec![npy::read(BufReader::new(file), |_, _| Ok(()))?]
     } else {
-        let mut archive = Archive::open(path)?;
+        let help = "--data takes a file from numpy.savez, or for a model with one input a .npy file or a folder of pictures";
+        let mut archive = Archive::open(path, help)?;
         // The only array is meant for the only input, whatever its name.
         let is_plain = ports.len() == 1 && archive.names.len() == 1;
         let entries = archive
@@ -112,12 +113,13 @@ fn pictures(
     }
     ensure!(!paths.is_empty(), "{} has no PNG or JPEG file", folder.display());
     paths.sort();
+    let mut shown = std::collections::HashSet::new();
     let read = |(at, path): (usize, &std::path::PathBuf)| {
         let file = File::open(path).map_err(|error| io_error("read", path, error))?;
         let (values, notes) = held(|| picture::read(BufReader::new(file), port, range));
-        // The note on the first picture stands for all.
-        if at == 0 {
-            _ = std::io::stderr().write_all(notes.as_bytes());
+        // The first picture's note on size and scale stands for all, and any other note is shown once.
+        for line in notes.lines().skip(usize::from(at > 0)).filter(|&line| shown.insert(line.to_owned())) {
+            _ = writeln!(std::io::stderr(), "{line}");
         }
         progress(at + 1, paths.len());
         Ok(vec![tensor(&values.map_err(|error| about(path.display(), error))?, port)?])

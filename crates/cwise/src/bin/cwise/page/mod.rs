@@ -8,6 +8,7 @@ use crate::profile::{Part, Timed};
 use crate::summary::number;
 use cwise::internal::{self, Kernel, Probe};
 use cwise::{Model, Options, Tensor};
+use cwise_ir::display::size;
 use cwise_ir::{Graph, Op, Result, Value};
 use drawings::{MOST_SHOWN, Node};
 use std::collections::HashMap;
@@ -16,14 +17,6 @@ use std::time::Duration;
 
 /// For the plain runs, and again for those that time each kernel.
 const TIMING: Duration = Duration::from_millis(300);
-
-fn size(bytes: usize) -> String {
-    match bytes {
-        0..1024 => format!("{bytes} B"),
-        1024..0x100000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
-        _ => format!("{:.1} MiB", bytes as f64 / 1048576.0),
-    }
-}
 
 /// The cells are markup.
 fn table(heads: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {

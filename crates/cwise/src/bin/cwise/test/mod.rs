@@ -81,9 +81,7 @@ fn find(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     let mut paths: Vec<PathBuf> =
         entries.map_err(|error| io_error("read", path, error))?.iter().map(|entry| entry.path()).collect();
     paths.sort();
-    paths.retain(|path| {
-        path.extension().is_some_and(|end| end == "mlir") || path.is_dir() && !path.is_symlink()
-    });
+    paths.retain(|path| internal::has_extension(path, "mlir") || path.is_dir() && !path.is_symlink());
     paths.iter().try_for_each(|path| find(path, files))
 }
 
