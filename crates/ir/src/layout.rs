@@ -100,7 +100,7 @@ impl Layout {
             return Some(composed);
         }
         let mut unit = 1;
-        for (size, stride) in self.merged().dims().rev() {
+        for (size, stride) in Some(self).filter(|own| own.count() > 0)?.merged().dims().rev() {
             let digit = |flat: i64| flat / unit % size;
             let (mut low, mut high) = (digit(view.offset), digit(view.offset));
             composed.offset += low * stride;

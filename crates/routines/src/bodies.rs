@@ -84,7 +84,7 @@ impl Builder {
 }
 
 fn returned_elems(graph: &Graph, block: Block) -> Vec<Elem> {
-    let returned = graph.terminator(block).map_or(&[][..], |last| graph.operands(last));
+    let returned = graph.returned(block);
     returned.iter().filter_map(|&value| graph.ty(value).elem()).collect()
 }
 

@@ -100,7 +100,7 @@ pub fn expand(graph: &mut Graph, _: &Table) -> Result<()> {
 /// Replaces the ops that the evaluator knows, and the scheduler does not. So the evaluator can judge these routines.
 pub fn expand_for_native(graph: &mut Graph, _: &Table) -> Result<()> {
     replace(graph, |graph, op| -> Option<Routine> {
-        let is_general = || !bodies::is_elementwise(graph, graph.regions(op)[0][0]);
+        let is_general = || !bodies::is_elementwise(graph, graph.body(op));
         match graph.name(op).strip_prefix("stablehlo.")? {
             "sort" => Some(sort::sort),
             "reduce" if is_general() => Some(bodies::reduce),
@@ -148,16 +148,14 @@ fn rewrite(
     op: Op,
     build: impl for<'b> FnOnce(&Site<'b>) -> Result<Vec<T<'b>>>,
 ) -> Result<()> {
-    let (operands, old) = (graph.operands(op).to_vec(), graph.results(op).to_vec());
+    let (operands, results) = (graph.operands(op).to_vec(), graph.types(graph.results(op)));
     let (attrs, blocks, location) =
         (graph.attrs(op).clone(), graph.regions(op).concat(), graph.location(op).clone());
-    let results = old.iter().map(|&value| graph.ty(value).clone()).collect();
     let builder = Builder { graph: std::mem::take(graph).into(), place: Place::Before(op).into(), location };
     let site = Site { builder: &builder, op, operands: builder.tensors(&operands), attrs, blocks, results };
     let new = build(&site).map(|new| new.iter().map(|x| x.value).collect::<Vec<_>>());
     *graph = builder.graph.take();
-    old.into_iter().zip(new?).for_each(|(old, new)| graph.replace_uses(old, new));
-    graph.erase(op);
+    graph.replace(op, &new?);
     Ok(())
 }
 

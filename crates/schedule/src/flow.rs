@@ -91,7 +91,7 @@ pub struct Pad {
     pub axes: Vec<PadAxis>,
     pub inside: Layout,
     pub borders: Vec<Layout>,
-    /// The outermost dimension that has more than one row, and the rows.
+    /// A dimension before which none is padded, and the rows that it and those have together.
     pub rows: (usize, i64),
     /// Whether `borders` cover `inside` too.
     pub fills_all: bool,

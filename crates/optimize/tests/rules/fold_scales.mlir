@@ -24,3 +24,15 @@ func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
   %1 = stablehlo.multiply %0, %scale : tensor<2x2xf32>
   return %1 : tensor<2x2xf32>
 }
+
+// -----
+
+// An empty product has no channel to take a scale from.
+// UNCHANGED
+func.func @main(%x: tensor<0x4xf32>) -> tensor<0x2xf32> {
+  %w = stablehlo.constant dense<[[1.0,2.0],[3.0,4.0],[5.0,6.0],[7.0,8.0]]> : tensor<4x2xf32>
+  %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<0x4xf32>, tensor<4x2xf32>) -> tensor<0x2xf32>
+  %c = stablehlo.constant dense<2.0> : tensor<0x2xf32>
+  %1 = stablehlo.multiply %0, %c : tensor<0x2xf32>
+  return %1 : tensor<0x2xf32>
+}

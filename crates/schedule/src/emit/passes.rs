@@ -136,7 +136,9 @@ impl<'b> Reader<'_, 'b> {
                 fill_in(border, Index::at(0));
                 continue;
             }
-            builder.when((slice.block - border.offset / row).ult(border.shape[axis]), || {
+            let size = pad.axes[axis].size;
+            let coordinate = if size < rows { slice.block.urem(size) } else { slice.block };
+            builder.when((coordinate - border.offset / row).ult(border.shape[axis]), || {
                 let part = Layout::from_dims(border.dims().skip(axis + 1), border.offset % row);
                 fill_in(&part, Index::at(0).plus_term(slice.block, rows, row));
             });

@@ -23,7 +23,6 @@ impl<'b> Reader<'_, 'b> {
     pub(super) fn scan(&self, reduce: &Reduce, step: i64, reads: &Reads, tasks: &Tasks<'b>) {
         let (plan, input, terms) = (self.plan, &self.plan.flow[reduce.inputs[0]], reduce.terms);
         let function = reduce.body.operator(&plan.flow).expect("a scan's one function");
-        let may_reorder = function.identity(input.elem, plan.options.strict).is_some();
         let block = match input.elem {
             elem if !elem.is_float() || function.name != "add" || plan.options.strict => terms,
             elem if is_narrow_float(elem) => ((terms.isqrt() + 15) & !15).min(terms),
@@ -35,7 +34,9 @@ impl<'b> Reader<'_, 'b> {
         let (lanes, unroll) =
             (self.lanes_for(&reduce.body, &reduce.inputs), if reads.cost <= 16 { 4 } else { 1 });
         let along = |count: i64| match step {
-            1 => Nest::new(count, cuts.iter().copied(), if may_reorder { lanes } else { 1 }, unroll),
+            1 => {
+                Nest::new(count, cuts.iter().copied(), if plan.is_serial(reduce) { 1 } else { lanes }, unroll)
+            }
             _ => Nest::new(count, [], 1, 1),
         };
         let within_rows = cuts.iter().copied().filter(|cut| step % cut == 0).chain([step]);

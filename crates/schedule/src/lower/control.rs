@@ -6,7 +6,7 @@ use cwise_ir::{Block, Elem, Graph, Value};
 
 pub fn while_loop(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
     let (graph, body_block) = (op.graph, op.block(1));
-    let nexts = graph.operands(graph.terminator(body_block)?);
+    let nexts = graph.returned(body_block);
     // A value that the body hands on unchanged is read from outside the loop.
     let changes = |&i: &usize| nexts[i] != graph.arguments(body_block)[i] && l.flow[op.ids[i]].count > 0;
     let changing: Vec<usize> = (0..nexts.len()).filter(changes).collect();
@@ -72,7 +72,7 @@ pub fn case(l: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
 
 /// The value from outside a block that its result `number` is, but for updates to some elements.
 fn updated_outer(graph: &Graph, block: Block, number: usize) -> Option<Value> {
-    let result = graph.operands(graph.terminator(block)?)[number];
+    let result = graph.returned(block)[number];
     let mut value = result;
     while let Some(op) = graph.producer(value).filter(|&op| graph.block_of(op) == Some(block)) {
         let is_update = matches!(&**graph.name(op), "stablehlo.dynamic_update_slice" | "stablehlo.scatter");

@@ -137,7 +137,7 @@ pub fn lower(graph: &Graph, function: Op, target: Option<&Target>, strict: bool)
         scopes: 0,
         refused: BTreeMap::new(),
     };
-    let block = graph.regions(function)[0][0];
+    let block = graph.body(function);
     let mut inputs = vec![];
     for (i, &argument) in graph.arguments(block).iter().enumerate() {
         let (elem, count) = lowerer.tensor(argument).or(lowerer.pairs(argument)).ok_or_else(|| {

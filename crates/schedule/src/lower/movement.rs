@@ -54,6 +54,9 @@ pub fn concat(flow: &mut Flow, rows: i64, pieces: &[Id]) -> Id {
     if pieces.len() == 1 { pieces[0] } else { flow.add(Kind::Concat { rows, pieces }, elem, count) }
 }
 
+/// The fewest elements of a padded tensor whose borders are worth filling on their own.
+const SHORTEST_ROW: i64 = 128;
+
 /// The padding of one dimension. Either edge may be negative.
 #[derive(Clone, Copy, Default)]
 pub struct Edges {
@@ -103,8 +106,14 @@ pub fn padded(
     let whole = Layout::dense(&sizes);
     let inside = whole.slice(&kept, &starts, &steps);
     let fills_all = (0..rank).any(|d| steps[d] > 1 && kept[d] > 1);
-    let borders = if fills_all { vec![whole] } else { borders(&whole, &kept, &starts) };
-    let rows = sizes.iter().copied().enumerate().find(|&(_, size)| size > 1)?;
+    let borders = if fills_all { vec![whole.clone()] } else { borders(&whole, &kept, &starts) };
+    // The rows of a whole batch count, so that a pipeline need not hold an image at once.
+    let outer = (0..=(0..rank).position(|d| kept[d] < sizes[d])?).filter(|&d| sizes[d] > 1);
+    let axis = outer
+        .rev()
+        .find(|&d| whole.strides[d] >= SHORTEST_ROW)
+        .or(sizes.iter().position(|&size| size > 1))?;
+    let rows = (axis, count / whole.strides[axis]);
     let axes = (0..rank).map(|d| PadAxis { size: sizes[d], start: starts[d], step: steps[d] }).collect();
     let pad = Pad { source, fill, axes, inside, borders, rows, fills_all };
     Some((flow.add(Kind::Pad(Box::new(pad)), flow[source].elem, count), sizes))

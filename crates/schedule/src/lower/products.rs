@@ -128,7 +128,9 @@ impl<'a> Lowerer<'a> {
         let outputs: i64 = contract.out[at + 1..].iter().map(|dim| dim.size).product();
         // Transposing an element costs about as much as a few of its terms.
         let is_reused = read.count() / outputs >= count.saturating_mul(4);
-        if elem != Elem::F32 || channels < 2 || pixels < lanes || 4 * outputs > lanes || !is_reused {
+        // Many channels fill the lanes as terms.
+        let is_narrow = 4 * outputs <= lanes && (2..=lanes * outputs).contains(&channels);
+        if elem != Elem::F32 || pixels < lanes || !is_narrow || !is_reused {
             return None;
         }
         let row =

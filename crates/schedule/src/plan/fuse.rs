@@ -236,7 +236,7 @@ impl Plan {
                 vec![(*base, stage), (*piece, Demand::Stored), (*shift, Demand::Stored)]
             }
             Kind::Reduce(reduce) => [
-                all(&reduce.inputs, stage),
+                all(&reduce.inputs, if self.is_serial(reduce) { Demand::Repeated } else { stage }),
                 all(&reduce.inits, Demand::Stored),
                 all(&reduce.body.captures, Demand::Stored),
             ]

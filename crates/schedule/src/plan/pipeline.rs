@@ -58,6 +58,8 @@ pub struct Rounds {
     /// The most units that each stage runs at once.
     longest: Vec<i64>,
     repeated_cycles: f64,
+    /// What the windows copy as they slide.
+    moved_bytes: i64,
 }
 
 impl Plan {
@@ -240,7 +242,8 @@ impl<'p> Chain<'p> {
             let finer = in_rounds(best.count, best.count.min(8 * workers));
             best = if finer.repeated_cycles == 0.0 { finer } else { best };
         }
-        (taken(&best) * 3 <= whole * 2 && best.repeated_cycles <= 0.15 * cycles as f64).then_some(best)
+        let is_cheap = best.repeated_cycles <= 0.15 * cycles as f64 && best.moved_bytes <= 3 * whole;
+        (taken(&best) * 3 <= whole * 2 && is_cheap).then_some(best)
     }
 
     fn rounds(&self, stages: &Range<usize>, count: i64, segments: i64) -> Rounds {
@@ -292,6 +295,7 @@ impl<'p> Chain<'p> {
             count,
             longest: vec![1; reaches.len()],
             repeated_cycles: 0.0,
+            moved_bytes: 0,
         };
         for segment in ends.windows((count / segments) as usize + 1).step_by((count / segments) as usize) {
             let (mut starts, finals) = (segment[0].clone(), &segment[segment.len() - 1]);
@@ -328,6 +332,7 @@ impl<'p> Chain<'p> {
                         .fold(held.end.max(start), i64::max);
                     let kept = if start == held.start { 0 } else { (held.end - start).max(0) };
                     rounds.table.extend([start, start - held.start, kept]);
+                    rounds.moved_bytes += kept;
                     (*room, *held) = ((*room).max(end - start), start..end);
                 }
                 for (longest, (&first, &end)) in rounds.longest.iter_mut().zip(firsts.iter().zip(ends)) {

@@ -21,12 +21,10 @@ struct Map {
     shift: Option<Shift>,
 }
 
-/// A view's shift that is read from a constant table.
+/// A view's shift that is read from a constant table, which never falls.
 pub struct Shift {
     entries: Layout,
-    /// For each entry, the least from there on and the greatest up to there.
-    least: Vec<i64>,
-    greatest: Vec<i64>,
+    table: Vec<i64>,
 }
 
 pub struct Reach {
@@ -63,6 +61,22 @@ fn hull(layout: &Layout, span: &Range<i64>) -> (i64, i64) {
     (layout.offset + low, layout.offset + high)
 }
 
+impl Shift {
+    fn hull(&self, layout: &Layout, span: &Range<i64>) -> (i64, i64) {
+        // Each image of a batch goes through the table again, so the first and the last are taken apart.
+        let image = self.entries.count()
+            / if self.entries.strides.first() == Some(&0) { self.entries.shape[0] } else { 1 };
+        let second = span.end.min((span.start / image + 1) * image);
+        let last = second.max((span.end - 1) / image * image);
+        let parts =
+            [span.start..second, second..last, last..span.end].into_iter().filter(|part| !part.is_empty());
+        parts.fold((i64::MAX, i64::MIN), |(least, greatest), part| {
+            let ((low, high), (first, last)) = (hull(layout, &part), hull(&self.entries, &part));
+            (least.min(low + self.table[first as usize]), greatest.max(high + self.table[last as usize]))
+        })
+    }
+}
+
 impl From<Layout> for Map {
     fn from(layout: Layout) -> Map {
         Map { layout: layout.merged(), shift: None }
@@ -85,12 +99,9 @@ impl Reach {
             if span.is_empty() {
                 return None;
             }
-            let (least, greatest) = shift.as_ref().map_or((0, 0), |shift| {
-                let (first, last) = hull(&shift.entries, &span);
-                (shift.least[first as usize], shift.greatest[last as usize])
-            });
-            let (low, high) = hull(layout, &span);
-            span = low + least..high + greatest + 1;
+            let (low, high) =
+                shift.as_ref().map_or_else(|| hull(layout, &span), |shift| shift.hull(layout, &span));
+            span = low..high + 1;
         }
         Some(path.within.start + span.start.max(0)..(path.within.start + span.end).min(path.within.end))
     }
@@ -171,10 +182,7 @@ impl Plan {
             _ => (shift, Layout::dense(&[self.flow[shift].count])),
         };
         let Kind::Constant(table) = &self.flow[table].kind else { return None };
-        let (mut least, mut greatest) = (table.integers(), table.integers());
-        (1..least.len()).rev().for_each(|at| least[at - 1] = least[at - 1].min(least[at]));
-        (1..greatest.len()).for_each(|at| greatest[at] = greatest[at].max(greatest[at - 1]));
-        Some(Shift { entries, least, greatest })
+        Some(Shift { entries, table: table.integers() }).filter(|shift| shift.table.is_sorted())
     }
 
     fn whole_path(&self, id: Id, rows: i64) -> Path {

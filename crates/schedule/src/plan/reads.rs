@@ -234,6 +234,13 @@ impl Plan {
         reads.list.iter().filter(is_scattered).count()
     }
 
+    /// Whether a scan must take its neighbouring terms one at a time, to keep their order.
+    pub fn is_serial(&self, reduce: &Reduce) -> bool {
+        let elem = self.flow[reduce.results[0]].elem;
+        let identity = || reduce.body.operator(&self.flow)?.identity(elem, self.options.strict);
+        reduce.running == Some(1) && identity().is_none()
+    }
+
     /// The identity of a reduction that is best done with its lanes along the terms.
     pub fn identity_along_terms(&self, reduce: &Reduce, reads: &Reads) -> Option<u64> {
         let result = &self.flow[reduce.results[0]];

@@ -1,17 +1,17 @@
-//! Puts the channels of a network's images last, where a vector's lanes are always full and Winograd's method applies.
+//! Puts the channels of a network's images last, where that fills more lanes or lets Winograd's method apply.
 //!
 //! A convolution that would write channels first writes them last, and a transpose moves them back. That transpose
 //! sinks through the ops that follow, until it cancels against the next convolution's. A model's own transposes
 //! after a convolution sink alike. No sum changes its order.
 
+mod cost;
+
 use crate::build::{Builder, ints};
+use cost::{Cycles, total_cycles, transposing_cycles};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Graph, Op, Place, Result, Value};
 use cwise_stablehlo::{other_dims, pick};
 use rustc_hash::FxHashSet;
-
-/// The lanes of the widest vector. Also the terms of a sum that outweigh transposing its result.
-const WIDE: i64 = 16;
 
 /// The ops that only need their attributes reordered: those with an item, or two, for each dimension.
 const LISTS: &[(&str, &[&str])] = &[
@@ -71,9 +71,18 @@ struct Layouts<'a> {
 
 pub fn choose_layouts(graph: &mut Graph, table: &Table) -> Result<()> {
     let ops = graph.walk(graph.top());
+    let has_choice = ops.iter().any(|&op| Cycles::of(graph, op).is_some_and(|cycles| !cycles.is_last));
+    let original = has_choice.then(|| graph.clone());
     let mut layouts = Layouts { graph, table, images: FxHashSet::default(), has_changed: false };
     ops.into_iter().try_for_each(|op| layouts.visit(op))?;
-    if layouts.has_changed { crate::cse(graph, table) } else { Ok(()) }
+    if layouts.has_changed {
+        crate::cse(graph, table)?;
+        // Only now is it known which transposes have cancelled.
+        if let Some(original) = original.filter(|original| total_cycles(original) <= total_cycles(graph)) {
+            *graph = original;
+        }
+    }
+    Ok(())
 }
 
 impl Layouts<'_> {
@@ -180,10 +189,9 @@ impl Layouts<'_> {
             return Ok(());
         }
         let [input_move, filter_move] = [input, filter].map(|x| self.image_behind(x).map(|found| found.1));
-        let (channels, width) = (dims[after.channels as usize], dims[dims.len() - 1]);
-        let terms = self.dims(filter).iter().product::<i64>() / channels;
-        let pays = channels >= width.min(WIDE) && (terms >= WIDE || width < WIDE);
-        if !pays && input_move.is_none() {
+        // A layer that does about as well either way goes with those that gain.
+        let spared = input_move.map_or(0.0, |_| transposing_cycles(self.dims(input)));
+        if Cycles::of(self.graph, op).is_none_or(|cycles| cycles.last > 1.35 * cycles.first + spared) {
             return Ok(());
         }
         // The gradient of a filter sums over a batch, which it calls its features.
