@@ -37,32 +37,34 @@ CHAINS: list[tuple[Callable[[int, str], str], str]] = [
 ]
 
 
-def cost(cwise: str, link: Callable[[int, str], str], ty: str, length: int) -> tuple[float, float]:
-    """The least seconds and megabytes of three compilations."""
+def chain(link: Callable[[int, str], str], ty: str, length: int) -> str:
     ops = "".join(f"%v{i + 1} = {link(i, f'%v{i}')}\n" for i in range(length))
+    return f"func.func @main(%v0: {ty}, %w: {FILTER}) -> {ty} {{\n{ops}return %v{length} : {ty}\n}}"
+
+
+def cost(cwise: str, text: str) -> tuple[float, float]:
+    """The seconds and mebibytes of one compilation."""
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "chain.mlir")
-        model.write_text(
-            f"func.func @main(%v0: {ty}, %w: {FILTER}) -> {ty} {{\n{ops}return %v{length} : {ty}\n}}"
-        )
+        model.write_text(text)
         # A child's peak memory would count this process's too, so GNU time stands between them.
         command = ["time", "--format=%M", cwise, "compile", "-q", str(model), "-o", str(Path(folder, "out"))]
-        seconds, kibibytes = [], []
-        for _ in range(3):
-            start = time.perf_counter()
-            kibibytes.append(int(subprocess.run(command, check=True, capture_output=True).stderr))
-            seconds.append(time.perf_counter() - start)
-    return min(seconds), min(kibibytes) / 1024
+        start = time.perf_counter()
+        kibibytes = int(subprocess.run(command, check=True, capture_output=True).stderr)
+        return time.perf_counter() - start, kibibytes / 1024
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cwise", default="target/release/cwise")
     parser.add_argument("--ops", type=int, default=10_000, help="the shorter length, a tenth of the longer")
+    parser.add_argument("--rounds", type=int, default=7, help="of which the fastest counts")
     args = parser.parse_args()
     for link, ty in CHAINS:
-        short, long = (cost(args.cwise, link, ty, length) for length in (args.ops, 10 * args.ops))
-        growth = [f"{a:.4g} to {b:.4g} | {b / a:.1f}x" for a, b in zip(short, long, strict=True)]
+        texts = [chain(link, ty, length) for length in (args.ops, 10 * args.ops)]
+        rounds = [[cost(args.cwise, text) for text in texts] for _ in range(args.rounds)]
+        short, long = map(min, zip(*rounds, strict=True))
+        growth = [f"{a:.3g} to {b:.3g} | {b / a:.1f}x" for a, b in zip(short, long, strict=True)]
         print(f"| {link.__name__} | {' | '.join(growth)} |")
 
 
