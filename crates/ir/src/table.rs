@@ -256,6 +256,12 @@ impl Table {
         self.normalizers.get(op).copied()
     }
 
+    /// Whether both were made from the same texts, and so have the same rows and forms.
+    pub fn has_texts_of(&self, other: &Table) -> bool {
+        let start = |text: &&'static [Form]| text.as_ptr();
+        self.rows.len() == other.rows.len() && self.texts.iter().map(start).eq(other.texts.iter().map(start))
+    }
+
     /// The functions and rules that stand between the rows.
     pub fn forms(&self) -> impl Iterator<Item = &'static Form> {
         self.texts.iter().copied().flatten()

@@ -1,6 +1,7 @@
 //! Lowers every op that has a meaning, and works out shapes on the way.
 
 use crate::evaluate::{computed, demanded};
+use crate::kept_rules::KeptRules;
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Bytes, Def, Dense, Error, Graph, Op, Result, Value};
 use cwise_rules::{Folder, Rules, rewrite_graph_asking};
@@ -86,16 +87,12 @@ fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<(
         graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
     functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));
     let oracle = &|graph: &Graph, value: Value| demanded(graph, value).or_else(|| oracle(graph, value));
-    rewrite_graph_asking(
-        &Rules::lowering(table, |row| !row.has_trait("composite"))?,
-        graph,
-        &computed,
-        oracle,
-        &|graph, op| match &**graph.name(op) {
-            "cwise.check" => crate::checks::settle(graph, op).map(|()| false),
-            _ => crate::open_shapes::visit(graph, table, op, &computed, oracle),
-        },
-    )?;
+    static RULES: KeptRules =
+        KeptRules::new(|table| Rules::lowering(table, |row| !row.has_trait("composite")));
+    rewrite_graph_asking(RULES.on(table)?, graph, &computed, oracle, &|graph, op| match &**graph.name(op) {
+        "cwise.check" => crate::checks::settle(graph, op).map(|()| false),
+        _ => crate::open_shapes::visit(graph, table, op, &computed, oracle),
+    })?;
     // Lowering works out shapes anew, and those that a file states may be stale.
     for &(function, body) in &functions {
         return_placeholders(graph, table, body);

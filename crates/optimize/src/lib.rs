@@ -54,6 +54,7 @@ mod extract;
 mod flatten;
 mod fold;
 mod inline;
+mod kept_rules;
 mod known_composite;
 mod layouts;
 mod legalize;

@@ -1,5 +1,6 @@
 //! The passes that are rule files.
 
+use crate::kept_rules::KeptRules;
 use cwise_ir::form::{self, Form};
 use cwise_ir::table::{OpDef, Table};
 use cwise_ir::{Graph, Op, Result};
@@ -30,7 +31,8 @@ static RELAXED: Forms = forms!("relaxed");
 
 /// The rewrites that change no value and make the scheduler's work better.
 pub fn canonicalize(graph: &mut Graph, table: &Table) -> Result<()> {
-    rewrite_graph(&Rules::new(table, VIEWS.iter().chain(&*CANONICAL))?, graph, &known)
+    static RULES: KeptRules = KeptRules::new(|table| Rules::new(table, VIEWS.iter().chain(&*CANONICAL)));
+    rewrite_graph(RULES.on(table)?, graph, &known)
 }
 
 /// Those, and the ones that only pay in a graph that is written out.
@@ -54,7 +56,8 @@ pub fn check_views(table: &Table) -> Result<()> {
 
 /// Rewrites that may change rounding. It must come before `expand`, and not run under `--strict`.
 pub fn relax(graph: &mut Graph, table: &Table) -> Result<()> {
-    rewrite_graph(&Rules::new(table, &*RELAXED)?, graph, &known)
+    static RULES: KeptRules = KeptRules::new(|table| Rules::new(table, &*RELAXED));
+    rewrite_graph(RULES.on(table)?, graph, &known)
 }
 
 /// Rewrites that let more of a lowered graph run on a GPU. Tells whether any applied.
@@ -65,7 +68,9 @@ pub fn suit_gpu(graph: &mut Graph, table: &Table) -> Result<bool> {
 /// Replaces each composite by its decomposition.
 pub fn expand(graph: &mut Graph, table: &Table) -> Result<()> {
     crate::scan::expand_scans(graph, table)?;
-    rewrite_graph(&Rules::lowering(table, |row| row.has_trait("composite"))?, graph, &known)
+    static RULES: KeptRules =
+        KeptRules::new(|table| Rules::lowering(table, |row| row.has_trait("composite")));
+    rewrite_graph(RULES.on(table)?, graph, &known)
 }
 
 /// Replaces the composites that only `convert` has a use for, and whose ops all later passes should see.
@@ -85,7 +90,8 @@ pub fn expand_early(graph: &mut Graph, table: &Table) -> Result<()> {
 
 /// Replaces arithmetic on complex numbers by arithmetic on their parts.
 pub(crate) fn complex(graph: &mut Graph, table: &Table) -> Result<()> {
-    rewrite_graph(&Rules::new(table, &*COMPLEX)?, graph, &known)
+    static RULES: KeptRules = KeptRules::new(|table| Rules::new(table, &*COMPLEX));
+    rewrite_graph(RULES.on(table)?, graph, &known)
 }
 
 /// The rules of one pass, and what they promise.

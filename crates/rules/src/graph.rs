@@ -73,6 +73,7 @@ fn drive(
     let rows = rows_of(rules, graph);
     let mut host = GraphHost { rules, graph, folder, oracle, heir, rows, root, open: vec![], built: vec![] };
     let (mut budget, mut fired) = (10_000 + 100 * ops.len(), BTreeMap::<&str, usize>::new());
+    let mut overdrawn = 0;
     ops.iter().rev().for_each(|&op| host.erase_if_dead(op));
     for _ in 0..MAX_SWEEPS {
         let mut may_enable_more = false;
@@ -84,7 +85,7 @@ fn drive(
             }
             let added = (host.rows.len()..host.graph.op_capacity()).map(Op::from_index);
             host.rows.extend(added.map(|op| rules.op_id(host.graph.name(op))));
-            let rewrite = host.rewrite(op).map_err(|error| host.located(error, op));
+            let rewrite = host.rewrite(op, &mut overdrawn).map_err(|error| host.located(error, op));
             let Some(rewrite) = host.graph.settle_obstacle(op, rewrite)? else { continue };
             // A user's rule pays for its size too, or one that doubles a list would fill the memory first.
             let size = |_| host.built.iter().map(|&op| 1 + host.graph.operands(op).len()).sum::<usize>();
@@ -142,7 +143,7 @@ fn have_same_elements(a: &Type, b: &Type) -> bool {
 }
 
 impl<'h> GraphHost<'h> {
-    fn rewrite(&mut self, root: Op) -> Result<Option<Rewrite<'h>>> {
+    fn rewrite(&mut self, root: Op, overdrawn: &mut usize) -> Result<Option<Rewrite<'h>>> {
         let has_rules = self.rows[root.index()].is_some_and(|row| self.rules.has_rules(row));
         if !has_rules || self.graph.block_of(root).is_none() {
             return Ok(None);
@@ -160,7 +161,7 @@ impl<'h> GraphHost<'h> {
         self.built.clear();
         self.open.clear();
         let results = ids(self.graph.results(root));
-        let rewrite = self.rules.rewrite(self, root.index() as NodeId)?;
+        let rewrite = self.rules.rewrite_in_pass(self, root.index() as NodeId, overdrawn)?;
         let rewrite = rewrite.filter(|rewrite| results.is_empty() || rewrite.values != results);
         if let Some(rewrite) = &rewrite {
             self.replace(root, rewrite).map_err(|error| self.blame(error, rewrite))?;

@@ -10,7 +10,6 @@ use cwise_ir::sexpr::{self, Sexpr};
 use cwise_ir::table::{OpDef, Table};
 use cwise_ir::{Error, Name, Position, Result};
 use rustc_hash::FxHashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 
 /// What one op adds to the steps that a pass may take, so that its time follows the size of the model.
@@ -34,8 +33,6 @@ pub struct Rules<'a> {
     entries: Vec<(Entry<'a>, Vec<Head>)>,
     /// Whether a row's `:means` is one of the rules.
     is_lowered: fn(&OpDef) -> bool,
-    /// The steps that ops' meanings have taken beyond their shares. The next has so many fewer.
-    overdrawn: AtomicUsize,
 }
 
 pub(crate) struct Row {
@@ -96,7 +93,6 @@ impl<'a> Rules<'a> {
     pub fn new(table: &'a Table, forms: impl IntoIterator<Item = &'a Form>) -> Result<Rules<'a>> {
         let shared = PRELUDE.len() + table.forms().count();
         let mut rules = Rules {
-            overdrawn: AtomicUsize::new(0),
             table,
             ops: table.names().map(|_| OnceLock::new()).collect(),
             dialects: vec![],
@@ -256,6 +252,17 @@ impl<'a> Rules<'a> {
 
     /// Builds the replacement of the first rule that applies to the node. The caller redirects the uses.
     pub fn rewrite(&self, host: &mut dyn Host, node: NodeId) -> Result<Option<Rewrite<'a>>> {
+        self.rewrite_in_pass(host, node, &mut 0)
+    }
+
+    /// Likewise, where the meanings of a pass's earlier ops took `overdrawn` steps beyond their shares. This op's has so
+    /// many fewer.
+    pub(crate) fn rewrite_in_pass(
+        &self,
+        host: &mut dyn Host,
+        node: NodeId,
+        overdrawn: &mut usize,
+    ) -> Result<Option<Rewrite<'a>>> {
         let Some(op) = host.op(node).filter(|&op| self.has_rules(op)) else { return Ok(None) };
         let Row { entries, meaning, dialect, .. } = self.op(op);
         let mut machine = Machine::new(self, host, node, *dialect);
@@ -263,7 +270,7 @@ impl<'a> Rules<'a> {
             let Some(rule) = self.rule(entry, *dialect)? else { continue };
             let is_meaning = matches!(entry.source, Source::Means(..));
             if is_meaning {
-                machine.steps += self.overdrawn.load(Relaxed);
+                machine.steps += *overdrawn;
             }
             if machine.applies(rule) {
                 let position = match entry.source {
@@ -277,7 +284,7 @@ impl<'a> Rules<'a> {
                     position.into_iter().fold(error, |error, position| self.place(error, position))
                 })?;
                 if is_meaning {
-                    self.overdrawn.store(machine.steps.saturating_sub(STEPS_PER_OP), Relaxed);
+                    *overdrawn = machine.steps.saturating_sub(STEPS_PER_OP);
                 }
                 tracing::debug!("rule {} fired on {}", entry.name, self.row(op).name);
                 return Ok(Some(Rewrite { rule: entry.name, values, is_meaning, position }));
