@@ -27,6 +27,10 @@ const OTHER_FORM_MARGIN: f64 = 0.7;
 const LEAST_OTHER_FORM_SAVING: f64 = 2000.0;
 /// Columns of the result from which a copy of the input is a small part of a product. Tuned.
 pub const COLUMNS_TO_PACK_AN_INPUT: i64 = 128;
+/// Terms up to which a product with a register of results is written out, and is no kernel. Tuned.
+pub const MOST_UNROLLED_TERMS: i64 = 16;
+/// Reads of each element from which a view with no neighbouring elements is stored first. Tuned.
+pub const READS_TO_STORE_SCATTERED: i64 = 8;
 /// Results for each weight up to which narrow floats are widened as they are multiplied, and not before. Tuned.
 pub const REUSE_TO_WIDEN_ON_THE_WAY: i64 = 2;
 /// Terms from which products in pairs repay their packing, and a kernel for an odd one. Tuned.

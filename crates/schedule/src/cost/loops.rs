@@ -43,6 +43,8 @@ const SMALL_WINDOW_UNROLL: i64 = 3;
 /// Steps of a loop that is tiny if all are in registers, and its rounds for each look at the interrupts. Tuned.
 pub const TINY_LOOP_STEPS: usize = 16;
 pub const TINY_LOOP_ROUNDS: usize = 4;
+/// Steps of a few instructions each that a loop may take in all without such a look: a second's worth at most.
+pub const UNINTERRUPTED_STEPS: i64 = 1 << 27;
 
 /// Loads and shuffles beyond which a gather is as fast. Hardware.
 pub const MAX_LOADS_FOR_A_GATHER: usize = 4;

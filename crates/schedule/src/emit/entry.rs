@@ -7,7 +7,7 @@ use super::tasks::{self, Tasks};
 use super::tensors::{Parameters, Tensors};
 use super::{Schedule, kernel, pipeline};
 use crate::abi::{self, COUNTER_BYTES, INDEX_BYTES};
-use crate::cost::loops::{TINY_LOOP_ROUNDS, TINY_LOOP_STEPS};
+use crate::cost::loops::{TINY_LOOP_ROUNDS, TINY_LOOP_STEPS, UNINTERRUPTED_STEPS};
 use crate::flow::{Case, Id, Kind, Node};
 use crate::fuse::Role;
 use crate::order::{Kernel, Launch, Moves, Pipeline, Step, Work};
@@ -259,37 +259,73 @@ impl<'b> Entry<'_, 'b> {
         reports.push(info);
     }
 
+    /// How many steps these are, if each is a few instructions of the entry itself.
+    fn short_steps(&self, steps: &[Step]) -> Option<i64> {
+        let are_short = |kernels: &[Kernel]| kernels.iter().all(|kernel| kernel.launch == Launch::Inline);
+        let count = |step: &Step| match step {
+            Step::Register(_) => Some(1),
+            Step::Kernel(kernel) => (kernel.launch == Launch::Inline).then_some(1),
+            Step::Moves(moves) => are_short(self.plan.memory.aliases.copies(moves)).then_some(1),
+            Step::Case { arms, .. } => arms.iter().map(|arm| self.short_steps(arm)).sum(),
+            Step::Pipeline(_) | Step::While { .. } => None,
+        };
+        steps.iter().map(count).sum()
+    }
+
     fn while_loop(&self, node: Id, condition: &[Step], body: &[Step], carry: &Moves) {
-        let tensors = &self.tensors;
+        let Entry { builder, tensors, .. } = self;
         let looped = self.plan.fusion.flow.while_loop(node);
-        // Gives the next values of the carried registers, and whether the body ran.
-        let round = |carried: &[V<'b>]| {
+        let test = |carried: &[V<'b>]| {
             tensors.bind(&looped.carried, carried);
             self.steps(condition);
-            let goes_on = tensors.value(looped.condition.yields[0]);
-            let advance = || {
-                self.steps(body);
-                let nexts = tensors.values_for(&looped.body.yields, &looped.carried);
-                self.moves(carry);
-                nexts
-            };
-            (self.builder.branch(goes_on, advance, || carried.to_vec()), goes_on)
+            tensors.value(looped.condition.yields[0])
+        };
+        let advance = || {
+            self.steps(body);
+            let nexts = tensors.values_for(&looped.body.yields, &looped.carried);
+            self.moves(carry);
+            nexts
+        };
+        let are_registers = |steps: &[Step]| steps.iter().all(|step| matches!(step, Step::Register(_)));
+        let copies_nothing = self.plan.memory.aliases.copies(carry).is_empty();
+        let steps = self.short_steps(condition).zip(self.short_steps(body)).filter(|_| copies_nothing);
+        let ends_soon = steps.zip(looped.most_rounds).is_some_and(|((testing, advancing), rounds)| {
+            rounds.saturating_mul(testing + advancing) <= UNINTERRUPTED_STEPS
+        });
+        let interrupts = self.interrupts.filter(|_| !ends_soon);
+        let unless_interrupted = |goes_on: V<'b>| match interrupts {
+            Some(Interrupts { address, at_start }) => goes_on & address.load(0, Ty::I32).eq(at_start),
+            None => goes_on,
         };
         let is_tiny = condition.len() + body.len() <= TINY_LOOP_STEPS
-            && condition.iter().chain(body).all(|step| matches!(step, Step::Register(_)))
-            && self.plan.memory.aliases.copies(carry).is_empty();
-        let results = self.builder.repeat(&tensors.values_for(&looped.inits, &looped.carried), |carried| {
-            let (mut nexts, mut goes_on) = round(carried);
-            let Some(interrupts) = self.interrupts else { return (nexts, goes_on) };
-            // A look at the count would slow a tiny loop, so that takes several rounds for each. A round after the
-            // last changes nothing.
-            if is_tiny {
-                for _ in 1..TINY_LOOP_ROUNDS {
-                    (nexts, goes_on) = round(&nexts);
-                }
-            }
-            (nexts, goes_on & interrupts.address.load(0, Ty::I32).eq(interrupts.at_start))
-        });
+            && are_registers(condition)
+            && are_registers(body)
+            && copies_nothing;
+        // A look at the count would slow a tiny loop, so that takes several rounds for each.
+        let rounds = if is_tiny && interrupts.is_some() { TINY_LOOP_ROUNDS } else { 1 };
+
+        let inits = tensors.values_for(&looped.inits, &looped.carried);
+        let results = if are_registers(condition) && rounds == 1 {
+            // With the test at its end, a round has one branch.
+            let round = |carried: &[V<'b>]| {
+                // The body may read what the condition computes. The rest of this is dead code.
+                test(carried);
+                let nexts = advance();
+                let goes_on = unless_interrupted(test(&nexts));
+                (nexts, goes_on)
+            };
+            builder.branch(test(&inits), || builder.repeat(&inits, round), || inits.clone())
+        } else {
+            // A round after the last changes nothing.
+            let round = |carried: &[V<'b>]| {
+                let goes_on = test(carried);
+                (builder.branch(goes_on, advance, || carried.to_vec()), goes_on)
+            };
+            builder.repeat(&inits, |carried| {
+                let (nexts, goes_on) = (1..rounds).fold(round(carried), |(nexts, _), _| round(&nexts));
+                (nexts, unless_interrupted(goes_on))
+            })
+        };
         tensors.bind(&looped.results, &results);
         self.report(KernelInfo::of_loop(self.plan.fusion[node].origin));
     }

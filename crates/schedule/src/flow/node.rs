@@ -18,7 +18,7 @@ pub struct Node {
 }
 
 /// What directly holds a node. The numbers tell scopes apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     Function,
     /// The condition and the body of a loop.
@@ -181,6 +181,8 @@ pub struct While {
     pub condition: Region,
     pub body: Region,
     pub results: Vec<Id>,
+    /// If a counter bounds them.
+    pub most_rounds: Option<i64>,
 }
 
 /// Runs the arm that the `i32` scalar `index` names, or the last if it names none.

@@ -24,13 +24,13 @@ pub fn while_loop(lowerer: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
         }
         lowerer.block(op.block(0), &state)
     });
-    bound_counters(lowerer, op, &state, condition.yields[0]);
+    let most_rounds = bound_counters(lowerer, op, &state, condition.yields[0]);
     let body = lowerer.region(scope, |lowerer| pick(&lowerer.block(body_block, &state)));
     let inits = pick(&op.ids);
     let carried = pick(&state);
     let types = lowerer.flow.types(&inits);
     let results = lowerer.flow.add_with_results(&types, |results| {
-        Kind::While(Box::new(While { inits, carried, condition, body, results }))
+        Kind::While(Box::new(While { inits, carried, condition, body, results, most_rounds }))
     });
     for (&i, result) in changing.iter().zip(results) {
         state[i] = result;

@@ -13,8 +13,9 @@ struct Counter {
     step: i128,
 }
 
-/// If a loop goes on while a counter is less than a bound, tells the flow the ranges of all its counters.
-pub fn bound_counters(lowerer: &mut Lowerer, op: &Site, state: &[Id], goes_on: Id) -> Option<()> {
+/// If a loop goes on while a counter is less than a bound, tells the flow the ranges of all its counters. Gives the most
+/// rounds that it can have.
+pub fn bound_counters(lowerer: &mut Lowerer, op: &Site, state: &[Id], goes_on: Id) -> Option<i64> {
     let Kind::Map(ElementOp::Less, compared) = &lowerer.flow[goes_on].kind else { return None };
     let counters = Vec::from_iter((0..state.len()).filter_map(|number| counter(lowerer, op, state, number)));
     let leader = counters.iter().find(|counter| counter.id == compared[0])?;
@@ -33,7 +34,7 @@ pub fn bound_counters(lowerer: &mut Lowerer, op: &Site, state: &[Id], goes_on: I
             (counter.first + last_round * counter.step) as i64,
         );
     }
-    Some(())
+    (last_round + 1).try_into().ok()
 }
 
 fn counter(lowerer: &Lowerer, op: &Site, state: &[Id], number: usize) -> Option<Counter> {

@@ -21,6 +21,32 @@ pub fn as_sum_of_products(lowerer: &mut Lowerer, contract: &Contract, elem: Elem
     lowerer.sum(products, zero, Dim::count(&contract.out))
 }
 
+/// A multiply-add for each term, if there is one term or the sums fit in a register. That fuses with what is around it, and
+/// needs no call.
+pub fn term_by_term(lowerer: &mut Lowerer, contract: &Contract, elem: Elem) -> Option<Id> {
+    let lanes = lowerer.target?.lanes_of(elem.bytes() as i64);
+    let flow = &mut lowerer.flow;
+    let are_plain_floats = matches!(elem, Elem::F32 | Elem::F64)
+        && contract.operands.both().iter().all(|&id| flow[id].elem == elem);
+    let count = Dim::count(&contract.out);
+    let is_small = match contract.sum[..] {
+        [] => true,
+        [terms] => count <= lanes && (1..=forms::MOST_UNROLLED_TERMS).contains(&terms.size),
+        _ => false,
+    };
+    if lowerer.strict || !are_plain_floats || !is_small || count == 0 || contract.init.is_some() {
+        return None;
+    }
+    let mut sums = flow.scalar(elem, 0);
+    for term in 0..contract.terms() {
+        let one =
+            if contract.sum.is_empty() { contract.clone() } else { contract.with_terms(0, term..term + 1) };
+        let [x, y] = Operand::BOTH.map(|operand| flow.view(one.operands[operand], one.layout(operand)));
+        sums = flow.map(ElementOp::Fma, &[x, y, sums]);
+    }
+    Some(sums)
+}
+
 /// Reads an operand from a copy in which the terms of each result follow each other.
 pub fn with_terms_in_rows(flow: &mut FlowBuilder, contract: &Contract, operand: Operand) -> Contract {
     let read = contract.layout(operand);

@@ -8,8 +8,10 @@ mod range;
 pub use narrowing::I16;
 
 use super::{Flow, Id, Kind, Node, Region, Scope};
+use crate::cost::forms::READS_TO_STORE_SCATTERED;
 use crate::element::ElementOp;
 use cwise_ir::{Dense, Elem, Layout, Op};
+use cwise_kernel::MAX_LANES;
 use narrowing::Narrowed;
 use range::Range;
 use rustc_hash::FxHashMap;
@@ -125,11 +127,22 @@ impl FlowBuilder {
         layout.count() == self[source].count && layout.is_contiguous()
     }
 
+    /// Whether a layout repeats runs of a view whose own elements lie apart, such as a matrix's column.
+    fn would_gather_often(&self, source: Id, layout: &Layout) -> bool {
+        let Kind::View(view) = &self[source].kind else { return false };
+        let is_scattered = view.layout.strides.iter().all(|stride| stride.abs() > 1);
+        is_scattered
+            && self[source].count > MAX_LANES as i64
+            && layout.strides.last() == Some(&1)
+            && layout.count() >= READS_TO_STORE_SCATTERED * self[source].count
+    }
+
     /// A view, unless there is no need for one.
     pub fn view(&mut self, source: Id, layout: Layout) -> Id {
         if self.reads_all_in_order(source, &layout) {
             return source;
         }
+        let source = if self.would_gather_often(source, &layout) { self.stored(source) } else { source };
         let (mut source, mut layout) = self.look_through(source, layout);
         for _ in 0..MAX_NESTED_PIECES {
             let Some((piece, within)) = self.in_one_piece(source, &layout) else { break };
