@@ -4,7 +4,9 @@
 //! branch. Where one operand of an op is a scalar and another a vector, the scalar is splatted.
 
 use crate::turns::take_turns;
-use crate::{Access, Block, Call, Callee, Function, If, Inst, Loop, Op, Scalar, Stmt, Ty, Value};
+use crate::{
+    Access, Block, Call, Callee, Function, If, Inst, Loop, Op, Scalar, Stmt, Ty, Value, lane_result,
+};
 use rustc_hash::FxHashMap;
 
 use std::cell::RefCell;
@@ -97,6 +99,16 @@ fn ids(values: &[V]) -> Vec<Value> {
     values.iter().map(|value| value.id).collect()
 }
 
+/// The bits of a logical op or a comparison of constants, as a function of the math library makes for a constant operand.
+fn folded(op: Op, ty: Ty, operands: &[V]) -> Option<i64> {
+    if !matches!(op, Op::And | Op::Or | Op::Xor | Op::Abs | Op::Eq | Op::Ne | Op::Lt | Op::Le) {
+        return None;
+    }
+    let [a, b] = [operands[0].as_const()?, operands[operands.len() - 1].as_const()?];
+    let from = operands[0].ty().scalar;
+    lane_result(op, from, ty.scalar, from.bits(), [a, b, 0])
+}
+
 impl Default for Builder {
     fn default() -> Builder {
         // Room for a usual kernel, so that the tables rarely grow.
@@ -144,7 +156,10 @@ impl Builder {
 
     pub fn op(&self, op: Op, ty: Ty, operands: &[V], imm: i64) -> V<'_> {
         let args = std::array::from_fn(|i| operands.get(i).map_or(Value::default(), |value| value.id));
-        self.inst(Inst { op, ty, args, imm, access: Access::default() })
+        match folded(op, ty, operands) {
+            Some(bits) => self.bits(ty, bits),
+            None => self.inst(Inst { op, ty, args, imm, access: Access::default() }),
+        }
     }
 
     /// A longer way to the value of a pure op, such as one with a branch. Like the op, it is made once.

@@ -146,6 +146,13 @@ ops! {
     Mul "mul" 2 Pure;
     Neg "neg" 1 Pure;
     Abs "abs" 1 Pure;
+    /// These take each `I32` lane of two vectors as two unsigned halves, or as four bytes, and work on each apart.
+    AddPairs "add-pairs" 2 Pure;
+    SubPairs "sub-pairs" 2 Pure;
+    MinPairs "min-pairs" 2 Pure;
+    AddQuads "add-quads" 2 Pure;
+    SubQuads "sub-quads" 2 Pure;
+    MinQuads "min-quads" 2 Pure;
     /// Takes each `I32` lane of two vectors as two signed halves, and adds the products of like halves.
     DotPairs "dot-pairs" 2 Pure;
     /// Likewise with four signed bytes.

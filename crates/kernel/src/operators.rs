@@ -55,6 +55,23 @@ impl<'b> V<'b> {
         (inst.op == Op::Const).then_some(inst.imm)
     }
 
+    /// The value of a constant float.
+    pub fn as_float_const(self) -> Option<f64> {
+        let bits = self.as_const()?;
+        match self.ty().scalar {
+            Scalar::F32 => Some(f32::from_bits(bits as u32).into()),
+            Scalar::F64 => Some(f64::from_bits(bits as u64)),
+            _ => None,
+        }
+    }
+
+    /// That of a constant power of two, if it is a normal `f32`.
+    fn exact_reciprocal(self) -> Option<f64> {
+        const FRACTION: u64 = (1 << 52) - 1;
+        let value = self.as_float_const().filter(|value| value.to_bits() & FRACTION == 0)?;
+        Some(1.0 / value).filter(|&reciprocal| (reciprocal as f32).is_normal())
+    }
+
     /// A constant of this value's type.
     pub fn constant(self, value: impl Operand<'b>) -> V<'b> {
         value.beside(self)
@@ -79,6 +96,11 @@ impl<'b> V<'b> {
                 (Op::Add, _, Some(0)) | (Op::Mul, _, Some(1)) => return a,
                 _ => {}
             }
+        }
+        if op == Op::Div
+            && let Some(reciprocal) = b.exact_reciprocal()
+        {
+            return a * reciprocal;
         }
         let compares = matches!(op, Op::Eq | Op::Ne | Op::Lt | Op::Le | Op::ULt);
         self.builder.op(op, if compares { a.ty().of(Scalar::Bool) } else { a.ty() }, &[a, b], 0)

@@ -162,9 +162,8 @@ impl Function {
             SDiv | SRem | UDiv | URem | SMulHigh | UMulHigh | Shl | SShr | UShr => {
                 is_uniform && is_integer(ty)
             }
-            DotPairs | DotQuads | DotMixed | DotSaturating => {
-                is_uniform && ty.scalar == Scalar::I32 && ty.is_vector()
-            }
+            AddPairs | SubPairs | MinPairs | AddQuads | SubQuads | MinQuads | DotPairs | DotQuads
+            | DotMixed | DotSaturating => is_uniform && ty.scalar == Scalar::I32 && ty.is_vector(),
             DotBf16 | RoundF16 => is_uniform && ty.scalar == Scalar::F32 && ty.is_vector(),
             And | Or | Xor => is_uniform && ty != Ty::PTR,
             Eq | Ne => compares,

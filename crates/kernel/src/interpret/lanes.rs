@@ -43,6 +43,12 @@ fn dot_bf16([a, b, c]: [i64; 3]) -> i64 {
     add(add(flushed(f32::from_bits(c as u32)), 16), 0).to_bits().into()
 }
 
+/// Combines like parts of two words, which have `bits` each and no sign.
+fn by_parts(bits: usize, a: i64, b: i64, combine: fn(i64, i64) -> i64) -> i64 {
+    let mask = (1 << bits) - 1;
+    (0..32).step_by(bits).map(|at| (combine(a >> at & mask, b >> at & mask) & mask) << at).sum()
+}
+
 /// The bits of the f16 that is nearest to an f32.
 pub fn nearest_f16(bits: i64) -> u64 {
     cwise_ir::FloatKind::F16.encode(f32::from_bits(bits as u32).into())
@@ -81,6 +87,12 @@ pub fn lane_result(op: Op, from: Scalar, to: Scalar, width: u32, operands: [i64;
         Op::Add => a.wrapping_add(b),
         Op::Sub => a.wrapping_sub(b),
         Op::Mul => a.wrapping_mul(b),
+        Op::AddPairs => by_parts(16, a, b, i64::wrapping_add),
+        Op::SubPairs => by_parts(16, a, b, i64::wrapping_sub),
+        Op::MinPairs => by_parts(16, a, b, i64::min),
+        Op::AddQuads => by_parts(8, a, b, i64::wrapping_add),
+        Op::SubQuads => by_parts(8, a, b, i64::wrapping_sub),
+        Op::MinQuads => by_parts(8, a, b, i64::min),
         Op::DotPairs => i64::from(a as i16) * i64::from(b as i16) + (a >> 16) * (b >> 16),
         Op::DotQuads | Op::DotMixed | Op::DotSaturating => {
             let first = |at: i64| if op == Op::DotQuads { i64::from((a >> at) as i8) } else { a >> at & 255 };

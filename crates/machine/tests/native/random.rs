@@ -220,6 +220,10 @@ impl<'b> Generator<'b> {
                 let product = self.factor(ty).binary(op, self.factor(ty));
                 if self.rng.bool() { self.value(ty) + product } else { product }
             }
+            Sub | Min if ty.scalar == Scalar::I32 && ty.is_vector() && self.rng.bool() => {
+                let op = self.pick(&[AddPairs, SubPairs, MinPairs, AddQuads, SubQuads, MinQuads]);
+                self.value(ty).binary(op, self.value(ty))
+            }
             Lt => self.compare(ty),
             Load => self.load(ty),
             Convert => self.convert(ty),

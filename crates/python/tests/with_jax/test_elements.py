@@ -50,6 +50,40 @@ def test_every_short_dividend(dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", INTEGERS[:4])
+@pytest.mark.parametrize("shape", [(64,), (1000,), (9, 200)])
+def test_narrow_integers_side_by_side(dtype, shape):
+    x, y = (np.random.default_rng(seed).permutation(integers(dtype, seed))[: np.prod(shape)] for seed in (6, 7))
+    x, y = x.reshape(shape), np.where(np.arange(y.size) % 5, y, x).reshape(shape)
+    other_sign = dtype[1:] if dtype[0] == "u" else "u" + dtype
+    shifts = [lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic]
+    comparisons = [lax.eq, lax.ne, lax.lt, lax.le, lax.gt, lax.ge]
+    functions = [
+        *(lax.add, lax.sub, lax.min, lax.max, lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor),
+        *(lambda x, y, f=f: jnp.where(f(x, y), x, ~y) for f in comparisons),
+        *(lambda x, _, f=f, n=n: f(x, np.array(n, dtype)) for f in shifts for n in (1, 7, 9, 16)),
+        lambda x, y: (x * np.array(-3).astype(dtype) + y * 117).astype(other_sign),
+        lambda x, y: abs(x) - (-y),
+        lambda x, y: (x > y) & ~y.astype(bool) | (x < 9) ^ (y == 0),
+        lambda x, y: (x >= y).astype(dtype) + y[..., :1] - x[:1],
+        lambda x, y: x[..., 1:] ^ y[..., :-1],
+    ]
+    # Apart, so that no two share a loop.
+    apart = [lambda x, y, f=f: lax.cond(x.ravel()[0] == y.ravel()[0], f, f, x, y) for f in functions]
+    np.testing.assert_equal(*on_both(lambda x, y: [f(x, y) for f in apart], x, y))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainders_of_floats_one_at_a_time_and_together(dtype):
+    edges = [0, -0.0, 0.1, 0.3, -0.7, 1, 2, 3, 1e-30, 2.0**24, 2.0**53, -1e30, np.inf, np.nan]
+    x, y = np.array(np.meshgrid(edges, edges), dtype).reshape(2, -1)
+
+    def remainders(x, y):
+        return lax.rem(x, y), lax.map(lambda pair: lax.rem(*pair), (x, y)), x % 0.25, lax.map(lambda x: x % 8, x)
+
+    np.testing.assert_equal(*on_both(remainders, x, y))
+
+
 def test_long_integers_multiply_and_convert_exactly():
     def convert(x, y):
         return x * y, x.astype(float), y.astype("uint64").astype(float), (x * 0.375).astype("int64")

@@ -11,6 +11,10 @@ use cwise_kernel::{Op, Scalar, V};
 const SINGLE_BITS: i64 = 23;
 const DOUBLE_BITS: i64 = 52;
 
+/// The most bits of a divisor by which any number is divided in two steps, and the lanes from which that pays.
+const TWO_STEP_BITS: i64 = 61;
+const LANES_FOR_TWO_STEPS: u8 = 8;
+
 /// Types up to this wide need no test for that, and a constant divisor of theirs becomes a factor.
 const SHORT_BITS: u32 = 16;
 /// Makes a reciprocal too large by more than its rounding, and by less than one part in such an integer.
@@ -63,6 +67,30 @@ fn by_variable(a @ Args { x, y, from, .. }: Args) -> V {
     x.builder.instead_of(if is_unsigned(from) { Op::UDiv } else { Op::SDiv }, &[x, y], || {
         let sizes = if is_unsigned(from) { x | y } else { x.abs() | y.abs() };
         let is_long = sizes.ushr(if is_wide { DOUBLE_BITS } else { SINGLE_BITS }).gt(0).any();
-        x.builder.branch(is_long, || vec![as_integers()], || vec![as_floats()])[0]
+        let at_length = || {
+            if !is_wide || x.ty().lanes < LANES_FOR_TWO_STEPS {
+                return vec![as_integers()];
+            }
+            let size = |n| if is_unsigned(from) { n } else { V::abs(n) };
+            let in_steps = || {
+                let quotient = in_two_steps(size(x), size(y));
+                vec![if is_unsigned(from) { quotient } else { (x ^ y).lt(0).select(-quotient, quotient) }]
+            };
+            x.builder.branch(size(y).ushr(TWO_STEP_BITS).gt(0).any(), || vec![as_integers()], in_steps)
+        };
+        x.builder.branch(is_long, at_length, || vec![as_floats()])[0]
     })
+}
+
+/// The quotient of unsigned numbers of 64 bits. Each estimate is too small by design: the first by less than 2^16, and
+/// the second, of what that leaves, by at most 1.
+fn in_two_steps<'b>(x: V<'b>, y: V<'b>) -> V<'b> {
+    const LESS_THAN_FOUR_ROUNDINGS: f64 = 1.0 - 1.0 / (1u64 << 50) as f64;
+    let reciprocal = LESS_THAN_FOUR_ROUNDINGS / y.convert(Scalar::F64);
+    let estimate = |n: V<'b>| (n.convert(Scalar::F64) * reciprocal).convert(Scalar::I64);
+    let first = estimate(x.ushr(1)) << 1;
+    let rest = x - first * y;
+    let second = estimate(rest);
+    let quotient = first + second;
+    (rest - second * y).lt(y).select(quotient, quotient + 1)
 }

@@ -38,20 +38,11 @@ pub fn total_order(bits: V, elem: Elem) -> V {
     bits.lt(0).select(bits ^ i64::MAX >> (64 - elem.bits()), bits)
 }
 
-fn as_float_const(value: V) -> Option<f64> {
-    let bits = value.as_const()?;
-    Some(if value.ty().scalar == Scalar::F32 {
-        f32::from_bits(bits as u32).into()
-    } else {
-        f64::from_bits(bits as u64)
-    })
-}
-
 /// An operand that is a constant other than NaN, its value, and the other operand.
 fn against_constant<'b>(x: V<'b>, y: V<'b>) -> Option<(V<'b>, f64, V<'b>)> {
     [(x, y), (y, x)]
         .into_iter()
-        .find_map(|(bound, other)| Some((bound, as_float_const(bound).filter(|c| !c.is_nan())?, other)))
+        .find_map(|(bound, other)| Some((bound, bound.as_float_const().filter(|c| !c.is_nan())?, other)))
 }
 
 pub fn maximum<'b>(elem: Elem, x: V<'b>, y: V<'b>) -> V<'b> {

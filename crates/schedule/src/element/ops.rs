@@ -72,8 +72,8 @@ element_ops! {
     Popcnt "popcnt" INT, 12, |a| count_ones(extend(a.x, a.from.bits(), false));
     CountLeadingZeros "count_leading_zeros" INT, 24, count_leading_zeros;
 
-    Equal "compare.EQ" ANY, 1, |a| ordered(a.from, a.x).eq(ordered(a.from, a.y));
-    NotEqual "compare.NE" ANY, 1, |a| ordered(a.from, a.x).ne(ordered(a.from, a.y));
+    Equal "compare.EQ" ANY, 1, |a| if a.from == Elem::Bool { !(a.x ^ a.y) } else { a.x.eq(a.y) };
+    NotEqual "compare.NE" ANY, 1, |a| if a.from == Elem::Bool { a.x ^ a.y } else { a.x.ne(a.y) };
     Less "compare.LT" ANY, 1, |a| ordered(a.from, a.x).lt(ordered(a.from, a.y));
     LessOrEqual "compare.LE" ANY, 1, |a| ordered(a.from, a.x).le(ordered(a.from, a.y));
     Greater "compare.GT" ANY, 1, |a| ordered(a.from, a.x).gt(ordered(a.from, a.y));

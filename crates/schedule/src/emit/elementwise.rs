@@ -2,6 +2,7 @@
 
 use super::index::Index;
 use super::nest::{Nest, Slice};
+use super::packed::compute_packed;
 use super::prefetch::{self, Prefetch};
 use super::reader::{Known, Reader};
 use super::tasks::Tasks;
@@ -50,6 +51,9 @@ pub fn compute<'b>(
             tasks,
             Destination { tensor: id, place: &Index::clone, is_contiguous: true },
         );
+    }
+    if compute_packed(reader, id, (&first, count), tasks).is_some() {
+        return;
     }
     let reads = fusion.reads_to_compute(id);
     let lanes = fusion.lanes().to_compute(id);

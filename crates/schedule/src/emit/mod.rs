@@ -14,6 +14,7 @@ mod entry;
 mod index;
 mod kernel;
 mod nest;
+mod packed;
 mod pipeline;
 mod prefetch;
 mod product;

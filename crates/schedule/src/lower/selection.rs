@@ -59,8 +59,12 @@ pub fn is_cheaper_than_a_wrong_guess(lowerer: &Lowerer, arms: &[Block]) -> bool 
 /// Runs all arms, and picks among their results. The last is for any index that names no other.
 pub fn select_among(lowerer: &mut Lowerer, index: Id, arms: &[Block]) -> Vec<Id> {
     let last = arms.len() - 1;
-    let unsigned = lowerer.flow.convert(index, Elem::UInt(32));
-    let is_last = lowerer.flow.map_with(ElementOp::GreaterOrEqual, unsigned, last as i64);
+    let is_last = if last == 1 {
+        lowerer.flow.map_with(ElementOp::NotEqual, index, 0)
+    } else {
+        let unsigned = lowerer.flow.convert(index, Elem::UInt(32));
+        lowerer.flow.map_with(ElementOp::GreaterOrEqual, unsigned, last as i64)
+    };
     let mut results = run_arm(lowerer, arms[last], is_last);
     for (number, &arm) in (0..).zip(&arms[..last]) {
         let is_chosen = lowerer.flow.map_with(ElementOp::Equal, index, number);
