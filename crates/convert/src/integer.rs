@@ -268,6 +268,10 @@ fn integer_bias(graph: &mut Graph, op: Op, layer: Layer, result_step: f64) -> Op
     if !biases.iter().zip(scales.iter().cycle()).all(fits) {
         return None;
     }
+    let bias = graph.operands(op)[layer.bias];
+    if graph.ty(bias).as_tensor().is_none() && &**graph.name(op) == "tfl.fully_connected" {
+        return Some(bias);
+    }
     let quant = Quant {
         axis: of_weights.axis.map(|_| 0),
         zero_points: vec![0; scales.len()],

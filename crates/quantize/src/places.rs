@@ -68,11 +68,15 @@ impl Moments {
         self.nonzero >= LEAST_VALUES && self.nonzero as f64 >= LEAST_ACTIVE_SHARE * self.count as f64
     }
 
+    /// One value that keeps coming may be small by chance, and a rare other one may lie near it.
+    fn is_mostly_padding(self) -> bool {
+        2 * self.repeats > self.count
+    }
+
     /// If these values have an offset. `band_spread` is the pooled standard deviation of the places in their band.
     fn around_offset(self, band: Moments, band_spread: f64) -> Option<Scale> {
         let (centre, spread) = (self.mean(), self.variance().sqrt());
-        // Where padding usually is, a rare other value may lie near it by chance.
-        if spread <= self.rms() * NOISE || 2 * self.repeats > self.count {
+        if spread <= self.rms() * NOISE || self.is_mostly_padding() {
             return None;
         }
         if spread * LONE_OFFSET < self.rms() {
@@ -136,7 +140,8 @@ pub fn apart(samples: &[&[f32]], bands: &[u32], dims: &[i64], sees_offsets: bool
         }
     };
     propose(&whole_bands, SMALLER_POSITION);
-    propose(&elements, SMALLER_ELEMENT);
+    let varying = elements.iter().map(|&it| if it.is_mostly_padding() { Moments::default() } else { it });
+    propose(&Vec::from_iter(varying), SMALLER_ELEMENT);
     for (axis, &size) in dims.iter().enumerate().filter(|&(_, &size)| size > 1) {
         propose(&along(dims[axis + 1..].iter().product::<i64>() as usize, size as usize), SMALLER_POSITION);
     }

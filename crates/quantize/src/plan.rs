@@ -257,7 +257,9 @@ impl<'t> Plan<'t> {
                 let rounded = weights::by_channels(values, layer.axis, self.least_steps(op, layer, &scales));
                 let steps = Vec::from_iter(rounded.1.scales.iter().map(|scale| scale.to_bits()));
                 let rounded = shared.entry((values.clone(), layer.axis, steps)).or_insert(rounded).clone();
-                let biases = self.statistics.get(&input).and_then(|channels| {
+                // They keep one bias too, which takes 20 bytes for each channel.
+                let is_alone = graph.uses(graph.operands(op)[Layer::WEIGHTS]).len() == 1;
+                let biases = self.statistics.get(&input).filter(|_| is_alone).and_then(|channels| {
                     weights::corrected_biases(graph, op, layer, &rounded, &channels.means)
                 });
                 self.rounded.insert(op, (rounded.0, rounded.1, biases));

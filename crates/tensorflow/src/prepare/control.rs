@@ -38,7 +38,14 @@ impl Builder<'_> {
         self.add(NewOp::new("tf.ToBool", [value], [Type::tensor([], Elem::Bool)]))[0]
     }
 
-    fn end(&mut self, block: Block, values: Vec<Value>) -> Vec<Block> {
+    /// Takes the return from a block, and gives its operands.
+    pub(super) fn reopen(&mut self, block: Block) -> Vec<Value> {
+        let values = self.graph.returned(block).to_vec();
+        self.graph.erase(self.graph.terminator(block).expect("an ended block"));
+        values
+    }
+
+    pub(super) fn end(&mut self, block: Block, values: Vec<Value>) -> Vec<Block> {
         self.graph.append(block, NewOp::new("stablehlo.return", values, []).at(&self.location));
         vec![block]
     }
@@ -148,8 +155,19 @@ impl Builder<'_> {
         &mut self,
         module: &Module,
         op: Op,
+        firsts: Vec<Value>,
+        copies: &mut Copies,
+    ) -> Result<Vec<Value>> {
+        self.loop_or_stint(module, op, firsts, copies, false)
+    }
+
+    fn loop_or_stint(
+        &mut self,
+        module: &Module,
+        op: Op,
         mut firsts: Vec<Value>,
         copies: &mut Copies,
+        is_stint: bool,
     ) -> Result<Vec<Value>> {
         let [condition, body] = bodies(module, op, &["cond", "body"])?[..] else {
             bail!("a loop needs a condition and a body")
@@ -212,13 +230,33 @@ impl Builder<'_> {
         self.count_first(blocks[1]);
         let mut operands = firsts.clone();
         let writes = self.lists.growing.split_off(first_write);
-        if let Some(room) = self.make_room(&Loop { blocks, firsts: &firsts, first_inner }, &writes) {
-            for (&at, _) in lists.iter().zip(count..).filter(|&(_, length)| !is_handed_on(length)) {
-                operands[at] =
-                    self.add(NewOp::new("tf._WithRoom", [firsts[at], room], [open[at].clone()]))[0];
+        let it = Loop { blocks, firsts: &firsts, first_inner };
+        match self.rate_of_growth(&it, &writes) {
+            Some(mut rate) if is_stint || rate.is_bounded() => {
+                if !rate.is_bounded() {
+                    operands.push(self.count_stint(&it, &mut rate));
+                }
+                let room = self.make_room(&it, rate, &writes);
+                for (&at, _) in lists.iter().zip(count..).filter(|&(_, length)| !is_handed_on(length)) {
+                    operands[at] =
+                        self.add(NewOp::new("tf._WithRoom", [firsts[at], room], [open[at].clone()]))[0];
+                }
             }
+            Some(_) => {
+                let mut values = self.reopen(blocks[1]);
+                self.variables.assign_carried(&before, &values[first_variable..]);
+                values.truncate(count);
+                let nexts = self.within(blocks[1], |builder| {
+                    let values = builder.loop_or_stint(module, op, values, copies, true)?;
+                    let lengths = builder.lists.lengths(&values, &lists)?;
+                    Ok([values, lengths, builder.variables.carried(&before)].concat())
+                })?;
+                self.end(blocks[1], nexts);
+            }
+            None => {}
         }
-        let mut results = self.with_open_shapes("stablehlo.while", operands, &firsts, regions);
+        let mut results = self.with_open_shapes("stablehlo.while", operands.clone(), &operands, regions);
+        results.truncate(firsts.len());
         for i in (0..firsts.len()).filter(|&i| is_handed_on(i)) {
             results[i] = firsts[i];
         }

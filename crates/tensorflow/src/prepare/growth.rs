@@ -2,6 +2,9 @@
 //!
 //! If each length and index is at most `rise` more than the greatest that the round began with, and a counter ends the
 //! loop, then none exceeds the greatest first value by more than `rise` for each round.
+//!
+//! A loop without such a counter runs from the host. So that this does not copy its lists in every round, each round is
+//! followed by a *stint*: a copy of the loop that also ends after about as many rounds as its lists are long.
 
 use super::Builder;
 use cwise_ir::{Attr, Block, Def, Elem, Graph, NewOp, Op, Type, Value};
@@ -18,6 +21,22 @@ pub struct Loop<'a> {
     pub firsts: &'a [Value],
     /// Values with a lower number than this come from outside.
     pub first_inner: usize,
+}
+
+/// How a loop's lists grow.
+pub struct Rate {
+    rise: i64,
+    /// The values from outside that a length may start from, and the greatest of the constants.
+    starts: Vec<Value>,
+    greatest: i64,
+    /// The first value and the limit of each counter that ends the loop.
+    counters: Vec<[Value; 2]>,
+}
+
+impl Rate {
+    pub fn is_bounded(&self) -> bool {
+        !self.counters.is_empty()
+    }
 }
 
 struct Growth<'a> {
@@ -148,8 +167,8 @@ impl Growth<'_> {
 }
 
 impl Builder<'_> {
-    /// Tells the `writes` in a loop how many items their lists can reach, and gives that number if there is one.
-    pub(super) fn make_room(&mut self, it: &Loop, writes: &[Op]) -> Option<Value> {
+    /// That of a loop with these `writes`, if it has some and they can be followed.
+    pub(super) fn rate_of_growth(&self, it: &Loop, writes: &[Op]) -> Option<Rate> {
         let graph = &*self.graph;
         let (slots, pending, starts, rises) = Default::default();
         let mut growth = Growth { graph, it, slots, pending, starts, greatest: 0, rises };
@@ -163,26 +182,58 @@ impl Builder<'_> {
             rise = rise.max(growth.rise(graph.returned(it.blocks[1])[slot], 0)?);
         }
         let counters = growth.counters();
-        if writes.is_empty() || counters.is_empty() {
-            return None;
-        }
-        let mut room = NewOp::new(
-            "tf._Room",
-            [counters.concat(), growth.starts].concat(),
-            [Type::tensor([], Elem::I32)],
-        )
-        .with("counters", Attr::int(counters.len() as i64))
-        .with("rise", Attr::int(rise))
-        .with("start", Attr::int(growth.greatest));
+        (!writes.is_empty()).then_some(Rate {
+            rise,
+            starts: growth.starts,
+            greatest: growth.greatest,
+            counters,
+        })
+    }
+
+    /// Makes a loop a stint, by one more carried value. Gives the first of that.
+    pub(super) fn count_stint(&mut self, it: &Loop, rate: &mut Rate) -> Value {
+        let number = Type::tensor([], Elem::I32);
+        let first = self.count(0);
+        let rounds = self.add(NewOp::new("tf._Stint", &rate.starts[..], [number.clone()]))[0];
+        let [condition, body] = it.blocks;
+        let [tested, counted] = it.blocks.map(|block| self.graph.add_argument(block, number.with_dims(None)));
+        self.return_anew(condition, |builder, verdict| {
+            let truth = [Type::tensor([], Elem::Bool)];
+            let is_early = builder.add(NewOp::new("tf.Less", [tested, rounds], truth.clone()))[0];
+            builder.add(NewOp::new("tf.LogicalAnd", [verdict[0], is_early], truth))
+        });
+        self.return_anew(body, |builder, nexts| [nexts, vec![builder.plus(counted, 1)]].concat());
+        // It is at least each start, and takes few values, so that few shapes are compiled.
+        rate.starts = vec![rounds];
+        rate.counters = vec![[first, rounds]];
+        first
+    }
+
+    fn return_anew(&mut self, block: Block, change: impl FnOnce(&mut Self, Vec<Value>) -> Vec<Value>) {
+        let values = self.reopen(block);
+        let values = self.within(block, |builder| Ok(change(builder, values))).expect("it cannot fail");
+        self.end(block, values);
+    }
+
+    /// Tells the `writes` in a bounded loop how many items their lists can reach, and gives that number.
+    pub(super) fn make_room(&mut self, it: &Loop, rate: Rate, writes: &[Op]) -> Value {
+        let operands = [rate.counters.concat(), rate.starts].concat();
+        let mut room = NewOp::new("tf._Room", operands, [Type::tensor([], Elem::I32)])
+            .with("counters", Attr::int(rate.counters.len() as i64))
+            .with("rise", Attr::int(rate.rise))
+            .with("start", Attr::int(rate.greatest));
         // A limit may be a constant of the condition's own.
         for operand in room.operands.iter_mut().filter(|operand| operand.index() >= it.first_inner) {
-            let constant = self.graph.like(self.graph.producer(*operand)?, []);
-            *operand = self.add(constant)[0];
+            if let Some(op) =
+                self.graph.producer(*operand).filter(|&op| self.graph.block_of(op) != Some(self.block))
+            {
+                *operand = self.add(self.graph.like(op, []))[0];
+            }
         }
         let room = self.add(room)[0];
         for &write in writes {
             self.graph.set_operand(write, self.graph.operands(write).len() - 1, room);
         }
-        Some(room)
+        room
     }
 }

@@ -65,7 +65,7 @@ impl Builder<'_> {
         self.add(NewOp::new(name, operands, [Type::tensor([], Elem::I32).with_dims(None)]))[0]
     }
 
-    fn plus(&mut self, x: Value, number: i64) -> Value {
+    pub(super) fn plus(&mut self, x: Value, number: i64) -> Value {
         let number = self.count(number);
         self.arithmetic("tf.AddV2", &[x, number])
     }
