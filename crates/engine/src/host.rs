@@ -1,12 +1,12 @@
 //! The context that generated code is given, and through which it calls functions of this process.
 
-use crate::interrupt;
 use cwise_driver::function::bytes_of;
 use cwise_driver::{Error, HostCall, HostFunction, Options, Result, contained, host_calls};
 use cwise_ir::{Graph, Location, Op, Value};
 use cwise_stablehlo::attrs;
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
 
 /// A `cwise.host_call`, with the bytes of each tensor that one task has.
 struct Site {
@@ -57,16 +57,19 @@ impl HostTable {
 /// One run's. Generated code reads the first two fields, at the offsets in `cwise_schedule`'s `abi.rs`.
 #[repr(C)]
 pub struct Context<'a> {
-    interrupts: *const u32,
+    /// The count that loops watch. After a failure it is `other_count`, so that they end.
+    interrupts: AtomicPtr<u32>,
     call: unsafe extern "C" fn(&Context, usize, usize, *const *mut u8),
     table: &'a HostTable,
     /// The first. No function is called after it.
     failure: OnceLock<Error>,
+    other_count: u32,
 }
 
 impl Context<'_> {
-    pub fn new(table: &HostTable) -> Context<'_> {
-        Context { interrupts: interrupt::COUNT.as_ptr(), call, table, failure: OnceLock::new() }
+    pub fn new<'a>(table: &'a HostTable, interrupts: &'static AtomicU32) -> Context<'a> {
+        let other_count = interrupts.load(SeqCst).wrapping_sub(1);
+        Context { interrupts: interrupts.as_ptr().into(), call, table, failure: OnceLock::new(), other_count }
     }
 
     pub fn outcome(self) -> Result<()> {
@@ -108,6 +111,7 @@ unsafe extern "C" fn call(context: &Context, op: usize, task: usize, addresses: 
         // A panic must not unwind into generated code.
         if let Err(error) = contained(|| Ok((site.function.run)(call)?)) {
             _ = context.failure.set(error.at(&site.location).into());
+            context.interrupts.store((&raw const context.other_count).cast_mut(), SeqCst);
         }
     }
     has_failed.copy_from_slice(&i32::from(context.failure.get().is_some()).to_ne_bytes());

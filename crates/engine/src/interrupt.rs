@@ -6,6 +6,7 @@
 use cwise_driver::{Error, Result};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
+/// What a run watches, unless its caller gives it another count.
 pub(crate) static COUNT: AtomicU32 = AtomicU32::new(0);
 
 /// Makes the runs under way fail, of all programs with `Options::interruptible`. A signal handler may call it.
@@ -19,9 +20,9 @@ pub fn interrupts() -> u32 {
 }
 
 /// Tells whether there has been an interrupt since it was made.
-pub(crate) fn watch(is_interruptible: bool) -> impl Fn() -> bool + Copy + Sync {
-    let at_start = is_interruptible.then(interrupts);
-    move || at_start.is_some_and(|count| count != interrupts())
+pub(crate) fn watch(count: &'static AtomicU32, is_interruptible: bool) -> impl Fn() -> bool + Copy + Sync {
+    let at_start = is_interruptible.then(|| count.load(SeqCst));
+    move || at_start.is_some_and(|at_start| at_start != count.load(SeqCst))
 }
 
 pub(crate) fn check(is_interrupted: impl Fn() -> bool) -> Result<()> {

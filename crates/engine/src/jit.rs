@@ -2,15 +2,18 @@
 //! may be spread over devices. There are hundreds of them in a process, so they share their arenas and threads.
 
 use crate::executable::Executable;
-use crate::native::{Inputs, NativeScratch};
+use crate::native::{Inputs, Native, NativeScratch};
 use crate::replicas::ReplicaScratch;
 use cwise_driver::function::{arguments, returned};
-use cwise_driver::{Error, Model, Options, Result};
+use cwise_driver::{Error, HostFunction, Model, Options, Result};
+use cwise_gpu::Work;
 use cwise_ir::{Attr, Graph, Op, Value};
+use cwise_optimize::foreign::{self, ForeignCall};
 use cwise_runtime::{NoFork, lock};
 use cwise_stablehlo::sharding::{self, Axes};
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
 
 /// An argument or a result.
 pub struct Port {
@@ -26,6 +29,8 @@ pub struct Port {
 pub struct Jitted {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// An estimate of its arithmetic, with one round of each loop and all arms of each branch.
+    pub operations: f64,
     executable: Executable,
     /// Those that no run is using, if the devices run apart.
     idle: Mutex<Vec<ReplicaScratch>>,
@@ -43,13 +48,30 @@ impl Jitted {
         matches!(self.executable, Executable::Replicated(_))
     }
 
-    /// How much machine code it has.
-    pub fn code_bytes(&self) -> usize {
+    fn codes(&self) -> Vec<&Native> {
         match &self.executable {
-            Executable::Native(native) => native.code_bytes(),
-            Executable::Replicated(replicated) => replicated.code_bytes(),
-            Executable::Placed(_) | Executable::Reference(..) => 0,
+            Executable::Native(native) => vec![native],
+            Executable::Replicated(replicated) => replicated.codes().collect(),
+            Executable::Placed(_) | Executable::Reference(..) => vec![],
         }
+    }
+
+    /// Those of its machine code and its constants.
+    pub fn code_bytes(&self) -> usize {
+        self.codes().iter().map(|code| code.code_bytes() + code.weight_bytes()).sum()
+    }
+
+    pub fn arena_bytes(&self) -> usize {
+        self.executable.arena_bytes()
+    }
+
+    /// The bytes that its kernels read and write, if each runs once.
+    pub fn accessed_bytes(&self) -> u64 {
+        self.codes().iter().flat_map(|code| &code.kernels).map(|kernel| kernel.bytes).sum()
+    }
+
+    pub fn may_loop(&self) -> bool {
+        !matches!(&self.executable, Executable::Native(native) if !native.has_loops)
     }
 
     /// Runs devices that are apart, each on the whole arrays as it has them: under `check_vma=False`, the copies of an
@@ -57,11 +79,13 @@ impl Jitted {
     pub fn run_apart<T>(
         &self,
         inputs: &[Vec<&[u8]>],
+        interrupts: &'static AtomicU32,
         take: impl for<'a> FnOnce(&'a dyn Fn(usize, usize) -> &'a [u8]) -> T,
     ) -> Result<T> {
         let Executable::Replicated(code) = &self.executable else { unreachable!("its devices run as one") };
         let idle = lock(&self.idle).pop();
         let mut scratch = idle.map_or_else(|| code.scratch(), Ok)?;
+        scratch.watch(interrupts);
         let lookups = Vec::from_iter(inputs.iter().map(|list| |at: usize| list.get(at).copied()));
         let inputs = Vec::from_iter(lookups.iter().map(|lookup| lookup as Inputs));
         code.run_each(&mut scratch, &inputs)?;
@@ -77,26 +101,44 @@ impl Workspace {
         Ok(Workspace { options, idle: Mutex::default() })
     }
 
-    pub fn compile(&self, model: Model, devices: usize) -> Result<Jitted> {
+    /// `functions` answer some of the model's [`foreign_calls`].
+    pub fn compile(
+        &self,
+        model: Model,
+        devices: usize,
+        functions: Vec<(Op, HostFunction)>,
+    ) -> Result<Jitted> {
         let _no_fork = NoFork::default();
         let mut graph = model.graph;
+        let mut options = self.options.clone();
+        for (call, function) in functions {
+            foreign::bind(&mut graph, call, &function.name);
+            options.host_functions.push(function);
+        }
         cwise_optimize::select_entry(&mut graph, None)?;
+        let function = cwise_optimize::entry(&graph, None)?;
+        foreign::tokens_as_tensors(&mut graph, model.table, function)?;
         if devices > 1 {
             // Annotations are followed within one function.
             cwise_optimize::inline(&mut graph, model.table)?;
         }
-        let [inputs, outputs] = ports(&graph, cwise_optimize::entry(&graph, None)?, devices)?;
+        let [inputs, outputs] = ports(&graph, function, devices)?;
+        if !options.host_functions.is_empty() {
+            foreign::call_host(&mut graph, model.table)?;
+        }
         let function = cwise_driver::shape_devices(&mut graph, model.table)?;
-        let executable = Executable::compile(graph, function, model.table, &self.options)?;
-        Ok(Jitted { inputs, outputs, executable, idle: Mutex::default() })
+        let operations = graph.ops(graph.body(function)).map(|op| Work::of(&graph, op).operations()).sum();
+        let executable = Executable::compile(graph, function, model.table, &options)?;
+        Ok(Jitted { inputs, outputs, operations, executable, idle: Mutex::default() })
     }
 
-    /// Runs on the bytes of whole arrays, unless [`Jitted::runs_apart`].
+    /// Runs on the bytes of whole arrays, unless [`Jitted::runs_apart`]. It fails if `interrupts` changes meanwhile.
     pub fn run<'a>(
         &self,
         module: &Jitted,
         inputs: &[&[u8]],
         outputs: impl Iterator<Item = &'a mut [u8]>,
+        interrupts: &'static AtomicU32,
     ) -> Result<()> {
         let Executable::Native(code) = &module.executable else { unreachable!("its devices run apart") };
         let idle = lock(&self.idle).pop().filter(|(bytes, _)| *bytes >= code.arena_bytes);
@@ -107,10 +149,18 @@ impl Workspace {
                 (bytes, NativeScratch::new(bytes, self.options.threads.unwrap_or(1))?)
             }
         };
-        code.run(&mut scratch, inputs.iter().copied(), outputs)?;
+        scratch.interrupts = interrupts;
+        let outcome = code.run(&mut scratch, inputs.iter().copied(), outputs);
         lock(&self.idle).push((bytes, scratch));
-        Ok(())
+        outcome
     }
+}
+
+/// The custom calls of a model that cwise has no code for.
+pub fn foreign_calls(model: &Model) -> Result<Vec<ForeignCall>> {
+    let mut calls = foreign::foreign_calls(&model.graph)?;
+    calls.retain(|call| !cwise_routines::answers(&call.target));
+    Ok(calls)
 }
 
 /// The ports of a function. Where JAX leaves a result's cuts to the compiler, they are those of the last

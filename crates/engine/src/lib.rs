@@ -39,11 +39,12 @@ mod staged;
 mod tensor;
 mod view;
 
+pub use cwise_optimize::foreign::ForeignCall;
 pub use device::{Decision, explain};
 pub use executable::run_once;
 pub use generated::{accepted_inputs, accepted_samples};
 pub use interrupt::{interrupt, interrupts};
-pub use jit::{Jitted, Port, Workspace};
+pub use jit::{Jitted, Port, Workspace, foreign_calls};
 pub use native::{ArenaBuffer, peak_multiply_adds};
 pub use placed::{Placed, share_on_gpu};
 pub use program::{Program, Session, compile};

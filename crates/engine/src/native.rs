@@ -11,6 +11,7 @@ use cwise_optimize::checks::{self, Check};
 use cwise_runtime::{Buffer, Code, Pool};
 use cwise_schedule::{BufferInfo, KernelKind};
 use std::ffi::c_void;
+use std::sync::atomic::AtomicU32;
 
 /// Gives the bytes of each argument by its number, and `None` after the last.
 pub type Inputs<'f, 'a> = &'f (dyn Fn(usize) -> Option<&'a [u8]> + Sync);
@@ -55,6 +56,7 @@ pub struct NativeScratch {
     arena: Buffer,
     pool: Option<Pool>,
     addresses: Vec<usize>,
+    pub interrupts: &'static AtomicU32,
 }
 
 /// The arena's size and the threads of one [`NativeScratch`] for codes that take turns with it.
@@ -65,7 +67,8 @@ pub fn shared_needs<'a>(codes: impl Iterator<Item = &'a Native>) -> (usize, usiz
 impl NativeScratch {
     pub fn new(arena_bytes: usize, threads: usize) -> Result<NativeScratch> {
         let pool = (threads > 1).then(|| Pool::new(threads));
-        Ok(NativeScratch { arena: Buffer::zeroed(arena_bytes).map_err(no_memory)?, pool, addresses: vec![] })
+        let arena = Buffer::zeroed(arena_bytes).map_err(no_memory)?;
+        Ok(NativeScratch { arena, pool, addresses: vec![], interrupts: &interrupt::COUNT })
     }
 }
 
@@ -149,10 +152,10 @@ impl Native {
             scratch.addresses.push(output.as_mut_ptr().expose_provenance());
         }
         drop(outputs);
-        let is_interrupted = interrupt::watch(self.is_interruptible);
+        let is_interrupted = interrupt::watch(scratch.interrupts, self.is_interruptible);
         let (inputs, outputs) = scratch.addresses.split_at(self.input_bytes.len());
         let pool = scratch.pool.as_mut().map_or(std::ptr::null(), Pool::descriptor);
-        let context = Context::new(&self.host);
+        let context = Context::new(&self.host, scratch.interrupts);
         // SAFETY: the code at `entry` has this signature, and was made for a CPU that this machine is. It stays
         // within buffers of the sizes that were just checked, and writes only the outputs and the arena.
         unsafe {

@@ -14,6 +14,7 @@ use cwise_optimize::replicas::{self, Cut, Exchange, Step};
 use cwise_runtime::{Group, Mpi, Pool};
 use cwise_stablehlo::sharding::Pattern;
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant};
 
 /// More devices than this are written out as one function, which shares their weights and their memory.
@@ -47,6 +48,14 @@ pub struct ReplicaScratch {
     /// For each step, the ranks with which this one exchanges.
     groups: Vec<Option<Group>>,
     pub time_exchanging: Duration,
+}
+
+impl ReplicaScratch {
+    pub fn watch(&mut self, interrupts: &'static AtomicU32) {
+        for device in &mut self.devices {
+            device.native.interrupts = interrupts;
+        }
+    }
 }
 
 /// The tensor that a device receives in an exchange.
@@ -133,12 +142,12 @@ impl Replicated {
         })
     }
 
-    pub fn code_bytes(&self) -> usize {
-        self.segments.iter().flatten().map(Native::code_bytes).sum()
+    pub fn codes(&self) -> impl Iterator<Item = &Native> {
+        self.segments.iter().flatten()
     }
 
     pub fn has_checks(&self) -> bool {
-        self.segments.iter().flatten().any(|code| !code.checks.is_empty())
+        self.codes().any(|code| !code.checks.is_empty())
     }
 
     pub fn scratch(&self) -> Result<ReplicaScratch> {
@@ -199,7 +208,7 @@ impl Replicated {
 
     /// Runs on inputs for each device, or on one list for all.
     pub fn run_each(&self, scratch: &mut ReplicaScratch, inputs: &[Inputs]) -> Result<()> {
-        let is_interrupted = interrupt::watch(self.is_interruptible);
+        let is_interrupted = interrupt::watch(scratch.devices[0].native.interrupts, self.is_interruptible);
         for device in &mut scratch.devices {
             device.next = 0;
         }

@@ -66,8 +66,10 @@ impl Backend for Run<'_> {
 impl Staged {
     /// The model's state follows its inputs, and its outputs.
     pub fn run(&self, stages: &mut Option<Stages>, inputs: &[Dense]) -> Result<Vec<Tensor>> {
-        let run =
-            Run { options: &self.options, is_interrupted: &interrupt::watch(self.options.interruptible) };
+        let run = Run {
+            options: &self.options,
+            is_interrupted: &interrupt::watch(&interrupt::COUNT, self.options.interruptible),
+        };
         let stages = stages.get_or_insert_with(|| Stages::new(self.staging.clone()));
         stages.run(&run, inputs)?.iter().map(Tensor::from_dense).collect()
     }

@@ -31,5 +31,5 @@ mod shader;
 pub use adapter::{Code, Gpu, Memory};
 pub use calibrate::calibrate;
 pub use description::{CpuRates, Description, Limits, Rates};
-pub use place::{Alternative, Part, Placement, Policy, Slot, ops, place};
+pub use place::{Alternative, Part, Placement, Policy, Slot, Work, ops, place};
 pub use schedule::{Job, Schedule};

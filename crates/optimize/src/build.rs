@@ -82,6 +82,13 @@ impl<'a> Builder<'a> {
         self.op("stablehlo.reshape", &[x], Attrs::default(), Some(self.shaped(x, dims)))
     }
 
+    pub fn transpose(&mut self, x: Value, order: Vec<i64>) -> Result<Value> {
+        if order.is_sorted() {
+            return Ok(x);
+        }
+        self.op("stablehlo.transpose", &[x], Attrs::default().with("permutation", ints(order)), None)
+    }
+
     pub fn convert(&mut self, x: Value, elem: Elem) -> Result<Value> {
         self.op("stablehlo.convert", &[x], Attrs::default(), Some(Type::tensor(self.dims(x)?, elem)))
     }

@@ -1,6 +1,7 @@
 //! A `stablehlo.composite` that is named after a `chlo` or `cwise` op is that op, which is faster or more exact
 //! than the decomposition that came with it. So is a custom call to one of JAX's special functions.
 
+use crate::checks::CHECK;
 use cwise_ir::table::{Arity, Signature, Table};
 use cwise_ir::{Attr, Attrs, Graph, NewOp, Op};
 use cwise_stablehlo::attrs;
@@ -32,9 +33,14 @@ pub fn named_op(graph: &Graph, table: &Table, op: Op) -> Option<NewOp> {
 }
 
 /// The op that JAX's call to a platform's math library stands for. Where sizes are open, a second operand repeats them.
+/// `cwise.jax.compile` writes a check as a call too, since JAX accepts no op that it does not know.
 pub fn called_op(graph: &Graph, op: Op) -> Option<NewOp> {
     let target =
         attrs::call_target(graph.attrs(op)).filter(|_| &**graph.name(op) == "stablehlo.custom_call")?;
+    if target == CHECK {
+        let attrs = Attrs::default().with("message", graph.attrs(op).get("backend_config")?.clone());
+        return Some(NewOp { name: CHECK.into(), attrs, ..graph.like(op, graph.operands(op)) });
+    }
     let name = match target.split_once('_')? {
         ("cpu" | "cu" | "hip", "lgamma_ffi") => "chlo.lgamma",
         ("cpu" | "cu" | "hip", "digamma_ffi") => "cwise.digamma",

@@ -53,6 +53,7 @@ pub mod evaluate;
 mod extract;
 mod flatten;
 mod fold;
+pub mod foreign;
 mod inline;
 mod kept_rules;
 mod known_composite;

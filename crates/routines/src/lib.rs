@@ -70,14 +70,23 @@ pub fn ops() -> impl Iterator<Item = &'static str> {
     ROUTINES.iter().map(|&(name, _)| name).chain(["stablehlo.sort"])
 }
 
+fn called(target: &str) -> Option<Routine> {
+    match target {
+        "mhlo.topk" | "TopK" => Some(sort::top_k),
+        "ApproxTopK" => Some(sort::approx_top_k),
+        _ => linear::call::<CoreOps>(target),
+    }
+}
+
+/// Whether a custom call with this target is a routine.
+pub fn answers(target: &str) -> bool {
+    called(target).is_some()
+}
+
 /// Replaces the ops and custom calls that no engine knows by their routines.
 pub fn expand(graph: &mut Graph, _: &Table) -> Result<()> {
     replace(graph, |graph, op| match &**graph.name(op) {
-        "stablehlo.custom_call" => match attrs::call_target(graph.attrs(op))? {
-            "mhlo.topk" | "TopK" => Some(sort::top_k as Routine),
-            "ApproxTopK" => Some(sort::approx_top_k as Routine),
-            target => linear::call::<CoreOps>(target),
-        },
+        "stablehlo.custom_call" => called(attrs::call_target(graph.attrs(op))?),
         _ if windows::is_complex_scan(graph, op) => Some(windows::scan_by_pairs as Routine),
         "stablehlo.reduce" | "stablehlo.reduce_window" | "stablehlo.scatter" => {
             bodies::promotes(graph, op).then_some(bodies::promote as Routine)

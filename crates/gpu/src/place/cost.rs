@@ -57,6 +57,11 @@ fn terms(graph: &Graph, op: Op) -> (f64, f64) {
 }
 
 impl Work {
+    /// A multiply-add counts as two.
+    pub fn operations(self) -> f64 {
+        2.0 * self.multiply_adds + self.instructions
+    }
+
     /// A loop or branch counts as one pass through each of its regions.
     pub fn of(graph: &Graph, op: Op) -> Work {
         let sizes = |values: &[Value]| values.iter().map(|&value| count(graph, value)).sum::<f64>();

@@ -9,11 +9,12 @@ mod cut;
 mod parts;
 mod support;
 
+pub use cost::Work;
 pub use parts::{Part, Placement, Slot};
 pub use support::ops;
 
 use crate::Description;
-use cost::{Machine, Work};
+use cost::Machine;
 use cut::{Network, SINK, SOURCE, UNCUTTABLE};
 use cwise_ir::{Def, Graph, Op, Result, Value};
 use rustc_hash::FxHashMap;

@@ -21,7 +21,8 @@ const LATEST_VERSION: u64 = 6;
 pub struct Dialects {
     /// Refuses a file by the program that wrote it.
     pub accept_producer: fn(&str) -> Result<()>,
-    pub accept_dialect: fn(&str) -> Result<()>,
+    /// It is told the producer, and the dialect.
+    pub accept_dialect: fn(&str, &str) -> Result<()>,
     /// Decode what follows the code of an attribute or type of the named dialect.
     pub attr: fn(&mut Reader, &str, u64, &mut Cursor) -> Result<Attr>,
     pub ty: fn(&mut Reader, &str, u64, &mut Cursor) -> Result<Type>,
@@ -64,7 +65,8 @@ pub fn parse(source: Bytes, table: &Table, dialects: &Dialects) -> Result<Graph>
     let mut file = Cursor::new(source);
     ensure!(*file.take(MAGIC.len() as u64)? == *MAGIC, "the file is not MLIR bytecode");
     let version = file.unsigned()?;
-    (dialects.accept_producer)(&file.terminated()?)?;
+    let producer = file.terminated()?;
+    (dialects.accept_producer)(&producer)?;
     ensure!(
         version <= LATEST_VERSION,
         "the file is MLIR bytecode version {version}, but cwise reads up to {LATEST_VERSION}"
@@ -92,7 +94,7 @@ pub fn parse(source: Bytes, table: &Table, dialects: &Dialects) -> Result<Graph>
         max_size,
         graph: Graph::default(),
     };
-    let dialect_names = reader.read_names(names)?;
+    let dialect_names = reader.read_names(&producer, names)?;
     reader.read_entries(&dialect_names, sizes, entries)?;
     reader.module(ops)
 }
@@ -123,12 +125,12 @@ impl Reader<'_> {
         if self.version >= version { from.flagged() } else { Ok((from.unsigned()?, otherwise)) }
     }
 
-    fn read_names(&mut self, mut section: Cursor) -> Result<Vec<Name>> {
+    fn read_names(&mut self, producer: &str, mut section: Cursor) -> Result<Vec<Name>> {
         let dialects = section.list(|section| {
             let (name, has_version) = self.flagged_since(1, section, false)?;
             has_version.then(|| section.section()).transpose()?;
             let name = self.name_at(name)?;
-            (self.dialects.accept_dialect)(&name).map(|()| name)
+            (self.dialects.accept_dialect)(producer, &name).map(|()| name)
         })?;
         if self.version >= 4 {
             section.unsigned()?;

@@ -87,7 +87,10 @@ pub fn prove_checks(graph: &mut Graph, _: &cwise_ir::table::Table) -> Result<()>
 /// The body of a reduction or a sort runs for many elements at once, in no fixed order.
 fn refuse_in_bodies(graph: &Graph, op: Op) -> Result<()> {
     let runs_in_order = |owner: Op| {
-        matches!(&**graph.name(owner), "func.func" | "stablehlo.while" | "stablehlo.if" | "stablehlo.case")
+        matches!(
+            &**graph.name(owner),
+            "func.func" | "sdy.manual_computation" | "stablehlo.while" | "stablehlo.if" | "stablehlo.case"
+        )
     };
     let mut owners = std::iter::successors(graph.owner(op), |&op| graph.owner(op));
     match owners.find(|&owner| !runs_in_order(owner)) {

@@ -41,15 +41,11 @@ impl Builder<'_> {
         self.own(&each)
     }
 
-    fn exchange(&mut self, pattern: Pattern, x: Value, groups: &Groups) -> Result<Value> {
+    pub(super) fn exchange(&mut self, pattern: Pattern, x: Value, groups: &Groups) -> Result<Value> {
         let shape = [groups.len(), groups.first().map_or(2, Vec::len)].map(|size| size as i64);
         let table = Dense::from_bits(Elem::I64, &shape, groups.concat().into_iter().map(|id| id as u64));
         let attrs = [("pattern", Attr::Str(pattern.name().into())), ("replica_groups", Attr::Dense(table))];
         self.op(EXCHANGE, &[x], attrs.into_iter().collect(), None)
-    }
-
-    fn transpose(&mut self, x: Value, order: Vec<i64>) -> Result<Value> {
-        self.op("stablehlo.transpose", &[x], Attrs::default().with("permutation", ints(order)), None)
     }
 
     /// Joins the rows of `x` along their dimension `d`.

@@ -1,7 +1,8 @@
 //! Cuts a function at its exchanges, into segments that compile as plain functions and the steps that connect them.
-//! An exchange comes as early as it can and any other op as late, so independent exchanges share one cut.
+//! An exchange or an effect comes as early as it can and any other op as late, so independent exchanges share one cut.
 
 use super::{EXCHANGE, OWN};
+use crate::checks::is_check;
 use crate::cse::is_pure;
 use crate::extract;
 use cwise_ir::table::Table;
@@ -94,6 +95,8 @@ struct Round {
     inputs: Vec<Value>,
     outputs: Vec<Value>,
     joint: Vec<Op>,
+    /// The ops that it must have even if nothing reads their results.
+    effects: Vec<Op>,
 }
 
 impl Cutter<'_> {
@@ -109,7 +112,10 @@ impl Cutter<'_> {
     }
 
     fn rounds(&self, block: Block) -> Vec<Round> {
-        let (graph, mut rounds, mut effects) = (self.graph, vec![Round::default()], vec![]);
+        let graph = self.graph;
+        let mut rounds = vec![Round::default()];
+        // Effects keep their order, so none comes before this round.
+        let mut after_effects = 0;
         // The first round that can have each value, and then the round that does compute it.
         let (mut earliest, mut homes) =
             (FxHashMap::<Value, usize>::default(), FxHashMap::<Value, Option<usize>>::default());
@@ -121,13 +127,22 @@ impl Cutter<'_> {
                 .copied()
                 .max()
                 .unwrap_or(0);
+            let has_effect = graph
+                .with_nested(op)
+                .any(|inner| is_check(graph, inner) || &**graph.name(inner) == "cwise.host_call");
+            if has_effect {
+                round = round.max(after_effects);
+            }
             if graph.with_nested(op).any(|inner| &**graph.name(inner) == EXCHANGE) {
                 rounds[round].joint.push(op);
                 round += 1;
                 rounds.resize_with(rounds.len().max(round + 1), Round::default);
                 homes.extend(graph.results(op).iter().map(|&result| (result, None)));
             } else if !is_pure(graph, self.table, op) {
-                effects.push(op);
+                rounds[round].effects.push(op);
+            }
+            if has_effect {
+                after_effects = round;
             }
             earliest.extend(graph.results(op).iter().map(|&result| (result, round)));
         }
@@ -140,9 +155,10 @@ impl Cutter<'_> {
                 wanted.extend(captured.chain(graph.operands(op).iter().copied()));
             }
             let mut pending = wanted.clone();
-            if is_last {
-                rounds[number].ops.extend(&effects);
-                pending.extend(effects.iter().flat_map(|&op| graph.inputs_of(op)));
+            for op in std::mem::take(&mut rounds[number].effects) {
+                rounds[number].ops.insert(op);
+                pending.extend(graph.inputs_of(op));
+                homes.extend(graph.results(op).iter().map(|&result| (result, Some(number))));
             }
             while let Some(value) = pending.pop() {
                 let is_constant = self.constants.contains(&value);
@@ -170,7 +186,7 @@ impl Cutter<'_> {
 
     /// Adds the steps of a block, and gives the slots of what it returns.
     fn block(&mut self, block: Block) -> Result<Vec<usize>> {
-        for Round { ops, mut inputs, mut outputs, joint } in self.rounds(block) {
+        for Round { ops, mut inputs, mut outputs, joint, .. } in self.rounds(block) {
             if !ops.is_empty() {
                 for values in [&mut inputs, &mut outputs] {
                     values.sort_unstable_by_key(|value| value.index());

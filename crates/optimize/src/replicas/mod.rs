@@ -6,10 +6,12 @@
 
 mod collectives;
 mod cut;
+mod once;
 mod stack;
 mod unshard;
 
 pub use cut::{Cut, Exchange, Step, cut, for_device};
+pub(crate) use once::{Devices, manual_devices};
 pub use stack::{stack_devices, stacked_devices};
 pub use unshard::unshard;
 

@@ -10,8 +10,9 @@ from jax.extend.mlir import ir
 
 from .. import _files
 from .._model import Path
-from .._plugin import NAME
+from .._platform import NAME
 from .._types import Error
+from . import _checks
 
 
 def _name_inputs(module: Any, paths: Sequence[str]) -> None:
@@ -44,7 +45,9 @@ def compile(
             raise Error("the function has no name for its files", help='give one, as in output="model"')
     backends()  # Loads the plugin, which has the lowerings.
     traced = jax.jit(f, keep_unused=True).trace(*args)
-    module = traced.lower(lowering_platforms=(NAME,)).compiler_ir()
+    _checks.refuse_callbacks(traced.jaxpr)
+    lowered = traced.lower(lowering_platforms=(NAME,), _private_parameters=_checks.lowering_parameters())
+    module = lowered.compiler_ir()
     _name_inputs(module, traced.jaxpr.debug_info.arg_names or ())
     text = module.operation.get_asm(binary=True, enable_debug_info=True)
     _files.compile(text, output, target=target, threads=threads, strict=strict, cpu=cpu)

@@ -157,6 +157,11 @@ impl Named {
         Named { head, name: List::text(name), kind: 2, value, count: items.len() }
     }
 
+    pub fn float(name: &'static str, value: f32) -> Named {
+        let value = Ref(std::ptr::without_provenance(value.to_bits() as usize));
+        Named { head: [size_of::<Named>(), 0], name: List::text(name), kind: 3, value, count: 1 }
+    }
+
     pub fn number(&self, name: &str) -> Option<i64> {
         (&*self.name == name.as_bytes() && self.kind == 1).then(|| self.value.0.addr() as i64)
     }

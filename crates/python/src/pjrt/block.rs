@@ -20,7 +20,7 @@ const STAGGERS: usize = 16;
 /// The oldest first.
 static SPARES: Mutex<Vec<Buffer>> = Mutex::new(vec![]);
 
-/// Bytes that start at a cache line. Their maker writes them all before any is read.
+/// Bytes that start at a cache line, unless they are borrowed. Their maker writes them all before any is read.
 pub struct Block {
     start: *mut u8,
     length: usize,
@@ -30,6 +30,7 @@ pub struct Block {
 enum Owner {
     Heap(Layout),
     Pages(Buffer),
+    Lender(Box<dyn FnOnce()>),
 }
 
 // SAFETY: it owns its bytes, as a `Vec` does.
@@ -44,6 +45,12 @@ impl Block {
         block.ok_or_else(|| {
             Code::ResourceExhausted.because(format!("cwise cannot get {length} bytes of memory"))
         })
+    }
+
+    /// Bytes that stay as they are until `give_back` is called, on any thread.
+    pub fn borrowed(bytes: &[u8], give_back: impl FnOnce() + 'static) -> Block {
+        let owner = Some(Owner::Lender(Box::new(give_back)));
+        Block { start: bytes.as_ptr().cast_mut(), length: bytes.len(), owner }
     }
 
     fn small(length: usize) -> Option<Block> {
@@ -87,6 +94,7 @@ impl Drop for Block {
             // SAFETY: `small` allocated it with this layout.
             Some(Owner::Heap(layout)) => unsafe { dealloc(self.start, layout) },
             Some(Owner::Pages(pages)) => keep_spare(pages),
+            Some(Owner::Lender(give_back)) => give_back(),
             None => {}
         }
     }

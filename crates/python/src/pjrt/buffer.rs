@@ -7,14 +7,17 @@ use cwise_runtime::lock;
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 
-/// MLIR's names and the widths in bytes, in the order of `PJRT_Buffer_Type`. cwise lacks those with no name.
+/// In the order of `PJRT_Buffer_Type`: MLIR's name, the width in bytes, and the `XLA_FFI_DataType`. cwise lacks those with
+/// no name, and XLA would pack those with no data type.
 #[rustfmt::skip]
-const TYPES: [(&str, usize); 34] = [
-    ("", 0), ("i1", 1), ("i8", 1), ("i16", 2), ("i32", 4), ("i64", 8), ("ui8", 1), ("ui16", 2), ("ui32", 4), ("ui64", 8),
-    ("f16", 2), ("f32", 4), ("f64", 8), ("bf16", 2), ("complex<f32>", 8), ("complex<f64>", 16),
-    ("f8E5M2", 1), ("f8E4M3FN", 1), ("f8E4M3B11FNUZ", 1), ("f8E5M2FNUZ", 1), ("f8E4M3FNUZ", 1), ("i4", 1), ("ui4", 1),
-    ("", 0), ("i2", 1), ("ui2", 1), ("f8E4M3", 1), ("f8E3M4", 1), ("f8E8M0FNU", 1), ("f4E2M1FN", 1), ("", 0), ("", 0),
-    ("f6E2M3FN", 1), ("f6E3M2FN", 1),
+const TYPES: [(&str, usize, c_int); 34] = [
+    ("", 0, 0), ("i1", 1, 1), ("i8", 1, 2), ("i16", 2, 3), ("i32", 4, 4), ("i64", 8, 5),
+    ("ui8", 1, 6), ("ui16", 2, 7), ("ui32", 4, 8), ("ui64", 8, 9),
+    ("f16", 2, 10), ("f32", 4, 11), ("f64", 8, 12), ("bf16", 2, 16), ("complex<f32>", 8, 15), ("complex<f64>", 16, 18),
+    ("f8E5M2", 1, 19), ("f8E4M3FN", 1, 20), ("f8E4M3B11FNUZ", 1, 23), ("f8E5M2FNUZ", 1, 24), ("f8E4M3FNUZ", 1, 25),
+    ("i4", 1, 0), ("ui4", 1, 0), ("", 0, 0), ("i2", 1, 0), ("ui2", 1, 0),
+    ("f8E4M3", 1, 28), ("f8E3M4", 1, 29), ("f8E8M0FNU", 1, 33), ("f4E2M1FN", 1, 0), ("", 0, 0), ("", 0, 0),
+    ("f6E2M3FN", 1, 0), ("f6E3M2FN", 1, 0),
 ];
 
 /// A `PJRT_Buffer_Type`.
@@ -24,16 +27,20 @@ pub struct Elem(c_int);
 
 impl Elem {
     pub fn named(name: &str) -> Result<Elem> {
-        let at = TYPES.iter().position(|(other, _)| *other == name);
+        let at = TYPES.iter().position(|(other, ..)| *other == name);
         at.map(|at| Elem(at as c_int)).ok_or_else(|| invalid(format!("an array cannot hold {name}")))
     }
 
-    fn row(self) -> (&'static str, usize) {
+    fn row(self) -> (&'static str, usize, c_int) {
         TYPES.get(self.0 as usize).copied().unwrap_or_default()
     }
 
     pub fn width(self) -> usize {
         self.row().1
+    }
+
+    pub fn in_ffi(self) -> Option<c_int> {
+        Some(self.row().2).filter(|&code| code != 0)
     }
 
     /// NumPy leaves anything in the spare bits of a small integer, where compiled code expects its sign.
@@ -64,6 +71,10 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(elem: Elem, shape: Vec<usize>, device: Ref<Device>, block: Arc<Block>) -> Buffer {
         Buffer { elem, shape, device, block: Mutex::new(Some(block)), loans: Mutex::default() }
+    }
+
+    pub fn deleted(elem: Elem, shape: Vec<usize>, device: Ref<Device>) -> Buffer {
+        Buffer { elem, shape, device, block: Mutex::default(), loans: Mutex::default() }
     }
 
     /// The strides are in bytes. Without any, the array is dense.

@@ -2,6 +2,7 @@
 //! `usize` here. The others answer that they are missing, so each that jaxlib ends the process for must have a row.
 
 use super::abi::{List, Named, Ref, Room};
+use super::block::Block;
 use super::buffer::{Buffer, Elem};
 use super::executable::{Executable, Strings};
 use super::{Client, Code, Device, Failure, MEMORY, all_devices, invalid};
@@ -45,6 +46,24 @@ struct HostLayout {
     tiles: [usize; 2],
     tile_count: usize,
     is_strided: c_int,
+}
+
+impl HostLayout {
+    fn is_row_major(&self) -> bool {
+        self.is_strided == 0 && self.tile_count == 0 && self.order.is_sorted_by(|a, b| a > b)
+    }
+}
+
+/// The start of `PJRT_Executable_GetCompiledMemoryStats_Args`. Every jaxlib has these.
+#[repr(C)]
+struct MemoryUse {
+    code: usize,
+    arguments: usize,
+    results: usize,
+    aliased: usize,
+    temporary: usize,
+    on_host: [usize; 5],
+    peak: usize,
 }
 
 #[repr(C)]
@@ -98,6 +117,19 @@ calls! { MAIN:
         *out = Ref::new(Buffer::from_host(*elem, shape, strides, *data, device)?);
         *done = READY;
     }
+    93 Client_CreateViewOfDeviceBuffer(
+        _client: Ref<Client>, data: Ref<u8>, shape: List<usize>, elem: Elem, layout: Ref<HostLayout>, _device: Ref<Device>,
+        on_delete: Option<extern "C" fn(Ref<u8>, Ref<()>)>, argument: Ref<()>, _stream: usize, out: Ref<Buffer>,
+        memory: Ref<Device>
+    ) {
+        if !layout.get().is_none_or(HostLayout::is_row_major) || elem.in_ffi().is_none() {
+            return Err(invalid("cwise views only row-major arrays of whole bytes"));
+        }
+        let (on_delete, first, argument) = (*on_delete, *data, *argument);
+        let bytes = data.items(0, shape.iter().product::<usize>() * elem.width());
+        let block = Block::borrowed(bytes, move || on_delete.map_or((), |on_delete| on_delete(first, argument)));
+        *out = Ref::new(Buffer::new(*elem, shape.to_vec(), *memory, Arc::new(block)))
+    }
 
     23 DeviceDescription_Id, 31 Device_LocalHardwareId, 35 Memory_Id(device: Ref<Device>, out: c_int) { *out = device.id as c_int }
     25 DeviceDescription_Attributes(_device: Ref<Device>, count: usize, out: Ref<Named>) { (*count, *out) = (0, Ref::NULL) }
@@ -122,6 +154,15 @@ calls! { MAIN:
     43 Executable_NumPartitions(program: Program, out: usize) { *out = program.devices.len() }
     44 Executable_NumOutputs(program: Program, out: usize) { *out = program.output_elems.len() }
     45 Executable_SizeOfGeneratedCodeInBytes(program: Program, out: usize) { *out = program.module.code_bytes() }
+    46 Executable_GetCostAnalysis(program: Program, count: usize, out: Ref<Named>) {
+        (*count, *out) = (program.costs.len(), Ref::first(&program.costs))
+    }
+    96 Executable_GetCompiledMemoryStats(program: Program, out: MemoryUse) {
+        let [arguments, results] = program.bytes_on_a_device();
+        let (code, temporary) = (program.module.code_bytes(), program.module.arena_bytes());
+        let peak = arguments + results + temporary;
+        *out = MemoryUse { code, arguments, results, aliased: 0, temporary, on_host: [0; 5], peak }
+    }
     47 Executable_OutputMemoryKinds(program: Program, out: StringList) { *out = StringList::of(&program.memory_kinds[1]) }
     134 Executable_ParameterMemoryKinds(program: Program, out: StringList) { *out = StringList::of(&program.memory_kinds[0]) }
     90 Executable_OutputElementTypes(program: Program, out: List<Elem>) { *out = List::of(&program.output_elems) }
@@ -170,10 +211,7 @@ calls! { MAIN:
         *out = Ref::new(buffer.on(*device)?)
     }
     70 Buffer_ToHostBuffer(buffer: Ref<Buffer>, layout: Ref<HostLayout>, out: Room<u8>, size: usize, done: Event) {
-        let is_row_major = |layout: &HostLayout| {
-            layout.is_strided == 0 && layout.tile_count == 0 && layout.order.is_sorted_by(|a, b| a > b)
-        };
-        if !layout.get().is_none_or(is_row_major) {
+        if !layout.get().is_none_or(HostLayout::is_row_major) {
             return Err(Code::Unimplemented.because("cwise copies arrays in row-major order only"));
         }
         let block = buffer.block()?;

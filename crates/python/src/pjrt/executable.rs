@@ -1,14 +1,16 @@
 //! A compiled program. JAX passes a shard for each device, and cwise runs on whole arrays.
 
-use super::abi::Ref;
+use super::abi::{Named, Ref};
 use super::block::Block;
 use super::buffer::{Buffer, Elem, dense_strides, each_run};
 use super::protos::{Assignment, CompileOptions, OpSharding, Partition, TILED};
-use super::{Client, Device, Result, invalid};
+use super::{Client, Device, Result, foreign, invalid};
+use crate::signals;
 use cwise_engine::{Jitted, Port, Workspace};
 use prost::Message;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 /// Byte strings as PJRT lists them: their starts, and their lengths.
 pub struct Strings {
@@ -165,6 +167,8 @@ pub struct Executable {
     /// Of the inputs, and of the outputs.
     pub shardings: [Strings; 2],
     pub memory_kinds: [Strings; 2],
+    pub costs: [Named; 2],
+    may_be_interrupted: bool,
 }
 
 impl Executable {
@@ -181,7 +185,10 @@ impl Executable {
             _ => Err(invalid("cwise takes programs of one replica, with any number of partitions")),
         };
         let devices = assignment.partitions.iter().map(device).collect::<Result<Vec<_>>>()?;
-        let module = client.workspace.compile(cwise_driver::load_bytes(code.to_vec())?, devices.len())?;
+        let model = cwise_driver::load_bytes(code.to_vec())?;
+        let functions = foreign::host_functions(client, &model)?;
+        let calls_host = !functions.is_empty();
+        let module = client.workspace.compile(model, devices.len(), functions)?;
         let spread = |ports: &[Port]| {
             ports.iter().map(|port| Spread::new(port, devices.len())).collect::<Result<Vec<_>>>()
         };
@@ -199,12 +206,23 @@ impl Executable {
                 outputs.iter().map(Spread::sharding).chain(outputs.is_empty().then(Vec::new)).collect(),
             ],
             memory_kinds: [&inputs, &outputs].map(|all| all.iter().map(|_| super::MEMORY.into()).collect()),
+            costs: [
+                Named::float("flops", module.operations as f32),
+                Named::float("bytes accessed", module.accessed_bytes() as f32),
+            ],
+            may_be_interrupted: calls_host || module.may_loop(),
             workspace: client.workspace.clone(),
             module,
             inputs,
             outputs,
             devices,
         })
+    }
+
+    /// Of the arguments, and of the results.
+    pub fn bytes_on_a_device(&self) -> [usize; 2] {
+        let bytes = |array: &Spread| array.shard.iter().product::<usize>() * array.elem.width();
+        [&self.inputs, &self.outputs].map(|arrays| arrays.iter().map(bytes).sum())
     }
 
     /// Takes and gives a list of buffers for each of `devices`. The arguments in `kept` are not donated.
@@ -221,8 +239,15 @@ impl Executable {
             let devices = self.devices.len();
             return Err(invalid(format!("the program takes {count} arguments on each of {devices} devices")));
         }
-        let shards =
-            if self.module.runs_apart() { self.run_apart(arguments) } else { self.run_as_one(arguments) }?;
+        let interrupts =
+            if self.may_be_interrupted { signals::fatal_interrupts() } else { &signals::NO_INTERRUPTS };
+        let before = interrupts.load(SeqCst);
+        let run = if self.module.runs_apart() { Self::run_apart } else { Self::run_as_one };
+        let shards = match run(self, arguments, interrupts) {
+            // An error would take the place of the `KeyboardInterrupt`, which Python raises as soon as the call returns.
+            Err(_) if interrupts.load(SeqCst) != before => return Ok(self.lost_results(devices)),
+            outcome => outcome?,
+        };
         for (at, input) in self.module.inputs.iter().enumerate() {
             if input.is_donated && !kept.contains(&at) {
                 for list in arguments {
@@ -239,20 +264,40 @@ impl Executable {
         Ok(results)
     }
 
+    fn lost_results(&self, devices: &[Ref<Device>]) -> Vec<Vec<Buffer>> {
+        let on = |device| {
+            self.outputs.iter().map(move |output| Buffer::deleted(output.elem, output.shard.clone(), device))
+        };
+        devices.iter().map(|&device| on(device).collect()).collect()
+    }
+
     /// Gives each output's shard for each device.
-    fn run_as_one(&self, arguments: &[&[Ref<Buffer>]]) -> Result<Vec<Vec<Arc<Block>>>> {
+    fn run_as_one(
+        &self,
+        arguments: &[&[Ref<Buffer>]],
+        interrupts: &'static AtomicU32,
+    ) -> Result<Vec<Vec<Arc<Block>>>> {
         let join =
             |(at, input): (usize, &Spread)| input.join(&input.copies[0], |device| arguments[device][at]);
         let inputs = self.inputs.iter().enumerate().map(join).collect::<Result<Vec<_>>>()?;
         let outputs = self.outputs.iter().map(|output| Block::new(&output.whole, output.elem.width()));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
         let bytes = Vec::from_iter(inputs.iter().map(|block| &block[..]));
-        self.workspace.run(&self.module, &bytes, outputs.iter_mut().map(|block| &mut block[..]))?;
+        self.workspace.run(
+            &self.module,
+            &bytes,
+            outputs.iter_mut().map(|block| &mut block[..]),
+            interrupts,
+        )?;
         self.outputs.iter().zip(outputs).map(|(output, whole)| output.split(whole)).collect()
     }
 
     /// The same, where each device works on its own copy of an array.
-    fn run_apart(&self, arguments: &[&[Ref<Buffer>]]) -> Result<Vec<Vec<Arc<Block>>>> {
+    fn run_apart(
+        &self,
+        arguments: &[&[Ref<Buffer>]],
+        interrupts: &'static AtomicU32,
+    ) -> Result<Vec<Vec<Arc<Block>>>> {
         let join = |(at, input): (usize, &Spread)| {
             input.copies.iter().map(|devices| input.join(devices, |device| arguments[device][at])).collect()
         };
@@ -262,7 +307,7 @@ impl Executable {
                 self.inputs.iter().zip(&copies).map(|(input, all)| &all[input.places[device].copy][..]),
             )
         };
-        self.module.run_apart(&Vec::from_iter((0..arguments.len()).map(inputs_of)), |whole| {
+        self.module.run_apart(&Vec::from_iter((0..arguments.len()).map(inputs_of)), interrupts, |whole| {
             let split = |(at, output): (usize, &Spread)| output.split_each(|device| whole(device, at));
             self.outputs.iter().enumerate().map(split).collect()
         })?

@@ -11,6 +11,9 @@ mod block;
 mod buffer;
 mod calls;
 mod executable;
+#[allow(unsafe_code)]
+mod ffi;
+mod foreign;
 mod protos;
 
 use abi::Ref;
@@ -82,6 +85,7 @@ fn all_devices() -> &'static [Ref<Device>] {
 struct Client {
     devices: &'static [Ref<Device>],
     workspace: Arc<Workspace>,
+    is_strict: bool,
 }
 
 impl Client {
@@ -92,7 +96,8 @@ impl Client {
         let mut options = cwise_driver::Options::default();
         options.threads = option("threads").map(|threads| threads as usize);
         options.strict = option("strict").is_some_and(|flag| flag != 0);
-        Ok(Client { devices, workspace: Arc::new(Workspace::new(options)?) })
+        options.interruptible = true;
+        Ok(Client { devices, is_strict: options.strict, workspace: Arc::new(Workspace::new(options)?) })
     }
 
     fn device(&self, id: i64) -> Result<Ref<Device>> {

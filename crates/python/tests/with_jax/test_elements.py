@@ -53,7 +53,9 @@ def test_every_short_dividend(dtype):
 @pytest.mark.parametrize("dtype", INTEGERS[:4])
 @pytest.mark.parametrize("shape", [(64,), (1000,), (9, 200)])
 def test_narrow_integers_side_by_side(dtype, shape):
-    x, y = (np.random.default_rng(seed).permutation(integers(dtype, seed))[: np.prod(shape)] for seed in (6, 7))
+    x, y = (
+        np.random.default_rng(seed).permutation(integers(dtype, seed))[: np.prod(shape)] for seed in (6, 7)
+    )
     x, y = x.reshape(shape), np.where(np.arange(y.size) % 5, y, x).reshape(shape)
     other_sign = dtype[1:] if dtype[0] == "u" else "u" + dtype
     shifts = [lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic]
@@ -79,7 +81,12 @@ def test_remainders_of_floats_one_at_a_time_and_together(dtype):
     x, y = np.array(np.meshgrid(edges, edges), dtype).reshape(2, -1)
 
     def remainders(x, y):
-        return lax.rem(x, y), lax.map(lambda pair: lax.rem(*pair), (x, y)), x % 0.25, lax.map(lambda x: x % 8, x)
+        return (
+            lax.rem(x, y),
+            lax.map(lambda pair: lax.rem(*pair), (x, y)),
+            x % 0.25,
+            lax.map(lambda x: x % 8, x),
+        )
 
     np.testing.assert_equal(*on_both(remainders, x, y))
 

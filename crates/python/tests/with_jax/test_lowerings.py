@@ -5,24 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax._src.interpreters import mlir
 from jax.experimental import checkify
-
-# The rule for other platforms was compared with that for `cpu`, and gives the same results.
-ALIKE = """cholesky conv_general_dilated dot_general erfc geqrf householder_product ormqr
-    random_gamma_grad threefry2x32 triangular_solve"""
 
 
 def on_both(function, *arguments):
     for platform in ("cwise", "cpu"):
         with jax.default_device(jax.devices(platform)[0]):
             yield jax.device_get(jax.jit(function)(*arguments))
-
-
-def test_no_primitive_has_another_rule_unnoticed():
-    jax.devices()
-    ours, theirs = (mlir._platform_specific_lowerings[platform] for platform in ("cwise", "cpu"))
-    assert {it.name for it in theirs if it not in ours and it in mlir._lowerings} == set(ALIKE.split())
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])

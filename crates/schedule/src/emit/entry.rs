@@ -37,8 +37,13 @@ struct Entry<'a, 'b> {
 /// A count that another thread raises.
 #[derive(Clone, Copy)]
 struct Interrupts<'b> {
-    address: V<'b>,
+    context: V<'b>,
     at_start: V<'b>,
+}
+
+/// Its address is read each time, since a host call that fails changes that.
+fn count_of_interrupts(context: V) -> V {
+    context.load(abi::CONTEXT_INTERRUPTS, Ty::PTR).load(0, Ty::I32)
 }
 
 /// What the end of the arena must have room for.
@@ -95,10 +100,9 @@ pub fn emit(plan: &Plan) -> Schedule {
     };
     let calls_host = |node: &Node| matches!(&node.kind, Kind::Algorithm(call) if call.takes_context);
     let context = (options.interruptible || plan.fusion.flow.nodes.iter().any(calls_host)).then(pointer);
-    let interrupts = context.filter(|_| options.interruptible).map(|context| {
-        let address = context.load(abi::CONTEXT_INTERRUPTS, Ty::PTR);
-        Interrupts { address, at_start: address.load(0, Ty::I32) }
-    });
+    let interrupts = context
+        .filter(|_| options.interruptible)
+        .map(|context| Interrupts { context, at_start: count_of_interrupts(context) });
 
     let mut needs = Needs::default();
     needs.add_steps(plan, &plan.steps);
@@ -294,7 +298,7 @@ impl<'b> Entry<'_, 'b> {
         });
         let interrupts = self.interrupts.filter(|_| !ends_soon);
         let unless_interrupted = |goes_on: V<'b>| match interrupts {
-            Some(Interrupts { address, at_start }) => goes_on & address.load(0, Ty::I32).eq(at_start),
+            Some(Interrupts { context, at_start }) => goes_on & count_of_interrupts(context).eq(at_start),
             None => goes_on,
         };
         let is_tiny = condition.len() + body.len() <= TINY_LOOP_STEPS

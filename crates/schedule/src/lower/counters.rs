@@ -16,6 +16,10 @@ struct Counter {
 /// If a loop goes on while a counter is less than a bound, tells the flow the ranges of all its counters. Gives the most
 /// rounds that it can have.
 pub fn bound_counters(lowerer: &mut Lowerer, op: &Site, state: &[Id], goes_on: Id) -> Option<i64> {
+    // A loop that follows a check also asks whether that failed.
+    if let Kind::Map(ElementOp::And, both) = &lowerer.flow[goes_on].kind {
+        return both.clone().into_iter().find_map(|part| bound_counters(lowerer, op, state, part));
+    }
     let Kind::Map(ElementOp::Less, compared) = &lowerer.flow[goes_on].kind else { return None };
     let counters = Vec::from_iter((0..state.len()).filter_map(|number| counter(lowerer, op, state, number)));
     let leader = counters.iter().find(|counter| counter.id == compared[0])?;

@@ -2,7 +2,7 @@
 
 use super::{Site, fields};
 use crate::is_token;
-use cwise_ir::{Attr, Result, Type, bail, ensure};
+use cwise_ir::{Attr, Attrs, Result, Type, bail, ensure};
 
 pub(super) fn check(op: &Site) -> Result<()> {
     match op.name {
@@ -61,6 +61,19 @@ fn layouts(op: &Site) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Each result of a custom call without tuples that must start as one of its operands, and that operand's number.
+pub fn aliased_operands(attrs: &Attrs) -> Result<Vec<(usize, usize)>> {
+    let pair = |alias: &Attr| {
+        let alias = fields(alias)?;
+        let result = match alias.list("output_tuple_indices").unwrap_or_default() {
+            [Attr::Int(number, _)] => *number,
+            _ => 0,
+        };
+        Ok((result as usize, alias.int("operand_index").unwrap_or(0) as usize))
+    };
+    attrs.list("output_operand_aliases").unwrap_or_default().iter().map(pair).collect()
 }
 
 fn aliases(op: &Site) -> Result<()> {

@@ -4,6 +4,8 @@
 mod calls;
 mod quantized;
 
+pub use calls::aliased_operands;
+
 use crate::attrs;
 use cwise_ir::text::{Parser, conform};
 use cwise_ir::{Attr, Attrs, Elem, Error, Graph, NewOp, Op, Result, Type, ensure};

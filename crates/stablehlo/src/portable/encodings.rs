@@ -133,6 +133,7 @@ fn sdy_attr(reader: &mut Reader, code: u64, from: &mut Cursor) -> Result<String>
 
 pub fn ty(reader: &mut Reader, dialect: &str, code: u64, from: &mut Cursor) -> Result<Type> {
     Ok(match code {
+        0 if dialect == "stablehlo" => Type::Opaque("!stablehlo.token".into()),
         _ if dialect != "vhlo" => return Err(unknown(dialect, "type", code)),
         1 => reader.complex_type(from)?,
         8 => reader.function_type(from)?,

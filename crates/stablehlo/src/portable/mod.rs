@@ -8,6 +8,7 @@ use cwise_ir::bytecode::{self, Dialects};
 use cwise_ir::table::Table;
 use cwise_ir::{Bytes, Error, Graph, Result};
 
+const PRODUCER: &str = "StableHLO_v";
 const OLDEST: [u64; 3] = [0, 9, 0];
 const LATEST: [u64; 3] = [1, 25, 3];
 
@@ -43,7 +44,7 @@ pub fn read(bytes: Bytes, table: &Table) -> Result<Graph> {
 }
 
 fn accept_producer(producer: &str) -> Result<()> {
-    let Some(version) = producer.strip_prefix("StableHLO_v") else { return Ok(()) };
+    let Some(version) = producer.strip_prefix(PRODUCER) else { return Ok(()) };
     let numbers: Vec<u64> = version.split('.').map_while(|number| number.parse().ok()).collect();
     if (&OLDEST[..]..=&LATEST[..]).contains(&&numbers[..]) {
         return Ok(());
@@ -53,8 +54,11 @@ fn accept_producer(producer: &str) -> Result<()> {
     Err(error.help(format!("write it for version {latest}, or as text")))
 }
 
-fn accept_dialect(name: &str) -> Result<()> {
-    if !matches!(name, "stablehlo" | "mhlo" | "chlo" | "func") {
+fn accept_dialect(producer: &str, name: &str) -> Result<()> {
+    // A portable artifact keeps StableHLO's own type for a token that an `sdy` op takes.
+    if name == "stablehlo" && producer.starts_with(PRODUCER)
+        || !matches!(name, "stablehlo" | "mhlo" | "chlo" | "func")
+    {
         return Ok(());
     }
     let error = Error::new(format!(

@@ -1,0 +1,66 @@
+"""What a compiled JAX program calls in this process: the user's callbacks, and the handlers of the CPU backend."""
+
+import ctypes
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+# An array's address, the MLIR name of its elements and its shape, or nothing for a token.
+Described = tuple[int, str, list[int]] | None
+
+_programs = itertools.count()
+# By a program's key and a place in its list. JAX keeps them for as long as the program lives.
+_callbacks: weakref.WeakValueDictionary[tuple[int, int], Callable[..., Sequence[Any]]] = (
+    weakref.WeakValueDictionary()
+)
+_dtypes: dict[str, np.dtype[Any]] = {}
+
+
+def announce(module: Any, callbacks: Sequence[Callable[..., Sequence[Any]]]) -> None:
+    """jaxlib gives a plugin no callbacks, so a program carries the key by which `run` finds its own."""
+    from jax._src.interpreters import mlir
+
+    key = next(_programs)
+    _callbacks.update({(key, index): callback for index, callback in enumerate(callbacks)})
+    with module.context:
+        module.operation.attributes["cwise.callbacks"] = mlir.i64_attr(key)
+        names = {str(mlir.dtype_to_ir_type(dtype)): dtype for dtype in mlir._dtype_to_ir_type}
+    # Other types have this name too.
+    _dtypes.update(names | {"i1": np.dtype(bool)})
+
+
+def _view(address: int, element: str, shape: list[int]) -> np.ndarray[Any, Any]:
+    dtype = _dtypes[element]
+    return np.ndarray(
+        shape, dtype, (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    )
+
+
+def run(key: tuple[int, int], operands: list[Described], results: list[Described]) -> None:
+    """Calls a callback. It gets copies, since it may keep them."""
+    values = _callbacks[key](*(operand and _view(*operand).copy() for operand in operands))
+    for result, value in zip(results, values, strict=True):
+        if result:
+            _view(*result)[...] = value
+
+
+def handler_address(target: str) -> int | None:
+    """That of the function which the CPU backend would run for a custom call."""
+    from jax._src.lib import lapack, xla_client
+
+    stages = xla_client.custom_call_targets("cpu").get(target)
+    if stages is None:
+        return None
+    if not isinstance(stages, dict) or set(stages) != {"execute"}:
+        raise NotImplementedError(
+            f"cwise cannot call {target}, which keeps a state or has XLA's untyped interface"
+        )
+    if target.startswith("lapack_"):
+        lapack._lapack.initialize()
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address: int = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(stages["execute"], None)
+    return address

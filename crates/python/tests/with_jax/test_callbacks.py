@@ -1,0 +1,157 @@
+"""Programs that call Python."""
+
+import gc
+import signal
+import subprocess
+import sys
+import threading
+import weakref
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import io_callback
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_array_equal
+
+TYPES = ["bool", "int8", "uint16", "int64", "int4", "bfloat16", "float8_e4m3fn", "float64", "complex64"]
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (5, 7)])
+@pytest.mark.parametrize("dtype", TYPES)
+def test_any_array_goes_there_and_back(dtype, shape):
+    x = (np.arange(np.prod(shape, dtype=int)).reshape(shape) % 7 - 3).astype(jnp.dtype(dtype))
+    flip = jax.jit(
+        lambda x: jax.pure_callback(lambda x: np.asarray(x).T, jax.eval_shape(jnp.transpose, x), x)
+    )
+    with jax.enable_x64():
+        assert_array_equal(flip(x), x.T, strict=True)
+
+
+def test_effects_keep_their_order_in_loops_and_branches_and_their_arguments():
+    seen = []
+
+    def report(x):
+        io_callback(seen.append, None, x, ordered=True)
+
+    def step(i, x):
+        report(x)
+        lax.cond(i % 2 == 1, lambda: jax.debug.callback(seen.append, -x, ordered=True), lambda: None)
+        return x + jax.pure_callback(np.ones_like, x, x)
+
+    run = jax.jit(lambda x: report(lax.fori_loop(0, 3, step, x)))
+    run(np.float32([1, 2]))
+    run(np.float32([7, 0]))
+    jax.effects_barrier()
+    assert [int(x[0]) for x in seen] == [1, 2, -2, 3, 4, 7, 8, -8, 9, 10]
+
+
+def test_a_callback_is_mapped_and_may_run_a_program_itself():
+    device = jax.devices()[0]
+
+    def square(x):
+        return jax.jit(jnp.square)(jax.device_put(x, device))
+
+    run = jax.jit(jax.vmap(lambda x: jax.pure_callback(square, x, x, vmap_method="sequential")))
+    assert run(np.float32([1, 2, 3])).tolist() == [1, 4, 9]
+
+
+def test_an_exception_ends_an_endless_loop_and_leaves_the_program_usable():
+    calls = []
+
+    def halve(x):
+        calls.append(x)
+        if x % 2:
+            raise ValueError(f"{x} is odd")
+        return x // 2
+
+    run = jax.jit(lambda x: lax.while_loop(lambda x: x != 2, lambda x: jax.pure_callback(halve, x, x), x))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="ValueError: 3 is odd"):
+        run(np.int32(12))
+    assert len(calls) == 3
+    assert run(np.int32(16)) == 2
+
+
+def test_each_device_calls_inside_a_shard_map_and_one_outside():
+    mesh = jax.make_mesh((4,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
+    inside, outside = [], []
+
+    @jax.shard_map(mesh=mesh, in_specs=P("i"), out_specs=P("i"))
+    def each(x):
+        jax.debug.callback(lambda x: inside.append(x.item()), x)
+        return x + lax.psum(x, "i")
+
+    def count(_):
+        outside.append(None)
+        return np.int32(len(outside))
+
+    @jax.jit
+    def run(x):
+        first = io_callback(count, np.int32(0), x, ordered=True)
+        return each(x * first) * io_callback(count, np.int32(0), x, ordered=True)
+
+    assert run(np.arange(4, dtype=np.int32)).tolist() == [12, 14, 16, 18]
+    assert (sorted(inside), len(outside)) == ([0, 1, 2, 3], 2)
+
+
+def test_a_callback_lives_as_long_as_its_program():
+    def make(number):
+        def callback():
+            return np.int32(number)
+
+        return weakref.ref(callback), jax.jit(
+            lambda: jax.pure_callback(callback, np.int32(0))
+        ).lower().compile()
+
+    made = [make(number) for number in range(3)]
+    jax.clear_caches()
+    gc.collect()
+    assert [program() for _, program in made] == [0, 1, 2]
+    callbacks = [callback for callback, _ in made]
+    del made
+    jax.clear_caches()
+    gc.collect()
+    assert not any(callback() for callback in callbacks)
+
+
+ENDLESS = """
+import jax, signal, threading, os, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def step(x):
+    {step}
+    return x | 1
+run = jax.jit(lambda x: jax.lax.while_loop(lambda x: x > 0, step, x)).lower(1).compile()
+for _ in range(2):
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        run(1)
+    except KeyboardInterrupt:
+        print(run(0))
+"""
+
+
+@pytest.mark.parametrize("step", ["pass", "jax.debug.callback(lambda: time.sleep(0.01))"])
+def test_ctrl_c_ends_a_loop(step):
+    done = subprocess.run(
+        [sys.executable, "-c", ENDLESS.format(step=step)], capture_output=True, timeout=60, check=True
+    )
+    assert done.stdout.split() == [b"0", b"0"]
+
+
+def test_a_signal_that_raises_nothing_ends_no_loop():
+    def signal_once(i):
+        if i == 0:
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        return i + 1
+
+    handled = []
+    run = jax.jit(
+        lambda n: lax.while_loop(lambda i: i < n, lambda i: io_callback(signal_once, i, i), np.int32(0))
+    )
+    earlier = signal.signal(signal.SIGINT, lambda *_: handled.append(True))
+    try:
+        assert (run(5), handled) == (5, [True])
+    finally:
+        signal.signal(signal.SIGINT, earlier)
