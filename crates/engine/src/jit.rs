@@ -1,30 +1,17 @@
 //! A module that JAX compiles just in time. Unlike a `Program`'s, its tensors may have any element type, and
 //! may be spread over devices. There are hundreds of them in a process, so they share their arenas and threads.
 
+use crate::cuts::{Cuts, Port};
 use crate::executable::Executable;
 use crate::native::{Inputs, Native, NativeScratch};
 use crate::replicas::ReplicaScratch;
-use cwise_driver::function::{arguments, returned};
-use cwise_driver::{Error, HostFunction, Model, Options, Result};
+use cwise_driver::{HostFunction, Kernel, Model, Options, Result};
 use cwise_gpu::Work;
-use cwise_ir::{Attr, Graph, Op, Value};
+use cwise_ir::Op;
 use cwise_optimize::foreign::{self, ForeignCall};
 use cwise_runtime::{NoFork, lock};
-use cwise_stablehlo::sharding::{self, Axes};
-use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
-
-/// An argument or a result.
-pub struct Port {
-    /// The element type, by its name in MLIR.
-    pub elem: String,
-    /// That of the whole array.
-    pub shape: Vec<usize>,
-    /// For each dimension, the axes of the mesh along which it is cut.
-    pub cuts: Vec<Axes>,
-    pub is_donated: bool,
-}
 
 pub struct Jitted {
     pub inputs: Vec<Port>,
@@ -65,9 +52,8 @@ impl Jitted {
         self.executable.arena_bytes()
     }
 
-    /// The bytes that its kernels read and write, if each runs once.
-    pub fn accessed_bytes(&self) -> u64 {
-        self.codes().iter().flat_map(|code| &code.kernels).map(|kernel| kernel.bytes).sum()
+    pub fn kernels(&self) -> Vec<&Kernel> {
+        self.codes().into_iter().flat_map(|code| &code.kernels).collect()
     }
 
     pub fn may_loop(&self) -> bool {
@@ -122,8 +108,10 @@ impl Workspace {
             // Annotations are followed within one function.
             cwise_optimize::inline(&mut graph, model.table)?;
         }
-        let [inputs, outputs] = ports(&graph, function, devices)?;
+        let cuts = Cuts::follow(&graph, function, devices)?;
+        let [inputs, outputs] = cuts.ports(&graph, function)?;
         if !options.host_functions.is_empty() {
+            cuts.tell_partitioned_calls(&mut graph, function);
             foreign::call_host(&mut graph, model.table)?;
         }
         let function = cwise_driver::shape_devices(&mut graph, model.table)?;
@@ -161,61 +149,4 @@ pub fn foreign_calls(model: &Model) -> Result<Vec<ForeignCall>> {
     let mut calls = foreign::foreign_calls(&model.graph)?;
     calls.retain(|call| !cwise_routines::answers(&call.target));
     Ok(calls)
-}
-
-/// The ports of a function. Where JAX leaves a result's cuts to the compiler, they are those of the last
-/// annotation on the way to it that kept its shape.
-fn ports(graph: &Graph, function: Op, devices: usize) -> Result<[Vec<Port>; 2]> {
-    let attr = |list: &str, at: usize, key: &str| graph.port_attrs(function, list, at)?.get(key);
-    let cuts = |attr: Option<&Attr>| match attr {
-        Some(Attr::Opaque(text)) if devices > 1 && text.starts_with("#sdy.sharding") => {
-            sharding::cuts(graph, text)
-        }
-        _ => Ok(vec![]),
-    };
-    let mut known: HashMap<Value, Vec<Axes>> = HashMap::new();
-    for (at, &argument) in arguments(graph, function).iter().enumerate() {
-        known.extend([argument].into_iter().zip(cuts(attr("arg_attrs", at, "sdy.sharding"))?));
-    }
-    for op in graph.ops(graph.body(function)).take_while(|_| devices > 1) {
-        let stated = ["out_shardings", "sharding", "sdy.sharding"]
-            .into_iter()
-            .find_map(|key| graph.attrs(op).get(key));
-        let mut stated = cuts(stated)?.into_iter();
-        for &result in graph.results(op) {
-            let alike = graph.operands(op).iter().filter(|&&x| graph.ty(x).dims() == graph.ty(result).dims());
-            let mut inherited =
-                alike.filter_map(|x| known.get(x)).filter(|cuts| cuts.iter().any(|axes| axes.parts() > 1));
-            if let Some(cuts) = stated.next().or_else(|| inherited.next().cloned()) {
-                known.insert(result, cuts);
-            }
-        }
-    }
-    let port = |list: &str, at: usize, value: Value| {
-        let ty = graph.ty(value);
-        let Some((elem, dims)) = ty.elem().zip(ty.fixed_dims()) else {
-            return Err(Error::new(format!("an argument or result cannot have the type {ty}")));
-        };
-        let is_even = |cuts: &&Vec<Axes>| {
-            dims.iter().zip(*cuts).all(|(&size, axes)| (size as usize).is_multiple_of(axes.parts()))
-        };
-        let stated = cuts(attr(list, at, "sdy.sharding"))?.pop();
-        if !stated.iter().all(|cuts| is_even(&cuts)) {
-            return Err(Error::new(format!("{ty} cannot be cut into equal parts for its devices")));
-        }
-        let mut cuts = stated.or(known.get(&value).filter(is_even).cloned()).unwrap_or_default();
-        cuts.resize(dims.len(), Axes::default());
-        let is_donated =
-            ["tf.aliasing_output", "jax.buffer_donor"].iter().any(|key| attr(list, at, key).is_some());
-        Ok(Port {
-            elem: elem.to_string(),
-            shape: dims.iter().map(|&size| size as usize).collect(),
-            cuts,
-            is_donated,
-        })
-    };
-    let all = |list, values: &[Value]| {
-        values.iter().enumerate().map(|(at, &value)| port(list, at, value)).collect::<Result<Vec<_>>>()
-    };
-    Ok([all("arg_attrs", arguments(graph, function))?, all("res_attrs", returned(graph, function))?])
 }

@@ -12,7 +12,8 @@
 //! **Checks.** Generated code reports a failed check in two more results (`checks.rs`).
 //!
 //! **Host calls.** The entry's last argument is a context, with a table of the functions that its `cwise.host_call`s
-//! name (`host.rs`). The first that fails ends the calls, and its error is the run's.
+//! name (`host.rs`). The first that fails ends the calls and the loops, and its error is the run's. JAX's callbacks become
+//! such calls in `jit.rs`.
 //!
 //! **Interrupts.** Code that Python runs can be interrupted: its `while` loops watch a counter that a signal handler
 //! raises (`interrupt.rs`). Other code does not look.
@@ -23,6 +24,7 @@
 
 mod calibration;
 mod checks;
+mod cuts;
 mod device;
 mod executable;
 mod generated;
@@ -39,12 +41,13 @@ mod staged;
 mod tensor;
 mod view;
 
+pub use cuts::{PARTITIONED_CALLBACK, Port};
 pub use cwise_optimize::foreign::ForeignCall;
 pub use device::{Decision, explain};
 pub use executable::run_once;
 pub use generated::{accepted_inputs, accepted_samples};
 pub use interrupt::{interrupt, interrupts};
-pub use jit::{Jitted, Port, Workspace, foreign_calls};
+pub use jit::{Jitted, Workspace, foreign_calls};
 pub use native::{ArenaBuffer, peak_multiply_adds};
 pub use placed::{Placed, share_on_gpu};
 pub use program::{Program, Session, compile};

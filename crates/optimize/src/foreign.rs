@@ -13,6 +13,7 @@ use cwise_stablehlo::{attrs, is_token};
 
 /// The attribute that names a custom call's host function.
 const FUNCTION: &str = "cwise.host_function";
+const OPTIONS: &str = "cwise.host_options";
 
 pub struct ForeignCall {
     pub op: Op,
@@ -55,6 +56,11 @@ pub fn foreign_calls(graph: &Graph) -> Result<Vec<ForeignCall>> {
 /// Says which host function answers a call, in a way that inlining keeps.
 pub fn bind(graph: &mut Graph, call: Op, function: &str) {
     graph.attrs_mut(call).set(FUNCTION, Attr::Str(function.into()));
+}
+
+/// Numbers that the host function is given with each call.
+pub fn set_options(graph: &mut Graph, call: Op, options: Vec<i64>) {
+    graph.attrs_mut(call).set(OPTIONS, ints(options));
 }
 
 /// Replaces the calls that were bound. A program for several devices must have been inlined.
@@ -122,6 +128,7 @@ fn bitcast(builder: &mut Builder, x: Value, ty: Type) -> Result<Value> {
 fn call(builder: &mut Builder, op: Op) -> Result<Vec<Value>> {
     let graph = &*builder.graph;
     let function = graph.attrs(op).get(FUNCTION).expect("a bound call").clone();
+    let options = graph.attrs(op).get(OPTIONS).cloned().unwrap_or(ints([]));
     let given = tensors_and_orders(graph, op, "operand_layouts", graph.operands(op))?;
     let taken = tensors_and_orders(graph, op, "result_layouts", graph.results(op))?;
     let mut results = Vec::from_iter(taken.iter().map(|(result, order)| host_type(graph.ty(*result), order)));
@@ -135,7 +142,7 @@ fn call(builder: &mut Builder, op: Op) -> Result<Vec<Value>> {
     }
     let new = NewOp::new("cwise.host_call", operands, results)
         .with("name", function)
-        .with("options", ints([]))
+        .with("options", options)
         .with("tasks", Attr::int(1))
         .with("scratch_bytes", Attr::int(0));
     let mut results = builder.add(new);
@@ -158,27 +165,52 @@ fn call(builder: &mut Builder, op: Op) -> Result<Vec<Value>> {
     Ok(results)
 }
 
-/// Makes each token that a function takes or gives an empty tensor, which is how JAX holds one.
-pub fn tokens_as_tensors(graph: &mut Graph, table: &Table, function: Op) -> Result<()> {
-    let empty = Type::tensor([0], Elem::Bool);
-    let body = graph.body(function);
-    let first = graph.ops(body).next().expect("a block ends in a return");
-    let mut builder = Builder::before(graph, table, first);
-    for argument in builder.graph.arguments(body).to_vec() {
-        let ty = builder.graph.ty(argument).clone();
-        if is_token(&ty) {
-            let token = new_token(&mut builder, &ty);
-            builder.graph.replace_uses(argument, token);
-            builder.graph.set_type(argument, empty.clone());
+/// Puts a tensor in the place of each token that is counted among others: an empty one among the entry's arguments and
+/// results, which is how JAX holds a token, and a scalar among those of a manual computation, which each have a sharding.
+pub fn tokens_as_tensors(graph: &mut Graph, table: &Table, entry: Op) -> Result<()> {
+    if !(0..graph.value_capacity()).any(|index| is_token(graph.ty(Value::from_index(index)))) {
+        return Ok(());
+    }
+    let scalar = Type::tensor([], Elem::Bool);
+    for op in graph.walk(graph.top()) {
+        if &**graph.name(op) == replicas::MANUAL {
+            give_tensors(graph, table, op, &scalar)?;
+            take_tensors(graph, table, graph.results(op).to_vec(), graph.next(op), &scalar);
+            retype_body(graph, table, op, &scalar)?;
         }
     }
-    let last = builder.graph.terminator(body).expect("a verified function");
-    for (at, result) in builder.graph.returned(body).to_vec().into_iter().enumerate() {
-        if is_token(builder.graph.ty(result)) {
-            let nothing = builder.splat(&empty, 0)?;
-            builder.graph.set_operand(last, at, nothing);
-        }
-    }
-    graph.restate(function);
+    retype_body(graph, table, entry, &Type::tensor([0], Elem::Bool))?;
+    graph.restate(entry);
     Ok(())
+}
+
+fn retype_body(graph: &mut Graph, table: &Table, op: Op, ty: &Type) -> Result<()> {
+    let body = graph.body(op);
+    let first = graph.ops(body).next();
+    take_tensors(graph, table, graph.arguments(body).to_vec(), first, ty);
+    give_tensors(graph, table, graph.terminator(body).expect("a verified block"), ty)
+}
+
+/// Replaces the tokens among an op's operands.
+fn give_tensors(graph: &mut Graph, table: &Table, op: Op, ty: &Type) -> Result<()> {
+    for (at, operand) in graph.operands(op).to_vec().into_iter().enumerate() {
+        if is_token(graph.ty(operand)) {
+            let tensor = Builder::before(graph, table, op).splat(ty, 0)?;
+            graph.set_operand(op, at, tensor);
+        }
+    }
+    Ok(())
+}
+
+/// Retypes the tokens among some values. Their readers, from `first` on, get new ones.
+fn take_tensors(graph: &mut Graph, table: &Table, values: Vec<Value>, first: Option<Op>, ty: &Type) {
+    for value in values {
+        let stated = graph.ty(value).clone();
+        if is_token(&stated) {
+            let token =
+                new_token(&mut Builder::before(graph, table, first.expect("a return follows")), &stated);
+            graph.replace_uses(value, token);
+            graph.set_type(value, ty.clone());
+        }
+    }
 }

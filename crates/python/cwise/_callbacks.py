@@ -40,16 +40,27 @@ def _view(address: int, element: str, shape: list[int]) -> np.ndarray[Any, Any]:
     )
 
 
-def run(key: tuple[int, int], operands: list[Described], results: list[Described]) -> None:
-    """Calls a callback. It gets copies, since it may keep them."""
-    values = _callbacks[key](*(operand and _view(*operand).copy() for operand in operands))
-    for result, value in zip(results, values, strict=True):
-        if result:
-            _view(*result)[...] = value
+def run(key: tuple[int, int], operands: list[Described], results: list[Described], shards: list[int]) -> None:
+    """Calls a callback. It gets copies, since it may keep them.
+
+    For a partitioned one, `shards` has the number of devices, and then the bounds of each one's part of each operand.
+    """
+    arrays = [_view(*operand) if operand else None for operand in operands]
+    bounds = iter(shards)
+
+    def part(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        window: Any = tuple(slice(next(bounds), next(bounds)) for _ in array.shape if shards)
+        return array[window] if window else array
+
+    for _ in range(next(bounds, 1)):
+        values = _callbacks[key](*(None if array is None else part(array).copy() for array in arrays))
+        for result, value in zip(results, values, strict=True):
+            if result:
+                _view(*result)[...] = value
 
 
-def handler_address(target: str) -> int | None:
-    """That of the function which the CPU backend would run for a custom call."""
+def find_handler(target: str, program: int | None) -> tuple[int, list[int]] | None:
+    """The address of what the CPU backend would run for a custom call, and those of any callbacks that it needs."""
     from jax._src.lib import lapack, xla_client
 
     stages = xla_client.custom_call_targets("cpu").get(target)
@@ -63,4 +74,7 @@ def handler_address(target: str) -> int | None:
         lapack._lapack.initialize()
     pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address: int = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(stages["execute"], None)
-    return address
+    if target != "xla_buffer_python_cpu_callback" or program is None:
+        return address, []
+    callbacks = (_callbacks.get((program, index)) for index in itertools.count())
+    return address, [id(callback) for callback in itertools.takewhile(callable, callbacks)]

@@ -50,7 +50,8 @@ def _placing(original: Callable[..., Any]) -> Callable[..., Any]:
         target = device or _default_device()
         if source.client.platform != "cpu" or not _is_ours([target]):
             return original(array, device, source, *rest)
-        array = _jax.dlpack_managed_tensor_to_buffer(array.__dlpack__(), target, None)
+        # An array in another order than row-major is copied here.
+        array = _jax.dlpack_managed_tensor_to_buffer(_on_cpu(array).__dlpack__(), target, None)
         return original(jax.device_put(array, device) if device else array, device, target, *rest)
 
     return place

@@ -33,6 +33,24 @@ def _for_ever(make_client: Callable[[], Any]) -> Any:
     return client
 
 
+def _list_kernels_as_text() -> None:
+    """The plugin gives that text among an executable's costs."""
+    from jax._src.interpreters import pxla
+
+    executable: Any = pxla.MeshExecutable
+    as_text, cost_analysis = executable.as_text, executable.cost_analysis
+
+    def is_ours(it: Any) -> bool:
+        return bool(it.xla_executable.client.platform == NAME)
+
+    def costs(it: Any) -> Any:
+        found = cost_analysis(it)
+        return {key: value for key, value in found.items() if key != "kernels"} if is_ours(it) else found
+
+    executable.cost_analysis = costs
+    executable.as_text = lambda it: cost_analysis(it)["kernels"] if is_ours(it) else as_text(it)
+
+
 def initialize() -> None:
     import jax
     from jax._src import xla_bridge
@@ -51,3 +69,4 @@ def initialize() -> None:
     _platform.install()
     _lowering.install()
     _dlpack.install()
+    _list_kernels_as_text()

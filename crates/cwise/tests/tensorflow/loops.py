@@ -36,6 +36,18 @@ def unbounded(x):
     return items.stack(), items.size()
 
 
+def long_unbounded(x):
+    """It takes many stints, and would take minutes if each round copied the list."""
+
+    def step(x, items):
+        return x + 1, tf.cond(
+            x[0] % 3 > 0, lambda: items.write(items.size(), tf.tile(x, [64])), lambda: items
+        )
+
+    items = tf.while_loop(lambda x, _: x[0] < 9000, step, (x, growing(element_shape=[128])))[1]
+    return items.stack()[::499, :2], items.size()
+
+
 def positive_rows(x):
     def step(i, count, items):
         keeps = x[i, 0] > 0
@@ -201,6 +213,7 @@ CASES = [
 def passing(switch_and_merge):
     for body, *shapes in CASES:
         case(body.__name__, body, *(f(*shape) for shape in shapes))
+    case("long_unbounded", long_unbounded, np.float32([0, 0.5]))
     for signs in [[1, 1, 1], [1, -1, 1], [-1, 1, 1]]:
         case("branch_gradient", branch_gradient, np.array(signs, np.float32) * 0.7)
     with switch_and_merge():

@@ -89,7 +89,7 @@ fn refuse_in_bodies(graph: &Graph, op: Op) -> Result<()> {
     let runs_in_order = |owner: Op| {
         matches!(
             &**graph.name(owner),
-            "func.func" | "sdy.manual_computation" | "stablehlo.while" | "stablehlo.if" | "stablehlo.case"
+            "func.func" | crate::replicas::MANUAL | "stablehlo.while" | "stablehlo.if" | "stablehlo.case"
         )
     };
     let mut owners = std::iter::successors(graph.owner(op), |&op| graph.owner(op));

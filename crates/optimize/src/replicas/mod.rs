@@ -24,7 +24,7 @@ use cwise_ir::{Attr, Error, Graph, Op, Place, Result, bail, ensure};
 use cwise_stablehlo::attrs;
 use cwise_stablehlo::sharding::{self, MAX_DEVICES, Manual};
 
-const MANUAL: &str = "sdy.manual_computation";
+pub(crate) const MANUAL: &str = "sdy.manual_computation";
 const OWN: &str = "cwise.own";
 const EXCHANGE: &str = "cwise.exchange";
 

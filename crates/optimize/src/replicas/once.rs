@@ -44,7 +44,7 @@ impl Devices {
             NewOp { regions: vec![on_first, on_others], ..NewOp::new("stablehlo.if", [is_first], types) };
         let mut results = builder.add(branch);
         for result in &mut results {
-            let of_all = builder.exchange(Pattern::Gather, *result, &vec![Vec::from_iter(0..self.0)])?;
+            let of_all = builder.exchange(Pattern::Gather, *result, &[Vec::from_iter(0..self.0)])?;
             *result = builder.row(of_all, 0)?;
         }
         Ok(results)

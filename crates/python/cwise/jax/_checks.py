@@ -83,7 +83,7 @@ def _lower_check(ctx: Any, *operands: Any, err_tree: Any, debug: bool) -> list[A
 
 def lowering_parameters() -> Any:
     """For a function that `refuse_callbacks` has passed."""
-    rules = (
+    rules: Any = (
         (callback.pure_callback_p, _lower_callback),
         (callback.io_callback_p, _lower_callback),
         (checkify.check_p, _lower_check),

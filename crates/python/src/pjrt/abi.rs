@@ -162,6 +162,12 @@ impl Named {
         Named { head: [size_of::<Named>(), 0], name: List::text(name), kind: 3, value, count: 1 }
     }
 
+    /// The text must outlive it.
+    pub fn text(name: &'static str, text: &str) -> Named {
+        let value = Ref(text.as_ptr().cast());
+        Named { head: [size_of::<Named>(), 0], name: List::text(name), kind: 0, value, count: text.len() }
+    }
+
     pub fn number(&self, name: &str) -> Option<i64> {
         (&*self.name == name.as_bytes() && self.kind == 1).then(|| self.value.0.addr() as i64)
     }

@@ -2,7 +2,7 @@
 
 use super::abi::Ref;
 use super::block::Block;
-use super::{Device, Result, invalid};
+use super::{Memory, Result, invalid};
 use cwise_runtime::lock;
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
@@ -61,7 +61,7 @@ impl Elem {
 pub struct Buffer {
     pub elem: Elem,
     pub shape: Vec<usize>,
-    pub device: Ref<Device>,
+    pub memory: Ref<Memory>,
     /// None once it is deleted or donated.
     block: Mutex<Option<Arc<Block>>>,
     /// An entry for each NumPy array that views the bytes, which may outlive the deletion.
@@ -69,12 +69,12 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(elem: Elem, shape: Vec<usize>, device: Ref<Device>, block: Arc<Block>) -> Buffer {
-        Buffer { elem, shape, device, block: Mutex::new(Some(block)), loans: Mutex::default() }
+    pub fn new(elem: Elem, shape: Vec<usize>, memory: Ref<Memory>, block: Arc<Block>) -> Buffer {
+        Buffer { elem, shape, memory, block: Mutex::new(Some(block)), loans: Mutex::default() }
     }
 
-    pub fn deleted(elem: Elem, shape: Vec<usize>, device: Ref<Device>) -> Buffer {
-        Buffer { elem, shape, device, block: Mutex::default(), loans: Mutex::default() }
+    pub fn deleted(elem: Elem, shape: Vec<usize>, memory: Ref<Memory>) -> Buffer {
+        Buffer { elem, shape, memory, block: Mutex::default(), loans: Mutex::default() }
     }
 
     /// The strides are in bytes. Without any, the array is dense.
@@ -83,7 +83,7 @@ impl Buffer {
         shape: &[usize],
         strides: &[isize],
         data: Ref<u8>,
-        device: Ref<Device>,
+        memory: Ref<Memory>,
     ) -> Result<Buffer> {
         if elem.width() == 0 {
             return Err(invalid(format!("cwise has no arrays of PJRT's type {}", elem.0)));
@@ -95,15 +95,15 @@ impl Buffer {
             block[range].copy_from_slice(data.items(offset, length));
         });
         elem.extend(&mut block);
-        Ok(Buffer::new(elem, shape.to_vec(), device, Arc::new(block)))
+        Ok(Buffer::new(elem, shape.to_vec(), memory, Arc::new(block)))
     }
 
     pub fn block(&self) -> Result<Arc<Block>> {
         lock(&self.block).clone().ok_or_else(|| invalid("the buffer has been deleted or donated"))
     }
 
-    pub fn on(&self, device: Ref<Device>) -> Result<Buffer> {
-        Ok(Buffer::new(self.elem, self.shape.clone(), device, self.block()?))
+    pub fn on(&self, memory: Ref<Memory>) -> Result<Buffer> {
+        Ok(Buffer::new(self.elem, self.shape.clone(), memory, self.block()?))
     }
 
     pub fn delete(&self) {

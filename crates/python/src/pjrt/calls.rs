@@ -5,7 +5,7 @@ use super::abi::{List, Named, Ref, Room};
 use super::block::Block;
 use super::buffer::{Buffer, Elem};
 use super::executable::{Executable, Strings};
-use super::{Client, Code, Device, Failure, MEMORY, all_devices, invalid};
+use super::{Client, Code, Device, Failure, MEMORIES, Memory, all_devices, invalid, memories};
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -92,10 +92,13 @@ calls! { MAIN:
     }
     11 Client_Destroy(client: Ref<Client>) { client.destroy() }
     12 Client_PlatformName, 26 DeviceDescription_Kind(_of: Ref<()>, out: List<u8>) { *out = List::text("cwise") }
-    13 Client_ProcessIndex, 24 DeviceDescription_ProcessIndex, 97 Memory_Kind_Id(_of: Ref<()>, out: c_int) { *out = 0 }
+    13 Client_ProcessIndex, 24 DeviceDescription_ProcessIndex(_of: Ref<()>, out: c_int) { *out = 0 }
     14 Client_PlatformVersion(_client: Ref<Client>, out: List<u8>) { *out = List::text(env!("CARGO_PKG_VERSION")) }
-    15 Client_Devices, 16 Client_AddressableDevices, 19 Client_AddressableMemories(client: Ref<Client>, out: List<Ref<Device>>) {
+    15 Client_Devices, 16 Client_AddressableDevices(client: Ref<Client>, out: List<Ref<Device>>) {
         *out = List::of(client.devices)
+    }
+    19 Client_AddressableMemories(client: Ref<Client>, out: List<Ref<Memory>>) {
+        *out = List::of(memories(0..client.devices.len()))
     }
     17 Client_LookupDevice, 18 Client_LookupAddressableDevice(client: Ref<Client>, id: c_int, out: Ref<Device>) {
         *out = client.device((*id).into())?
@@ -111,16 +114,16 @@ calls! { MAIN:
     }
     22 Client_BufferFromHostBuffer(
         _client: Ref<Client>, data: Ref<u8>, elem: Elem, shape: List<usize>, strides: List<isize>, _semantics: c_int,
-        device: Ref<Device>, memory: Ref<Device>, _layout: usize, done: Event, out: Ref<Buffer>
+        device: Ref<Device>, memory: Ref<Memory>, _layout: usize, done: Event, out: Ref<Buffer>
     ) {
-        let device = if memory.get().is_some() { *memory } else { *device };
-        *out = Ref::new(Buffer::from_host(*elem, shape, strides, *data, device)?);
+        let memory = if memory.get().is_some() { *memory } else { device.memories()[0] };
+        *out = Ref::new(Buffer::from_host(*elem, shape, strides, *data, memory)?);
         *done = READY;
     }
     93 Client_CreateViewOfDeviceBuffer(
         _client: Ref<Client>, data: Ref<u8>, shape: List<usize>, elem: Elem, layout: Ref<HostLayout>, _device: Ref<Device>,
         on_delete: Option<extern "C" fn(Ref<u8>, Ref<()>)>, argument: Ref<()>, _stream: usize, out: Ref<Buffer>,
-        memory: Ref<Device>
+        memory: Ref<Memory>
     ) {
         if !layout.get().is_none_or(HostLayout::is_row_major) || elem.in_ffi().is_none() {
             return Err(invalid("cwise views only row-major arrays of whole bytes"));
@@ -131,16 +134,22 @@ calls! { MAIN:
         *out = Ref::new(Buffer::new(*elem, shape.to_vec(), *memory, Arc::new(block)))
     }
 
-    23 DeviceDescription_Id, 31 Device_LocalHardwareId, 35 Memory_Id(device: Ref<Device>, out: c_int) { *out = device.id as c_int }
+    23 DeviceDescription_Id, 31 Device_LocalHardwareId(device: Ref<Device>, out: c_int) { *out = device.id as c_int }
     25 DeviceDescription_Attributes(_device: Ref<Device>, count: usize, out: Ref<Named>) { (*count, *out) = (0, Ref::NULL) }
-    27 DeviceDescription_DebugString, 28 DeviceDescription_ToString, 37 Memory_DebugString, 38 Memory_ToString(
-        device: Ref<Device>, out: List<u8>
-    ) { *out = List::text(&device.name) }
-    29 Device_GetDescription, 33 Device_DefaultMemory(device: Ref<Device>, out: Ref<Device>) { *out = *device }
-    32 Device_AddressableMemories, 39 Memory_AddressableByDevices(device: Ref<Device>, out: List<Ref<Device>>) {
-        *out = List::of(&all_devices()[device.id..=device.id])
+    27 DeviceDescription_DebugString, 28 DeviceDescription_ToString(device: Ref<Device>, out: List<u8>) {
+        *out = List::text(&device.name)
     }
-    36 Memory_Kind(_memory: Ref<Device>, out: List<u8>) { *out = List::text(MEMORY) }
+    29 Device_GetDescription(device: Ref<Device>, out: Ref<Device>) { *out = *device }
+    32 Device_AddressableMemories(device: Ref<Device>, out: List<Ref<Memory>>) { *out = List::of(device.memories()) }
+    33 Device_DefaultMemory(device: Ref<Device>, out: Ref<Memory>) { *out = device.memories()[0] }
+    35 Memory_Id(memory: Ref<Memory>, out: c_int) { *out = (memory.device.id * MEMORIES.len() + memory.kind) as c_int }
+    36 Memory_Kind, 37 Memory_DebugString, 38 Memory_ToString(memory: Ref<Memory>, out: List<u8>) {
+        *out = List::text(MEMORIES[memory.kind])
+    }
+    97 Memory_Kind_Id(memory: Ref<Memory>, out: c_int) { *out = memory.kind as c_int }
+    39 Memory_AddressableByDevices(memory: Ref<Memory>, out: List<Ref<Device>>) {
+        *out = List::of(&all_devices()[memory.device.id..=memory.device.id])
+    }
     122 Device_CreateAsyncTrackingEvent(_device: Ref<Device>, _description: List<u8>, out: Ref<()>) { *out = Ref::NULL }
     128 Device_GetAttributes(_device: Ref<Device>, out: List<Named>, owner: Ref<()>, deleter: Option<Deleter>) {
         *out = List::of(&[]);
@@ -155,7 +164,7 @@ calls! { MAIN:
     44 Executable_NumOutputs(program: Program, out: usize) { *out = program.output_elems.len() }
     45 Executable_SizeOfGeneratedCodeInBytes(program: Program, out: usize) { *out = program.module.code_bytes() }
     46 Executable_GetCostAnalysis(program: Program, count: usize, out: Ref<Named>) {
-        (*count, *out) = (program.costs.len(), Ref::first(&program.costs))
+        (*count, *out) = (program.costs().len(), Ref::first(program.costs()))
     }
     96 Executable_GetCompiledMemoryStats(program: Program, out: MemoryUse) {
         let [arguments, results] = program.bytes_on_a_device();
@@ -204,12 +213,14 @@ calls! { MAIN:
     64 Buffer_OnDeviceSizeInBytes(buffer: Ref<Buffer>, out: usize) {
         *out = buffer.shape.iter().product::<usize>() * buffer.elem.width()
     }
-    65 Buffer_Device, 66 Buffer_Memory(buffer: Ref<Buffer>, out: Ref<Device>) { *out = buffer.device }
+    65 Buffer_Device(buffer: Ref<Buffer>, out: Ref<Device>) { *out = buffer.memory.device }
+    66 Buffer_Memory(buffer: Ref<Buffer>, out: Ref<Memory>) { *out = buffer.memory }
     67 Buffer_Delete(buffer: Ref<Buffer>) { buffer.delete() }
     68 Buffer_IsDeleted(buffer: Ref<Buffer>, out: bool) { *out = buffer.block().is_err() }
-    69 Buffer_CopyToDevice, 92 Buffer_CopyToMemory(buffer: Ref<Buffer>, device: Ref<Device>, out: Ref<Buffer>) {
-        *out = Ref::new(buffer.on(*device)?)
+    69 Buffer_CopyToDevice(buffer: Ref<Buffer>, device: Ref<Device>, out: Ref<Buffer>) {
+        *out = Ref::new(buffer.on(device.memories()[0])?)
     }
+    92 Buffer_CopyToMemory(buffer: Ref<Buffer>, memory: Ref<Memory>, out: Ref<Buffer>) { *out = Ref::new(buffer.on(*memory)?) }
     70 Buffer_ToHostBuffer(buffer: Ref<Buffer>, layout: Ref<HostLayout>, out: Room<u8>, size: usize, done: Event) {
         if !layout.get().is_none_or(HostLayout::is_row_major) {
             return Err(Code::Unimplemented.because("cwise copies arrays in row-major order only"));

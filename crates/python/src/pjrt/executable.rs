@@ -3,14 +3,15 @@
 use super::abi::{Named, Ref};
 use super::block::Block;
 use super::buffer::{Buffer, Elem, dense_strides, each_run};
+use super::costs::Costs;
 use super::protos::{Assignment, CompileOptions, OpSharding, Partition, TILED};
-use super::{Client, Device, Result, foreign, invalid};
+use super::{Client, Device, MEMORIES, Result, foreign, invalid};
 use crate::signals;
 use cwise_engine::{Jitted, Port, Workspace};
 use prost::Message;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 /// Byte strings as PJRT lists them: their starts, and their lengths.
 pub struct Strings {
@@ -37,6 +38,8 @@ struct Spread {
     /// For each copy of the whole, the devices that have its shards, by their numbers.
     copies: Vec<Vec<usize>>,
     parts: Vec<usize>,
+    /// A place in [`MEMORIES`].
+    memory_kind: usize,
 }
 
 /// Which shard a device has.
@@ -69,7 +72,9 @@ impl Spread {
         }
         let copies =
             (0..holders[0].len()).map(|copy| holders.iter().map(|list| list[copy]).collect()).collect();
-        Ok(Spread { elem, whole: port.shape.clone(), shard, places, copies, parts })
+        let memory_kind =
+            MEMORIES.iter().position(|&kind| port.memory_kind.as_deref() == Some(kind)).unwrap_or(0);
+        Ok(Spread { elem, whole: port.shape.clone(), shard, places, copies, parts, memory_kind })
     }
 
     fn count(&self) -> usize {
@@ -167,7 +172,7 @@ pub struct Executable {
     /// Of the inputs, and of the outputs.
     pub shardings: [Strings; 2],
     pub memory_kinds: [Strings; 2],
-    pub costs: [Named; 2],
+    costs: OnceLock<Costs>,
     may_be_interrupted: bool,
 }
 
@@ -205,11 +210,9 @@ impl Executable {
                 // XLA takes no outputs for one empty tuple, which is on every device.
                 outputs.iter().map(Spread::sharding).chain(outputs.is_empty().then(Vec::new)).collect(),
             ],
-            memory_kinds: [&inputs, &outputs].map(|all| all.iter().map(|_| super::MEMORY.into()).collect()),
-            costs: [
-                Named::float("flops", module.operations as f32),
-                Named::float("bytes accessed", module.accessed_bytes() as f32),
-            ],
+            memory_kinds: [&inputs, &outputs]
+                .map(|all| all.iter().map(|array| MEMORIES[array.memory_kind].into()).collect()),
+            costs: OnceLock::new(),
             may_be_interrupted: calls_host || module.may_loop(),
             workspace: client.workspace.clone(),
             module,
@@ -217,6 +220,10 @@ impl Executable {
             outputs,
             devices,
         })
+    }
+
+    pub fn costs(&self) -> &[Named] {
+        &self.costs.get_or_init(|| Costs::of(&self.module)).properties
     }
 
     /// Of the arguments, and of the results.
@@ -258,17 +265,24 @@ impl Executable {
         let mut results = Vec::from_iter(devices.iter().map(|_| Vec::with_capacity(shards.len())));
         for (output, shards) in self.outputs.iter().zip(shards) {
             for ((list, &device), shard) in results.iter_mut().zip(devices).zip(shards) {
-                list.push(Buffer::new(output.elem, output.shard.clone(), device, shard));
+                list.push(Buffer::new(
+                    output.elem,
+                    output.shard.clone(),
+                    device.memories()[output.memory_kind],
+                    shard,
+                ));
             }
         }
         Ok(results)
     }
 
     fn lost_results(&self, devices: &[Ref<Device>]) -> Vec<Vec<Buffer>> {
-        let on = |device| {
-            self.outputs.iter().map(move |output| Buffer::deleted(output.elem, output.shard.clone(), device))
+        let on = |device: &Ref<Device>| {
+            let lost =
+                |it: &Spread| Buffer::deleted(it.elem, it.shard.clone(), device.memories()[it.memory_kind]);
+            self.outputs.iter().map(lost).collect()
         };
-        devices.iter().map(|&device| on(device).collect()).collect()
+        devices.iter().map(on).collect()
     }
 
     /// Gives each output's shard for each device.

@@ -3,6 +3,7 @@
 //! Each structure starts with its size and a pointer to extensions. A handler is trusted, like any library that the user
 //! has loaded.
 
+use super::Code;
 use super::buffer::Elem;
 use cwise_driver::HostCall;
 use cwise_engine::ForeignCall;
@@ -67,12 +68,19 @@ struct Dictionary {
 struct Frame {
     head: [usize; 2],
     api: &'static Api,
-    context: usize,
+    context: *const Callbacks,
     stage: c_int,
     arguments: Buffers,
     results: Buffers,
     attributes: Dictionary,
     future: *const Future,
+}
+
+/// jaxlib's `FfiLoadedHostCallbacks`, the only data that a handler can ask a run for.
+#[repr(C)]
+struct Callbacks {
+    objects: *const usize,
+    count: u32,
 }
 
 /// Owns what the structures of one call point to.
@@ -166,24 +174,27 @@ fn data_type(elem: cwise_ir::Elem) -> Result<c_int, String> {
 pub struct Handler {
     execute: unsafe extern "C" fn(&mut Frame) -> Failure,
     call: ForeignCall,
+    /// The addresses of the program's Python callbacks, for jaxlib's own handlers.
+    callbacks: Vec<usize>,
 }
 
 impl Handler {
     /// `address` is that of an `XLA_FFI_Handler`.
-    pub fn new(address: usize, call: ForeignCall) -> Result<Handler, String> {
+    pub fn new(address: usize, call: ForeignCall, callbacks: Vec<usize>) -> Result<Handler, String> {
         // SAFETY: jaxlib has registered it as a function of this type.
         let execute =
             unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(&mut Frame) -> Failure>(address) };
-        let handler = Handler { execute, call };
+        let handler = Handler { execute, call, callbacks };
         handler.frame(&mut Kept::default(), &[], &[])?;
         Ok(handler)
     }
 
     fn frame(&self, kept: &mut Kept, operands: &[*const u8], results: &[*const u8]) -> Result<Frame, String> {
+        let callbacks = Callbacks { objects: self.callbacks.as_ptr(), count: self.callbacks.len() as u32 };
         Ok(Frame {
             head: [offset_of!(Frame, future), 0],
             api: &API,
-            context: 0,
+            context: if self.callbacks.is_empty() { null() } else { kept.one(callbacks) },
             stage: EXECUTE,
             arguments: kept.buffers(&self.call.operands, operands.iter().copied())?,
             results: kept.buffers(&self.call.results, results.iter().copied())?,
@@ -229,8 +240,12 @@ extern "C" fn create_error(given: &Given<*const c_char>) -> Failure {
 }
 
 /// Handlers read only the errors that this table gives them.
-extern "C" fn describe_error(given: &mut Given<usize, *const c_char>) {
+extern "C" fn describe_error(given: &mut Given<usize, *const c_char, Code>) {
     given.2 = MISSING.as_ptr();
+    // An old handler has no room for a code.
+    if given.0[0] > offset_of!(Given<usize, usize, Code>, 3) {
+        given.3 = Code::Unimplemented;
+    }
 }
 
 extern "C" fn destroy_error(given: &mut Given<Failure>) {
@@ -241,6 +256,12 @@ const MISSING: &CStr = c"it asks for a part of XLA's interface that cwise does n
 
 extern "C" fn missing(_: usize) -> Failure {
     Some(Box::new(MISSING.to_string_lossy().into_owned()))
+}
+
+extern "C" fn user_data(given: &mut Given<usize, usize, usize>) -> Failure {
+    let Given(_, context, _type, data, ()) = given;
+    *data = *context;
+    if *context == 0 { missing(0) } else { None }
 }
 
 extern "C" fn allocate(given: &mut Given<usize, usize, usize, *mut c_void>) -> Failure {
@@ -316,6 +337,7 @@ static API: Api = Api {
         functions[0] = create_error as _;
         functions[1] = describe_error as _;
         functions[2] = destroy_error as _;
+        functions[6] = user_data as _;
         functions[9] = allocate as _;
         functions[10] = free as _;
         functions[11] = schedule as _;

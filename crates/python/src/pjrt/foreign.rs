@@ -4,13 +4,13 @@ use super::ffi::Handler;
 use super::{Client, Result, invalid};
 use crate::signals;
 use cwise_driver::{Error, HostCall, HostFunction, Model};
-use cwise_engine::ForeignCall;
+use cwise_engine::{ForeignCall, PARTITIONED_CALLBACK};
 use cwise_ir::{Op, Type};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use std::sync::Arc;
 
-const CALLBACKS: [&str; 2] = ["xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback"];
+const CALLBACKS: [&str; 2] = ["xla_ffi_python_cpu_callback", PARTITIONED_CALLBACK];
 const PYTHON_SIDE: &str = "cwise._callbacks";
 /// The attribute by which that knows a program's list of callbacks.
 const PROGRAM_KEY: &str = "cwise.callbacks";
@@ -20,15 +20,16 @@ type Described<'a> = Option<(usize, String, &'a [i64])>;
 
 /// A call that nothing answers is left for the compiler to refuse.
 pub fn host_functions(client: &Client, model: &Model) -> Result<Vec<(Op, HostFunction)>> {
+    let program = model.graph.attrs.int(PROGRAM_KEY);
     let mut functions = vec![];
     for (number, call) in cwise_engine::foreign_calls(model)?.into_iter().enumerate() {
         let (op, name) = (call.op, number.to_string());
-        let function = match model.graph.attrs.int(PROGRAM_KEY).zip(call.config.int("index")) {
+        let function = match program.zip(call.config.int("index")) {
             Some(key) if CALLBACKS.contains(&&*call.target) => {
                 HostFunction { name, run: Arc::new(move |tensors| call_back(key, &call, tensors)) }
             }
             _ => {
-                let Some(handler) = handler(client, call)? else { continue };
+                let Some(handler) = handler(client, program, call)? else { continue };
                 HostFunction { name, run: Arc::new(move |tensors| handler.run(tensors).map_err(Error::new)) }
             }
         };
@@ -37,18 +38,19 @@ pub fn host_functions(client: &Client, model: &Model) -> Result<Vec<(Op, HostFun
     Ok(functions)
 }
 
-fn handler(client: &Client, call: ForeignCall) -> Result<Option<Handler>> {
+fn handler(client: &Client, program: Option<i64>, call: ForeignCall) -> Result<Option<Handler>> {
     let target = call.target.clone();
-    let find = |py: Python| py.import(PYTHON_SIDE)?.call_method1("handler_address", (&target,))?.extract();
-    let found: Option<usize> =
+    let find =
+        |py: Python| py.import(PYTHON_SIDE)?.call_method1("find_handler", (&target, program))?.extract();
+    let found: Option<(usize, Vec<usize>)> =
         Python::attach(|py| find(py).map_err(|error: PyErr| invalid(error.to_string())))?;
-    let Some(address) = found else { return Ok(None) };
-    if client.is_strict {
+    let Some((address, callbacks)) = found else { return Ok(None) };
+    if client.is_strict && callbacks.is_empty() {
         return Err(invalid(format!(
             "cwise: {target} runs in a library whose bits differ from CPU to CPU\nhelp: unset CWISE_STRICT"
         )));
     }
-    let handler = Handler::new(address, call);
+    let handler = Handler::new(address, call, callbacks);
     handler.map(Some).map_err(|problem| invalid(format!("cwise: {target} {problem}")))
 }
 
@@ -65,7 +67,7 @@ fn call_back(key: (i64, i64), call: &ForeignCall, tensors: HostCall) -> cwise_dr
     let results =
         described(&call.results, tensors.results.into_iter().map(|bytes| bytes.as_mut_ptr().cast_const()));
     Python::attach(|py| {
-        let run = || py.import(PYTHON_SIDE)?.call_method1("run", (key, operands, results));
+        let run = || py.import(PYTHON_SIDE)?.call_method1("run", (key, operands, results, tensors.options));
         let Err(error) = run() else { return Ok(()) };
         let traceback = error.traceback(py).and_then(|traceback| traceback.format().ok()).unwrap_or_default();
         let message = format!("a callback failed: {traceback}{error}");

@@ -10,6 +10,7 @@ mod abi;
 mod block;
 mod buffer;
 mod calls;
+mod costs;
 mod executable;
 #[allow(unsafe_code)]
 mod ffi;
@@ -19,11 +20,12 @@ mod protos;
 use abi::Ref;
 use cwise_engine::Workspace;
 use cwise_runtime::NoFork;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 const MAX_DEVICES: usize = 1024;
-/// The kind of every memory.
-const MEMORY: &str = "device";
+/// The kinds of memory that a device has, as on JAX's CPU. Only their names differ.
+const MEMORIES: [&str; 3] = ["device", "pinned_host", "unpinned_host"];
 
 /// A `PJRT_Error`.
 #[repr(C)]
@@ -62,24 +64,44 @@ impl From<cwise_driver::Error> for Failure {
     }
 }
 
-/// A `PJRT_Device`, and also its description and its one memory.
-#[repr(C)]
+/// A `PJRT_Device`, and also its description.
 struct Device {
-    /// None, as for a [`Failure`].
-    functions: usize,
     id: usize,
     name: String,
 }
 
+/// A `PJRT_Memory`.
+#[repr(C)]
+struct Memory {
+    /// None, as for a [`Failure`].
+    functions: usize,
+    device: Ref<Device>,
+    /// Its place in [`MEMORIES`].
+    kind: usize,
+}
+
 /// Each client has the first few.
 fn all_devices() -> &'static [Ref<Device>] {
-    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
-        (0..MAX_DEVICES)
-            .map(|id| Device { functions: 0, id, name: format!("CwiseDevice(id={id})") })
-            .collect()
+    static DEVICES: LazyLock<Vec<Ref<Device>>> = LazyLock::new(|| {
+        (0..MAX_DEVICES).map(|id| Ref::new(Device { id, name: format!("CwiseDevice(id={id})") })).collect()
     });
-    static HANDLES: LazyLock<Vec<Ref<Device>>> = LazyLock::new(|| DEVICES.iter().map(Ref::to).collect());
-    &HANDLES
+    &DEVICES
+}
+
+/// Those of a range of devices, one device after another.
+fn memories(devices: Range<usize>) -> &'static [Ref<Memory>] {
+    static ALL: LazyLock<Vec<Ref<Memory>>> = LazyLock::new(|| {
+        let of =
+            |&device| (0..MEMORIES.len()).map(move |kind| Ref::new(Memory { functions: 0, device, kind }));
+        all_devices().iter().flat_map(of).collect()
+    });
+    &ALL[devices.start * MEMORIES.len()..devices.end * MEMORIES.len()]
+}
+
+impl Device {
+    fn memories(&self) -> &'static [Ref<Memory>] {
+        memories(self.id..self.id + 1)
+    }
 }
 
 struct Client {

@@ -4,3 +4,5 @@ import os
 os.environ["JAX_PLATFORMS"] = "cwise"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+# The default since JAX 0.7.1.
+os.environ["JAX_USE_SHARDY_PARTITIONER"] = "1"

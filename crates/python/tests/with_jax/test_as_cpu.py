@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
+from jax import export, lax
 from jax.experimental import sparse
 from jax.experimental.sparse.linalg import spsolve
+from jax.sharding import Mesh, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 FACTORIZATIONS = {
@@ -51,7 +52,7 @@ def test_the_cpu_is_the_platform():
     chosen = jax.jit(lambda x: lax.platform_dependent(x, cuda=jnp.cos, cpu=jnp.negative, default=jnp.sin))
     assert chosen(x).tolist() == [-1, -2]
     for platforms in (["cpu"], ["cuda", "cpu"], None):
-        assert jax.export.export(chosen, platforms=platforms)(x).call(x).tolist() == [-1, -2]
+        assert export.export(chosen, platforms=platforms)(x).call(x).tolist() == [-1, -2]
     ours, theirs = jax.devices()[0], jax.devices("cpu")[0]
     assert ours.platform in ("cpu",) and ours.platform == "cwise" and f"{ours.platform}" == "cwise"
     assert theirs.platform != "cwise"
@@ -82,6 +83,13 @@ def test_dlpack_takes_any_layout_and_device():
     assert_array_equal(jnp.from_dlpack(halves), halves, strict=True)
 
 
+def test_arrays_may_be_in_the_hosts_memory():
+    pinned = jax.NamedSharding(Mesh(jax.devices()[1:2], "i"), PartitionSpec(), memory_kind="pinned_host")
+    x = jax.device_put(np.float32([1, 2]), pinned)
+    y = jax.jit(lambda x: 2 * jax.device_put(x, pinned.with_memory_kind("device")), out_shardings=pinned)(x)
+    assert (x.sharding, y.sharding, y.tolist()) == (pinned, pinned, [2, 4])
+
+
 def test_an_executable_reports_its_memory_and_cost():
     compiled = jax.jit(lambda a: a @ a @ a).lower(np.ones((64, 64), np.float32)).compile()
     memory, cost = compiled.memory_analysis(), compiled.cost_analysis()
@@ -90,6 +98,7 @@ def test_an_executable_reports_its_memory_and_cost():
     )
     assert cost["flops"] == 4 * 64**3
     assert cost["bytes accessed"] >= 3 * 4 * 64**2
+    assert len(cost) == compiled.as_text().count("matmul") == 2
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax._src import config
 from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
@@ -26,7 +28,7 @@ def test_any_array_goes_there_and_back(dtype, shape):
     flip = jax.jit(
         lambda x: jax.pure_callback(lambda x: np.asarray(x).T, jax.eval_shape(jnp.transpose, x), x)
     )
-    with jax.enable_x64():
+    with config.enable_x64(True):
         assert_array_equal(flip(x), x.T, strict=True)
 
 
@@ -74,13 +76,14 @@ def test_an_exception_ends_an_endless_loop_and_leaves_the_program_usable():
     assert run(np.int32(16)) == 2
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 9), reason="jaxlib cannot ask for the shardings of results")
 def test_each_device_calls_inside_a_shard_map_and_one_outside():
     mesh = jax.make_mesh((4,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
     inside, outside = [], []
 
     @jax.shard_map(mesh=mesh, in_specs=P("i"), out_specs=P("i"))
     def each(x):
-        jax.debug.callback(lambda x: inside.append(x.item()), x)
+        io_callback(lambda x: inside.append(x.item()), None, x, ordered=True)
         return x + lax.psum(x, "i")
 
     def count(_):
@@ -92,8 +95,28 @@ def test_each_device_calls_inside_a_shard_map_and_one_outside():
         first = io_callback(count, np.int32(0), x, ordered=True)
         return each(x * first) * io_callback(count, np.int32(0), x, ordered=True)
 
-    assert run(np.arange(4, dtype=np.int32)).tolist() == [12, 14, 16, 18]
+    x = jax.device_put(np.arange(4, dtype=np.int32), jax.NamedSharding(mesh, P("i")))
+    assert run(x).tolist() == [12, 14, 16, 18]
     assert (sorted(inside), len(outside)) == ([0, 1, 2, 3], 2)
+
+
+def test_a_partitioned_callback_gets_each_devices_shard():
+    mesh = jax.make_mesh((2, 2), ("i", "j"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
+    x = jax.device_put(np.arange(8).reshape(2, 4), jax.NamedSharding(mesh, P(None, "i")))
+    seen = []
+    jax.jit(lambda x: jax.debug.callback(lambda x: seen.append(x.tolist()), x[1] * 2, partitioned=True))(x)
+    jax.effects_barrier()
+    assert sorted(seen) == [[8, 10], [8, 10], [12, 14], [12, 14]]
+
+
+def test_a_buffer_callback_writes_its_results():
+    def double(_context, result, x):
+        np.asarray(result)[...] = 2 * np.asarray(x)
+
+    def run(x):
+        return buffer_callback(double, x)(jax.pure_callback(np.negative, x, x))
+
+    assert jax.jit(run)(np.float32([1, 2])).tolist() == [-2, -4]
 
 
 def test_a_callback_lives_as_long_as_its_program():

@@ -75,8 +75,8 @@ impl Parts {
     /// Shifts without a sign, to the left if the amount is positive.
     fn shifted(self, x: V, amount: i64) -> V {
         match amount {
-            0.. => x << amount & (self.mask() << amount & self.mask()) * self.ones,
-            _ => x.ushr(-amount) & (self.mask() >> -amount) * self.ones,
+            0.. => (x << amount) & (((self.mask() << amount) & self.mask()) * self.ones),
+            _ => x.ushr(-amount) & ((self.mask() >> -amount) * self.ones),
         }
     }
 }
@@ -84,7 +84,7 @@ impl Parts {
 impl<'b> PackedArgs<'b> {
     /// Parts whose order without a sign is that of the elements. It is its own inverse.
     fn ordered(self, x: V<'b>) -> V<'b> {
-        if self.is_signed { x ^ self.parts.ones << (self.parts.bits - 1) } else { x }
+        if self.is_signed { x ^ (self.parts.ones << (self.parts.bits - 1)) } else { x }
     }
 
     fn minimum(self, x: V<'b>, y: V<'b>) -> V<'b> {
@@ -103,8 +103,8 @@ impl<'b> PackedArgs<'b> {
     fn times_amount(self) -> V<'b> {
         let Parts { bits, .. } = self.parts;
         let alternate: i64 = if bits == 8 { 0x00ff_00ff } else { 0xffff };
-        let product = |x: V<'b>| (x & alternate) * (self.amount & self.parts.mask()) & alternate;
-        product(self.x) | product(self.x.ushr(bits)) << bits
+        let product = |x: V<'b>| ((x & alternate) * (self.amount & self.parts.mask())) & alternate;
+        product(self.x) | (product(self.x.ushr(bits)) << bits)
     }
 
     fn shifted_with_sign(self) -> V<'b> {

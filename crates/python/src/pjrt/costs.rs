@@ -1,0 +1,26 @@
+//! What an executable reports of its work. A loop counts one round, and a branch all its arms.
+
+use super::abi::Named;
+use cwise_engine::Jitted;
+
+pub struct Costs {
+    pub properties: [Named; 3],
+    _listing: String,
+}
+
+impl Costs {
+    pub fn of(module: &Jitted) -> Costs {
+        let kernels = module.kernels();
+        let line = |kernel: &&cwise_driver::Kernel| {
+            format!("{}, {} bytes: {}\n", kernel.kind, kernel.bytes, kernel.layers.join(", "))
+        };
+        let listing: String = kernels.iter().map(line).collect();
+        let properties = [
+            Named::float("flops", module.operations as f32),
+            Named::float("bytes accessed", kernels.iter().map(|kernel| kernel.bytes as f32).sum()),
+            // PJRT has no other place for a text that is not HLO. `_plugin.py` moves it to `as_text`.
+            Named::text("kernels", &listing),
+        ];
+        Costs { properties, _listing: listing }
+    }
+}
