@@ -17,17 +17,14 @@ struct Format {
 }
 
 const FROM_PYTORCH: &str = "load the network with its weights in PyTorch, and export it: \
-    `litert_torch.convert(model.eval(), sample_inputs).export(\"model.tflite\")`";
+    `torch.onnx.export(model.eval(), sample_inputs, \"model.onnx\")`";
 
 const FORMATS: &[Format] = &[
     Format {
-        what: "an ONNX model",
-        // Its first field is the version of its format, which is at least 3.
-        has_contents: |bytes| {
-            matches!(bytes, [0x08, 3..=32, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..])
-        },
-        names: &[".onnx"],
-        help: "`onnx2tf -i model.onnx -o exported` writes it as a .tflite file",
+        what: "in ONNX Runtime's own format",
+        has_contents: |bytes| bytes.get(4..8) == Some(b"ORTM"),
+        names: &[".ort"],
+        help: "name the .onnx file that it was made from",
     },
     Format {
         what: "the weights of a Keras model, without its graph",
@@ -110,7 +107,7 @@ impl Format {
 
 /// For a file that no front end has read.
 pub fn in_file(path: Option<&Path>, bytes: &[u8]) -> Option<Error> {
-    if cwise_tflite::is_tflite(bytes) {
+    if cwise_tflite::is_tflite(bytes) || cwise_onnx::is_onnx(bytes) {
         return None;
     }
     let by_name = path.and_then(|path| Format::named(&path.to_string_lossy()));
@@ -145,7 +142,7 @@ pub fn at_path(path: &Path) -> Option<Error> {
     entries.sort();
     let is_model = |entry: &&std::path::PathBuf| {
         let extension = entry.extension().and_then(|end| end.to_str());
-        matches!(extension, Some("tflite" | "task" | "pb" | "mlir")) || front_end::of_folder(entry).is_some()
+        matches!(extension, Some("tflite" | "task" | "onnx" | "pb" | "mlir")) || front_end::of_folder(entry).is_some()
     };
     if let Some(model) = entries.iter().find(is_model) {
         let error = Error::new(format!("{} is a folder that holds no saved_model.pb", path.display()));

@@ -14,7 +14,13 @@ use std::path::Path;
 pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     let path = path.as_ref();
     let Some((front_end, folder)) = front_end::of_folder(path) else {
-        return from_files(path, |origin| read_file(Some(path), open_file(origin, path)?));
+        return from_files(path, |origin| {
+            let bytes = open_file(origin, path)?;
+            // The folder is that of the path as it is given, since a cache links each file to a blob elsewhere.
+            let origin = RefCell::new(origin);
+            let open_beside = &|name: &str| origin.borrow_mut().open_part(&path.with_file_name("").join(name));
+            read_file(Some(path), &bytes, Source::File { bytes: bytes.clone(), open_beside })
+        });
     };
     from_files(folder, |origin| {
         let origin = RefCell::new(origin);
@@ -29,12 +35,12 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
 pub fn load_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Model> {
     let _no_fork = NoFork::default();
     let bytes = packed::unpacked(Bytes::new(bytes), Path::new(""))?;
-    Ok(model(read_file(None, bytes)?, Origin::default()))
+    Ok(model(read_file(None, &bytes, Source::alone(bytes.clone()))?, Origin::default()))
 }
 
 /// Like [`load_bytes`], for what is known to be MLIR.
 pub fn load_mlir(bytes: Bytes) -> Result<Model> {
-    Ok(model(Mlir.read(Source::File(bytes))?, Origin::default()))
+    Ok(model(Mlir.read(Source::alone(bytes))?, Origin::default()))
 }
 
 /// Reads the part of a frozen GraphDef that computes `fetches` from `feeds`.
@@ -56,9 +62,9 @@ fn open_file(origin: &mut Origin, path: &Path) -> Result<Bytes> {
     Ok(packed::unpacked(bytes, member)?)
 }
 
-fn read_file(path: Option<&Path>, bytes: Bytes) -> Result<Contents> {
-    let outcome = front_end::of_file(path, &bytes).read(Source::File(bytes.clone()));
-    outcome.map_err(|error| foreign::in_file(path, &bytes).map_or(error, Into::into))
+fn read_file(path: Option<&Path>, bytes: &[u8], source: Source) -> Result<Contents> {
+    let outcome = front_end::of_file(path, bytes).read(source);
+    outcome.map_err(|error| foreign::in_file(path, bytes).map_or(error, Into::into))
 }
 
 fn from_files(path: &Path, read: impl FnOnce(&mut Origin) -> Result<Contents>) -> Result<Model> {

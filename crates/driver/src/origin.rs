@@ -65,6 +65,12 @@ impl Origin {
         Ok(bytes)
     }
 
+    /// Like [`Origin::open`], for a file that only the model itself names.
+    pub(crate) fn open_part(&mut self, path: &Path) -> Result<Bytes> {
+        self.model.extend(path.canonicalize());
+        self.open(path)
+    }
+
     fn copy_or_map(&mut self, path: &Path) -> io::Result<Bytes> {
         let mut file = File::open(path)?;
         let at_first = file.metadata()?;

@@ -86,13 +86,28 @@ fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<(
     let functions: Vec<(Op, Block)> =
         graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
     functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));
-    let oracle = &|graph: &Graph, value: Value| demanded(graph, value).or_else(|| oracle(graph, value));
+    let (latest, lacks_value) = (Cell::new(None), Cell::new(false));
+    let oracle = &|graph: &Graph, value: Value| {
+        let answer = demanded(graph, value).or_else(|| oracle(graph, value));
+        lacks_value.set(answer.is_none());
+        answer
+    };
+    let guide = &|graph: &mut Graph, op: Op| {
+        latest.set(Some(op));
+        lacks_value.set(false);
+        match &**graph.name(op) {
+            "cwise.check" => crate::checks::settle(graph, op).map(|()| false),
+            _ => crate::open_shapes::visit(graph, table, op, &computed, oracle),
+        }
+    };
     static RULES: KeptRules =
         KeptRules::new(|table| Rules::lowering(table, |row| !row.has_trait("composite")));
-    rewrite_graph_asking(RULES.on(table)?, graph, &computed, oracle, &|graph, op| match &**graph.name(op) {
-        "cwise.check" => crate::checks::settle(graph, op).map(|()| false),
-        _ => crate::open_shapes::visit(graph, table, op, &computed, oracle),
-    })?;
+    while let Err(error) = rewrite_graph_asking(RULES.on(table)?, graph, &computed, oracle, guide) {
+        let misfit = latest.take().filter(|_| !lacks_value.get() && graph.sizes.is_none());
+        if !misfit.is_some_and(|op| crate::open_shapes::rule_out_branch(graph, op, &error)) {
+            return Err(error);
+        }
+    }
     // Lowering works out shapes anew, and those that a file states may be stale.
     for &(function, body) in &functions {
         return_placeholders(graph, table, body);

@@ -3,9 +3,9 @@
 
 use cwise_ir::sizes::Cause;
 use cwise_ir::table::Table;
-use cwise_ir::{Error, Graph, Op, Place, Result, Value};
+use cwise_ir::{Attr, Error, Graph, NewOp, Op, Place, Result, Value};
 use cwise_rules::Folder;
-use cwise_stablehlo::{OPEN_SHAPES, OPEN_SIZES, chosen_branch};
+use cwise_stablehlo::{MAY_MISFIT, OPEN_SHAPES, OPEN_SIZES, chosen_branch};
 
 /// Sees each op before its rules do. Tells whether an earlier op may have changed.
 pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: Folder) -> Result<bool> {
@@ -79,6 +79,25 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
         _ => {}
     }
     Ok(false)
+}
+
+/// Where an op that cannot be lowered lies in a branch that may not fit the shapes, puts the other branch in place of both,
+/// behind a check that gives the error. Tells whether it has.
+pub fn rule_out_branch(graph: &mut Graph, op: Op, error: &Error) -> bool {
+    let mut blocks = std::iter::successors(graph.block_of(op), |&block| graph.block_of(graph.parent(block)?));
+    let is_choice = |owner: &Op| [MAY_MISFIT, OPEN_SHAPES].iter().all(|key| graph.attrs(*owner).get(key).is_some());
+    let choice = blocks.find_map(|block| Some((graph.parent(block).filter(is_choice)?, block)));
+    let Some((choice, block)) = choice else { return false };
+    let (mut holds, location) = (graph.operands(choice)[0], graph.location(op).clone());
+    let is_first = graph.regions(choice)[0][0] == block;
+    if is_first {
+        let not = NewOp::new("stablehlo.not", [holds], [graph.ty(holds).clone()]);
+        holds = graph.add(Place::Before(choice), not.at(&location))[0];
+    }
+    let message = Attr::Str(error.message.as_str().into());
+    graph.add(Place::Before(choice), NewOp::new("cwise.check", [holds], []).with("message", message).at(&location));
+    take_branch(graph, choice, u64::from(!is_first));
+    true
 }
 
 /// The arguments and the result that hold a loop's value.

@@ -41,6 +41,9 @@ pub const OPS: &str = include_str!("stablehlo.ops");
 
 /// Marks a loop or branch whose shapes `legalize` works out from the ops that it lowers in it.
 pub const OPEN_SHAPES: &str = "cwise.open_shapes";
+
+/// Marks such an `if` whose branches are meant for different shapes, so that one which does not fit is an error only if it runs.
+pub const MAY_MISFIT: &str = "cwise.may_misfit";
 /// Marks a `case` of one branch, whose core ops `legalize` specialises to the shapes of the values that they use.
 pub const OPEN_SIZES: &str = "cwise.open_sizes";
 
@@ -60,6 +63,8 @@ pub fn table() -> &'static Table {
             include_str!("checks.ops"),
             include_str!("layers.ops"),
             include_str!("selection.ops"),
+            include_str!("random.ops"),
+            include_str!("factors.ops"),
             include_str!("composites.ops"),
             include_str!("complex.ops"),
             include_str!("chlo.ops"),

@@ -4,6 +4,7 @@
 //! that format has: the command line reads its labels and pixel scales, and `export` copies fields that no graph holds.
 
 mod mlir;
+mod onnx;
 pub mod tensorflow;
 pub mod tflite;
 
@@ -17,7 +18,7 @@ use cwise_optimize::rules::{self, RuleSet};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-pub const FRONT_ENDS: [&dyn FrontEnd; 3] = [&Mlir, &tflite::Tflite, &tensorflow::TensorFlow];
+pub const FRONT_ENDS: [&dyn FrontEnd; 4] = [&Mlir, &tflite::Tflite, &tensorflow::TensorFlow, &onnx::Onnx];
 
 /// A format and its dialect. MLIR text may mix dialects, so what concerns passes and ports is asked of every front end
 /// for every model, and must leave the ops of other dialects alone.
@@ -94,7 +95,11 @@ pub enum Evidence {
 }
 
 pub enum Source<'a> {
-    File(Bytes),
+    File {
+        bytes: Bytes,
+        /// Gives another file of the model by its path within the same folder.
+        open_beside: &'a dyn Fn(&str) -> Result<Bytes>,
+    },
     /// One that [`FrontEnd::folder`] has found.
     Folder {
         /// Gives a file by its path within the folder.
@@ -105,9 +110,18 @@ pub enum Source<'a> {
 }
 
 impl Source<'_> {
+    /// Bytes that come from no folder.
+    pub fn alone(bytes: Bytes) -> Source<'static> {
+        let open_beside = &|name: &str| {
+            let error = cwise_ir::Error::new(format!("the model needs the file {name:?} beside it"));
+            Err(error.help("load it by its path, and not from bytes or an archive").into())
+        };
+        Source::File { bytes, open_beside }
+    }
+
     fn file(self) -> Result<Bytes> {
         match self {
-            Source::File(bytes) => Ok(bytes),
+            Source::File { bytes, .. } => Ok(bytes),
             Source::Folder { .. } => Err(Error::new("a model of this format is one file")),
         }
     }

@@ -43,7 +43,7 @@ fn is_binary_graph_def(mut bytes: &[u8]) -> bool {
 pub fn read_graph_def(bytes: Bytes, table: &Table, feeds: &[&str], fetches: &[&str]) -> Result<Graph> {
     let definition: GraphDef = match text::first_field(&bytes).filter(|_| !is_binary_graph_def(&bytes)) {
         Some(_) => text::parse(&bytes, "GraphDef")?,
-        None => decode(proto::shared(bytes), "GraphDef")?,
+        None => decode(prost::bytes::Bytes::from_owner(bytes), "GraphDef")?,
     };
     let has_ops = definition.nodes.iter().any(|node| !node.op.is_empty());
     ensure!(has_ops, "this is no GraphDef, or one that has no nodes");

@@ -157,14 +157,3 @@ pub fn decode<M: Message + Default>(bytes: impl prost::bytes::Buf, what: &str) -
         Error::new(format!("this is not a whole {what}: {error}")).help("it may be cut short")
     })
 }
-
-pub fn shared(bytes: cwise_ir::Bytes) -> Bytes {
-    struct Owner(cwise_ir::Bytes);
-
-    impl AsRef<[u8]> for Owner {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-    Bytes::from_owner(Owner(bytes))
-}

@@ -3,7 +3,7 @@
 use super::checkpoint::{Checkpoint, Files};
 use super::main_op::{MainOp, result_name};
 use super::nodes::{Edge, Nodes, edges, kind};
-use super::proto::{self, FunctionBody, MetaGraph, Node, SavedModel, TensorInfo, decode};
+use super::proto::{FunctionBody, MetaGraph, Node, SavedModel, TensorInfo, decode};
 use super::references::{self, last_read_name};
 use super::{Port, Reader, text, values, variable_symbol};
 use cwise_ir::table::Table;
@@ -27,7 +27,7 @@ type Values<'a> = Vec<(&'a str, Dense)>;
 /// as in TensorFlow: from the saver's restore op, and then from the main op.
 pub fn read_saved_model(files: Files, table: &Table, evaluate: Evaluate) -> Result<Graph> {
     let model: SavedModel = match files("saved_model.pb") {
-        Ok(bytes) => decode(proto::shared(bytes), "SavedModel")?,
+        Ok(bytes) => decode(prost::bytes::Bytes::from_owner(bytes), "SavedModel")?,
         Err(error) => text::parse(&files("saved_model.pbtxt").map_err(|_| error)?, "SavedModel")?,
     };
     let serves = |graph: &&MetaGraph| graph.info.as_ref().is_some_and(|info| info.tags == ["serve"]);

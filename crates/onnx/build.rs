@@ -1,0 +1,3 @@
+fn main() {
+    cwise_rules::check_folders(&["../stablehlo/src", "src/ops"]);
+}

@@ -1,0 +1,57 @@
+//! Internal to cwise: ONNX files, ops and their rules.
+//!
+//! Each op is a row in `ops/`, with the operands and attributes of its newest version. The reader brings older nodes to
+//! that form, inlines functions, and writes subgraphs as the core's loops and branches. It works out element types only:
+//! a row's `:means` lowers it to the core, and decides the shapes of its results. `ops/common.ops` explains the rows.
+
+mod proto;
+mod read;
+
+use cwise_ir::table::{Table, TypeRule};
+use cwise_ir::{Error, Graph, Op, Result};
+use std::sync::LazyLock;
+
+pub use read::{METADATA, NEWEST_OPSET, SIZE_NAMES, ZIPPED_LABELS, is_onnx, read};
+
+const OPS: &[&str] = &[
+    include_str!("ops/attention.ops"),
+    include_str!("ops/common.ops"),
+    include_str!("ops/control.ops"),
+    include_str!("ops/elementwise.ops"),
+    include_str!("ops/images.ops"),
+    include_str!("ops/indexing.ops"),
+    include_str!("ops/layers.ops"),
+    include_str!("ops/microsoft.ops"),
+    include_str!("ops/ml.ops"),
+    include_str!("ops/movement.ops"),
+    include_str!("ops/quantization.ops"),
+    include_str!("ops/random.ops"),
+    include_str!("ops/recurrent.ops"),
+    include_str!("ops/reductions.ops"),
+    include_str!("ops/signals.ops"),
+    include_str!("ops/windows.ops"),
+];
+
+/// The `onnx` rows. Their meanings need the core's table merged in.
+pub fn table() -> &'static Table {
+    static TABLE: LazyLock<Table> = LazyLock::new(|| {
+        let stated: TypeRule = |op| {
+            op.results.map(<[_]>::to_vec).ok_or_else(|| Error::new("an `onnx` op needs its result type"))
+        };
+        let load =
+            |table: Table, text: &&'static str| Ok(table.merge(&Table::load(text, move |_| Some(stated))?));
+        let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
+        loaded.expect("the rows are checked when they are built")
+    });
+    &TABLE
+}
+
+/// Refuses a sequence that a loop or a branch hands on. Lowering takes all others apart.
+pub fn check_supported(graph: &Graph, ops: &[Op]) -> Result<()> {
+    let is_carried = |&&op: &&Op| {
+        &**graph.name(op) == "onnx._Items"
+            && graph.uses(graph.results(op)[0]).iter().any(|&(user, _)| !graph.name(user).starts_with("onnx."))
+    };
+    let Some(&op) = ops.iter().find(is_carried) else { return Ok(()) };
+    Err(Error::new("a sequence or an optional that a loop or a branch hands on is not supported").at(graph.location(op)))
+}
