@@ -46,6 +46,7 @@ impl Model {
         if let Some(count) = stacked_devices(&self.graph, self.table) {
             for info in &mut infos {
                 info.shape.insert(0, Some(count));
+                info.size_names.insert(0, None);
             }
         }
         infos

@@ -1,6 +1,7 @@
 //! A function's inputs and outputs, as its user sees them.
 
 use crate::front_end::FRONT_ENDS;
+use crate::front_end::onnx::SIZE_NAMES;
 use crate::function::{arguments, returned, state};
 use crate::tensor_info;
 use crate::{Error, Options, Result, TensorInfo};
@@ -87,7 +88,12 @@ fn describe(graph: &Graph, function: Op, values: &[Value], list: &str) -> Result
         for leaf in leaves(ty) {
             // The items of a tuple have no names.
             let name = attrs.filter(|_| leaf == *ty).and_then(name);
-            infos.push(TensorInfo::new(name.unwrap_or(format!("arr_{}", infos.len())), &leaf)?);
+            let mut info = TensorInfo::new(name.unwrap_or(format!("arr_{}", infos.len())), &leaf)?;
+            let size_names = attrs.and_then(|attrs| attrs.list(SIZE_NAMES)).unwrap_or_default();
+            for (slot, name) in info.size_names.iter_mut().zip(size_names) {
+                *slot = if let Attr::Str(name) = name && !name.is_empty() { Some(name.to_string()) } else { None };
+            }
+            infos.push(info);
         }
     }
     Ok(infos)

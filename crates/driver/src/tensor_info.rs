@@ -68,6 +68,8 @@ pub struct TensorInfo {
     pub dtype: DType,
     /// `None` stands for a size that the model leaves open.
     pub shape: Vec<Option<usize>>,
+    /// The model's name for each dimension, such as `batch`, where it has one.
+    pub size_names: Vec<Option<String>>,
     /// Whether the model says how many dimensions it has. If not, `shape` is empty and any shape fits.
     pub has_rank: bool,
     pub quantization: Option<Quantization>,
@@ -92,7 +94,8 @@ impl TensorInfo {
             .iter()
             .map(|&size| (size != OPEN).then_some(size as usize))
             .collect();
-        Ok(TensorInfo { name, dtype, shape, has_rank: ty.dims().is_some(), quantization })
+        let size_names = vec![None; ty.dims().unwrap_or_default().len()];
+        Ok(TensorInfo { name, dtype, shape, size_names, has_rank: ty.dims().is_some(), quantization })
     }
 
     /// The shape, unless a size is open.

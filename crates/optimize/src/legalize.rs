@@ -12,14 +12,14 @@ use std::iter::successors;
 /// Lowers every op that has a meaning to core ops and composites. An input that still has open sizes takes the
 /// `cwise.default_shape` of its `arg_attrs`, so shapes that the user gave must be put in before this pass.
 pub fn legalize(graph: &mut Graph, table: &Table) -> Result<()> {
-    legalize_asking(graph, table, &|_, _| None)
+    legalize_asking(graph, table, &|_, _| None, &Cell::default())
 }
 
 /// How far lowering gets with some answers.
 pub enum Progress {
     Done,
-    /// It needs one more value. This graph's entry computes just that, from the same arguments.
-    Asks(Graph, Error),
+    /// It needs one more value for this op. This graph's entry computes just that, from the same arguments.
+    Asks(Op, Graph, Error),
     /// It needs a value from inside this loop or branch of the entry, or a shape changes from round to round.
     Blocked(Op, Error),
     Failed(Error),
@@ -48,9 +48,11 @@ pub fn legalize_given(original: &Graph, table: &Table, answers: &[Dense]) -> Res
         answers.get(number).cloned()
     };
     let mut graph = original.clone();
-    let progress = match (legalize_asking(&mut graph, table, &oracle), question.take(), obstacle.get()) {
+    let latest = Cell::default();
+    let outcome = legalize_asking(&mut graph, table, &oracle, &latest);
+    let progress = match (outcome, latest.get().zip(question.take()), obstacle.get()) {
         (Ok(()), ..) => Progress::Done,
-        (Err(error), Some(question), _) => Progress::Asks(question, error),
+        (Err(error), Some((op, question)), _) => Progress::Asks(op, question, error),
         (Err(error), None, Some(op)) => Progress::Blocked(op, error),
         (Err(error), None, None) => Progress::Failed(error),
     };
@@ -82,11 +84,12 @@ fn computing(graph: &Graph, function: Op, value: Value) -> Graph {
     copy
 }
 
-fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<()> {
+/// `latest` is told each op whose turn it is.
+fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder, latest: &Cell<Option<Op>>) -> Result<()> {
     let functions: Vec<(Op, Block)> =
         graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
     functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));
-    let (latest, lacks_value) = (Cell::new(None), Cell::new(false));
+    let lacks_value = Cell::new(false);
     let oracle = &|graph: &Graph, value: Value| {
         let answer = demanded(graph, value).or_else(|| oracle(graph, value));
         lacks_value.set(answer.is_none());
@@ -103,7 +106,7 @@ fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder) -> Result<(
     static RULES: KeptRules =
         KeptRules::new(|table| Rules::lowering(table, |row| !row.has_trait("composite")));
     while let Err(error) = rewrite_graph_asking(RULES.on(table)?, graph, &computed, oracle, guide) {
-        let misfit = latest.take().filter(|_| !lacks_value.get() && graph.sizes.is_none());
+        let misfit = latest.get().filter(|_| !lacks_value.get() && graph.sizes.is_none());
         if !misfit.is_some_and(|op| crate::open_shapes::rule_out_branch(graph, op, &error)) {
             return Err(error);
         }

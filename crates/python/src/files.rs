@@ -6,7 +6,11 @@ use cwise_driver::{Model, Rules, TensorInfo};
 use cwise_engine::Tensor;
 use cwise_export::{ConvertOptions, QuantizeMode, QuantizeOptions, Runtime};
 use cwise_object::Target;
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use std::collections::BTreeMap;
+use cwise_driver::onnx;
+use cwise_ir::Attr;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use std::path::PathBuf;
@@ -59,6 +63,21 @@ impl Options {
     }
 }
 
+/// Numbers, texts, and lists and dictionaries of them. Anything else is `None`.
+fn plain<'py>(py: Python<'py>, attr: &Attr) -> PyResult<Bound<'py, PyAny>> {
+    match attr {
+        Attr::Int(number, _) => number.into_bound_py_any(py),
+        Attr::Ints(numbers) => numbers.to_vec().into_bound_py_any(py),
+        Attr::Str(text) => (**text).into_bound_py_any(py),
+        Attr::List(items) => items.iter().map(|item| plain(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py),
+        Attr::Dict(attrs) => {
+            let pairs = attrs.iter().map(|(key, item)| Ok((&**key, plain(py, item)?)));
+            pairs.collect::<PyResult<BTreeMap<_, _>>>()?.into_bound_py_any(py)
+        }
+        _ => Ok(py.None().into_bound(py)),
+    }
+}
+
 #[pyclass(frozen, module = "cwise._native")]
 pub struct Source(pub Arc<Model>);
 
@@ -99,6 +118,19 @@ impl Source {
     fn tflite_bytes<'py>(&self, py: Python<'py>, start: usize, count: usize) -> Option<Bound<'py, PyBytes>> {
         let rest = self.0.tflite_file.as_ref()?.get(start..).unwrap_or_default();
         Some(PyBytes::new(py, &rest[..count.min(rest.len())]))
+    }
+
+    /// What an ONNX file says of itself, and for each input and then each output its sizes' names and its zipped labels.
+    /// `None` for another format.
+    fn onnx_details<'py>(&self, py: Python<'py>) -> PyResult<Option<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
+        let graph = &self.0.graph;
+        let Some(metadata) = graph.attrs.get(onnx::METADATA) else { return Ok(None) };
+        let ports = graph.ops(graph.top()).flat_map(|op| ["arg_attrs", "res_attrs"].map(|key| graph.attrs(op).list(key)));
+        let details = ports.flatten().flatten().map(|port| {
+            let detail = |key| if let Attr::Dict(attrs) = port { attrs.get(key).cloned() } else { None };
+            Attr::List([onnx::SIZE_NAMES, onnx::ZIPPED_LABELS].map(|key| detail(key).unwrap_or(Attr::Unit)).into())
+        });
+        Ok(Some((plain(py, metadata)?, plain(py, &Attr::List(details.collect()))?)))
     }
 
     fn check_unchanged(&self) -> PyResult<()> {

@@ -4,7 +4,7 @@
 //! that format has: the command line reads its labels and pixel scales, and `export` copies fields that no graph holds.
 
 mod mlir;
-mod onnx;
+pub mod onnx;
 pub mod tensorflow;
 pub mod tflite;
 

@@ -8,6 +8,8 @@ use cwise_ir::table::Table;
 use cwise_ir::{Graph, Op};
 use std::path::Path;
 
+pub use cwise_onnx::{METADATA, SIZE_NAMES, ZIPPED_LABELS};
+
 pub struct Onnx;
 
 impl FrontEnd for Onnx {

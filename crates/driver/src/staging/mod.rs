@@ -2,7 +2,8 @@
 //!
 //! Lowering stops at the first value that it needs and does not know. The graph up to there is a stage of its own,
 //! which computes that value. With the answer, lowering gets further; the last stage is the whole function. Each stage
-//! starts from the function's arguments again.
+//! starts from the function's arguments again, so a function that has done costly work by then is first cut in two: its
+//! lowered start, and a rest that takes what the start gives.
 //!
 //! A value inside a loop has no one answer, and a shape may change from round to round. So such a loop or branch is
 //! [`split`] off, and the host takes the steps between its parts. Each part is a function that is staged in turn.
@@ -21,6 +22,8 @@ use std::collections::HashMap;
 
 /// The most stages of one function that stay compiled.
 const MAX_CACHED: usize = 64;
+/// The same with those of all its rests, between two calls.
+const MAX_CACHED_IN_ALL: usize = 128;
 
 #[derive(Clone)]
 pub struct Staging {
@@ -51,15 +54,20 @@ type Key = (Vec<Vec<i64>>, Vec<Vec<u8>>);
 struct Stage<Code> {
     code: Code,
     results: Vec<Type>,
-    /// If not, its result is a further answer.
-    is_last: bool,
+    gives: Gives<Code>,
+}
+
+enum Gives<Code> {
+    Outputs,
+    Answer,
+    InputsOf(Box<Stages<Code>>),
 }
 
 impl Staging {
     /// `None` unless values are all that lowering lacks. Else it also gives the error at which lowering stops.
     pub fn new(mut graph: Graph, table: &'static Table) -> Result<Option<(Staging, Error)>> {
         prepare(&mut graph, table)?;
-        let (lowered, Progress::Asks(_, cause) | Progress::Blocked(_, cause)) =
+        let (lowered, Progress::Asks(_, _, cause) | Progress::Blocked(_, cause)) =
             legalize_given(&graph, table, &[])?
         else {
             return Ok(None);
@@ -90,6 +98,9 @@ impl<Code> Stages<Code> {
 
     /// The model's state follows its inputs, and its outputs.
     pub fn run(&mut self, backend: &impl Backend<Code = Code>, inputs: &[Dense]) -> Result<Vec<Dense>> {
+        while self.stage_count() > MAX_CACHED_IN_ALL && self.compiled.len() > 1 {
+            self.drop_a_stage();
+        }
         let mut key: Key = (inputs.iter().map(|input| input.shape().to_vec()).collect(), vec![]);
         let mut answers = vec![];
         loop {
@@ -101,8 +112,10 @@ impl<Code> Stages<Code> {
                 continue;
             };
             let results = backend.run(&mut stage.code, inputs, &stage.results)?;
-            if stage.is_last {
-                return Ok(results);
+            match &mut stage.gives {
+                Gives::Outputs => return Ok(results),
+                Gives::InputsOf(rest) => return rest.run(backend, &results),
+                Gives::Answer => {}
             }
             key.1.extend(results.iter().map(|answer| answer.bytes().to_vec()));
             answers.extend(results);
@@ -121,9 +134,12 @@ impl<Code> Stages<Code> {
         let (lowered, progress) = legalize_given(&self.staging.for_inputs(inputs)?, table, answers)?;
         let check_supported =
             |graph: &Graph| front_end::check_supported(graph, table, &graph.walk(graph.top()));
-        let (mut graph, is_last) = match progress {
-            Progress::Done => (lowered, true),
-            Progress::Asks(question, _) => (question, false),
+        let (mut graph, gives) = match progress {
+            Progress::Done => (lowered, Gives::Outputs),
+            Progress::Asks(op, question, _) => match split::after_costly_start(&lowered, table, op) {
+                Some((start, graph)) => (start, Gives::InputsOf(Box::new(Stages::new(Staging { graph, table })))),
+                None => (question, Gives::Answer),
+            },
             Progress::Blocked(op, _) => {
                 let split = Split::new(&self.staging.graph, table, op);
                 self.split = Some(Box::new(split.map(|graph| Stages::new(Staging { graph, table }))));
@@ -135,13 +151,23 @@ impl<Code> Stages<Code> {
         let function = shape(&mut graph, table)?;
         let results = result_types(&graph, function)?;
         let code = backend.compile(graph, function, table)?;
-        // Any will do. Dropping the oldest would leave nothing for a loop that meets a few more shapes than are kept.
-        if let Some(any) = self.compiled.keys().next().filter(|_| self.compiled.len() == MAX_CACHED).cloned()
-        {
+        if self.compiled.len() == MAX_CACHED {
+            self.drop_a_stage();
+        }
+        self.compiled.insert(key, Stage { code, results, gives });
+        Ok(())
+    }
+
+    fn stage_count(&self) -> usize {
+        let later = |stage: &Stage<Code>| if let Gives::InputsOf(rest) = &stage.gives { rest.stage_count() } else { 0 };
+        self.compiled.values().map(|stage| 1 + later(stage)).sum()
+    }
+
+    /// Any will do. Dropping the oldest would leave nothing for a loop that meets a few more shapes than are kept.
+    fn drop_a_stage(&mut self) {
+        if let Some(any) = self.compiled.keys().next().cloned() {
             self.compiled.remove(&any);
         }
-        self.compiled.insert(key, Stage { code, results, is_last });
-        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
-//! Cuts a function apart at one of its loops or branches.
+//! Cuts a function apart at one of its loops or branches, or where lowering has stopped.
 
+use crate::DType;
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Graph, Op, Place, Value};
 use std::collections::HashSet;
@@ -72,6 +73,37 @@ impl Cutter<'_> {
     fn ending(&self, inputs: &[Value], block: Block, ops: &[Op]) -> Graph {
         self.part(inputs, &ops[..ops.len() - 1], self.graph.returned(block))
     }
+}
+
+/// The lowered part of the entry before `op`, and the rest, which takes its results. `None` if the first is cheap to repeat.
+pub fn after_costly_start(graph: &Graph, table: &Table, op: Op) -> Option<(Graph, Graph)> {
+    let function = graph.owner(op).filter(|&owner| graph.owner(owner).is_none())?;
+    let (cutter, body) = (Cutter { graph, table, function }, graph.body(function));
+    let ops = Vec::from_iter(graph.ops(body));
+    let (start, rest) = ops.split_at(ops.iter().position(|&other| other == op)?);
+    let is_costly = |op: &Op| matches!(&**graph.name(*op), "stablehlo.dot_general" | "stablehlo.convolution" | "stablehlo.while");
+    let is_plain = |&value: &Value| graph.ty(value).fixed_dims().and(graph.ty(value).elem()).and_then(DType::of).is_some();
+    // The rest has its own copy of what constants give, and of the ops that only later rules read.
+    let mut repeatable = HashSet::new();
+    for &op in start {
+        let row = table.get(graph.name(op))?;
+        let is_constant = graph.inputs_of(op).iter().all(|&x| graph.producer(x).is_some_and(|it| repeatable.contains(&it)));
+        let is_for_rules = row.has_trait("internal") || !graph.results(op).iter().all(is_plain);
+        if row.has_trait("pure") && !is_costly(&op) && (is_constant || is_for_rules) {
+            repeatable.insert(op);
+        }
+    }
+    let (mut needed, mut repeated) = (HashSet::<Value>::from_iter(cutter.inputs(rest, &[])), vec![]);
+    for &op in start.iter().rev() {
+        if repeatable.contains(&op) && graph.results(op).iter().any(|result| needed.contains(result)) {
+            needed.extend(graph.inputs_of(op));
+            repeated.push(op);
+        }
+    }
+    let rest = Vec::from_iter(repeated.into_iter().rev().chain(rest.iter().copied()));
+    let handed = cutter.inputs(&rest, &[]);
+    (start.iter().any(is_costly) && handed.iter().all(is_plain))
+        .then(|| (cutter.part(graph.arguments(body), start, &handed), cutter.ending(&handed, body, &rest)))
 }
 
 impl Split<Graph> {
