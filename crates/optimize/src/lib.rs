@@ -47,6 +47,7 @@ mod canonical;
 mod carried;
 pub mod checks;
 mod complex;
+mod conditions;
 mod cse;
 mod entry;
 pub mod evaluate;

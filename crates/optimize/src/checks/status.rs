@@ -6,6 +6,7 @@
 
 use super::{CHECK, Check, settle};
 use crate::build::Builder;
+use crate::conditions::carry_verdicts;
 use crate::{entry, remove_dead_code};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Block, Elem, Graph, Location, NewOp, Op, Position, Result, Type, Value};
@@ -60,6 +61,7 @@ pub fn return_status(graph: &mut Graph, table: &Table) -> Result<()> {
         settle(graph, check)?;
     }
     if !checks_under(graph, function).is_empty() {
+        carry_verdicts(graph);
         let body = graph.body(function);
         let first = graph.ops(body).next().expect("a block ends in a return");
         let mut builder = Builder::before(graph, table, first);

@@ -3,6 +3,7 @@
 
 use super::{EXCHANGE, OWN};
 use crate::checks::is_check;
+use crate::conditions::is_host_call;
 use crate::cse::is_pure;
 use crate::extract;
 use cwise_ir::table::Table;
@@ -127,9 +128,8 @@ impl Cutter<'_> {
                 .copied()
                 .max()
                 .unwrap_or(0);
-            let has_effect = graph
-                .with_nested(op)
-                .any(|inner| is_check(graph, inner) || &**graph.name(inner) == "cwise.host_call");
+            let has_effect =
+                graph.with_nested(op).any(|inner| is_check(graph, inner) || is_host_call(graph, inner));
             if has_effect {
                 round = round.max(after_effects);
             }

@@ -4,6 +4,7 @@
 use super::{EXCHANGE, MAX_GROWTH, OWN, check_growth, devices};
 use crate::build::Builder;
 use crate::checks::is_check;
+use crate::conditions::{carry_verdicts, is_host_call};
 use crate::entry;
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Elem, Graph, NewOp, Op, Place, Result, Type, Value, bail, ensure};
@@ -30,6 +31,7 @@ pub fn unshard(graph: &mut Graph, table: &Table) -> Result<()> {
     if !graph.walk(body).into_iter().any(|op| is_joint(graph, op)) {
         return Ok(());
     }
+    carry_verdicts(graph);
     let (mut old, limit) = (Vec::from_iter(graph.ops(body)), graph.op_capacity() * 2 + MAX_GROWTH);
     let last = old.pop().expect("a verified function");
     let builder = Builder::before(graph, table, last);
@@ -101,8 +103,11 @@ impl Devices<'_> {
             }
             EXCHANGE => self.exchange(op),
             _ if !graph.with_nested(op).any(|inner| is_joint(graph, inner)) => {
-                let is_unsafe =
-                    |inner: Op| &**graph.name(inner) == "stablehlo.while" || is_check(graph, inner);
+                let is_unsafe = |inner: Op| {
+                    &**graph.name(inner) == "stablehlo.while"
+                        || is_check(graph, inner)
+                        || is_host_call(graph, inner)
+                };
                 match !self.awake.is_empty() && graph.with_nested(op).any(is_unsafe) {
                     true => self.copy_if_awake(op),
                     false => Ok(self.copy(op)),
@@ -132,7 +137,7 @@ impl Devices<'_> {
         each.collect()
     }
 
-    /// A loop may never end, and a check may fail, on the values of a device that would not have come to it.
+    /// A loop may never end, and a check or a host call may fail, on the values of a device that would not have come to it.
     fn copy_if_awake(&mut self, op: Op) -> Result<Shares> {
         let inputs = self.builder.graph.inputs_of(op);
         let results = self.builder.graph.types(self.builder.graph.results(op));

@@ -1,12 +1,14 @@
 """Programs that call Python."""
 
 import gc
+import os
 import signal
 import subprocess
 import sys
 import threading
 import weakref
 
+import cwise.jax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -178,3 +180,48 @@ def test_a_signal_that_raises_nothing_ends_no_loop():
         assert (run(5), handled) == (5, [True])
     finally:
         signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.parametrize("rounds", [0, 3])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_condition_calls_once_a_round(rounds, is_nested):
+    seen = []
+
+    def goes_on(i):
+        seen.append(int(i))
+        return np.bool_(len(seen) % (rounds + 1) != 0)
+
+    def count():
+        return lax.while_loop(lambda i: io_callback(goes_on, np.bool_(0), i), lambda i: i + 1, 0)
+
+    def nested():
+        return lax.while_loop(lambda i: i < count(), lambda i: i + 1, 0)
+
+    assert jax.jit(nested if is_nested else count)() == rounds
+    assert seen == list(range(rounds + 1)) * (rounds + 1 if is_nested else 1)
+
+
+PRELUDE = """
+import jax, numpy as np, os, signal, threading, time
+from jax import lax
+from jax.sharding import PartitionSpec as P
+from jax.experimental import io_callback
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def spin(x):
+    return lax.while_loop(lambda x: x > 0, lambda x: x % 7 + 1, x)
+def on_two_devices(f):
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "i")
+    return jax.jit(jax.shard_map(f, mesh=mesh, in_specs=P("i"), out_specs=P(), check_vma=False))
+def report(run, *arguments):
+    try:
+        run(*arguments)
+    except BaseException as error:
+        print(type(error).__name__, str(error).split()[-1:])
+"""
+
+
+def printed_by(script):
+    """It has a process of its own, since it takes signals or might never end."""
+    command, settings = [sys.executable, "-c", PRELUDE + script], os.environ | {"CWISE_THREADS": "2"}
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=60, check=True)
+    return done.stdout.replace("XlaRuntimeError", "JaxRuntimeError").splitlines()
