@@ -1,5 +1,6 @@
 //! The context that generated code is given, and through which it calls functions of this process.
 
+use crate::interrupt;
 use cwise_driver::function::bytes_of;
 use cwise_driver::{Error, HostCall, HostFunction, Options, Result, contained, host_calls};
 use cwise_ir::{Graph, Location, Op, Value};
@@ -54,12 +55,15 @@ impl HostTable {
     }
 }
 
-/// One run's. Generated code reads the first two fields, at the offsets in `cwise_schedule`'s `abi.rs`.
+/// One run's, on all devices that share the code. Generated code reads the first three fields, at the offsets in `cwise_schedule`'s `abi.rs`.
 #[repr(C)]
 pub struct Context<'a> {
     /// The count that loops watch. After a failure it is `other_count`, so that they end.
     interrupts: AtomicPtr<u32>,
     call: unsafe extern "C" fn(&Context, usize, usize, *const *mut u8),
+    count_at_start: u32,
+    /// None if the run cannot be interrupted.
+    watched: Option<&'static AtomicU32>,
     table: &'a HostTable,
     /// The first. No function is called after it.
     failure: OnceLock<Error>,
@@ -67,13 +71,37 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    pub fn new<'a>(table: &'a HostTable, interrupts: &'static AtomicU32) -> Context<'a> {
-        let other_count = interrupts.load(SeqCst).wrapping_sub(1);
-        Context { interrupts: interrupts.as_ptr().into(), call, table, failure: OnceLock::new(), other_count }
+    pub fn new<'a>(
+        table: &'a HostTable,
+        interrupts: &'static AtomicU32,
+        is_interruptible: bool,
+    ) -> Context<'a> {
+        let count_at_start = interrupts.load(SeqCst);
+        Context {
+            interrupts: interrupts.as_ptr().into(),
+            call,
+            count_at_start,
+            watched: is_interruptible.then_some(interrupts),
+            table,
+            failure: OnceLock::new(),
+            other_count: count_at_start.wrapping_sub(1),
+        }
     }
 
-    pub fn outcome(self) -> Result<()> {
-        self.failure.into_inner().map_or(Ok(()), Err)
+    pub fn is_for(&self, table: &HostTable) -> bool {
+        std::ptr::eq(self.table, table)
+    }
+
+    /// Ends the loops of the run, and keeps it from calling any more functions.
+    pub fn fail(&self, error: Error) {
+        _ = self.failure.set(error);
+        self.interrupts.store((&raw const self.other_count).cast_mut(), SeqCst);
+    }
+
+    /// An interrupt is a failure too: the loops that it cut short have left wrong values.
+    pub fn outcome(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)?;
+        interrupt::check(|| self.watched.is_some_and(|count| count.load(SeqCst) != self.count_at_start))
     }
 }
 
@@ -106,13 +134,12 @@ unsafe extern "C" fn call(context: &Context, op: usize, task: usize, addresses: 
         )
     };
     let has_failed = results.pop().expect("the status");
-    if context.failure.get().is_none() {
+    if context.outcome().is_ok() {
         let call = HostCall { options: &site.options, operands, results, scratch };
         // A panic must not unwind into generated code.
         if let Err(error) = contained(|| Ok((site.function.run)(call)?)) {
-            _ = context.failure.set(error.at(&site.location).into());
-            context.interrupts.store((&raw const context.other_count).cast_mut(), SeqCst);
+            context.fail(error.at(&site.location).into());
         }
     }
-    has_failed.copy_from_slice(&i32::from(context.failure.get().is_some()).to_ne_bytes());
+    has_failed.copy_from_slice(&i32::from(context.outcome().is_err()).to_ne_bytes());
 }

@@ -131,14 +131,29 @@ impl Native {
         self.data.len()
     }
 
+    pub(crate) fn context(&self, interrupts: &'static AtomicU32) -> Context<'_> {
+        Context::new(&self.host, interrupts, self.is_interruptible)
+    }
+
     /// Fails if it is interrupted, or a host call or a check of the model fails.
     pub fn run<'a, 'b>(
         &self,
         scratch: &mut NativeScratch,
+        inputs: impl Iterator<Item = &'a [u8]>,
+        outputs: impl Iterator<Item = &'b mut [u8]>,
+    ) -> Result<()> {
+        self.run_in(&self.context(scratch.interrupts), scratch, inputs, outputs)
+    }
+
+    /// The same, in a context through which another thread can end the run.
+    pub(crate) fn run_in<'a, 'b>(
+        &self,
+        context: &Context,
+        scratch: &mut NativeScratch,
         mut inputs: impl Iterator<Item = &'a [u8]>,
         outputs: impl Iterator<Item = &'b mut [u8]>,
     ) -> Result<()> {
-        assert!(scratch.arena.len() >= self.arena_bytes);
+        assert!(scratch.arena.len() >= self.arena_bytes && context.is_for(&self.host));
         scratch.addresses.clear();
         for &size in &self.input_bytes {
             let input = inputs.next().filter(|input| input.len() == size).expect("checked inputs");
@@ -152,10 +167,8 @@ impl Native {
             scratch.addresses.push(output.as_mut_ptr().expose_provenance());
         }
         drop(outputs);
-        let is_interrupted = interrupt::watch(scratch.interrupts, self.is_interruptible);
         let (inputs, outputs) = scratch.addresses.split_at(self.input_bytes.len());
         let pool = scratch.pool.as_mut().map_or(std::ptr::null(), Pool::descriptor);
-        let context = Context::new(&self.host, scratch.interrupts);
         // SAFETY: the code at `entry` has this signature, and was made for a CPU that this machine is. It stays
         // within buffers of the sizes that were just checked, and writes only the outputs and the arena.
         unsafe {
@@ -166,11 +179,10 @@ impl Native {
                 scratch.arena.as_mut_ptr(),
                 pool,
                 self.data.as_ptr(),
-                &context,
+                context,
             );
         }
         context.outcome()?;
-        interrupt::check(is_interrupted)?;
         status.outcome(&self.checks)
     }
 

@@ -3,6 +3,7 @@
 //! In one process the devices keep in step. Each runs until it comes to an exchange, and then the bytes are copied.
 //! So no task waits for another, and any number of threads will do.
 
+use crate::host::Context;
 use crate::native::{self, Inputs, Native, NativeScratch};
 use crate::{Tensor, interrupt};
 use cwise_driver::function::{arguments, bytes_of};
@@ -39,6 +40,7 @@ pub struct Replicated {
     pub threads: usize,
     mpi: Option<&'static Mpi>,
     is_interruptible: bool,
+    calls_host: bool,
 }
 
 pub struct ReplicaScratch {
@@ -139,6 +141,7 @@ impl Replicated {
             threads: device_threads * kernel_threads,
             mpi: options.mpi,
             is_interruptible: options.interruptible,
+            calls_host: cwise_driver::host_calls(graph).next().is_some(),
         })
     }
 
@@ -207,14 +210,20 @@ impl Replicated {
     }
 
     /// Runs on inputs for each device, or on one list for all.
-    pub fn run_each(&self, scratch: &mut ReplicaScratch, inputs: &[Inputs]) -> Result<()> {
-        let is_interrupted = interrupt::watch(scratch.devices[0].native.interrupts, self.is_interruptible);
+    pub fn run_each<'s>(&'s self, scratch: &mut ReplicaScratch, inputs: &[Inputs]) -> Result<()> {
+        let interrupts = scratch.devices[0].native.interrupts;
+        let is_interrupted = interrupt::watch(interrupts, self.is_interruptible);
+        // A host call that fails must end the loops of all devices, so then their contexts last for the whole run.
+        let of_segment =
+            |codes: &'s Vec<Native>| Vec::from_iter(codes.iter().map(|code| code.context(interrupts)));
+        let contexts = Vec::from_iter(self.segments.iter().take_while(|_| self.calls_host).map(of_segment));
         for device in &mut scratch.devices {
             device.next = 0;
         }
         loop {
             scratch.pool.for_each(&mut scratch.devices, |number, device| {
-                device.outcome = self.advance(number, device, inputs[number % inputs.len()], is_interrupted)
+                device.outcome =
+                    self.advance(number, device, inputs[number % inputs.len()], &contexts, is_interrupted)
             });
             interrupt::check(is_interrupted)?;
             for device in &scratch.devices {
@@ -239,6 +248,7 @@ impl Replicated {
         number: usize,
         device: &mut Device,
         arguments: Inputs,
+        contexts: &[Vec<Context>],
         is_interrupted: impl Fn() -> bool,
     ) -> Result<()> {
         let Device { next, slots, native, .. } = device;
@@ -250,7 +260,15 @@ impl Replicated {
                     let inputs = inputs.iter().map(|&slot| read(arguments, earlier, slot));
                     let code = &self.segments[*segment];
                     let outputs = later[..outputs.len()].iter_mut().map(Tensor::bytes_mut);
-                    code[number % code.len()].run(native, inputs, outputs)?;
+                    let own = number % code.len();
+                    match contexts.get(*segment) {
+                        Some(of_segment) => {
+                            code[own].run_in(&of_segment[own], native, inputs, outputs).inspect_err(
+                                |error| contexts.iter().flatten().for_each(|it| it.fail(error.clone())),
+                            )?
+                        }
+                        None => code[own].run(native, inputs, outputs)?,
+                    }
                 }
                 Step::Assign(moves) => {
                     for &[from, spare, _] in moves {

@@ -12,10 +12,11 @@ pub const POOL_CONTEXT: i64 = 0;
 pub const POOL_WORKERS: i64 = POINTER_BYTES;
 pub const POOL_RUN: i64 = 2 * POINTER_BYTES;
 
-/// Where the fields of the context are, which only code in memory has: the address of the count of interrupts, and
-/// `void call(context, op, task, void **addresses)`, which runs a task of a host call.
+/// Where the fields of the context are, which only code in memory has: the address of the count of interrupts,
+/// `void call(context, op, task, void **addresses)`, which runs a task of a host call, and the count at the run's start.
 pub const CONTEXT_INTERRUPTS: i64 = 0;
 pub const CONTEXT_CALL: i64 = POINTER_BYTES;
+pub const CONTEXT_COUNT_AT_START: i64 = 2 * POINTER_BYTES;
 
 /// Each worker has this many bytes of counters just before a kernel's arguments, one for each loop that is shared out.
 pub const COUNTER_BYTES: i64 = LINE_BYTES;

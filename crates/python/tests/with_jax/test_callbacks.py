@@ -225,3 +225,31 @@ def printed_by(script):
     command, settings = [sys.executable, "-c", PRELUDE + script], os.environ | {"CWISE_THREADS": "2"}
     done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=60, check=True)
     return done.stdout.replace("XlaRuntimeError", "JaxRuntimeError").splitlines()
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 9), reason="jaxlib cannot ask for the shardings of results")
+def test_nothing_is_called_after_ctrl_c():
+    script = """
+def each(x):
+    y = spin(x[0])
+    io_callback(lambda y: print("unfinished"), None, y)
+    return lax.psum(y, "i")
+x = np.int32([1, 1])
+run = on_two_devices(each).lower(x).compile()
+threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+report(run, x)
+"""
+    assert printed_by(script) == ["KeyboardInterrupt []"]
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 9), reason="jaxlib cannot ask for the shardings of results")
+def test_an_exception_on_one_device_ends_the_loops_of_all():
+    script = """
+def check(x):
+    if x == 0:
+        time.sleep(0.2)
+        raise ValueError("zero")
+    return x
+report(on_two_devices(lambda x: lax.psum(spin(io_callback(check, x[0], x[0])), "i")), np.int32([0, 1]))
+"""
+    assert printed_by(script) == ["JaxRuntimeError ['zero']"]

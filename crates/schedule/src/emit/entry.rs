@@ -102,7 +102,7 @@ pub fn emit(plan: &Plan) -> Schedule {
     let context = (options.interruptible || plan.fusion.flow.nodes.iter().any(calls_host)).then(pointer);
     let interrupts = context
         .filter(|_| options.interruptible)
-        .map(|context| Interrupts { context, at_start: count_of_interrupts(context) });
+        .map(|context| Interrupts { context, at_start: context.load(abi::CONTEXT_COUNT_AT_START, Ty::I32) });
 
     let mut needs = Needs::default();
     needs.add_steps(plan, &plan.steps);
