@@ -133,10 +133,19 @@ impl Cuts {
 
     /// Gives such a call its options: the number of devices, and then for each device, each operand and each dimension
     /// where the shard starts and ends.
-    pub fn tell_partitioned_calls(&self, graph: &mut Graph, function: Op) {
-        for op in Vec::from_iter(graph.ops(graph.body(function))) {
+    pub fn tell_partitioned_calls(&self, graph: &mut Graph, function: Op) -> Result<()> {
+        for op in graph.walk(graph.body(function)) {
             if attrs::call_target(graph.attrs(op)) != Some(PARTITIONED_CALLBACK) {
                 continue;
+            }
+            // In a manual computation each device makes the call itself.
+            let mut owners = std::iter::successors(graph.owner(op), |&op| graph.owner(op));
+            if owners.any(|owner| &**graph.name(owner) == "sdy.manual_computation") {
+                continue;
+            }
+            if self.devices > 1 && graph.owner(op) != Some(function) {
+                let error = cwise_ir::Error::new("a callback in a loop or a branch cannot be partitioned");
+                return Err(error.help("call it in a shard_map").at(graph.location(op)).into());
             }
             let mut options = vec![self.devices as i64];
             for device in 0..self.devices {
@@ -149,6 +158,7 @@ impl Cuts {
             }
             foreign::set_options(graph, op, options);
         }
+        Ok(())
     }
 }
 

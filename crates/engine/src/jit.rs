@@ -111,7 +111,7 @@ impl Workspace {
         let cuts = Cuts::follow(&graph, function, devices)?;
         let [inputs, outputs] = cuts.ports(&graph, function)?;
         if !options.host_functions.is_empty() {
-            cuts.tell_partitioned_calls(&mut graph, function);
+            cuts.tell_partitioned_calls(&mut graph, function)?;
             foreign::call_host(&mut graph, model.table)?;
         }
         let function = cwise_driver::shape_devices(&mut graph, model.table)?;

@@ -201,6 +201,17 @@ def test_a_condition_calls_once_a_round(rounds, is_nested):
     assert seen == list(range(rounds + 1)) * (rounds + 1 if is_nested else 1)
 
 
+def test_a_partitioned_callback_in_a_loop_is_refused():
+    def step(_, x):
+        jax.debug.callback(print, x, partitioned=True)
+        return x + 1
+
+    mesh = jax.make_mesh((4,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
+    x = jax.device_put(np.arange(4), jax.NamedSharding(mesh, P("i")))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="in a loop or a branch cannot be partitioned"):
+        jax.jit(lambda x: lax.fori_loop(0, 2, step, x))(x)
+
+
 PRELUDE = """
 import jax, numpy as np, os, signal, threading, time
 from jax import lax
