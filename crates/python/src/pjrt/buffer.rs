@@ -102,8 +102,11 @@ impl Buffer {
         lock(&self.block).clone().ok_or_else(|| invalid("the buffer has been deleted or donated"))
     }
 
-    pub fn on(&self, memory: Ref<Memory>) -> Result<Buffer> {
-        Ok(Buffer::new(self.elem, self.shape.clone(), memory, self.block()?))
+    /// The bytes are not shared, since DLPack lets another library change them.
+    pub fn copy_to(&self, memory: Ref<Memory>) -> Result<Buffer> {
+        let mut copy = Block::new(&self.shape, self.elem.width())?;
+        copy.copy_from_slice(&self.block()?);
+        Ok(Buffer::new(self.elem, self.shape.clone(), memory, Arc::new(copy)))
     }
 
     pub fn delete(&self) {

@@ -218,9 +218,9 @@ calls! { MAIN:
     67 Buffer_Delete(buffer: Ref<Buffer>) { buffer.delete() }
     68 Buffer_IsDeleted(buffer: Ref<Buffer>, out: bool) { *out = buffer.block().is_err() }
     69 Buffer_CopyToDevice(buffer: Ref<Buffer>, device: Ref<Device>, out: Ref<Buffer>) {
-        *out = Ref::new(buffer.on(device.memories()[0])?)
+        *out = Ref::new(buffer.copy_to(device.memories()[0])?)
     }
-    92 Buffer_CopyToMemory(buffer: Ref<Buffer>, memory: Ref<Memory>, out: Ref<Buffer>) { *out = Ref::new(buffer.on(*memory)?) }
+    92 Buffer_CopyToMemory(buffer: Ref<Buffer>, memory: Ref<Memory>, out: Ref<Buffer>) { *out = Ref::new(buffer.copy_to(*memory)?) }
     70 Buffer_ToHostBuffer(buffer: Ref<Buffer>, layout: Ref<HostLayout>, out: Room<u8>, size: usize, done: Event) {
         if !layout.get().is_none_or(HostLayout::is_row_major) {
             return Err(Code::Unimplemented.because("cwise copies arrays in row-major order only"));

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import export, lax
+from jax._src.interpreters import mlir
 from jax.experimental import sparse
 from jax.experimental.sparse.linalg import spsolve
 from jax.sharding import Mesh, PartitionSpec
@@ -107,9 +108,8 @@ def handlers(tmp_path_factory):
     source = Path(__file__).with_name("handlers.cc")
     include = f"-isystem{jax.ffi.include_dir()}"
     subprocess.run(["c++", "-std=c++17", "-shared", "-fPIC", include, source, "-o", library], check=True)
-    jax.ffi.register_ffi_target(
-        "scale_rows", jax.ffi.pycapsule(ctypes.CDLL(library).ScaleRows), platform="cpu"
-    )
+    for target, symbol in {"scale_rows": "ScaleRows", "ordinal": "Ordinal"}.items():
+        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(ctypes.CDLL(library)[symbol]), platform="cpu")
 
 
 def test_a_handler_for_the_cpu_is_called(handlers):
@@ -120,3 +120,10 @@ def test_a_handler_for_the_cpu_is_called(handlers):
     assert_array_equal(run(x, "right"), [x, x * [[2], [-1]]])
     with pytest.raises(jax.errors.JaxRuntimeError, match="scale_rows: the name is wrong"):
         run(x, "wrong")
+
+
+def test_a_copy_that_may_not_alias_has_its_own_memory():
+    x = jnp.arange(4.0) + 1
+    y = jax.device_put(x, may_alias=False)
+    assert y.unsafe_buffer_pointer() != x.unsafe_buffer_pointer()
+    assert y.tolist() == [1, 2, 3, 4]
