@@ -34,16 +34,26 @@ def _only_raises(function: Any) -> bool:
 
 
 def refuse_callbacks(jaxpr: Any) -> None:
-    """Those that follow one which only raises are never reached. Equinox has such a pair in each of its checks."""
+    """Those that need the result of one which only raises are never reached. Equinox has such a pair in each check."""
+    never_computed: set[Any] = set()
     for equation in jaxpr.eqns:
+        inners = list(core.jaxprs_in_params(equation.params))
+        operands = (it for it in equation.invars if isinstance(it, core.Var))
+        # An inner function may ignore an operand.
+        if not inners and not never_computed.isdisjoint(operands):
+            never_computed.update(equation.outvars)
+            continue
         kind = _CALLBACKS.get(equation.primitive.name)
         if kind is None:
-            for inner in core.jaxprs_in_params(equation.params):
+            for inner in inners:
                 refuse_callbacks(inner)
             continue
         function = _function(equation.params.get("callback"))
         if _only_raises(function):
-            return
+            if equation.effects:
+                return
+            never_computed.update(equation.outvars)
+            continue
         called = f" of {function.__name__}" if hasattr(function, "__name__") else ""
         place = source_info_util.summarize(equation.source_info)
         raise Error(

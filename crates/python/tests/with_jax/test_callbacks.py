@@ -264,3 +264,15 @@ def check(x):
 report(on_two_devices(lambda x: lax.psum(spin(io_callback(check, x[0], x[0])), "i")), np.int32([0, 1]))
 """
     assert printed_by(script) == ["JaxRuntimeError ['zero']"]
+
+
+def test_an_object_refuses_a_callback_after_an_unused_one_that_raises(tmp_path):
+    def fail(_):
+        raise ValueError
+
+    def run(x):
+        jax.pure_callback(fail, x, x)
+        return jax.pure_callback(np.sin, x, x)
+
+    with pytest.raises(cwise.Error, match="cannot call Python, as the .*callback of sin"):
+        cwise.jax.compile(run, np.float32(1), output=tmp_path / "run")
