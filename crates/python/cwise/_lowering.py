@@ -5,7 +5,7 @@ exported functions and callbacks all compare the platform's name. So this wraps 
 """
 
 import collections
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import partial, wraps
 from types import FunctionType, SimpleNamespace
 from typing import Any
@@ -46,14 +46,37 @@ class _CpuRules(Mapping[Any, Any]):
         return sum(1 for _ in self)
 
 
-class _RulesByPlatform(dict[str, Any]):
+class _RulesByPlatform(MutableMapping[str, Any]):
     """Tells the CPU that is cwise from JAX's own."""
 
     def __init__(self, rules: dict[str, Any]) -> None:
         self.rules = rules
 
-    def __missing__(self, platform: str) -> Any:
-        return self.rules[NAME if platform is CPU else platform]
+    @staticmethod
+    def _key(platform: Any) -> Any:
+        return NAME if platform is CPU else platform
+
+    def __getitem__(self, platform: str) -> Any:
+        return self.rules[self._key(platform)]
+
+    def __setitem__(self, platform: str, rules: Any) -> None:
+        self.rules[self._key(platform)] = rules
+
+    def __delitem__(self, platform: str) -> None:
+        del self.rules[self._key(platform)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.rules)
+
+    def __len__(self) -> int:
+        return len(self.rules)
+
+    # JAX's dictionary adds any key that is looked up, so these two must not look one up.
+    def __contains__(self, platform: object) -> bool:
+        return self._key(platform) in self.rules
+
+    def get(self, platform: str, default: Any = None) -> Any:
+        return self.rules.get(self._key(platform), default)
 
 
 def _in_scope(function: Any, scope: dict[str, Any]) -> FunctionType:
@@ -97,7 +120,7 @@ def install() -> None:
 
     rules: Any = mlir._platform_specific_lowerings
     rules[NAME] = collections.ChainMap(rules[NAME], _CpuRules(rules["cpu"]))  # type: ignore[arg-type]
-    mlir._platform_specific_lowerings = _RulesByPlatform(rules)
+    mlir._platform_specific_lowerings = _RulesByPlatform(rules)  # type: ignore[assignment]
     mlir._platforms_with_donation.append(NAME)
     mlir.lower_jaxpr_to_module = _lowering_for_cpu(mlir.lower_jaxpr_to_module)
     _register_linear_algebra()

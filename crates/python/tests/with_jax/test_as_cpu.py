@@ -127,3 +127,9 @@ def test_a_copy_that_may_not_alias_has_its_own_memory():
     y = jax.device_put(x, may_alias=False)
     assert y.unsafe_buffer_pointer() != x.unsafe_buffer_pointer()
     assert y.tolist() == [1, 2, 3, 4]
+
+
+def test_libraries_can_read_the_rules_of_each_platform():
+    rules = mlir._platform_specific_lowerings
+    assert "cpu" in rules and rules.get("cpu") is rules["cpu"] is dict(rules.items())["cpu"]
+    assert rules.get("unheard_of") is None and "unheard_of" not in rules
