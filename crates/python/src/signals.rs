@@ -1,5 +1,6 @@
 //! Ctrl-C. Python's handler only notes a signal for the interpreter, which is not running while a model is.
 
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
@@ -55,18 +56,36 @@ fn interrupted_thread(py: Python) -> PyResult<usize> {
 }
 
 /// The count that a run on this thread must watch, if it cannot start again. It changes only when a `KeyboardInterrupt`
-/// is certain to follow.
+/// is certain to follow, in the caller or in a callback.
 pub fn fatal_interrupts() -> &'static AtomicU32 {
     if action().sa_sigaction != on_signal as *const () as usize {
         Python::attach(relay);
     }
-    // SAFETY: it has no conditions.
-    let thread = unsafe { libc::pthread_self() } as usize;
-    if thread == INTERRUPTED_THREAD.load(SeqCst) { &SIGNALS } else { &NO_INTERRUPTS }
+    if is_interrupted_thread() { &SIGNALS } else { &NO_INTERRUPTS }
 }
 
-/// Hands a `KeyboardInterrupt` that a callback caught to the caller of its program.
-pub fn interrupt_again() {
+fn is_interrupted_thread() -> bool {
     // SAFETY: it has no conditions.
-    unsafe { libc::raise(libc::SIGINT) };
+    let thread = unsafe { libc::pthread_self() } as usize;
+    thread == INTERRUPTED_THREAD.load(SeqCst)
+}
+
+/// Hands a `KeyboardInterrupt` that a callback caught to the caller of its program, if Ctrl-C goes to this thread.
+pub fn interrupt_again() {
+    if is_interrupted_thread() {
+        // SAFETY: it has no conditions.
+        unsafe { libc::raise(libc::SIGINT) };
+    }
+}
+
+/// Whether Python has yet to raise a `KeyboardInterrupt`: a callback may have swallowed it. Asking runs the handlers of
+/// all signals that wait, so the error is that of another.
+pub fn is_interrupt_pending() -> PyResult<bool> {
+    Python::attach(|py| match py.check_signals() {
+        Err(error) if error.is_instance_of::<PyKeyboardInterrupt>(py) => {
+            interrupt_again();
+            Ok(true)
+        }
+        outcome => outcome.map(|()| false),
+    })
 }

@@ -191,7 +191,8 @@ impl Executable {
         };
         let devices = assignment.partitions.iter().map(device).collect::<Result<Vec<_>>>()?;
         let model = cwise_driver::load_bytes(code.to_vec())?;
-        let functions = foreign::host_functions(client, &model)?;
+        let only = if let [only] = &devices[..] { Some(only.id as i32) } else { None };
+        let functions = foreign::host_functions(client, &model, only)?;
         let calls_host = !functions.is_empty();
         let module = client.workspace.compile(model, devices.len(), functions)?;
         let spread = |ports: &[Port]| {
@@ -252,7 +253,12 @@ impl Executable {
         let run = if self.module.runs_apart() { Self::run_apart } else { Self::run_as_one };
         let shards = match run(self, arguments, interrupts) {
             // An error would take the place of the `KeyboardInterrupt`, which Python raises as soon as the call returns.
-            Err(_) if interrupts.load(SeqCst) != before => return Ok(self.lost_results(devices)),
+            Err(_)
+                if interrupts.load(SeqCst) != before
+                    && signals::is_interrupt_pending().map_err(|error| invalid(error.to_string()))? =>
+            {
+                return Ok(self.lost_results(devices));
+            }
             outcome => outcome?,
         };
         for (at, input) in self.module.inputs.iter().enumerate() {

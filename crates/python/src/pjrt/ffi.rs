@@ -68,7 +68,7 @@ struct Dictionary {
 struct Frame {
     head: [usize; 2],
     api: &'static Api,
-    context: *const Callbacks,
+    context: *const Context,
     stage: c_int,
     arguments: Buffers,
     results: Buffers,
@@ -81,6 +81,12 @@ struct Frame {
 struct Callbacks {
     objects: *const usize,
     count: u32,
+}
+
+/// What a handler hands back when it asks about its run.
+struct Context {
+    callbacks: Callbacks,
+    device: Option<i32>,
 }
 
 /// Owns what the structures of one call point to.
@@ -176,15 +182,22 @@ pub struct Handler {
     call: ForeignCall,
     /// The addresses of the program's Python callbacks, for jaxlib's own handlers.
     callbacks: Vec<usize>,
+    /// None in a program for several, where a call does not know its own.
+    device: Option<i32>,
 }
 
 impl Handler {
     /// `address` is that of an `XLA_FFI_Handler`.
-    pub fn new(address: usize, call: ForeignCall, callbacks: Vec<usize>) -> Result<Handler, String> {
+    pub fn new(
+        address: usize,
+        call: ForeignCall,
+        callbacks: Vec<usize>,
+        device: Option<i32>,
+    ) -> Result<Handler, String> {
         // SAFETY: jaxlib has registered it as a function of this type.
         let execute =
             unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(&mut Frame) -> Failure>(address) };
-        let handler = Handler { execute, call, callbacks };
+        let handler = Handler { execute, call, callbacks, device };
         handler.frame(&mut Kept::default(), &[], &[])?;
         Ok(handler)
     }
@@ -194,7 +207,7 @@ impl Handler {
         Ok(Frame {
             head: [offset_of!(Frame, future), 0],
             api: &API,
-            context: if self.callbacks.is_empty() { null() } else { kept.one(callbacks) },
+            context: kept.one(Context { callbacks, device: self.device }),
             stage: EXECUTE,
             arguments: kept.buffers(&self.call.operands, operands.iter().copied())?,
             results: kept.buffers(&self.call.results, results.iter().copied())?,
@@ -258,10 +271,10 @@ extern "C" fn missing(_: usize) -> Failure {
     Some(Box::new(MISSING.to_string_lossy().into_owned()))
 }
 
-extern "C" fn user_data(given: &mut Given<usize, usize, usize>) -> Failure {
+extern "C" fn user_data(given: &mut Given<&Context, usize, *const Callbacks>) -> Failure {
     let Given(_, context, _type, data, ()) = given;
-    *data = *context;
-    if *context == 0 { missing(0) } else { None }
+    *data = &context.callbacks;
+    if context.callbacks.count == 0 { missing(0) } else { None }
 }
 
 extern "C" fn allocate(given: &mut Given<usize, usize, usize, *mut c_void>) -> Failure {
@@ -310,8 +323,9 @@ extern "C" fn fail_future(given: &mut Given<*const Future, Failure>) -> Failure 
     settle(given.1, given.2.take())
 }
 
-extern "C" fn device_ordinal(given: &mut Given<usize, i32>) -> Failure {
-    given.2 = 0;
+extern "C" fn device_ordinal(given: &mut Given<&Context, i32>) -> Failure {
+    let Some(device) = given.1.device else { return missing(0) };
+    given.2 = device;
     None
 }
 

@@ -18,8 +18,12 @@ const PROGRAM_KEY: &str = "cwise.callbacks";
 /// An array's address, element type and shape, or nothing for a token.
 type Described<'a> = Option<(usize, String, &'a [i64])>;
 
-/// A call that nothing answers is left for the compiler to refuse.
-pub fn host_functions(client: &Client, model: &Model) -> Result<Vec<(Op, HostFunction)>> {
+/// A call that nothing answers is left for the compiler to refuse. `device` is the program's, unless it has several.
+pub fn host_functions(
+    client: &Client,
+    model: &Model,
+    device: Option<i32>,
+) -> Result<Vec<(Op, HostFunction)>> {
     let program = model.graph.attrs.int(PROGRAM_KEY);
     let mut functions = vec![];
     for (number, call) in cwise_engine::foreign_calls(model)?.into_iter().enumerate() {
@@ -29,7 +33,7 @@ pub fn host_functions(client: &Client, model: &Model) -> Result<Vec<(Op, HostFun
                 HostFunction { name, run: Arc::new(move |tensors| call_back(key, &call, tensors)) }
             }
             _ => {
-                let Some(handler) = handler(client, program, call)? else { continue };
+                let Some(handler) = handler(client, program, call, device)? else { continue };
                 HostFunction { name, run: Arc::new(move |tensors| handler.run(tensors).map_err(Error::new)) }
             }
         };
@@ -38,7 +42,12 @@ pub fn host_functions(client: &Client, model: &Model) -> Result<Vec<(Op, HostFun
     Ok(functions)
 }
 
-fn handler(client: &Client, program: Option<i64>, call: ForeignCall) -> Result<Option<Handler>> {
+fn handler(
+    client: &Client,
+    program: Option<i64>,
+    call: ForeignCall,
+    device: Option<i32>,
+) -> Result<Option<Handler>> {
     let target = call.target.clone();
     let find =
         |py: Python| py.import(PYTHON_SIDE)?.call_method1("find_handler", (&target, program))?.extract();
@@ -50,7 +59,9 @@ fn handler(client: &Client, program: Option<i64>, call: ForeignCall) -> Result<O
             "cwise: {target} runs in a library whose bits differ from CPU to CPU\nhelp: unset CWISE_STRICT"
         )));
     }
-    let handler = Handler::new(address, call, callbacks);
+    // jaxlib's own handler only labels its DLPack tensors with the number, and the host's memory is always 0 there.
+    let device = if callbacks.is_empty() { device } else { Some(0) };
+    let handler = Handler::new(address, call, callbacks, device);
     handler.map(Some).map_err(|problem| invalid(format!("cwise: {target} {problem}")))
 }
 

@@ -1,7 +1,7 @@
 //! The PJRT plugin, through which JAX compiles and runs programs with cwise.
 //!
 //! Every call does its work before it returns, so events are born ready. A buffer's bytes never change, so
-//! buffers share them freely.
+//! results may share them.
 
 #[macro_use]
 #[allow(unsafe_code)]
@@ -59,7 +59,22 @@ fn invalid(message: impl Into<String>) -> Failure {
 
 impl From<cwise_driver::Error> for Failure {
     fn from(error: cwise_driver::Error) -> Failure {
-        let help = error.help().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+        // The compiler's errors have no kinds, and its advice on these two is for the command.
+        let message = &error.0.message;
+        if ["the model needs", "cannot get memory", "there is not enough"]
+            .iter()
+            .any(|start| message.starts_with(start))
+            && message.contains("memory")
+        {
+            return Code::ResourceExhausted.because(format!("cwise: {error}"));
+        }
+        let help = match message.starts_with("cannot compile") && message.contains("custom_call @") {
+            true => Some(
+                "no handler is registered for that target: see jax.ffi.register_ffi_target(platform=\"cpu\")",
+            ),
+            false => error.help(),
+        };
+        let help = help.map(|help| format!("\nhelp: {help}")).unwrap_or_default();
         invalid(format!("cwise: {error}{help}"))
     }
 }

@@ -28,3 +28,12 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(ScaleRows, ScaleRowsImpl,
                                   .Ret<ffi::BufferR2<ffi::F32>>()
                                   .Attr<ffi::Span<const float>>("factors")
                                   .Attr<std::string_view>("name"));
+
+// Gives the number of its device.
+static ffi::Error OrdinalImpl(int32_t ordinal, ffi::ResultBufferR0<ffi::S32> result) {
+  *result->typed_data() = ordinal;
+  return ffi::Error::Success();
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Ordinal, OrdinalImpl,
+                              ffi::Ffi::Bind().Ctx<ffi::DeviceOrdinal>().Ret<ffi::BufferR0<ffi::S32>>());

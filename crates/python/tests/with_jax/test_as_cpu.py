@@ -122,6 +122,30 @@ def test_a_handler_for_the_cpu_is_called(handlers):
         run(x, "wrong")
 
 
+def test_a_handler_is_told_its_device_or_fails(handlers):
+    def ordinal(x):
+        return x + jax.ffi.ffi_call("ordinal", jax.ShapeDtypeStruct((), np.int32))()
+
+    assert jax.jit(ordinal)(jax.device_put(0, jax.devices()[2])) == 2
+    everywhere = jax.NamedSharding(Mesh(jax.devices(), "i"), PartitionSpec())
+    with pytest.raises(jax.errors.JaxRuntimeError, match="cwise does not offer"):
+        jax.jit(ordinal, out_shardings=everywhere)(jax.device_put(0, everywhere))
+
+
+def test_a_target_without_a_handler_is_named():
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"@unheard_of\nhelp: no handler is registered"):
+        jax.ffi.ffi_call("unheard_of", jnp.ones(2))()
+
+
+def test_too_large_a_program_exhausts_a_resource():
+    def run(x):
+        tensors = [x + jnp.arange(2**30, dtype=np.float32) * i for i in range(512)]
+        return jax.pure_callback(lambda *_: np.float32(0), x, *tensors)
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
+        jax.jit(run).lower(np.float32(1)).compile()
+
+
 def test_a_copy_that_may_not_alias_has_its_own_memory():
     x = jnp.arange(4.0) + 1
     y = jax.device_put(x, may_alias=False)

@@ -266,6 +266,29 @@ report(on_two_devices(lambda x: lax.psum(spin(io_callback(check, x[0], x[0])), "
     assert printed_by(script) == ["JaxRuntimeError ['zero']"]
 
 
+def test_a_swallowed_ctrl_c_is_an_error():
+    script = """
+def swallow(i):
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        return i
+report(jax.jit(lambda n: lax.fori_loop(0, n, lambda i, x: x + io_callback(swallow, i, i), 0)), 5)
+"""
+    assert printed_by(script) == ["JaxRuntimeError ['interrupted']"]
+
+
+def test_a_keyboard_interrupt_stays_on_its_thread():
+    script = """
+def interrupt(x):
+    raise KeyboardInterrupt("own")
+worker = threading.Thread(target=report, args=(jax.jit(lambda x: jax.pure_callback(interrupt, x, x)), 1))
+worker.start()
+worker.join()
+"""
+    assert printed_by(script) == ["JaxRuntimeError ['own']"]
+
+
 def test_an_object_refuses_a_callback_after_an_unused_one_that_raises(tmp_path):
     def fail(_):
         raise ValueError
