@@ -20,6 +20,8 @@ pub struct Port {
     /// For each dimension, the axes of the mesh along which it is cut.
     pub cuts: Vec<Axes>,
     pub is_donated: bool,
+    /// Of a result: each device gives only its own shard.
+    pub is_kept_apart: bool,
     pub memory_kind: Option<String>,
 }
 
@@ -119,6 +121,7 @@ impl Cuts {
                 shape: dims.iter().map(|&size| size as usize).collect(),
                 cuts,
                 is_donated: attr("tf.aliasing_output").or(attr("jax.buffer_donor")).is_some(),
+                is_kept_apart: false,
                 memory_kind: match attr("mhlo.memory_kind") {
                     Some(Attr::Str(kind)) => Some(kind.to_string()),
                     _ => None,

@@ -4,11 +4,12 @@
 use crate::cuts::{Cuts, Port};
 use crate::executable::Executable;
 use crate::native::{Inputs, Native, NativeScratch};
-use crate::replicas::ReplicaScratch;
+use crate::replicas::{ReplicaScratch, are_tasks};
 use cwise_driver::{HostFunction, Kernel, Model, Options, Result};
 use cwise_gpu::Work;
 use cwise_ir::Op;
 use cwise_optimize::foreign::{self, ForeignCall};
+use cwise_optimize::replicas::keep_apart;
 use cwise_runtime::{NoFork, lock};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
@@ -61,7 +62,8 @@ impl Jitted {
     }
 
     /// Runs devices that are apart, each on the whole arrays as it has them: under `check_vma=False`, the copies of an
-    /// array may differ. `take` gets a function from a device and an output's number to the whole array there.
+    /// array may differ. `take` gets a function from a device and an output's number to the whole array there,
+    /// or to the device's shard if it is kept apart.
     pub fn run_apart<T>(
         &self,
         inputs: &[Vec<&[u8]>],
@@ -109,10 +111,15 @@ impl Workspace {
             cwise_optimize::inline(&mut graph, model.table)?;
         }
         let cuts = Cuts::follow(&graph, function, devices)?;
-        let [inputs, outputs] = cuts.ports(&graph, function)?;
+        let [inputs, mut outputs] = cuts.ports(&graph, function)?;
         if !options.host_functions.is_empty() {
             cuts.tell_partitioned_calls(&mut graph, function)?;
             foreign::call_host(&mut graph, model.table)?;
+        }
+        if are_tasks(devices, &options) {
+            for (at, output) in outputs.iter_mut().enumerate() {
+                output.is_kept_apart = keep_apart(&mut graph, function, at, &output.cuts, devices)?;
+            }
         }
         let function = cwise_driver::shape_devices(&mut graph, model.table)?;
         let operations = graph.ops(graph.body(function)).map(|op| Work::of(&graph, op).operations()).sum();

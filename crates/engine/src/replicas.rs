@@ -76,14 +76,19 @@ struct Device {
     outcome: Result<()>,
 }
 
+/// Whether so many devices run apart in this process.
+pub fn are_tasks(devices: usize, options: &Options) -> bool {
+    (2..=MAX_TASKS).contains(&devices)
+        && options.engine == Engine::Native
+        && options.device != cwise_driver::Device::Gpu
+        && !options.profile
+}
+
 /// Whether the devices of a shaped function run apart, where they would else be written out as one.
 pub fn run_apart(graph: &Graph, function: Op, options: &Options) -> Result<bool> {
     let devices = replicas::devices(graph, function);
     let Some(mpi) = options.mpi else {
-        return Ok((2..=MAX_TASKS).contains(&devices)
-            && options.engine == Engine::Native
-            && options.device != cwise_driver::Device::Gpu
-            && !options.profile);
+        return Ok(are_tasks(devices, options));
     };
     if devices > 1 && options.device == cwise_driver::Device::Gpu {
         return Err(Error::new("MPI ranks run on the CPU, so `--device gpu` does not go with `--mpi`"));

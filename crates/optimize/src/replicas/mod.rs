@@ -15,18 +15,20 @@ pub(crate) use once::{Devices, manual_devices};
 pub use stack::{stack_devices, stacked_devices};
 pub use unshard::unshard;
 
-use crate::build::Builder;
+use crate::build::{Builder, ints};
 use crate::entry;
 use crate::inline::MAX_GROWTH;
 use collectives::Grid;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Error, Graph, Op, Place, Result, bail, ensure};
+use cwise_ir::{Attr, Def, Error, Graph, Op, Place, Result, bail, ensure};
 use cwise_stablehlo::attrs;
-use cwise_stablehlo::sharding::{self, MAX_DEVICES, Manual};
+use cwise_stablehlo::sharding::{self, Axes, MAX_DEVICES, Manual};
 
 pub(crate) const MANUAL: &str = "sdy.manual_computation";
 const OWN: &str = "cwise.own";
 const EXCHANGE: &str = "cwise.exchange";
+/// The attribute of a manual computation that lists the results which are not gathered.
+const KEPT_APART: &str = "cwise.kept_apart";
 
 /// Ops and calls that only advise on placement, and return their operand if anything.
 const ANNOTATIONS: [&str; 9] = [
@@ -44,6 +46,33 @@ const ANNOTATIONS: [&str; 9] = [
 /// How many devices run a function that has been through [`replicate`].
 pub fn devices(graph: &Graph, function: Op) -> usize {
     graph.attrs(function).int("cwise.devices").map_or(1, |count| count as usize)
+}
+
+/// Has each device return only its own part of the entry's result `at`, if that comes straight from a manual computation
+/// which cuts it as `wanted` does. The devices must then run apart. Tells whether it is so.
+pub fn keep_apart(
+    graph: &mut Graph,
+    function: Op,
+    at: usize,
+    wanted: &[Axes],
+    devices: usize,
+) -> Result<bool> {
+    let value = graph.returned(graph.body(function))[at];
+    let Def::Result(op, number) = graph.def(value) else { return Ok(false) };
+    if &**graph.name(op) != MANUAL || graph.uses(value).len() != 1 {
+        return Ok(false);
+    }
+    let manual = Manual::read(graph, graph.attrs(op))?;
+    let agree = |(found, wanted): (&Axes, &Axes)| {
+        found.parts() == wanted.parts() && (0..devices).all(|it| found.part_of(it) == wanted.part_of(it))
+    };
+    let fits = |cuts: &Vec<Axes>| cuts.len() == wanted.len() && cuts.iter().zip(wanted).all(agree);
+    if manual.devices != devices || !manual.outputs.get(number as usize).is_some_and(fits) {
+        return Ok(false);
+    }
+    let numbers = [graph.attrs(op).ints(KEPT_APART).unwrap_or_default(), &[number.into()]].concat();
+    graph.attrs_mut(op).set(KEPT_APART, ints(numbers));
+    Ok(true)
 }
 
 fn is_collective(graph: &Graph, table: &Table, op: Op) -> bool {
@@ -162,7 +191,14 @@ fn open_manual(builder: &mut Builder, grid: Grid, op: Op) -> Result<()> {
         builder.graph.replace_uses(argument, x);
     }
     let mut results = builder.graph.move_body(body, Place::Before(op));
-    for (x, cuts) in results.iter_mut().zip(&manual.outputs) {
+    let kept_apart = builder.graph.attrs(op).ints(KEPT_APART).unwrap_or_default().to_vec();
+    for (number, (x, cuts)) in results.iter_mut().zip(&manual.outputs).enumerate() {
+        if kept_apart.contains(&(number as i64)) {
+            let (whole, part) = (builder.graph.results(op)[number], builder.graph.ty(*x).clone());
+            builder.graph.set_type(whole, part);
+            builder.graph.restate(entry(builder.graph, None)?);
+            continue;
+        }
         for (d, axes) in cuts.iter().enumerate().filter(|(_, axes)| axes.parts() > 1) {
             *x = builder.gather_along(*x, &axes.groups(grid.devices()), d)?;
         }

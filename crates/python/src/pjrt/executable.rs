@@ -40,6 +40,7 @@ struct Spread {
     parts: Vec<usize>,
     /// A place in [`MEMORIES`].
     memory_kind: usize,
+    is_kept_apart: bool,
 }
 
 /// Which shard a device has.
@@ -74,7 +75,16 @@ impl Spread {
             (0..holders[0].len()).map(|copy| holders.iter().map(|list| list[copy]).collect()).collect();
         let memory_kind =
             MEMORIES.iter().position(|&kind| port.memory_kind.as_deref() == Some(kind)).unwrap_or(0);
-        Ok(Spread { elem, whole: port.shape.clone(), shard, places, copies, parts, memory_kind })
+        Ok(Spread {
+            elem,
+            whole: port.shape.clone(),
+            shard,
+            places,
+            copies,
+            parts,
+            memory_kind,
+            is_kept_apart: port.is_kept_apart,
+        })
     }
 
     fn count(&self) -> usize {
@@ -92,8 +102,12 @@ impl Spread {
         OpSharding { kind: TILED, tiles, devices, last_counts_copies: copies.is_some() }.encode_to_vec()
     }
 
-    /// Visits each run of a device's shard: its range in the whole, and in the shard.
+    /// Visits each run of a device's shard: its range in the array that the program has, and in the shard.
     fn each_run(&self, device: usize, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
+        if self.is_kept_apart {
+            let bytes = self.shard.iter().product::<usize>() * self.elem.width();
+            return visit(0..bytes, 0..bytes);
+        }
         let first = self.places[device].first;
         let strides = dense_strides(&self.whole, self.elem.width());
         each_run(&self.shard, &strides, self.elem.width(), |offset, range| {

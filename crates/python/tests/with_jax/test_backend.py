@@ -215,3 +215,30 @@ if not (child := os.fork()):
     os._exit(not compile())
 os._exit(os.waitpid(child, 0)[1] != 0)"""
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True, timeout=120)
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 9), reason="jaxlib cannot ask for the shardings of results")
+def test_devices_keep_only_their_shards_of_what_is_returned():
+    mesh = jax.make_mesh((2, 2), ("a", "b"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
+    specs = (P("a", "b"), P(None, "b"), P("a", "b"))
+    x = np.arange(256 * 256, dtype=np.float32).reshape(256, 256)
+
+    @jax.shard_map(mesh=mesh, in_specs=specs[0], out_specs=specs)
+    def each(x):
+        return 2 * x, jax.lax.psum(x, "a"), -x
+
+    wanted = [2 * x, x[:128] + x[128:], -x]
+    # Of the results of the second, one is cut otherwise and one is read again.
+    for run, extra in [
+        (jax.jit(each), []),
+        (
+            jax.jit(
+                lambda x: (*(y := each(x)), y[2] + 1), out_shardings=jax.NamedSharding(mesh, P(None, "b"))
+            ),
+            [1 - x],
+        ),
+    ]:
+        for found, expected in zip(run(x), wanted + extra, strict=True):
+            np.testing.assert_array_equal(found, expected)
+    first = jax.jit(lambda x: each(x)[0]).lower(x).compile()
+    assert first.memory_analysis().temp_size_in_bytes < 4 * x.nbytes
