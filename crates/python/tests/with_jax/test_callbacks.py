@@ -8,7 +8,6 @@ import sys
 import threading
 import weakref
 
-import cwise.jax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +18,8 @@ from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
+
+import cwise.jax
 
 TYPES = ["bool", "int8", "uint16", "int64", "int4", "bfloat16", "float8_e4m3fn", "float64", "complex64"]
 
