@@ -211,6 +211,9 @@ pub fn to_tfl(graph: &mut Graph, table: &Table, job: &Job) -> Result<()> {
         einsum::to_dot_general(graph);
         annotations::unfold_quantized_ops(graph);
         tidy(graph, table)?;
+        if cwise_optimize::put_channels_last(graph, table)? {
+            tidy(graph, table)?;
+        }
         fold_up_to(graph, table, MAX_FOLDED)?;
         annotations::unfold_fake_quantization(graph);
         lstm::fuse_loops(graph);

@@ -142,7 +142,8 @@ pub fn at_path(path: &Path) -> Option<Error> {
     entries.sort();
     let is_model = |entry: &&std::path::PathBuf| {
         let extension = entry.extension().and_then(|end| end.to_str());
-        matches!(extension, Some("tflite" | "task" | "onnx" | "pb" | "mlir")) || front_end::of_folder(entry).is_some()
+        matches!(extension, Some("tflite" | "task" | "onnx" | "pb" | "mlir"))
+            || front_end::of_folder(entry).is_some()
     };
     if let Some(model) = entries.iter().find(is_model) {
         let error = Error::new(format!("{} is a folder that holds no saved_model.pb", path.display()));

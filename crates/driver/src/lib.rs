@@ -39,7 +39,7 @@ pub mod tensor_info;
 pub use dump::timed;
 pub use error::{Error, contained, io_error};
 pub use evaluate::check_reference;
-pub use front_end::{all_ops, model_files, rule_sets, supported_ops, onnx, tflite};
+pub use front_end::{all_ops, model_files, onnx, rule_sets, supported_ops, tflite};
 pub use host::{HostCall, HostFunction, host_calls};
 pub use load::{load, load_bytes, load_graph_def, load_mlir};
 pub use model::{Model, Shaped};

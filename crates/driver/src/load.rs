@@ -18,7 +18,8 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
             let bytes = open_file(origin, path)?;
             // The folder is that of the path as it is given, since a cache links each file to a blob elsewhere.
             let origin = RefCell::new(origin);
-            let open_beside = &|name: &str| origin.borrow_mut().open_part(&path.with_file_name("").join(name));
+            let open_beside =
+                &|name: &str| origin.borrow_mut().open_part(&path.with_file_name("").join(name));
             read_file(Some(path), &bytes, Source::File { bytes: bytes.clone(), open_beside })
         });
     };

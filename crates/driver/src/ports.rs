@@ -91,7 +91,13 @@ fn describe(graph: &Graph, function: Op, values: &[Value], list: &str) -> Result
             let mut info = TensorInfo::new(name.unwrap_or(format!("arr_{}", infos.len())), &leaf)?;
             let size_names = attrs.and_then(|attrs| attrs.list(SIZE_NAMES)).unwrap_or_default();
             for (slot, name) in info.size_names.iter_mut().zip(size_names) {
-                *slot = if let Attr::Str(name) = name && !name.is_empty() { Some(name.to_string()) } else { None };
+                *slot = if let Attr::Str(name) = name
+                    && !name.is_empty()
+                {
+                    Some(name.to_string())
+                } else {
+                    None
+                };
             }
             infos.push(info);
         }

@@ -50,8 +50,12 @@ pub fn table() -> &'static Table {
 pub fn check_supported(graph: &Graph, ops: &[Op]) -> Result<()> {
     let is_carried = |&&op: &&Op| {
         &**graph.name(op) == "onnx._Items"
-            && graph.uses(graph.results(op)[0]).iter().any(|&(user, _)| !graph.name(user).starts_with("onnx."))
+            && graph
+                .uses(graph.results(op)[0])
+                .iter()
+                .any(|&(user, _)| !graph.name(user).starts_with("onnx."))
     };
     let Some(&op) = ops.iter().find(is_carried) else { return Ok(()) };
-    Err(Error::new("a sequence or an optional that a loop or a branch hands on is not supported").at(graph.location(op)))
+    Err(Error::new("a sequence or an optional that a loop or a branch hands on is not supported")
+        .at(graph.location(op)))
 }

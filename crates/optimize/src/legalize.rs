@@ -85,7 +85,12 @@ fn computing(graph: &Graph, function: Op, value: Value) -> Graph {
 }
 
 /// `latest` is told each op whose turn it is.
-fn legalize_asking(graph: &mut Graph, table: &Table, oracle: Folder, latest: &Cell<Option<Op>>) -> Result<()> {
+fn legalize_asking(
+    graph: &mut Graph,
+    table: &Table,
+    oracle: Folder,
+    latest: &Cell<Option<Op>>,
+) -> Result<()> {
     let functions: Vec<(Op, Block)> =
         graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
     functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));

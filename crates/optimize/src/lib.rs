@@ -80,7 +80,7 @@ pub use extract::extract;
 pub use flatten::{flatten, leaves};
 pub use fold::{fold, fold_up_to};
 pub use inline::inline;
-pub use layouts::choose_layouts;
+pub use layouts::{choose_layouts, put_channels_last};
 pub use loops::simplify_loops;
 pub use replicas::unshard;
 pub use rule_file::RuleFile;

@@ -85,7 +85,8 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
 /// behind a check that gives the error. Tells whether it has.
 pub fn rule_out_branch(graph: &mut Graph, op: Op, error: &Error) -> bool {
     let mut blocks = std::iter::successors(graph.block_of(op), |&block| graph.block_of(graph.parent(block)?));
-    let is_choice = |owner: &Op| [MAY_MISFIT, OPEN_SHAPES].iter().all(|key| graph.attrs(*owner).get(key).is_some());
+    let is_choice =
+        |owner: &Op| [MAY_MISFIT, OPEN_SHAPES].iter().all(|key| graph.attrs(*owner).get(key).is_some());
     let choice = blocks.find_map(|block| Some((graph.parent(block).filter(is_choice)?, block)));
     let Some((choice, block)) = choice else { return false };
     let (mut holds, location) = (graph.operands(choice)[0], graph.location(op).clone());
@@ -95,7 +96,10 @@ pub fn rule_out_branch(graph: &mut Graph, op: Op, error: &Error) -> bool {
         holds = graph.add(Place::Before(choice), not.at(&location))[0];
     }
     let message = Attr::Str(error.message.as_str().into());
-    graph.add(Place::Before(choice), NewOp::new("cwise.check", [holds], []).with("message", message).at(&location));
+    graph.add(
+        Place::Before(choice),
+        NewOp::new("cwise.check", [holds], []).with("message", message).at(&location),
+    );
     take_branch(graph, choice, u64::from(!is_first));
     true
 }

@@ -2,17 +2,17 @@
 
 use crate::arrays::Kind;
 use crate::raise;
+use cwise_driver::onnx;
 use cwise_driver::{Model, Rules, TensorInfo};
 use cwise_engine::Tensor;
 use cwise_export::{ConvertOptions, QuantizeMode, QuantizeOptions, Runtime};
+use cwise_ir::Attr;
 use cwise_object::Target;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use std::collections::BTreeMap;
-use cwise_driver::onnx;
-use cwise_ir::Attr;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -69,7 +69,9 @@ fn plain<'py>(py: Python<'py>, attr: &Attr) -> PyResult<Bound<'py, PyAny>> {
         Attr::Int(number, _) => number.into_bound_py_any(py),
         Attr::Ints(numbers) => numbers.to_vec().into_bound_py_any(py),
         Attr::Str(text) => (**text).into_bound_py_any(py),
-        Attr::List(items) => items.iter().map(|item| plain(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py),
+        Attr::List(items) => {
+            items.iter().map(|item| plain(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
+        }
         Attr::Dict(attrs) => {
             let pairs = attrs.iter().map(|(key, item)| Ok((&**key, plain(py, item)?)));
             pairs.collect::<PyResult<BTreeMap<_, _>>>()?.into_bound_py_any(py)
@@ -125,10 +127,14 @@ impl Source {
     fn onnx_details<'py>(&self, py: Python<'py>) -> PyResult<Option<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
         let graph = &self.0.graph;
         let Some(metadata) = graph.attrs.get(onnx::METADATA) else { return Ok(None) };
-        let ports = graph.ops(graph.top()).flat_map(|op| ["arg_attrs", "res_attrs"].map(|key| graph.attrs(op).list(key)));
+        let ports = graph
+            .ops(graph.top())
+            .flat_map(|op| ["arg_attrs", "res_attrs"].map(|key| graph.attrs(op).list(key)));
         let details = ports.flatten().flatten().map(|port| {
             let detail = |key| if let Attr::Dict(attrs) = port { attrs.get(key).cloned() } else { None };
-            Attr::List([onnx::SIZE_NAMES, onnx::ZIPPED_LABELS].map(|key| detail(key).unwrap_or(Attr::Unit)).into())
+            Attr::List(
+                [onnx::SIZE_NAMES, onnx::ZIPPED_LABELS].map(|key| detail(key).unwrap_or(Attr::Unit)).into(),
+            )
         });
         Ok(Some((plain(py, metadata)?, plain(py, &Attr::List(details.collect()))?)))
     }

@@ -53,7 +53,9 @@ impl FrontEnd for TensorFlow {
 
     fn read(&self, source: Source) -> Result<Contents> {
         match source {
-            Source::File { bytes, .. } => verified(|table| cwise_tensorflow::read_graph_def(bytes, table, &[], &[])),
+            Source::File { bytes, .. } => {
+                verified(|table| cwise_tensorflow::read_graph_def(bytes, table, &[], &[]))
+            }
             Source::Folder { open, evaluate } => {
                 let open = |name: &str| Ok(open(name)?);
                 let evaluate = |graph| Ok(evaluate(verified(|_| Ok(graph))?)?);

@@ -137,7 +137,9 @@ impl<Code> Stages<Code> {
         let (mut graph, gives) = match progress {
             Progress::Done => (lowered, Gives::Outputs),
             Progress::Asks(op, question, _) => match split::after_costly_start(&lowered, table, op) {
-                Some((start, graph)) => (start, Gives::InputsOf(Box::new(Stages::new(Staging { graph, table })))),
+                Some((start, graph)) => {
+                    (start, Gives::InputsOf(Box::new(Stages::new(Staging { graph, table }))))
+                }
                 None => (question, Gives::Answer),
             },
             Progress::Blocked(op, _) => {
@@ -159,7 +161,9 @@ impl<Code> Stages<Code> {
     }
 
     fn stage_count(&self) -> usize {
-        let later = |stage: &Stage<Code>| if let Gives::InputsOf(rest) = &stage.gives { rest.stage_count() } else { 0 };
+        let later = |stage: &Stage<Code>| {
+            if let Gives::InputsOf(rest) = &stage.gives { rest.stage_count() } else { 0 }
+        };
         self.compiled.values().map(|stage| 1 + later(stage)).sum()
     }
 

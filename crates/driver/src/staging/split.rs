@@ -81,13 +81,18 @@ pub fn after_costly_start(graph: &Graph, table: &Table, op: Op) -> Option<(Graph
     let (cutter, body) = (Cutter { graph, table, function }, graph.body(function));
     let ops = Vec::from_iter(graph.ops(body));
     let (start, rest) = ops.split_at(ops.iter().position(|&other| other == op)?);
-    let is_costly = |op: &Op| matches!(&**graph.name(*op), "stablehlo.dot_general" | "stablehlo.convolution" | "stablehlo.while");
-    let is_plain = |&value: &Value| graph.ty(value).fixed_dims().and(graph.ty(value).elem()).and_then(DType::of).is_some();
+    let is_costly = |op: &Op| {
+        matches!(&**graph.name(*op), "stablehlo.dot_general" | "stablehlo.convolution" | "stablehlo.while")
+    };
+    let is_plain = |&value: &Value| {
+        graph.ty(value).fixed_dims().and(graph.ty(value).elem()).and_then(DType::of).is_some()
+    };
     // The rest has its own copy of what constants give, and of the ops that only later rules read.
     let mut repeatable = HashSet::new();
     for &op in start {
         let row = table.get(graph.name(op))?;
-        let is_constant = graph.inputs_of(op).iter().all(|&x| graph.producer(x).is_some_and(|it| repeatable.contains(&it)));
+        let is_constant =
+            graph.inputs_of(op).iter().all(|&x| graph.producer(x).is_some_and(|it| repeatable.contains(&it)));
         let is_for_rules = row.has_trait("internal") || !graph.results(op).iter().all(is_plain);
         if row.has_trait("pure") && !is_costly(&op) && (is_constant || is_for_rules) {
             repeatable.insert(op);

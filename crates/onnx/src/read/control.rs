@@ -30,13 +30,20 @@ impl<'a> Reader<'a> {
             regions.push(self.region(&[], |reader, _| reader.subgraph(graph, &[]))?);
         }
         let [one, other] = [0, 1].map(|branch| self.graph.returned(regions[branch]).to_vec());
-        ensure!(self.open_types(&one) == self.open_types(&other), "the branches give values of different types");
-        Ok(self.add(self.with_open_shapes("stablehlo.if", &[condition], &one, &regions).with(MAY_MISFIT, Attr::Unit)))
+        ensure!(
+            self.open_types(&one) == self.open_types(&other),
+            "the branches give values of different types"
+        );
+        Ok(self.add(
+            self.with_open_shapes("stablehlo.if", &[condition], &one, &regions).with(MAY_MISFIT, Attr::Unit),
+        ))
     }
 
     pub(super) fn loop_node(&mut self, draft: &Draft<'a>) -> Result<Vec<Value>> {
         let body = subgraph(draft, "body")?;
-        let [limit, goes_on, firsts @ ..] = &draft.operands[..] else { bail!("a Loop needs a count and a condition") };
+        let [limit, goes_on, firsts @ ..] = &draft.operands[..] else {
+            bail!("a Loop needs a count and a condition")
+        };
         let mut scalar_or = |value: Value, elem: Elem, bits: u64| match self.is_absent(value) {
             true => Ok(self.constant(Dense::from_bits(elem, &[], [bits]))),
             false => self.helper("onnx._Scalar", &[value], []),
@@ -72,12 +79,19 @@ impl<'a> Reader<'a> {
     pub(super) fn scan(&mut self, draft: &Draft<'a>) -> Result<Vec<Value>> {
         let body = subgraph(draft, "body")?;
         let scanned_count = draft.attrs.int("num_scan_inputs").unwrap_or(0);
-        ensure!((1..=draft.operands.len() as i64).contains(&scanned_count), "a Scan needs an operand to scan");
+        ensure!(
+            (1..=draft.operands.len() as i64).contains(&scanned_count),
+            "a Scan needs an operand to scan"
+        );
         let (firsts, scanned) = draft.operands.split_at(draft.operands.len() - scanned_count as usize);
         ensure!(body.outputs.len() >= firsts.len(), "the loop's body must give {} values", firsts.len());
         let stackings = |side: &str, count: usize| {
-            let item = |what: &str, at: usize| draft.attrs.ints(&format!("scan_{side}_{what}"))?.get(at).copied();
-            let stacking = |at| Stacking { axis: item("axes", at).unwrap_or(0), is_reversed: item("directions", at) == Some(1) };
+            let item =
+                |what: &str, at: usize| draft.attrs.ints(&format!("scan_{side}_{what}"))?.get(at).copied();
+            let stacking = |at| Stacking {
+                axis: item("axes", at).unwrap_or(0),
+                is_reversed: item("directions", at) == Some(1),
+            };
             Vec::from_iter((0..count).map(stacking))
         };
         let inputs = stackings("input", scanned.len());
@@ -142,11 +156,21 @@ impl<'a> Reader<'a> {
     }
 
     /// Gives the number of rounds, and then what the loop carries. If it `may_stop`, the first of that says whether it goes on.
-    fn counted_loop(&mut self, limit: Value, may_stop: bool, firsts: &[Value], step: Step<'_, 'a>) -> Result<Vec<Value>> {
+    fn counted_loop(
+        &mut self,
+        limit: Value,
+        may_stop: bool,
+        firsts: &[Value],
+        step: Step<'_, 'a>,
+    ) -> Result<Vec<Value>> {
         let firsts = [&[self.first_round()], firsts].concat();
         let condition = self.region(&firsts, |reader, arguments| {
             let is_early = reader.helper("onnx.Less", &[arguments[0], limit], [])?;
-            Ok(vec![if may_stop { reader.helper("onnx.And", &[is_early, arguments[1]], [])? } else { is_early }])
+            Ok(vec![if may_stop {
+                reader.helper("onnx.And", &[is_early, arguments[1]], [])?
+            } else {
+                is_early
+            }])
         })?;
         let body = self.region(&firsts, |reader, arguments| {
             let next = reader.next_round(arguments[0]);
@@ -156,7 +180,10 @@ impl<'a> Reader<'a> {
             Ok([vec![next], carried].concat())
         })?;
         let nexts = self.graph.returned(body).to_vec();
-        ensure!(self.open_types(&nexts) == self.open_types(&firsts), "the loop's body changes the type of a value");
+        ensure!(
+            self.open_types(&nexts) == self.open_types(&firsts),
+            "the loop's body changes the type of a value"
+        );
         Ok(self.add(self.with_open_shapes("stablehlo.while", &firsts, &firsts, &[condition, body])))
     }
 
@@ -174,7 +201,11 @@ impl<'a> Reader<'a> {
     }
 
     /// A block whose arguments are `like` these values.
-    fn region(&mut self, like: &[Value], fill: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>) -> Result<Block> {
+    fn region(
+        &mut self,
+        like: &[Value],
+        fill: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Block> {
         let block = self.graph.add_block(self.open_types(like));
         let outer = std::mem::replace(&mut self.block, block);
         let arguments = self.graph.arguments(block).to_vec();

@@ -7,16 +7,25 @@ use std::collections::BTreeSet;
 pub fn in_pairs(equation: &str, operand_count: usize) -> Result<Vec<String>> {
     // One character stands for the ellipsis, and sorts before all letters.
     let equation = equation.replace(char::is_whitespace, "").replace("...", ".");
-    let (left, stated) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
+    let (left, stated) =
+        equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     let inputs = Vec::from_iter(left.split(','));
-    ensure!(inputs.len() == operand_count, "the equation has {} operands, and the node {operand_count}", inputs.len());
+    ensure!(
+        inputs.len() == operand_count,
+        "the equation has {} operands, and the node {operand_count}",
+        inputs.len()
+    );
     ensure!(left.len() <= 4096, "the equation is too long");
     let is_kept = |&label: &char| label == '.' || label != ',' && left.matches(label).count() == 1;
-    let output = stated.map_or_else(|| BTreeSet::from_iter(left.chars().filter(is_kept)).into_iter().collect(), String::from);
+    let output = stated.map_or_else(
+        || BTreeSet::from_iter(left.chars().filter(is_kept)).into_iter().collect(),
+        String::from,
+    );
     let (mut steps, mut so_far) = (vec![], inputs[0].to_string());
     for (place, next) in inputs.iter().enumerate().skip(1) {
         let later = inputs[place + 1..].concat() + &output;
-        let kept = BTreeSet::from_iter(so_far.chars().chain(next.chars()).filter(|&label| later.contains(label)));
+        let kept =
+            BTreeSet::from_iter(so_far.chars().chain(next.chars()).filter(|&label| later.contains(label)));
         let result = if place + 1 == inputs.len() { output.clone() } else { kept.into_iter().collect() };
         steps.push(format!("{so_far},{next}->{result}"));
         so_far = result;

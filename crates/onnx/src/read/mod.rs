@@ -173,7 +173,10 @@ impl<'a> Reader<'a> {
     /// Adds the nodes that the outputs need, and gives those.
     fn nodes(&mut self, nodes: &'a [Node], outputs: &[&str]) -> Result<Vec<Value>> {
         ensure!(self.depth < MAX_DEPTH, "functions and subgraphs nest more than {MAX_DEPTH} deep");
-        ensure!(self.nodes_left > nodes.len(), "inlining the model's functions and subgraphs adds too many nodes");
+        ensure!(
+            self.nodes_left > nodes.len(),
+            "inlining the model's functions and subgraphs adds too many nodes"
+        );
         self.nodes_left -= nodes.len() + 1;
         self.depth += 1;
         let outer = self.location.clone();
@@ -254,7 +257,8 @@ impl<'a> Reader<'a> {
 
     fn refuse_unsupported(&self) -> Result<()> {
         let Some(first) = self.unsupported.values().next() else { return Ok(()) };
-        let error = Error::new(format!("the model needs what cwise lacks: {}", commas(self.unsupported.keys())));
+        let error =
+            Error::new(format!("the model needs what cwise lacks: {}", commas(self.unsupported.keys())));
         Err(error.at(first).help("`cwise ops` lists the ops that it has"))
     }
 }
@@ -267,7 +271,8 @@ fn stated_type(port: &Port) -> Result<Type> {
     let Some(tensor) = port.ty.as_ref().and_then(|ty| ty.tensor.as_ref()) else {
         bail!("only tensors are supported, and no sequence, map or optional")
     };
-    let dims = tensor.shape.as_ref().map(|shape| shape.dims.iter().map(|dim| dim.size.unwrap_or(OPEN).max(OPEN)));
+    let dims =
+        tensor.shape.as_ref().map(|shape| shape.dims.iter().map(|dim| dim.size.unwrap_or(OPEN).max(OPEN)));
     let ty = unranked(tensors::elem(tensor.data_type.into())?).with_dims(dims.map(Vec::from_iter));
     check_type(&ty).map(|()| ty)
 }
@@ -278,7 +283,8 @@ fn of_port(role: &str, port: &Port, error: Error) -> Error {
 
 fn metadata(model: &Model, main: &Subgraph) -> Attr {
     let text = |bytes: &[u8]| Attr::Str((*String::from_utf8_lossy(bytes)).into());
-    let custom = model.metadata.iter().flat_map(|entry| [text(entry.key.as_bytes()), text(entry.value.as_bytes())]);
+    let custom =
+        model.metadata.iter().flat_map(|entry| [text(entry.key.as_bytes()), text(entry.value.as_bytes())]);
     Attr::Dict(Attrs::from_iter([
         ("producer_name", text(&model.producer_name)),
         ("graph_name", text(&main.name)),

@@ -16,8 +16,16 @@ const DOMAINS: [(&str, &str, i64); 5] = [
 ];
 
 /// The attributes whose number is an element type, or 0 for none.
-const TYPES: [&str; 8] =
-    ["to", "dtype", "output_dtype", "output_datatype", "output_type", "precision", "softmax_precision", "stash_type"];
+const TYPES: [&str; 8] = [
+    "to",
+    "dtype",
+    "output_dtype",
+    "output_datatype",
+    "output_type",
+    "precision",
+    "softmax_precision",
+    "stash_type",
+];
 
 /// A node on its way to the form of a row.
 pub struct Draft<'a> {
@@ -44,7 +52,8 @@ impl<'a> Reader<'a> {
             return self.call(function, node, &operands);
         }
         let result_count = node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let title = || if node.domain.is_empty() { node.op.clone() } else { format!("{}.{}", node.domain, node.op) };
+        let title =
+            || if node.domain.is_empty() { node.op.clone() } else { format!("{}.{}", node.domain, node.op) };
         let Some((_, start, newest)) = DOMAINS.into_iter().find(|row| row.0 == node.domain) else {
             return Ok(self.lack(title(), result_count));
         };
@@ -57,7 +66,8 @@ impl<'a> Reader<'a> {
             return Ok(self.lack(format!("opset {opset} (the newest is {newest})"), result_count));
         }
         let name = [start, &node.op].concat();
-        let mut draft = Draft { name, opset, operands, attrs: Attrs::default(), subgraphs: vec![], result_count };
+        let mut draft =
+            Draft { name, opset, operands, attrs: Attrs::default(), subgraphs: vec![], result_count };
         for (name, attribute) in self.attributes(node) {
             match &attribute.graph {
                 Some(graph) => draft.subgraphs.push((name, graph)),
@@ -106,7 +116,9 @@ impl<'a> Reader<'a> {
             Attribute { sparse_tensor: Some(tensor), .. } => Attr::Dense(self.tensors.sparse(tensor)?),
             Attribute { ty: Some(ty), .. } => Attr::Type(Type::Scalar(innermost_elem(ty)?)),
             Attribute { kind: 1, .. } => float(&attribute.float),
-            Attribute { kind: 2, int, .. } if TYPES.contains(&name) => Attr::Type(Type::Scalar(tensors::elem(*int)?)),
+            Attribute { kind: 2, int, .. } if TYPES.contains(&name) => {
+                Attr::Type(Type::Scalar(tensors::elem(*int)?))
+            }
             Attribute { kind: 2, int, .. } => Attr::int(*int),
             Attribute { kind: 3, .. } => text(&attribute.text),
             Attribute { kind: 6, floats, .. } => Attr::List(floats.iter().map(float).collect()),
@@ -127,7 +139,8 @@ impl<'a> Reader<'a> {
         let mut product = draft.operands[0];
         for (step, equation) in steps.iter().enumerate() {
             let operands = [&[product], draft.operands.get(step + 1).copied().as_slice()].concat();
-            product = self.helper("onnx.Einsum", &operands, [("equation", Attr::Str(equation.as_str().into()))])?;
+            product =
+                self.helper("onnx.Einsum", &operands, [("equation", Attr::Str(equation.as_str().into()))])?;
         }
         Ok(vec![product])
     }
@@ -140,7 +153,9 @@ impl<'a> Reader<'a> {
 
     /// Such a row's operands end with the counts of calls and of the rounds of each loop. Its `stream` is its own.
     fn add_random_state(&mut self, draft: &mut Draft, row: &OpDef, outputs: &[String]) {
-        let calls = *self.calls.get_or_insert_with(|| self.graph.add_argument(self.entry, Type::tensor([], Elem::I64)));
+        let calls = *self
+            .calls
+            .get_or_insert_with(|| self.graph.add_argument(self.entry, Type::tensor([], Elem::I64)));
         let absent = self.absent();
         draft.operands.resize(row.operands.len() - 1, absent);
         draft.operands.push(calls);
@@ -160,13 +175,16 @@ impl<'a> Reader<'a> {
         attrs: [(&str, Attr); N],
     ) -> Result<Value> {
         let (operands, attrs) = (operands.to_vec(), Attrs::from_iter(attrs));
-        let draft = Draft { name: name.into(), opset: 0, operands, attrs, subgraphs: vec![], result_count: 1 };
+        let draft =
+            Draft { name: name.into(), opset: 0, operands, attrs, subgraphs: vec![], result_count: 1 };
         Ok(self.op(draft, self.table.get(name).expect("a row"))?[0])
     }
 
     fn op(&mut self, mut draft: Draft, row: &OpDef) -> Result<Vec<Value>> {
         let is_open_ended = row.operands.last().is_some_and(|operand| operand.arity == Arity::Many);
-        while draft.operands.len() > row.operands.len() && self.is_absent(draft.operands[draft.operands.len() - 1]) {
+        while draft.operands.len() > row.operands.len()
+            && self.is_absent(draft.operands[draft.operands.len() - 1])
+        {
             draft.operands.pop();
         }
         if !is_open_ended && draft.operands.len() > row.operands.len() {
@@ -187,7 +205,9 @@ impl<'a> Reader<'a> {
         let mut attrs = Attrs::default();
         for (name, attr) in draft.attrs.iter() {
             match (row.attrs.iter().find(|def| def.name == *name), attr) {
-                (Some(def), Attr::Int(number, _)) if &*def.kind == "bool" => attrs.set(name.clone(), Attr::Bool(*number != 0)),
+                (Some(def), Attr::Int(number, _)) if &*def.kind == "bool" => {
+                    attrs.set(name.clone(), Attr::Bool(*number != 0))
+                }
                 (Some(_), _) => attrs.set(name.clone(), attr.clone()),
                 // ONNX Runtime keeps notes of its own so.
                 (None, _) if name.starts_with("__") => {}
@@ -220,12 +240,16 @@ impl<'a> Reader<'a> {
             },
         };
         let elem = match row.property(":gives").and_then(|gives| gives.get(place).or(gives.last())) {
-            Some(choices) => {
-                choices.items().unwrap_or(std::slice::from_ref(choices)).iter().find_map(|it| named(it.word()?))
-            }
+            Some(choices) => choices
+                .items()
+                .unwrap_or(std::slice::from_ref(choices))
+                .iter()
+                .find_map(|it| named(it.word()?)),
             None => of_operand(0),
         };
-        let Some(elem) = elem else { bail!("{} lacks the operand or attribute that gives its type", draft.name) };
+        let Some(elem) = elem else {
+            bail!("{} lacks the operand or attribute that gives its type", draft.name)
+        };
         Ok(elem)
     }
 }
@@ -246,10 +270,14 @@ pub fn as_tensor(attr: &Attr) -> Result<Dense> {
     Ok(match attr {
         Attr::Dense(values) => values.clone(),
         Attr::Int(value, _) => Dense::from_bits(Elem::I64, &[], [*value as u64]),
-        Attr::Ints(values) => Dense::from_bits(Elem::I64, &[values.len() as i64], values.iter().map(|&it| it as u64)),
-        Attr::List(items) => {
-            Dense::from_bits(Elem::F32, &[items.len() as i64], items.iter().map(single).collect::<Result<Vec<_>>>()?)
+        Attr::Ints(values) => {
+            Dense::from_bits(Elem::I64, &[values.len() as i64], values.iter().map(|&it| it as u64))
         }
+        Attr::List(items) => Dense::from_bits(
+            Elem::F32,
+            &[items.len() as i64],
+            items.iter().map(single).collect::<Result<Vec<_>>>()?,
+        ),
         _ => Dense::from_bits(Elem::F32, &[], [single(attr)?]),
     })
 }

@@ -18,7 +18,8 @@ pub fn needed<'a>(nodes: &'a [Node], outputs: &[&str]) -> Vec<&'a Node> {
     for (place, node) in nodes.iter().enumerate() {
         makers.extend(node.outputs.iter().filter(|name| !name.is_empty()).map(|name| (&**name, place)));
     }
-    let makers_of = |names: &[&str]| Vec::from_iter(names.iter().filter_map(|name| makers.get(name).copied()));
+    let makers_of =
+        |names: &[&str]| Vec::from_iter(names.iter().filter_map(|name| makers.get(name).copied()));
     let sources = Vec::from_iter(nodes.iter().map(|node| {
         let mut names = vec![];
         names_read(node, &mut names);

@@ -56,7 +56,8 @@ impl<'a> Tensors<'a> {
         let elem = elem(tensor.data_type.into())?;
         let count = element_count(&tensor.dims, elem)?;
         let is_packed = matches!(elem.bits(), 2 | 4);
-        let length = if is_packed { (count * elem.bits() as usize).div_ceil(8) } else { count * elem.bytes() };
+        let length =
+            if is_packed { (count * elem.bits() as usize).div_ceil(8) } else { count * elem.bytes() };
         let bytes = match tensor {
             Tensor { is_external: true, .. } => self.external(tensor, length)?,
             Tensor { content, .. } if !content.is_empty() => Bytes::new(content.clone()),
@@ -64,7 +65,9 @@ impl<'a> Tensors<'a> {
         };
         ensure!(bytes.len() == length, "a constant has {} bytes, but its shape needs {length}", bytes.len());
         match elem {
-            Elem::Bool => Ok(Dense::from_bits(elem, &tensor.dims, bytes.iter().map(|&byte| u64::from(byte != 0)))),
+            Elem::Bool => {
+                Ok(Dense::from_bits(elem, &tensor.dims, bytes.iter().map(|&byte| u64::from(byte != 0))))
+            }
             _ if is_packed => Dense::new(elem, &tensor.dims, Bytes::new(unpacked(&bytes, elem, count))),
             _ => Dense::new(elem, &tensor.dims, bytes),
         }
@@ -80,13 +83,18 @@ impl<'a> Tensors<'a> {
         // An index counts the elements, or has a number for each dimension.
         let limits = if indices.shape().len() == 1 { &[count as i64] } else { &tensor.dims[..] };
         ensure!(
-            indices.elem().is_integer() && !limits.is_empty() && indices.count() == values.count() * limits.len() as i64,
+            indices.elem().is_integer()
+                && !limits.is_empty()
+                && indices.count() == values.count() * limits.len() as i64,
             "a sparse constant needs an index for each value"
         );
         let mut bytes = vec![0; count * width];
         for (index, value) in indices.integers().chunks(limits.len()).zip(values.bytes().chunks(width)) {
             let pairs = || index.iter().zip(limits);
-            ensure!(pairs().all(|(i, &limit)| (0..limit).contains(i)), "a sparse constant has an index outside it");
+            ensure!(
+                pairs().all(|(i, &limit)| (0..limit).contains(i)),
+                "a sparse constant has an index outside it"
+            );
             let place = pairs().fold(0, |place, (i, limit)| place * limit + i) as usize;
             bytes[place * width..][..width].copy_from_slice(value);
         }
@@ -94,9 +102,12 @@ impl<'a> Tensors<'a> {
     }
 
     fn external(&mut self, tensor: &Tensor, needed: usize) -> Result<Bytes> {
-        let entry = |key: &str| tensor.external.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
+        let entry =
+            |key: &str| tensor.external.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
         let number = |key: &str, default: usize| match entry(key) {
-            Some(text) => text.parse().map_err(|_| Error::new(format!("the {key} of external data is {text:?}"))),
+            Some(text) => {
+                text.parse().map_err(|_| Error::new(format!("the {key} of external data is {text:?}")))
+            }
             None => Ok(default),
         };
         let Some(location) = entry("location") else { bail!("external data needs a location") };

@@ -44,7 +44,11 @@ struct Forest {
 pub fn flatten(attrs: &mut Attrs, elem: Elem) -> Result<()> {
     let mut forest = Forest { elem, nodes: vec![], roots: vec![], weights: vec![] };
     let mut lists = Lists(attrs);
-    if lists.0.get("tree_roots").is_some() { forest.read_indexed(&mut lists)? } else { forest.read_numbered(&mut lists)? }
+    if lists.0.get("tree_roots").is_some() {
+        forest.read_indexed(&mut lists)?
+    } else {
+        forest.read_numbered(&mut lists)?
+    }
     lists.floats("nodes_hitrates")?;
     let labels = attrs.ints("classlabels_int64s").map(|labels| labels.len() as i64);
     ensure!(attrs.get("classlabels_strings").is_none(), "labels that are strings are not supported");
@@ -77,7 +81,10 @@ impl Lists<'_> {
 }
 
 fn check_lengths(count: usize, lengths: &[usize]) -> Result<()> {
-    ensure!(lengths.iter().all(|&length| length == count), "the lists that describe the trees differ in length");
+    ensure!(
+        lengths.iter().all(|&length| length == count),
+        "the lists that describe the trees differ in length"
+    );
     Ok(())
 }
 
@@ -94,7 +101,10 @@ impl Forest {
         let sides = [lists.ints("nodes_truenodeids")?, lists.ints("nodes_falsenodeids")?];
         let takes_nan = lists.ints("nodes_missing_value_tracks_true")?;
         let modes = modes.items();
-        check_lengths(modes.len(), &[trees.len(), ids.len(), features.len(), values.len(), sides[0].len(), sides[1].len()])?;
+        check_lengths(
+            modes.len(),
+            &[trees.len(), ids.len(), features.len(), values.len(), sides[0].len(), sides[1].len()],
+        )?;
         let places: FxHashMap<(i64, i64), usize> = trees.iter().copied().zip(ids).zip(0..).collect();
         let place = |tree: i64, id: i64| places.get(&(tree, id)).copied().ok_or_else(missing_node);
         self.add_leaves(modes.len());
@@ -107,12 +117,16 @@ impl Forest {
                 let mode = MODES.iter().position(|name| **name == **mode).unwrap_or(MODES.len());
                 let children = [place(trees[at], sides[0][at])?, place(trees[at], sides[1][at])?];
                 let takes_nan = takes_nan.get(at) == Some(&1);
-                self.set_test(at, Test { mode, feature: features[at], values: &values[at..=at], children, takes_nan })?;
+                self.set_test(
+                    at,
+                    Test { mode, feature: features[at], values: &values[at..=at], children, takes_nan },
+                )?;
             }
         }
         let kind = if lists.0.get("class_ids").is_some() { "class" } else { "target" };
         let (trees, ids) = (lists.ints(&format!("{kind}_treeids"))?, lists.ints(&format!("{kind}_nodeids"))?);
-        let (targets, weights) = (lists.ints(&format!("{kind}_ids"))?, lists.floats(&format!("{kind}_weights"))?);
+        let (targets, weights) =
+            (lists.ints(&format!("{kind}_ids"))?, lists.floats(&format!("{kind}_weights"))?);
         check_lengths(trees.len(), &[ids.len(), targets.len(), weights.len()])?;
         for at in 0..trees.len() {
             self.weights.push((place(trees[at], ids[at])?, targets[at], weights[at]));
@@ -145,15 +159,24 @@ impl Forest {
             let [one, other] = [0, 1].map(|side| place(sides[side][at], are_leaves[side][at] != 0));
             let values = if mode == 6 { sets.next().unwrap_or_default() } else { &values[at..=at] };
             let (children, takes_nan) = ([one?, other?], takes_nan.get(at) == Some(&1));
-            self.set_test(at, Test { mode: mode as usize, feature: features[at], values, children, takes_nan })?;
+            self.set_test(
+                at,
+                Test { mode: mode as usize, feature: features[at], values, children, takes_nan },
+            )?;
         }
-        self.roots = lists.ints("tree_roots")?.into_iter().map(|id| place(id, false)).collect::<Result<_>>()?;
+        self.roots =
+            lists.ints("tree_roots")?.into_iter().map(|id| place(id, false)).collect::<Result<_>>()?;
         self.weights.extend((0..targets.len()).map(|at| (modes.len() + at, targets[at], weights[at])));
         Ok(())
     }
 
     fn add_leaves(&mut self, count: usize) {
-        self.nodes.extend((0..count).map(|at| Node { feature: 0, threshold: 0.0, children: [at; 2], takes_nan: true }));
+        self.nodes.extend((0..count).map(|at| Node {
+            feature: 0,
+            threshold: 0.0,
+            children: [at; 2],
+            takes_nan: true,
+        }));
     }
 
     /// The greatest feature that is at most `value`, or else less than it.
@@ -168,14 +191,19 @@ impl Forest {
         }
     }
 
-    fn set_test(&mut self, at: usize, Test { mode, feature, values, children, takes_nan }: Test) -> Result<()> {
+    fn set_test(
+        &mut self,
+        at: usize,
+        Test { mode, feature, values, children, takes_nan }: Test,
+    ) -> Result<()> {
         let [yes, no] = children;
         let node = |threshold, children, takes_nan| Node { feature, threshold, children, takes_nan };
         self.nodes[at] = match (mode, values) {
             (0 | 1, &[value]) => node(self.bound(value, mode == 1), [yes, no], takes_nan),
             (2 | 3, &[value]) => node(self.bound(value, mode == 2), [no, yes], !takes_nan),
             (4..=6, _) => {
-                let ([equal, unequal], is_nan_equal) = if mode == 5 { ([no, yes], false) } else { ([yes, no], takes_nan) };
+                let ([equal, unequal], is_nan_equal) =
+                    if mode == 5 { ([no, yes], false) } else { ([yes, no], takes_nan) };
                 let mut first = node(0.0, [if is_nan_equal { equal } else { unequal }, unequal], true);
                 first.threshold = f64::NAN;
                 for &value in values {
@@ -193,7 +221,9 @@ impl Forest {
     /// The most steps from a root to a leaf.
     fn depth(&self) -> Result<usize> {
         let mut parents = vec![0; self.nodes.len()];
-        let children = |at: usize| self.nodes[at].children.into_iter().filter(move |_| self.nodes[at].children != [at; 2]);
+        let children = |at: usize| {
+            self.nodes[at].children.into_iter().filter(move |_| self.nodes[at].children != [at; 2])
+        };
         (0..self.nodes.len()).flat_map(children).for_each(|child| parents[child] += 1);
         let mut ready = Vec::from_iter((0..self.nodes.len()).filter(|&at| parents[at] == 0));
         let mut depths = vec![0; self.nodes.len()];
@@ -210,8 +240,14 @@ impl Forest {
 
     fn write(&self, attrs: &mut Attrs, targets: usize) -> Result<()> {
         let count = self.nodes.len();
-        ensure!(count.saturating_mul(targets) <= MAX_WEIGHTS, "the trees have too many nodes for so many targets");
-        ensure!(self.nodes.iter().all(|node| (0..1 << 31).contains(&node.feature)), "a tree tests a feature that cannot be");
+        ensure!(
+            count.saturating_mul(targets) <= MAX_WEIGHTS,
+            "the trees have too many nodes for so many targets"
+        );
+        ensure!(
+            self.nodes.iter().all(|node| (0..1 << 31).contains(&node.feature)),
+            "a tree tests a feature that cannot be"
+        );
         // A NaN marks the targets that a leaf does not vote for.
         let mut weights = vec![f64::NAN; count * targets];
         for &(leaf, target, weight) in &self.weights {
@@ -219,7 +255,9 @@ impl Forest {
             let sum = &mut weights[leaf * targets + target as usize];
             *sum = if sum.is_nan() { weight } else { *sum + weight };
         }
-        let bits = |value: f64| if self.elem == Elem::F64 { value.to_bits() } else { (value as f32).to_bits().into() };
+        let bits = |value: f64| {
+            if self.elem == Elem::F64 { value.to_bits() } else { (value as f32).to_bits().into() }
+        };
         let mut table = |name: &str, elem: Elem, shape: &[usize], items: &mut dyn Iterator<Item = u64>| {
             let shape = Vec::from_iter(shape.iter().map(|&size| size as i64));
             attrs.set(name, Attr::Dense(Dense::from_bits(elem, &shape, items)));
@@ -229,7 +267,12 @@ impl Forest {
         table("features", Elem::I32, &[count], &mut nodes().map(|node| node.feature as u64));
         table("thresholds", self.elem, &[count], &mut nodes().map(|node| bits(node.threshold)));
         table("takes_nan", Elem::I32, &[count], &mut nodes().map(|node| node.takes_nan.into()));
-        table("children", Elem::I32, &[2 * count], &mut nodes().flat_map(|node| node.children).map(|at| at as u64));
+        table(
+            "children",
+            Elem::I32,
+            &[2 * count],
+            &mut nodes().flat_map(|node| node.children).map(|at| at as u64),
+        );
         table("weights", self.elem, &[count, targets], &mut weights.into_iter().map(bits));
         attrs.set("depth", Attr::int(self.depth()? as i64));
         attrs.set("feature_count", Attr::int(nodes().map(|node| node.feature + 1).max().unwrap_or(0)));

@@ -28,9 +28,13 @@ pub fn to_newest(draft: &mut Draft) -> bool {
         ("Scatter", _) => *name = "onnx.ScatterElements".into(),
         // With more results than one it trained.
         ("BatchNormalization", ..14) => return draft.result_count == 1 && operands.len() == 5,
-        ("microsoft.QuantizeLinear" | "microsoft.DequantizeLinear" | "microsoft.Trilu" | "microsoft.GridSample", _) => {
-            *name = name.replace("microsoft.", "")
-        }
+        (
+            "microsoft.QuantizeLinear"
+            | "microsoft.DequantizeLinear"
+            | "microsoft.Trilu"
+            | "microsoft.GridSample",
+            _,
+        ) => *name = name.replace("microsoft.", ""),
         _ => {}
     }
     true

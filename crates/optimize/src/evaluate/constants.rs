@@ -144,7 +144,9 @@ fn steps(graph: &Graph, op: Op, operands: &[Dense], count: i64, largest: i64) ->
             && !is_call(graph.name(op))
             && graph.operands(op).iter().chain(graph.results(op)).all(is_scalar)
     };
-    if count > total(stored).max(largest) || !inner.iter().all(is_simple) {
+    // Integer weights are padded to whole groups of bytes, and must stay constants to be packed.
+    let is_grouping = &**graph.name(op) == "stablehlo.pad" && operands[0].elem().is_integer();
+    if count > (total(stored) * (1 + i64::from(is_grouping))).max(largest) || !inner.iter().all(is_simple) {
         return None;
     }
     let touched = total(Dense::count).saturating_add(count);

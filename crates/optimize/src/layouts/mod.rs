@@ -67,22 +67,39 @@ struct Layouts<'a> {
     /// The tensors that come from a convolution, and have their channels last.
     images: FxHashSet<Value>,
     has_changed: bool,
+    /// Whether every convolution moves, whatever that costs.
+    is_forced: bool,
 }
 
 pub fn choose_layouts(graph: &mut Graph, table: &Table) -> Result<()> {
-    let ops = graph.walk(graph.top());
-    let has_choice = ops.iter().any(|&op| Cycles::of(graph, op).is_some_and(|cycles| !cycles.is_last));
-    let original = has_choice.then(|| graph.clone());
-    let mut layouts = Layouts { graph, table, images: FxHashSet::default(), has_changed: false };
-    ops.into_iter().try_for_each(|op| layouts.visit(op))?;
-    if layouts.has_changed {
-        crate::cse(graph, table)?;
+    let original = has_choice(graph).then(|| graph.clone());
+    if move_channels(graph, table, false)? {
         // Only now is it known which transposes have cancelled.
         if let Some(original) = original.filter(|original| total_cycles(original) <= total_cycles(graph)) {
             *graph = original;
         }
     }
     Ok(())
+}
+
+/// For a format whose layers take no other order. Tells whether anything has changed.
+pub fn put_channels_last(graph: &mut Graph, table: &Table) -> Result<bool> {
+    Ok(has_choice(graph) && move_channels(graph, table, true)?)
+}
+
+fn has_choice(graph: &Graph) -> bool {
+    graph.walk(graph.top()).iter().any(|&op| Cycles::of(graph, op).is_some_and(|cycles| !cycles.is_last))
+}
+
+fn move_channels(graph: &mut Graph, table: &Table, is_forced: bool) -> Result<bool> {
+    let ops = graph.walk(graph.top());
+    let mut layouts = Layouts { graph, table, images: FxHashSet::default(), has_changed: false, is_forced };
+    ops.into_iter().try_for_each(|op| layouts.visit(op))?;
+    let has_changed = layouts.has_changed;
+    if has_changed {
+        crate::cse(graph, table)?;
+    }
+    Ok(has_changed)
 }
 
 impl Layouts<'_> {
@@ -131,7 +148,10 @@ impl Layouts<'_> {
                     self.rewrite(op, attrs, &Vec::from_iter(moves), after)?;
                 }
             }
-            _ => self.images.extend(keeps_dims.then_some(result)),
+            _ => {
+                let is_layer = matches!(&**graph.name(op), "cwise.resize" | "cwise.average_pool");
+                self.images.extend((keeps_dims || is_layer).then_some(result))
+            }
         }
         Ok(())
     }
@@ -203,7 +223,8 @@ impl Layouts<'_> {
         let [input_move, filter_move] = [input, filter].map(|x| self.image_behind(x).map(|found| found.1));
         // A layer that does about as well either way goes with those that gain.
         let spared = input_move.map_or(0.0, |_| transposing_cycles(self.dims(input)));
-        if Cycles::of(self.graph, op).is_none_or(|cycles| cycles.last > 1.35 * cycles.first + spared) {
+        let loses = |cycles: Cycles| !self.is_forced && cycles.last > 1.35 * cycles.first + spared;
+        if Cycles::of(self.graph, op).is_none_or(loses) {
             return Ok(());
         }
         // The gradient of a filter sums over a batch, which it calls its features.
