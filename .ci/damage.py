@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-MODELS = ["model.tflite", "model.mlir", "model.mlirbc", "model.jaxexport", "model.pb", "saved_model"]
+MODELS = [f"model.{end}" for end in ("tflite", "mlir", "mlirbc", "jaxexport", "pb", "onnx")] + ["saved_model"]
 LARGEST = 2 << 20
 AWKWARD = [0, 1, 2, 64, 255, 0x7FFF, 0xFFFF, 1 << 20, (1 << 31) - 1, 1 << 31, (1 << 32) - 1]
 

@@ -12,12 +12,13 @@ use std::sync::LazyLock;
 
 type Target = fn(&[u8]) -> Result<()>;
 
-/// A file's first bytes choose its reader, so the first four differ only in the files that they start from.
+/// A file's first bytes choose its reader, so the first five differ only in the files that they start from.
 const TARGETS: &[(&str, Target)] = &[
     ("text", model),
     ("bytecode", model),
     ("tflite", model),
     ("graph-def", model),
+    ("onnx", model),
     ("checkpoint", checkpoint),
     ("npy", array),
     ("rules", rules),

@@ -13,6 +13,7 @@ pub struct Port {
     pub name: String,
     pub elem: Elem,
     pub dims: Vec<i64>,
+    size_names: Vec<Option<String>>,
     /// If not, `dims` is empty and any shape fits.
     pub has_rank: bool,
     /// The scale and the zero point, if the whole tensor has one of each.
@@ -33,6 +34,7 @@ impl Port {
             name: info.name.clone(),
             elem: info.dtype.elem(),
             dims: info.shape.iter().map(|size| size.map_or(OPEN, |size| size as i64)).collect(),
+            size_names: info.size_names.clone(),
             has_rank: info.has_rank,
             quant: info.quantization.as_ref().and_then(|quant| {
                 match (&quant.scales[..], &quant.zero_points[..]) {
@@ -66,7 +68,12 @@ impl Port {
     }
 
     pub fn describe(&self) -> String {
-        if self.has_rank { describe(self.elem, &self.dims) } else { format!("{}[...]", type_name(self.elem)) }
+        let size = |(&size, name): (&i64, &Option<String>)| match size {
+            OPEN => name.as_deref().map_or("?".into(), |name| name.escape_debug().to_string()),
+            _ => size.to_string(),
+        };
+        let sizes = commas(self.dims.iter().zip(&self.size_names).map(size)).to_string();
+        format!("{}[{}]", type_name(self.elem), if self.has_rank { &sizes } else { "..." })
     }
 
     /// The shape with 1 for each open size.

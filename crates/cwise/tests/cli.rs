@@ -166,12 +166,12 @@ fn a_model_of_another_framework_is_named_with_the_way_to_export_it() {
     let tar = [&[b'a'; 257][..], b"ustar\0"].concat();
     let index = include_bytes!("tensorflow/counter/variables/variables.index");
     for (bytes, words) in [
-        (&b"\x08\x09\x12\x07pytorch"[..], ["ONNX", "onnx2tf"]),
+        (&b"\x14\0\0\0ORTM"[..], ["ONNX Runtime", ".onnx"]),
         (b"\x89HDF\r\n\x1a\n", ["HDF5", ".export("]),
         (&zip_archive(&[("config.json", b"{}"), ("model.weights.h5", b"")]), ["Keras model,", "load_model"]),
-        (&zip_archive(&[("net/data.pkl", b"")]), ["PyTorch", "litert_torch"]),
-        (b"\x08\0\0\0\0\0\0\0{\"a\":{}}", ["safetensors", "litert_torch"]),
-        (b"GGUF\x03\0\0\0", ["GGUF", "litert_torch"]),
+        (&zip_archive(&[("net/data.pkl", b"")]), ["PyTorch", "torch.onnx.export"]),
+        (b"\x08\0\0\0\0\0\0\0{\"a\":{}}", ["safetensors", "torch.onnx.export"]),
+        (b"GGUF\x03\0\0\0", ["GGUF", "torch.onnx.export"]),
         (index, ["checkpoint", "tf.saved_model.save"]),
         (&gzip(&tar), ["tar archive", "tar -xf"]),
     ] {
@@ -394,7 +394,8 @@ fn ops_lists_the_types_that_compile() {
     assert!(out.contains("popcnt") && out.contains(" i32 ") && !out.contains("f32"), "{out}");
 }
 
-/// Each of these texts holds programs that a test runs, and whose results it checks. `tensorflow/ops.rs` answers for `tf`.
+/// Each of these texts holds programs that a test runs, and whose results it checks. `tensorflow/ops.rs` answers for `tf`, and
+/// the Python package's `test_every_onnx_op.py` for `onnx`.
 #[test]
 fn ops_lists_only_what_a_test_executes() {
     let programs = [
@@ -411,7 +412,8 @@ fn ops_lists_only_what_a_test_executes() {
         programs.iter().flat_map(|text| text.lines()).filter(|line| !line.trim().starts_with(['/', '#']));
     let words = lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)));
     let executed: std::collections::HashSet<&str> = words.collect();
-    let listed = cwise_driver::supported_ops().map(|row| &*row.name).filter(|name| !name.starts_with("tf."));
+    let is_own = |name: &&str| !name.starts_with("tf.") && !name.starts_with("onnx.");
+    let listed = cwise_driver::supported_ops().map(|row| &*row.name).filter(is_own);
     assert_eq!(Vec::from_iter(listed.filter(|name| !executed.contains(name))), [""; 0]);
 }
 

@@ -11,7 +11,7 @@ use cwise_ir::table::{Table, TypeRule};
 use cwise_ir::{Error, Graph, Op, Result};
 use std::sync::LazyLock;
 
-pub use read::{METADATA, NEWEST_OPSET, SIZE_NAMES, ZIPPED_LABELS, is_onnx, read};
+pub use read::{LABELS, METADATA, NEWEST_OPSET, SIZE_NAMES, is_onnx, read};
 
 const OPS: &[&str] = &[
     include_str!("ops/attention.ops"),

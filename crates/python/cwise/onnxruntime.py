@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,8 @@ class ModelMetadata:
 
 
 def _node_arg(info: TensorInfo, size_names: list[str] | None, labels: list[int | str] | None) -> NodeArg:
+    if labels is not None and info.dtype.kind == "i":
+        return NodeArg(info.name, "tensor(string)", [None])
     if labels is not None:
         key = "string" if labels and isinstance(labels[0], str) else "int64"
         return NodeArg(info.name, f"seq(map({key},tensor(float)))", [])
@@ -124,8 +127,8 @@ class InferenceSession:
             raise Error("an InferenceSession needs an ONNX model; `cwise.load` takes any")
         metadata, ports = details
         texts = metadata["custom_metadata_map"]
-        custom = dict(zip(texts[::2], texts[1::2], strict=True))
-        self._metadata = ModelMetadata(**metadata | {"custom_metadata_map": custom})
+        metadata["custom_metadata_map"] = dict(zip(texts[::2], texts[1::2], strict=True))
+        self._metadata = ModelMetadata(**metadata)
         infos, count = self._model.inputs + self._model.outputs, len(self._model.inputs)
         described = [_node_arg(info, *port) for info, port in zip(infos, ports, strict=True)]
         self._inputs, self._outputs = described[:count], described[count:]
@@ -144,6 +147,9 @@ class InferenceSession:
     def get_providers(self) -> list[str]:
         return [_PROVIDER]
 
+    def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
+        """There is only the CPU."""
+
     def get_session_options(self) -> SessionOptions:
         return self._options
 
@@ -159,10 +165,12 @@ class InferenceSession:
         results = self._model(**input_feed)
         arrays = results if isinstance(results, tuple) else (results,)
         places = [self._places[name] for name in output_names] if output_names else range(len(arrays))
-        return [_zipped(arrays[place], self._labels[place]) for place in places]
+        return [_labelled(arrays[place], self._labels[place]) for place in places]
 
 
-def _zipped(scores: np.ndarray[Any, Any], labels: list[int | str] | None) -> Any:
+def _labelled(array: np.ndarray[Any, Any], labels: list[int | str] | None) -> Any:
     if labels is None:
-        return scores
-    return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(scores).tolist()]
+        return array
+    if array.dtype.kind == "i":
+        return np.array(labels, object)[array]
+    return list(map(dict, map(zip, repeat(labels), np.atleast_2d(array).tolist())))

@@ -122,7 +122,7 @@ impl Source {
         Some(PyBytes::new(py, &rest[..count.min(rest.len())]))
     }
 
-    /// What an ONNX file says of itself, and for each input and then each output its sizes' names and its zipped labels.
+    /// What an ONNX file says of itself, and for each input and then each output its sizes' names and its labels.
     /// `None` for another format.
     fn onnx_details<'py>(&self, py: Python<'py>) -> PyResult<Option<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
         let graph = &self.0.graph;
@@ -132,9 +132,7 @@ impl Source {
             .flat_map(|op| ["arg_attrs", "res_attrs"].map(|key| graph.attrs(op).list(key)));
         let details = ports.flatten().flatten().map(|port| {
             let detail = |key| if let Attr::Dict(attrs) = port { attrs.get(key).cloned() } else { None };
-            Attr::List(
-                [onnx::SIZE_NAMES, onnx::ZIPPED_LABELS].map(|key| detail(key).unwrap_or(Attr::Unit)).into(),
-            )
+            Attr::List([onnx::SIZE_NAMES, onnx::LABELS].map(|key| detail(key).unwrap_or(Attr::Unit)).into())
         });
         Ok(Some((plain(py, metadata)?, plain(py, &Attr::List(details.collect()))?)))
     }

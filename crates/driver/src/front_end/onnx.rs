@@ -8,7 +8,7 @@ use cwise_ir::table::Table;
 use cwise_ir::{Graph, Op};
 use std::path::Path;
 
-pub use cwise_onnx::{METADATA, SIZE_NAMES, ZIPPED_LABELS};
+pub use cwise_onnx::{LABELS, METADATA, SIZE_NAMES};
 
 pub struct Onnx;
 

@@ -107,7 +107,16 @@ pub fn after_costly_start(graph: &Graph, table: &Table, op: Op) -> Option<(Graph
     }
     let rest = Vec::from_iter(repeated.into_iter().rev().chain(rest.iter().copied()));
     let handed = cutter.inputs(&rest, &[]);
-    (start.iter().any(is_costly) && handed.iter().all(is_plain))
+    // What `op` has begun to build is not handed on, and the rest builds it again.
+    let mut sources = HashSet::<Value>::from_iter(handed.iter().copied());
+    let mut saves_work = false;
+    for op in start.iter().rev() {
+        if graph.results(*op).iter().any(|result| sources.contains(result)) {
+            sources.extend(graph.inputs_of(*op));
+            saves_work |= is_costly(op);
+        }
+    }
+    (saves_work && handed.iter().all(is_plain))
         .then(|| (cutter.part(graph.arguments(body), start, &handed), cutter.ending(&handed, body, &rest)))
 }
 

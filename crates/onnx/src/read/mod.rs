@@ -25,8 +25,9 @@ pub const NEWEST_OPSET: i64 = 29;
 
 /// A port's attribute that lists a name for each of its dimensions, or an empty one.
 pub const SIZE_NAMES: &str = "onnx.size_names";
-/// An output's attribute that lists the keys under which a `ZipMap` would have put its columns.
-pub const ZIPPED_LABELS: &str = "onnx.zipped_labels";
+/// An output's attribute that lists the keys under which a `ZipMap` would have put its columns, or the strings that its
+/// integers stand for.
+pub const LABELS: &str = "onnx.labels";
 /// The module's attribute with what the file says of itself, by the names of ONNX Runtime's `ModelMetadata`.
 pub const METADATA: &str = "onnx.metadata";
 
@@ -63,7 +64,7 @@ pub fn read(bytes: Bytes, open: &dyn Fn(&str) -> Result<Bytes>, table: &Table) -
         nodes_left,
         rounds: vec![],
         calls: None,
-        zipped: FxHashMap::default(),
+        labels: FxHashMap::default(),
         unsupported: BTreeMap::new(),
     };
     let outcome = reader.main(main);
@@ -105,8 +106,8 @@ struct Reader<'a> {
     rounds: Vec<Value>,
     /// The state of a model that draws random numbers: how often it has run.
     calls: Option<Value>,
-    /// The labels of each `ZipMap`, by the name of its result.
-    zipped: FxHashMap<&'a str, Attr>,
+    /// The labels of each result of a `ZipMap`, and of a classifier whose labels are strings.
+    labels: FxHashMap<Value, Attr>,
     /// Each with its first place.
     unsupported: BTreeMap<String, Location>,
 }
@@ -124,35 +125,26 @@ impl<'a> Reader<'a> {
         }
         let names = Vec::from_iter(main.outputs.iter().map(|output| &*output.name));
         let mut results = self.nodes(&main.nodes, &names)?;
+        let is_unread = self.labels.keys().all(|&value| self.graph.uses(value).is_empty());
+        ensure!(is_unread, "strings and maps are supported only as a classifier's outputs");
+        let labels = Vec::from_iter(results.iter().map(|result| self.labels.get(result).cloned()));
         for (result, output) in results.iter_mut().zip(&main.outputs) {
-            if !self.zipped.contains_key(&*output.name) && output.ty.is_some() {
+            if !self.labels.contains_key(result) && output.ty.is_some() {
                 let ty = stated_type(output).map_err(|error| of_port("output", output, error))?;
                 let ty = self.graph.ty(*result).with_dims(ty.dims().map(<[_]>::to_vec));
                 *result = self.add(NewOp::new("onnx.Identity", [*result], [ty]))[0];
             }
         }
         let mut attrs = build::public("main");
-        attrs.set("arg_attrs", Attr::List(inputs.iter().map(|port| self.port_attrs(port)).collect()));
-        attrs.set("res_attrs", Attr::List(main.outputs.iter().map(|port| self.port_attrs(port)).collect()));
+        attrs.set("arg_attrs", Attr::List(inputs.iter().map(|port| port_attrs(port, None)).collect()));
+        let outputs = main.outputs.iter().zip(labels).map(|(port, labels)| port_attrs(port, labels));
+        attrs.set("res_attrs", Attr::List(outputs.collect()));
         if let Some(calls) = self.calls {
             results.push(self.next_round(calls));
             attrs.set("cwise.state", Attr::List([Attr::Dense(Dense::from_bits(Elem::I64, &[], [0]))].into()));
         }
         build::function(&mut self.graph, attrs, self.entry, &results);
         Ok(())
-    }
-
-    fn port_attrs(&self, port: &Port) -> Attr {
-        let mut attrs = Attrs::default().with("cwise.name", Attr::Str(port.name.as_str().into()));
-        let shape = port.ty.as_ref().and_then(|ty| ty.tensor.as_ref()?.shape.as_ref());
-        if let Some(shape) = shape.filter(|shape| shape.dims.iter().any(|dim| !dim.name.is_empty())) {
-            let names = shape.dims.iter().map(|dim| Attr::Str(dim.name.as_str().into()));
-            attrs.set(SIZE_NAMES, Attr::List(names.collect()));
-        }
-        if let Some(labels) = self.zipped.get(&*port.name) {
-            attrs.set(ZIPPED_LABELS, labels.clone());
-        }
-        Attr::Dict(attrs)
     }
 
     fn initializers(&mut self, graph: &'a Subgraph) -> Result<()> {
@@ -275,6 +267,19 @@ fn stated_type(port: &Port) -> Result<Type> {
         tensor.shape.as_ref().map(|shape| shape.dims.iter().map(|dim| dim.size.unwrap_or(OPEN).max(OPEN)));
     let ty = unranked(tensors::elem(tensor.data_type.into())?).with_dims(dims.map(Vec::from_iter));
     check_type(&ty).map(|()| ty)
+}
+
+fn port_attrs(port: &Port, labels: Option<Attr>) -> Attr {
+    let mut attrs = Attrs::default().with("cwise.name", Attr::Str(port.name.as_str().into()));
+    let shape = port.ty.as_ref().and_then(|ty| ty.tensor.as_ref()?.shape.as_ref());
+    if let Some(shape) = shape.filter(|shape| shape.dims.iter().any(|dim| !dim.name.is_empty())) {
+        let names = shape.dims.iter().map(|dim| Attr::Str(dim.name.as_str().into()));
+        attrs.set(SIZE_NAMES, Attr::List(names.collect()));
+    }
+    if let Some(labels) = labels {
+        attrs.set(LABELS, labels);
+    }
+    Attr::Dict(attrs)
 }
 
 fn of_port(role: &str, port: &Port, error: Error) -> Error {

@@ -89,9 +89,13 @@ impl<'a> Reader<'a> {
             "onnx.preview.FlexAttention" => self.flex_attention(&draft),
             "onnx.Einsum" => self.einsum(&draft),
             "onnx.ml.ZipMap" => {
-                let labels = draft.attrs.iter().next().map(|(_, labels)| labels.clone());
-                self.zipped.extend(node.outputs.first().map(String::as_str).zip(labels));
-                Ok(draft.operands)
+                let scores = self.helper("onnx.Identity", &draft.operands, [])?;
+                self.labels.extend(draft.attrs.iter().next().map(|(_, labels)| (scores, labels.clone())));
+                Ok(vec![scores])
+            }
+            "onnx.ml.LinearClassifier" => self.classifier(draft, row, "classlabels_ints", Self::op),
+            "onnx.ml.TreeEnsembleClassifier" => {
+                self.classifier(draft, row, "classlabels_int64s", Self::trees)
             }
             name if name.starts_with("onnx.ml.TreeEnsemble") => self.trees(draft, row),
             _ if row.has_trait("random") => {
@@ -143,6 +147,23 @@ impl<'a> Reader<'a> {
                 self.helper("onnx.Einsum", &operands, [("equation", Attr::Str(equation.as_str().into()))])?;
         }
         Ok(vec![product])
+    }
+
+    /// Labels that are strings become their places, under the name `numbers`.
+    fn classifier(
+        &mut self,
+        mut draft: Draft<'a>,
+        row: &OpDef,
+        numbers: &str,
+        add: fn(&mut Self, Draft, &OpDef) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let strings = draft.attrs.remove("classlabels_strings");
+        if let Some(strings) = &strings {
+            draft.attrs.set(numbers, Attr::Ints((0..strings.items().len() as i64).collect()));
+        }
+        let results = add(self, draft, row)?;
+        self.labels.extend(results.first().copied().zip(strings));
+        Ok(results)
     }
 
     fn trees(&mut self, mut draft: Draft, row: &OpDef) -> Result<Vec<Value>> {

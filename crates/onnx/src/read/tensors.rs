@@ -111,7 +111,7 @@ impl<'a> Tensors<'a> {
             None => Ok(default),
         };
         let Some(location) = entry("location") else { bail!("external data needs a location") };
-        ensure!(stays_inside(location), "the external data {location:?} lies outside the model's folder");
+        ensure!(stays_inside(location), "the path {location:?} of external data is absolute or has a `..`");
         let (offset, length) = (number("offset", 0)?, number("length", needed)?);
         if !self.files.contains_key(location) {
             self.files.insert(location.into(), (self.open)(location)?);

@@ -51,7 +51,6 @@ pub fn flatten(attrs: &mut Attrs, elem: Elem) -> Result<()> {
     }
     lists.floats("nodes_hitrates")?;
     let labels = attrs.ints("classlabels_int64s").map(|labels| labels.len() as i64);
-    ensure!(attrs.get("classlabels_strings").is_none(), "labels that are strings are not supported");
     let Some(targets @ 1..) = attrs.int("n_targets").or(labels) else { bail!("the trees have no targets") };
     if let Some(base) = attrs.remove("base_values_as_tensor") {
         attrs.set("base_values", base);
