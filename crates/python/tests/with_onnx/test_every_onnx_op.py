@@ -90,7 +90,9 @@ SEQUENCES = """g (float[4,8] x) => (float[?,?] y, int64 n, bool has) {
     has = OptionalHasElement (maybe)
     held = OptionalGetElement (maybe)
     pair = SequenceConstruct (held, x)
-    y = ConcatFromSequence <axis = 0> (pair)
+    joined = ConcatFromSequence <axis = 0> (pair)
+    whole = Cast <to = 6> (joined)
+    y = CastLike (whole, x)
 }"""
 STUMP = """<nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [1, 0, 0],
     nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_values = [0.0, 0.0, 0.0], nodes_truenodeids = [1, 0, 0],
