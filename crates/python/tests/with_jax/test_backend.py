@@ -217,7 +217,7 @@ os._exit(os.waitpid(child, 0)[1] != 0)"""
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True, timeout=120)
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 9), reason="jaxlib cannot ask for the shardings of results")
+@pytest.mark.several_devices
 def test_devices_keep_only_their_shards_of_what_is_returned():
     mesh = jax.make_mesh((2, 2), ("a", "b"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
     specs = (P("a", "b"), P(None, "b"), P("a", "b"))

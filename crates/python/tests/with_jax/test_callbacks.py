@@ -79,7 +79,7 @@ def test_an_exception_ends_an_endless_loop_and_leaves_the_program_usable():
     assert run(np.int32(16)) == 2
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 9), reason="jaxlib cannot ask for the shardings of results")
+@pytest.mark.several_devices
 def test_each_device_calls_inside_a_shard_map_and_one_outside():
     mesh = jax.make_mesh((4,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
     inside, outside = [], []
@@ -239,7 +239,7 @@ def printed_by(script):
     return done.stdout.replace("XlaRuntimeError", "JaxRuntimeError").splitlines()
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 9), reason="jaxlib cannot ask for the shardings of results")
+@pytest.mark.several_devices
 def test_nothing_is_called_after_ctrl_c():
     script = """
 def each(x):
@@ -254,7 +254,7 @@ report(run, x)
     assert printed_by(script) == ["KeyboardInterrupt []"]
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 9), reason="jaxlib cannot ask for the shardings of results")
+@pytest.mark.several_devices
 def test_an_exception_on_one_device_ends_the_loops_of_all():
     script = """
 def check(x):
