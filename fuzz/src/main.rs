@@ -6,7 +6,8 @@
 #[path = "../../crates/cli/src/npy.rs"]
 mod npy;
 
-use cwise::{Model, Options, Rules, Tensor};
+use cwise::{Options, Rules, Tensor};
+use cwise_driver::Model;
 use cwise_ir::{Bytes, Result, ensure};
 use std::sync::LazyLock;
 
@@ -38,7 +39,7 @@ fn print_and_lower(model: &Model) -> Result<()> {
 }
 
 fn model(data: &[u8]) -> Result<()> {
-    print_and_lower(&cwise::load_bytes(data.to_vec())?)
+    print_and_lower(&cwise_driver::load_bytes(data.to_vec())?)
 }
 
 /// The data is the index of a SavedModel's variables.
@@ -71,7 +72,7 @@ fn array(data: &[u8]) -> Result<()> {
 
 fn rules(data: &[u8]) -> Result<()> {
     static MODEL: LazyLock<Model> =
-        LazyLock::new(|| cwise::load_bytes(include_bytes!("../../examples/digits.tflite")).unwrap());
+        LazyLock::new(|| cwise_driver::load_bytes(include_bytes!("../../examples/digits.tflite")).unwrap());
     let mut options = options();
     options.rules.push(Rules::parse(&String::from_utf8_lossy(data))?);
     Ok(MODEL.lowered(&options).map(drop)?)
