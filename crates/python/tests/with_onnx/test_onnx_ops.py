@@ -5,6 +5,8 @@ import pytest
 from onnx import helper
 from onnx_graphs import assert_agree, assert_op_agrees, model, session
 
+import cwise
+
 
 @pytest.fixture(params=range(12))
 def rng(request):
@@ -147,3 +149,15 @@ def test_a_classifier_gives_its_strings():
     node = helper.make_node("LinearClassifier", ["x"], ["label", "scores"], domain="ai.onnx.ml", **options)
     inputs = {"x": np.float32([[-1], [2]])}
     assert session(model([node], inputs, ["label"])).run(None, inputs)[0].tolist() == ["yes", "no"]
+
+
+@pytest.mark.parametrize("padding", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("cells", range(6, 11))
+def test_same_padding_agrees_or_is_refused_where_cells_are_skipped(padding, cells):
+    x = np.arange(cells, dtype=np.float32).reshape(1, 1, cells)
+    options = {"kernel_shape": [2], "strides": [5], "auto_pad": padding}
+    if cells < 9:
+        assert_op_agrees("Conv", [x, np.float32([[[1, 3]]])], **options)
+    else:
+        with pytest.raises(cwise.Error, match="skip the last cells"):
+            session(model([helper.make_node("MaxPool", ["x"], ["y"], **options)], {"x": x}, ["y"]))
