@@ -138,7 +138,7 @@ fn checking_passes_right_rules_and_shows_where_others_are_wrong() {
         (
             "(rule r (tf.Square x) => (tf.Neg (tf.Mul (tf.Neg x) x)))".into(),
             false,
-            "r makes an invalid program: a `tf` op needs its result type",
+            "r makes an invalid program: this op needs its result type",
         ),
         // Only one value of 256 shows this.
         (

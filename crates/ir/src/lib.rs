@@ -25,6 +25,7 @@ pub mod form;
 mod graph;
 mod layout;
 mod number;
+mod protobuf;
 pub mod sexpr;
 pub mod sizes;
 pub mod table;

@@ -11,7 +11,7 @@
 use crate::form::{self, Form};
 use crate::sexpr::{self, Kind, Sexpr};
 use crate::text::{Hook, Normalizer};
-use crate::{Attr, Attrs, Block, Elem, Graph, Name, Result, Type, Value};
+use crate::{Attr, Attrs, Block, Elem, Error, Graph, Name, Result, Type, Value};
 use rustc_hash::FxHashMap;
 use std::sync::OnceLock;
 
@@ -177,6 +177,16 @@ pub struct Table {
 }
 
 impl Table {
+    /// The rows of a front end, whose ops state their result types. Its build script has checked the texts.
+    pub fn of_front_end(texts: &[&'static str]) -> Table {
+        let stated: TypeRule =
+            |op| op.results.map(<[_]>::to_vec).ok_or_else(|| Error::new("this op needs its result type"));
+        let load = |text| {
+            Table::load(text, move |_| Some(stated)).expect("the rows are checked when they are built")
+        };
+        texts.iter().fold(Table::default(), |table, text| table.merge(&load(text)))
+    }
+
     /// Finds the `op` rows of a built-in text, and keeps its other forms, which are rules, for as long as the program
     /// runs. `type_rules` finds each row's type rule; a build script that only checks rules may find none.
     /// A faulty row is a panic where it is first used, so a build script or a test calls [`Table::check`].

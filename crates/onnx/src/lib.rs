@@ -7,7 +7,7 @@
 mod proto;
 mod read;
 
-use cwise_ir::table::{Table, TypeRule};
+use cwise_ir::table::Table;
 use cwise_ir::{Error, Graph, Op, Result};
 use std::sync::LazyLock;
 
@@ -34,15 +34,7 @@ const OPS: &[&str] = &[
 
 /// The `onnx` rows. Their meanings need the core's table merged in.
 pub fn table() -> &'static Table {
-    static TABLE: LazyLock<Table> = LazyLock::new(|| {
-        let stated: TypeRule = |op| {
-            op.results.map(<[_]>::to_vec).ok_or_else(|| Error::new("an `onnx` op needs its result type"))
-        };
-        let load =
-            |table: Table, text: &&'static str| Ok(table.merge(&Table::load(text, move |_| Some(stated))?));
-        let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
-        loaded.expect("the rows are checked when they are built")
-    });
+    static TABLE: LazyLock<Table> = LazyLock::new(|| Table::of_front_end(OPS));
     &TABLE
 }
 

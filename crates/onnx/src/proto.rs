@@ -1,16 +1,8 @@
 //! The fields of ONNX's protocol buffers that are read. Large ones stay views of the file.
 
-use prost::Message;
 use prost::bytes::Bytes;
 
-macro_rules! messages {
-    ($($name:ident { $($field:ident: $ty:ty = ($($how:tt)*),)* })*) => {$(
-        #[derive(Clone, PartialEq, Message)]
-        pub struct $name { $(#[prost($($how)*)] pub $field: $ty,)* }
-    )*};
-}
-
-messages! {
+cwise_ir::messages! {
     Model {
         producer_name: Bytes = (bytes = "bytes", tag = "2"),
         domain: Bytes = (bytes = "bytes", tag = "4"),

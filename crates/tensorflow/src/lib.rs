@@ -8,8 +8,7 @@ mod forms;
 mod prepare;
 mod read;
 
-use cwise_ir::table::{Table, TypeRule};
-use cwise_ir::{Error, Result};
+use cwise_ir::table::Table;
 use std::sync::LazyLock;
 
 pub use executor::executor_to_functional;
@@ -40,13 +39,6 @@ pub const LOWER_TF: &str = include_str!("ops/lower_tf.rules");
 
 /// The `tf` rows. Their meanings need the core's table merged in.
 pub fn table() -> &'static Table {
-    static TABLE: LazyLock<Table> = LazyLock::new(|| {
-        let stated: TypeRule =
-            |op| op.results.map(<[_]>::to_vec).ok_or_else(|| Error::new("a `tf` op needs its result type"));
-        let load =
-            |table: Table, text: &&'static str| Ok(table.merge(&Table::load(text, move |_| Some(stated))?));
-        let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
-        loaded.expect("the rows are checked when they are built").with_text(forms::HOOKS, &[])
-    });
+    static TABLE: LazyLock<Table> = LazyLock::new(|| Table::of_front_end(OPS).with_text(forms::HOOKS, &[]));
     &TABLE
 }

@@ -17,8 +17,8 @@ mod text;
 mod wide_scales;
 mod write;
 
-use cwise_ir::table::{Table, TypeRule};
-use cwise_ir::{Error, Graph, Result};
+use cwise_ir::table::Table;
+use cwise_ir::{Graph, Result};
 use std::sync::LazyLock;
 
 pub use lists::update_in_place;
@@ -46,14 +46,8 @@ const OPS: &[&str] = &[
 
 /// The `tfl` rows. Their meanings need the core's table merged in.
 pub fn table() -> &'static Table {
-    static TABLE: LazyLock<Table> = LazyLock::new(|| {
-        let stated: TypeRule =
-            |op| op.results.map(<[_]>::to_vec).ok_or_else(|| Error::new("a `tfl` op needs its result type"));
-        let load =
-            |table: Table, text: &&'static str| Ok(table.merge(&Table::load(text, move |_| Some(stated))?));
-        let loaded: Result<Table> = OPS.iter().try_fold(Table::default(), load);
-        loaded.expect("the rows are checked when they are built").with_text(&[], text::NORMALIZERS)
-    });
+    static TABLE: LazyLock<Table> =
+        LazyLock::new(|| Table::of_front_end(OPS).with_text(&[], text::NORMALIZERS));
     &TABLE
 }
 

@@ -6,11 +6,10 @@ use prost::Message;
 use prost::bytes::Bytes;
 use std::collections::BTreeMap;
 
-/// A field's name in the text form follows its own, if they differ.
-macro_rules! messages {
+/// Messages that also have a text form. A field's name in that follows its own, if they differ.
+macro_rules! text_messages {
     ($($name:ident { $($field:ident $($in_text:literal)?: $ty:ty = ($($how:tt)*),)* })*) => {$(
-        #[derive(Clone, PartialEq, Message)]
-        pub struct $name { $(#[prost($($how)*)] pub $field: $ty,)* }
+        cwise_ir::messages! { $name { $($field: $ty = ($($how)*),)* } }
 
         impl FromText for $name {
             fn read(&mut self, text: &mut Scanner) -> Result<()> {
@@ -23,7 +22,7 @@ macro_rules! messages {
     )*};
 }
 
-messages! {
+text_messages! {
     SavedModel { meta_graphs: Vec<MetaGraph> = (message, repeated, tag = "2"), }
     MetaGraph {
         info "meta_info_def": Option<MetaInfo> = (message, optional, tag = "1"),
