@@ -93,7 +93,9 @@ impl<'a> Reader<'a> {
                 self.labels.extend(draft.attrs.iter().next().map(|(_, labels)| (scores, labels.clone())));
                 Ok(vec![scores])
             }
-            "onnx.ml.LinearClassifier" => self.classifier(draft, row, "classlabels_ints", Self::op),
+            "onnx.ml.LinearClassifier" | "onnx.ml.SVMClassifier" => {
+                self.classifier(draft, row, "classlabels_ints", Self::op)
+            }
             "onnx.ml.TreeEnsembleClassifier" => {
                 self.classifier(draft, row, "classlabels_int64s", Self::trees)
             }
