@@ -144,6 +144,57 @@ def test_integers_and_ranges_at_their_edges():
     assert_op_agrees("Range", np.int64([3, 9, -2]))
 
 
+@pytest.mark.parametrize("step", [0.01, 0.02, 0.1, 0.3, 0.7])
+def test_a_float_range_counts_its_steps_exactly(step):
+    for limit in [1, 2.1, 3, 7]:
+        assert_op_agrees("Range", np.float32([0, limit, step]))
+        assert_op_agrees("Range", np.float32([limit, 0, -step]), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
+def test_the_mean_of_integers_does_not_overflow(dtype):
+    limits = np.iinfo(dtype)
+    x = np.array([[limits.max, limits.max, limits.max - 4], [limits.min, limits.min, limits.min + 4]], dtype)
+    node = helper.make_node("ReduceMean", ["x", "axes"], ["y"], keepdims=0)
+    [y] = session(model([node], {"x": x}, ["y"], {"axes": [1]})).run(None, {"x": x})
+    np.testing.assert_array_equal(y, x.mean(1).astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("bias", [2**31 - 1, -(2**31), 2**30 - 1])
+def test_a_saturated_bias_does_not_wrap_the_sums(bias):
+    weights = {
+        "s": np.float32(0.5),
+        "w": np.int8([[127], [127]]),
+        "b": np.int32([bias]),
+        "bs": np.float32(0.25),
+    }
+    nodes = [
+        helper.make_node("DequantizeLinear", ["x", "s"], ["real"]),
+        helper.make_node("DequantizeLinear", ["w", "s"], ["matrix"]),
+        helper.make_node("DequantizeLinear", ["b", "bs"], ["bias"]),
+        helper.make_node("Gemm", ["real", "matrix", "bias"], ["y"]),
+    ]
+    inputs = {"x": np.int8([[127, 127], [-128, -128]])}
+    assert_agree(model(nodes, inputs, ["y"], weights), inputs)
+
+
+@pytest.mark.parametrize(("op", "gates", "states"), [("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)])
+def test_a_recurrent_layer_gives_zeros_for_a_length_of_0(op, gates, states):
+    rng = np.random.default_rng(0)
+    operands = [floats(rng, 3, 2, 4), floats(rng, 2, gates * 5, 4), floats(rng, 2, gates * 5, 5), None]
+    for lengths in [[0, 2], [0, 0]]:
+        rest = [np.int32(lengths), *floats(rng, states, 2, 2, 5)]
+        assert_op_agrees(op, operands + rest, 1 + states, direction="bidirectional", hidden_size=5)
+
+
+@pytest.mark.parametrize("is_coupled", [0, 1])
+def test_an_lstm_with_peepholes(is_coupled):
+    rng = np.random.default_rng(0)
+    operands = [floats(rng, 3, 2, 4), floats(rng, 1, 20, 4), floats(rng, 1, 20, 5), None, None]
+    operands += [*floats(rng, 2, 1, 2, 5), floats(rng, 1, 15)]
+    assert_op_agrees("LSTM", operands, 3, hidden_size=5, input_forget=is_coupled, clip=2.0)
+
+
 def test_a_classifier_gives_its_strings():
     options = {"classlabels_strings": ["no", "yes"], "coefficients": [1.0, -1.0], "intercepts": [0.0, 0.0]}
     node = helper.make_node("LinearClassifier", ["x"], ["label", "scores"], domain="ai.onnx.ml", **options)
