@@ -28,6 +28,7 @@ const OPS: &[&str] = &[
     include_str!("ops/random.ops"),
     include_str!("ops/recurrent.ops"),
     include_str!("ops/reductions.ops"),
+    include_str!("ops/sequences.ops"),
     include_str!("ops/signals.ops"),
     include_str!("ops/windows.ops"),
 ];
@@ -38,16 +39,13 @@ pub fn table() -> &'static Table {
     &TABLE
 }
 
-/// Refuses a sequence that a loop or a branch hands on. Lowering takes all others apart.
+/// Refuses a sequence that one stage would hand to the next. Lowering takes all others apart.
 pub fn check_supported(graph: &Graph, ops: &[Op]) -> Result<()> {
-    let is_carried = |&&op: &&Op| {
-        &**graph.name(op) == "onnx._Items"
-            && graph
-                .uses(graph.results(op)[0])
-                .iter()
-                .any(|&(user, _)| !graph.name(user).starts_with("onnx."))
+    let is_returned = |&&op: &&Op| {
+        matches!(&**graph.name(op), "onnx._Items" | "onnx._Extended")
+            && graph.uses(graph.results(op)[0]).iter().any(|&(user, _)| &**graph.name(user) == "func.return")
     };
-    let Some(&op) = ops.iter().find(is_carried) else { return Ok(()) };
-    Err(Error::new("a sequence or an optional that a loop or a branch hands on is not supported")
+    let Some(&op) = ops.iter().find(is_returned) else { return Ok(()) };
+    Err(Error::new("a sequence or an optional cannot last across another loop whose shapes change")
         .at(graph.location(op)))
 }

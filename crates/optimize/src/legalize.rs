@@ -2,6 +2,7 @@
 
 use crate::evaluate::{computed, demanded};
 use crate::kept_rules::KeptRules;
+use crate::open_shapes::{end_trial, rule_out_branch, trial_around};
 use cwise_ir::table::Table;
 use cwise_ir::{Block, Bytes, Def, Dense, Error, Graph, Op, Result, Value};
 use cwise_rules::{Folder, Rules, rewrite_graph_asking};
@@ -94,15 +95,16 @@ fn legalize_asking(
     let functions: Vec<(Op, Block)> =
         graph.ops(graph.top()).filter_map(|op| Some((op, *graph.regions(op).first()?.first()?))).collect();
     functions.iter().for_each(|&(function, body)| take_default_shapes(graph, function, body));
-    let lacks_value = Cell::new(false);
+    let lacking = Cell::new(None);
     let oracle = &|graph: &Graph, value: Value| {
-        let answer = demanded(graph, value).or_else(|| oracle(graph, value));
-        lacks_value.set(answer.is_none());
+        let ever_runs = || trial_around(graph, home(graph, value)).is_none();
+        let answer = demanded(graph, value).or_else(|| ever_runs().then(|| oracle(graph, value))?);
+        lacking.set(answer.is_none().then_some(value));
         answer
     };
     let guide = &|graph: &mut Graph, op: Op| {
         latest.set(Some(op));
-        lacks_value.set(false);
+        lacking.set(None);
         match &**graph.name(op) {
             "cwise.check" => crate::checks::settle(graph, op).map(|()| false),
             _ => crate::open_shapes::visit(graph, table, op, &computed, oracle),
@@ -111,10 +113,14 @@ fn legalize_asking(
     static RULES: KeptRules =
         KeptRules::new(|table| Rules::lowering(table, |row| !row.has_trait("composite")));
     while let Err(error) = rewrite_graph_asking(RULES.on(table)?, graph, &computed, oracle, guide) {
-        let misfit = latest.get().filter(|_| !lacks_value.get() && graph.sizes.is_none());
-        if !misfit.is_some_and(|op| crate::open_shapes::rule_out_branch(graph, op, &error)) {
-            return Err(error);
+        let misfit = latest.get().filter(|_| lacking.get().is_none());
+        if graph.sizes.is_none() && misfit.is_some_and(|op| rule_out_branch(graph, op, &error)) {
+            continue;
         }
+        // A trial is not to blame for a value from outside it.
+        let place = lacking.get().map_or_else(|| graph.block_of(misfit?), |value| home(graph, value));
+        let Some(trial) = trial_around(graph, place) else { return Err(error) };
+        end_trial(graph, trial, false);
     }
     // Lowering works out shapes anew, and those that a file states may be stale.
     for &(function, body) in &functions {

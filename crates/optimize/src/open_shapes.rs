@@ -3,9 +3,16 @@
 
 use cwise_ir::sizes::Cause;
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Error, Graph, NewOp, Op, Place, Result, Value};
+use cwise_ir::{
+    Attr, Block, Copies, Dense, Elem, Error, Graph, Layout, NewOp, Op, Place, Result, Value, ensure,
+};
 use cwise_rules::Folder;
-use cwise_stablehlo::{MAY_MISFIT, OPEN_SHAPES, OPEN_SIZES, chosen_branch};
+use cwise_stablehlo::{MAY_MISFIT, OPEN_SHAPES, OPEN_SIZES, TRIAL, UNROLLED, build, chosen_branch};
+use std::iter::successors;
+
+/// The most copies of a loop's body, and the most ops that a graph may have had when one is added.
+const MAX_ROUNDS: i64 = 4096;
+const MAX_OPS: usize = 2_000_000;
 
 /// Sees each op before its rules do. Tells whether an earlier op may have changed.
 pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: Folder) -> Result<bool> {
@@ -14,6 +21,17 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
     match &**graph.name(op) {
         "stablehlo.case" if graph.attrs(op).get(OPEN_SIZES).is_some() => {
             crate::specialize::only_branch(graph, table, op)?
+        }
+        "stablehlo.while" if let Some(rounds) = graph.attrs(op).int(UNROLLED) => {
+            let goes_on = selector(op, oracle).ok_or_else(|| {
+                Error::new("this loop must be unrolled, but the number of its rounds is not a constant")
+            });
+            let outcome = goes_on.and_then(|bits| unroll_round(graph, op, rounds, bits != 0));
+            outcome.map_err(|error| error.at(graph.location(op)))?
+        }
+        "stablehlo.case" if is_trial(graph, op) => {}
+        "stablehlo.return" if let Some(trial) = graph.owner(op).filter(|&it| is_trial(graph, it)) => {
+            end_trial(graph, trial, true)
         }
         "stablehlo.while" if is_open(op) => {
             for (i, first) in graph.operands(op).to_vec().into_iter().enumerate() {
@@ -59,10 +77,8 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
                     take_branch(graph, owner, bits)
                 }
                 Err((a, b)) => {
-                    // Asking for a value of its own tells the oracle that this loop is in the way.
-                    if let Some(&carried) = graph.arguments(block).first() {
-                        oracle(graph, carried);
-                    }
+                    // Asking for a value of its own tells the oracle that this loop is in the way. The counter may be known.
+                    graph.arguments(block).iter().find(|&&carried| oracle(graph, carried).is_none());
                     if let Some(sizes) = graph.sizes.as_ref().filter(|_| is_loop) {
                         sizes.refuse_op(Cause::Misfit, graph, owner);
                     }
@@ -84,10 +100,12 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
 /// Where an op that cannot be lowered lies in a branch that may not fit the shapes, puts the other branch in place of both,
 /// behind a check that gives the error. Tells whether it has.
 pub fn rule_out_branch(graph: &mut Graph, op: Op, error: &Error) -> bool {
-    let mut blocks = std::iter::successors(graph.block_of(op), |&block| graph.block_of(graph.parent(block)?));
+    let is_beyond = |&block: &Block| graph.parent(block).is_some_and(|owner| is_trial(graph, owner));
     let is_choice =
         |owner: &Op| [MAY_MISFIT, OPEN_SHAPES].iter().all(|key| graph.attrs(*owner).get(key).is_some());
-    let choice = blocks.find_map(|block| Some((graph.parent(block).filter(is_choice)?, block)));
+    let choice = blocks_around(graph, graph.block_of(op))
+        .take_while(|block| !is_beyond(block))
+        .find_map(|block| Some((graph.parent(block).filter(is_choice)?, block)));
     let Some((choice, block)) = choice else { return false };
     let (mut holds, location) = (graph.operands(choice)[0], graph.location(op).clone());
     let is_first = graph.regions(choice)[0][0] == block;
@@ -102,6 +120,59 @@ pub fn rule_out_branch(graph: &mut Graph, op: Op, error: &Error) -> bool {
     );
     take_branch(graph, choice, u64::from(!is_first));
     true
+}
+
+/// A block, and then those that it lies in.
+fn blocks_around(graph: &Graph, block: Option<Block>) -> impl Iterator<Item = Block> {
+    successors(block, |&block| graph.block_of(graph.parent(block)?))
+}
+
+fn is_trial(graph: &Graph, op: Op) -> bool {
+    graph.attrs(op).get(TRIAL).is_some()
+}
+
+/// The innermost trial that a block lies in.
+pub fn trial_around(graph: &Graph, block: Option<Block>) -> Option<Op> {
+    blocks_around(graph, block).filter_map(|block| graph.parent(block)).find(|&op| is_trial(graph, op))
+}
+
+/// Puts its outcome in the place of a trial.
+pub fn end_trial(graph: &mut Graph, trial: Op, has_lowered: bool) {
+    let mut outcome = vec![];
+    for &value in graph.returned(graph.body(trial)) {
+        let ty = graph.ty(value);
+        let dims = ty.fixed_dims().filter(|_| has_lowered).unwrap_or_default();
+        let zero = Dense::from_bits(ty.elem().unwrap_or(Elem::Bool), &[], [0]);
+        outcome.push(zero.view(&Layout::dense(&[]).broadcast(dims, &[])));
+    }
+    outcome.pop();
+    outcome.push(Dense::from_bits(Elem::Bool, &[], [has_lowered.into()]));
+    let location = graph.location(trial).clone();
+    let add = |dense| graph.add(Place::Before(trial), build::constant(dense).at(&location))[0];
+    let results = Vec::from_iter(outcome.into_iter().map(add));
+    graph.replace(trial, &results);
+}
+
+/// Moves a loop's first round out of it, or else ends it.
+fn unroll_round(graph: &mut Graph, op: Op, rounds: i64, goes_on: bool) -> Result<()> {
+    let (firsts, body) = (graph.operands(op).to_vec(), graph.regions(op)[1][0]);
+    if !goes_on {
+        graph.replace(op, &firsts);
+        return Ok(());
+    }
+    ensure!(
+        rounds < MAX_ROUNDS && graph.op_capacity() < MAX_OPS,
+        "this loop must be unrolled, and is too long for that after {rounds} rounds"
+    );
+    let mut copies = Copies::from_iter(graph.arguments(body).iter().copied().zip(firsts));
+    for inner in Vec::from_iter(graph.ops(body).filter(|&inner| !graph.is_last(inner))) {
+        graph.copy_op(None, inner, Place::Before(op), &mut copies);
+    }
+    for (i, next) in graph.returned(body).to_vec().into_iter().enumerate() {
+        graph.set_operand(op, i, copies.get(&next).copied().unwrap_or(next));
+    }
+    graph.attrs_mut(op).set(UNROLLED, Attr::int(rounds + 1));
+    Ok(())
 }
 
 /// The arguments and the result that hold a loop's value.

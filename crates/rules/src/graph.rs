@@ -16,11 +16,14 @@ pub type Folder<'f> = &'f dyn Fn(&Graph, Value) -> Option<Dense>;
 /// op of the new one's own name.
 pub type Heir<'f> = &'f dyn Fn(&Graph, &mut NewOp, Op, Option<Op>);
 
-/// Sees each op before its rules do, and may change the graph. Tells whether rules may now apply to an earlier op.
+/// Sees each op before its rules do, and may change the graph. Tells whether rules may now apply to an earlier op. If it
+/// keeps the op and adds others before it, those have their turn first, and then it sees the op again.
 pub type Guide<'f> = &'f dyn Fn(&mut Graph, Op) -> Result<bool>;
 
 /// A sweep follows each rewrite forward at once. Another is needed only where an earlier op lost a use.
 const MAX_SWEEPS: usize = 8;
+/// With more than this many rewrites for each op, the rules are taken never to settle.
+const FIRINGS_PER_OP: usize = 100;
 
 /// Rewrites every op to which a rule applies, new ones included, and erases pure ops that have no use.
 pub fn rewrite_graph(rules: &Rules, graph: &mut Graph, folder: Folder) -> Result<()> {
@@ -72,7 +75,7 @@ fn drive(
     let Some(&root) = ops.first() else { return Ok(false) };
     let rows = rows_of(rules, graph);
     let mut host = GraphHost { rules, graph, folder, oracle, heir, rows, root, open: vec![], built: vec![] };
-    let (mut budget, mut fired) = (10_000 + 100 * ops.len(), BTreeMap::<&str, usize>::new());
+    let (mut budget, mut fired) = (10_000 + FIRINGS_PER_OP * ops.len(), BTreeMap::<&str, usize>::new());
     let mut overdrawn = 0;
     ops.iter().rev().for_each(|&op| host.erase_if_dead(op));
     for _ in 0..MAX_SWEEPS {
@@ -84,7 +87,17 @@ fn drive(
                 may_enable_more |= host.graph.settle_obstacle(op, has_changed)?;
             }
             let added = (host.rows.len()..host.graph.op_capacity()).map(Op::from_index);
-            host.rows.extend(added.map(|op| rules.op_id(host.graph.name(op))));
+            host.rows.extend(added.clone().map(|op| rules.op_id(host.graph.name(op))));
+            if added.len() > 0
+                && let Some(block) = host.graph.block_of(op)
+            {
+                budget += FIRINGS_PER_OP * added.len();
+                let before = added.filter(|&new| host.graph.block_of(new) == Some(block));
+                let before = Vec::from_iter(before.flat_map(|new| host.graph.with_nested(new)));
+                ops.push(op);
+                ops.extend(before.into_iter().rev());
+                continue;
+            }
             let rewrite = host.rewrite(op, &mut overdrawn).map_err(|error| host.located(error, op));
             let Some(rewrite) = host.graph.settle_obstacle(op, rewrite)? else { continue };
             // A user's rule pays for its size too, or one that doubles a list would fill the memory first.

@@ -44,6 +44,12 @@ pub const OPEN_SHAPES: &str = "cwise.open_shapes";
 
 /// Marks such an `if` whose branches are meant for different shapes, so that one which does not fit is an error only if it runs.
 pub const MAY_MISFIT: &str = "cwise.may_misfit";
+/// Marks such a `while` whose condition is its first value, and which `legalize` replaces by a copy of its body for each
+/// round. It counts the copies so far.
+pub const UNROLLED: &str = "cwise.unrolled";
+/// Marks a `case` of one branch that never runs. `legalize` only tries to lower it. Its last result tells whether that
+/// worked, and the others are zeros: of the shapes that the branch gives, or else scalars.
+pub const TRIAL: &str = "cwise.trial";
 /// Marks a `case` of one branch, whose core ops `legalize` specialises to the shapes of the values that they use.
 pub const OPEN_SIZES: &str = "cwise.open_sizes";
 

@@ -35,7 +35,7 @@ impl FrontEnd for Onnx {
     }
 
     fn prepare(&self, graph: &mut Graph, _table: &Table) -> cwise_ir::Result<bool> {
-        Ok(graph.attrs.get(cwise_onnx::METADATA).is_some())
+        Ok(graph.walk(graph.top()).into_iter().any(|op| graph.name(op).starts_with("onnx.")))
     }
 
     fn check_supported(&self, graph: &Graph, _table: &Table, ops: &[Op]) -> cwise_ir::Result<()> {

@@ -2,13 +2,13 @@
 
 use super::Reader;
 use super::node::Draft;
-use crate::proto::Subgraph;
+use crate::proto::{Node, Subgraph};
 use cwise_ir::{Attr, Block, Dense, Elem, NewOp, Result, Type, Value, bail, ensure};
-use cwise_stablehlo::{MAY_MISFIT, OPEN_SHAPES};
+use cwise_stablehlo::{MAY_MISFIT, OPEN_SHAPES, TRIAL};
 
 /// What a round of a loop adds to a stack, and where.
 #[derive(Clone, Copy, Default)]
-struct Stacking {
+pub(super) struct Stacking {
     axis: i64,
     is_reversed: bool,
 }
@@ -19,27 +19,41 @@ impl Stacking {
     }
 }
 
-type Step<'s, 'a> = &'s dyn Fn(&mut Reader<'a>, Value, &[Value]) -> Result<Vec<Value>>;
+/// Adds a round, given its number and the carried values. Gives the next ones, and then an item for each stack.
+pub(super) type Step<'s, 'a> = &'s dyn Fn(&mut Reader<'a>, Value, &[Value]) -> Result<Vec<Value>>;
 
 impl<'a> Reader<'a> {
     pub(super) fn branches(&mut self, draft: &Draft<'a>) -> Result<Vec<Value>> {
-        let condition = self.helper("onnx._Scalar", &draft.operands, [])?;
-        let mut regions = vec![];
-        for name in ["then_branch", "else_branch"] {
-            let graph = subgraph(draft, name)?;
-            regions.push(self.region(&[], |reader, _| reader.subgraph(graph, &[]))?);
+        let mut condition = self.helper("onnx._Scalar", &draft.operands, [])?;
+        let [one, other] = [subgraph(draft, "then_branch")?, subgraph(draft, "else_branch")?];
+        let one = self.region(&[], |reader, _| reader.subgraph(one, &[]))?;
+        let other = self.region(&[], |reader, _| reader.subgraph(other, &[]))?;
+        // No sequence is left when the model runs, so the choice among two is made before.
+        if [one, other].iter().any(|&branch| self.has_sequence(self.graph.returned(branch))) {
+            condition = self.helper("onnx._Known", &[condition], [])?;
         }
-        let [one, other] = [0, 1].map(|branch| self.graph.returned(regions[branch]).to_vec());
+        self.choice(condition, [one, other], Some(MAY_MISFIT))
+    }
+
+    pub(super) fn choice(
+        &mut self,
+        condition: Value,
+        branches: [Block; 2],
+        mark: Option<&str>,
+    ) -> Result<Vec<Value>> {
+        let [one, other] = branches.map(|branch| self.graph.returned(branch).to_vec());
         ensure!(
             self.open_types(&one) == self.open_types(&other),
             "the branches give values of different types"
         );
-        Ok(self.add(
-            self.with_open_shapes("stablehlo.if", &[condition], &one, &regions).with(MAY_MISFIT, Attr::Unit),
-        ))
+        let new = self.with_open_shapes("stablehlo.if", &[condition], &one, &branches);
+        let results = self.add(mark.into_iter().fold(new, |new, mark| new.with(mark, Attr::Unit)));
+        self.pass_on_sequences(&one, &results);
+        self.pass_on_sequences(&other, &results);
+        Ok(results)
     }
 
-    pub(super) fn loop_node(&mut self, draft: &Draft<'a>) -> Result<Vec<Value>> {
+    pub(super) fn loop_node(&mut self, draft: &Draft<'a>, node: &Node) -> Result<Vec<Value>> {
         let body = subgraph(draft, "body")?;
         let [limit, goes_on, firsts @ ..] = &draft.operands[..] else {
             bail!("a Loop needs a count and a condition")
@@ -63,17 +77,60 @@ impl<'a> Reader<'a> {
             results[0] = reader.helper("onnx._Scalar", &results[..1], [])?;
             Ok(results)
         };
-        let results = self.counted_loop(limit, true, &firsts, &|reader, round, carried| {
+        if self.may_be_unrolled || self.reads_sequence(node) {
+            return Ok(self.sequence_loop(limit, &firsts, &step)?.split_off(1));
+        }
+        let (count, mut lasts) = self.stopping_loop(limit, &firsts, &step)?;
+        if body.outputs.len() > firsts.len() {
+            let samples = self.samples(count, &firsts, &step)?;
+            lasts = self.stacking_loop(count, &firsts, &samples, &[], &step)?;
+        }
+        Ok(lasts.split_off(1))
+    }
+
+    /// Gives the number of rounds and the last carried values, of which the first says whether to go on. It stacks nothing:
+    /// where it only tells how high the stacks get, and constants decide that, it is dropped.
+    pub(super) fn stopping_loop(
+        &mut self,
+        limit: Value,
+        firsts: &[Value],
+        step: Step<'_, 'a>,
+    ) -> Result<(Value, Vec<Value>)> {
+        let results = self.counted_loop(limit, true, firsts, &|reader, round, carried| {
             Ok(step(reader, round, carried)?[..carried.len()].to_vec())
         })?;
-        let stackings = vec![Stacking::default(); body.outputs.len().saturating_sub(firsts.len())];
-        if stackings.is_empty() {
-            return Ok(results[2..].to_vec());
-        }
-        // That loop only tells how high the stacks get. It is dropped where constants decide that.
+        Ok((results[0], results[1..].to_vec()))
+    }
+
+    /// Values like the items of the first round. That round's checks are made only if the loop runs it too.
+    fn samples(&mut self, count: Value, firsts: &[Value], step: Step<'_, 'a>) -> Result<Vec<Value>> {
+        let is_skipped = self.helper("onnx._IsZero", &[count], [])?;
+        let tried = self.region(&[], |reader, _| reader.tried_samples(firsts, step))?;
+        let computed = self.region(&[], |reader, _| reader.first_items(firsts, step))?;
+        self.choice(is_skipped, [tried, computed], None)
+    }
+
+    /// Like [`Self::samples`], for a loop that runs no round. They are scalars if values decide their shapes.
+    pub(super) fn tried_samples(&mut self, firsts: &[Value], step: Step<'_, 'a>) -> Result<Vec<Value>> {
+        Ok(self.trial(|reader| reader.first_items(firsts, step))?.1)
+    }
+
+    fn first_items(&mut self, firsts: &[Value], step: Step<'_, 'a>) -> Result<Vec<Value>> {
         let zero = self.first_round();
-        let samples = step(self, zero, &firsts)?.split_off(firsts.len());
-        Ok(self.stacking_loop(results[0], &firsts, &samples, &stackings, &step)?.split_off(1))
+        Ok(step(self, zero, firsts)?.split_off(firsts.len()))
+    }
+
+    /// Gives whether the ops that `fill` adds can be lowered, and then values of the shapes that it gives. They never run.
+    pub(super) fn trial(
+        &mut self,
+        fill: impl FnOnce(&mut Self) -> Result<Vec<Value>>,
+    ) -> Result<(Value, Vec<Value>)> {
+        let yes = self.truth();
+        let block = self.region(&[], |reader, _| Ok([fill(reader)?, vec![yes]].concat()))?;
+        let selector = self.constant(Dense::from_bits(Elem::I32, &[], [0]));
+        let new = self.with_open_shapes("stablehlo.case", &[selector], self.graph.returned(block), &[block]);
+        let mut results = self.add(new.with(TRIAL, Attr::Unit));
+        Ok((results.pop().expect("the truth"), results))
     }
 
     pub(super) fn scan(&mut self, draft: &Draft<'a>) -> Result<Vec<Value>> {
@@ -105,8 +162,7 @@ impl<'a> Reader<'a> {
             }
             reader.subgraph(body, &arguments)
         };
-        let zero = self.first_round();
-        let samples = step(self, zero, firsts)?.split_off(firsts.len());
+        let samples = self.samples(count, firsts, &step)?;
         self.stacking_loop(count, firsts, &samples, &outputs, &step)
     }
 
@@ -129,9 +185,9 @@ impl<'a> Reader<'a> {
         Ok(vec![self.helper("onnx._Weighed", &[value, shares], [])?])
     }
 
-    /// Runs `count` rounds of `step`, which gives the next carried values and then an item for each stack. The items have
-    /// the shapes of the `samples`, which are never computed.
-    fn stacking_loop(
+    /// Runs `count` rounds, and gives the last carried values and the stacks. The items have the shapes of the `samples`.
+    /// Stacks beyond the `stackings` grow along their first dimension.
+    pub(super) fn stacking_loop(
         &mut self,
         count: Value,
         firsts: &[Value],
@@ -140,14 +196,17 @@ impl<'a> Reader<'a> {
         step: Step<'_, 'a>,
     ) -> Result<Vec<Value>> {
         let (carried_count, mut firsts) = (firsts.len(), firsts.to_vec());
-        for (&sample, stacking) in samples.iter().zip(stackings) {
+        let mut stackings = stackings.to_vec();
+        stackings.resize(samples.len(), Stacking::default());
+        for (&sample, stacking) in samples.iter().zip(&stackings) {
             firsts.push(self.helper("onnx._Stack", &[sample, count], stacking.attrs())?);
         }
         let count = self.helper("onnx._Known", &[count], [])?;
         let mut results = self.counted_loop(count, false, &firsts, &|reader, round, all| {
             let (carried, stacks) = all.split_at(carried_count);
             let mut results = step(reader, round, carried)?;
-            for ((item, &stack), stacking) in results[carried_count..].iter_mut().zip(stacks).zip(stackings) {
+            for ((item, &stack), stacking) in results[carried_count..].iter_mut().zip(stacks).zip(&stackings)
+            {
                 *item = reader.helper("onnx._Write", &[stack, round, *item], stacking.attrs())?;
             }
             Ok(results)
@@ -179,15 +238,23 @@ impl<'a> Reader<'a> {
             reader.rounds.pop();
             Ok([vec![next], carried].concat())
         })?;
-        let nexts = self.graph.returned(body).to_vec();
-        ensure!(
-            self.open_types(&nexts) == self.open_types(&firsts),
-            "the loop's body changes the type of a value"
-        );
-        Ok(self.add(self.with_open_shapes("stablehlo.while", &firsts, &firsts, &[condition, body])))
+        let new = self.while_op(&firsts, [condition, body])?;
+        Ok(self.add(new))
     }
 
-    fn first_round(&mut self) -> Value {
+    pub(super) fn while_op(&self, firsts: &[Value], [condition, body]: [Block; 2]) -> Result<NewOp> {
+        ensure!(
+            self.open_types(self.graph.returned(body)) == self.open_types(firsts),
+            "the loop's body changes the type of a value"
+        );
+        Ok(self.with_open_shapes("stablehlo.while", firsts, firsts, &[condition, body]))
+    }
+
+    pub(super) fn truth(&mut self) -> Value {
+        self.constant(Dense::from_bits(Elem::Bool, &[], [1]))
+    }
+
+    pub(super) fn first_round(&mut self) -> Value {
         self.constant(Dense::from_bits(Elem::I64, &[], [0]))
     }
 
@@ -201,7 +268,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A block whose arguments are `like` these values.
-    fn region(
+    pub(super) fn region(
         &mut self,
         like: &[Value],
         fill: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
@@ -209,6 +276,7 @@ impl<'a> Reader<'a> {
         let block = self.graph.add_block(self.open_types(like));
         let outer = std::mem::replace(&mut self.block, block);
         let arguments = self.graph.arguments(block).to_vec();
+        self.pass_on_sequences(like, &arguments);
         let results = fill(self, &arguments)?;
         self.add(NewOp::new("stablehlo.return", results, []));
         self.block = outer;
@@ -221,7 +289,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn subgraph<'a>(draft: &Draft<'a>, name: &str) -> Result<&'a Subgraph> {
+pub(super) fn subgraph<'a>(draft: &Draft<'a>, name: &str) -> Result<&'a Subgraph> {
     let Some(graph) = draft.subgraph(name) else { bail!("{} needs its `{name}`", draft.name) };
     Ok(graph)
 }

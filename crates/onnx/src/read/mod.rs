@@ -4,6 +4,7 @@ mod control;
 mod einsum;
 mod node;
 mod order;
+mod sequences;
 mod tensors;
 mod trees;
 mod upgrade;
@@ -17,7 +18,7 @@ use cwise_ir::{
 };
 use cwise_stablehlo::build;
 use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use tensors::Tensors;
 
@@ -63,6 +64,8 @@ pub fn read(bytes: Bytes, open: &dyn Fn(&str) -> Result<Bytes>, table: &Table) -
         depth: 0,
         nodes_left,
         rounds: vec![],
+        may_be_unrolled: false,
+        sequences: FxHashSet::default(),
         calls: None,
         labels: FxHashMap::default(),
         unsupported: BTreeMap::new(),
@@ -104,6 +107,10 @@ struct Reader<'a> {
     nodes_left: usize,
     /// The counters of the loops around that place.
     rounds: Vec<Value>,
+    /// Whether one of those loops may be unrolled.
+    may_be_unrolled: bool,
+    /// The values that are sequences or optionals.
+    sequences: FxHashSet<Value>,
     /// The state of a model that draws random numbers: how often it has run.
     calls: Option<Value>,
     /// The labels of each result of a `ZipMap`, and of a classifier whose labels are strings.
@@ -127,6 +134,7 @@ impl<'a> Reader<'a> {
         let mut results = self.nodes(&main.nodes, &names)?;
         let is_unread = self.labels.keys().all(|&value| self.graph.uses(value).is_empty());
         ensure!(is_unread, "strings and maps are supported only as a classifier's outputs");
+        ensure!(!self.has_sequence(&results), "an output is a sequence or an optional, and must be a tensor");
         let labels = Vec::from_iter(results.iter().map(|result| self.labels.get(result).cloned()));
         for (result, output) in results.iter_mut().zip(&main.outputs) {
             if !self.labels.contains_key(result) && output.ty.is_some() {

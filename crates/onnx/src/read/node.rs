@@ -84,7 +84,8 @@ impl<'a> Reader<'a> {
             "onnx.Constant" => Ok(vec![self.constant_node(&draft)?]),
             "onnx.Identity" => Ok(draft.operands),
             "onnx.If" => self.branches(&draft),
-            "onnx.Loop" => self.loop_node(&draft),
+            "onnx.Loop" => self.loop_node(&draft, node),
+            "onnx.SequenceMap" => self.sequence_map(&draft),
             "onnx.Scan" => self.scan(&draft),
             "onnx.preview.FlexAttention" => self.flex_attention(&draft),
             "onnx.Einsum" => self.einsum(&draft),
@@ -242,7 +243,11 @@ impl<'a> Reader<'a> {
         }
         let results = (0..draft.result_count).map(|place| self.result_elem(&draft, row, place).map(unranked));
         let results = results.collect::<Result<Vec<_>>>()?;
-        Ok(self.add(NewOp { attrs, ..NewOp::new(&draft.name, draft.operands, results) }))
+        let results = self.add(NewOp { attrs, ..NewOp::new(&draft.name, draft.operands, results) });
+        if row.has_trait("gives-sequence") {
+            self.sequences.extend(&results);
+        }
+        Ok(results)
     }
 
     pub(super) fn is_absent(&self, value: Value) -> bool {

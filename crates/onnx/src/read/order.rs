@@ -4,7 +4,7 @@ use crate::proto::Node;
 use rustc_hash::FxHashMap;
 
 /// The names that a node reads, and those that its subgraphs do.
-fn names_read<'a>(node: &'a Node, names: &mut Vec<&'a str>) {
+pub fn names_read<'a>(node: &'a Node, names: &mut Vec<&'a str>) {
     names.extend(node.inputs.iter().map(String::as_str));
     for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
         graph.nodes.iter().for_each(|inner| names_read(inner, names));

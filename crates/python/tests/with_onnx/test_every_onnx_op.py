@@ -69,6 +69,16 @@ ML = {
         {"kernel_type": "RBF", "kernel_params": [0.1, 0.0, 0.0], "n_supports": 2, "rho": [1.0]}
         | {"support_vectors": floats(16), "coefficients": floats(2)},
     ),
+    "SVMClassifier": (
+        [TABLE],
+        {
+            "kernel_params": [0.0, 0.0, 0.0],
+            "vectors_per_class": [1, 1],
+            "classlabels_ints": [4, 5],
+            "rho": [1.0],
+        }
+        | {"support_vectors": floats(16), "coefficients": floats(2), "results": 2},
+    ),
     "LinearClassifier": (
         [TABLE],
         {"coefficients": floats(24), "intercepts": floats(3), "classlabels_ints": [4, 5, 6], "results": 2},
@@ -90,7 +100,8 @@ SEQUENCES = """g (float[4,8] x) => (float[?,?] y, int64 n, bool has) {
     has = OptionalHasElement (maybe)
     held = OptionalGetElement (maybe)
     pair = SequenceConstruct (held, x)
-    joined = ConcatFromSequence <axis = 0> (pair)
+    negated = SequenceMap (pair) <body = b (float[?,8] a) => (float[?,8] b) { b = Neg (a) }>
+    joined = ConcatFromSequence <axis = 0> (negated)
     whole = Cast <to = 6> (joined)
     y = CastLike (whole, x)
 }"""
