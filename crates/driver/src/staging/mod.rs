@@ -98,6 +98,26 @@ impl<Code> Stages<Code> {
 
     /// The model's state follows its inputs, and its outputs.
     pub fn run(&mut self, backend: &impl Backend<Code = Code>, inputs: &[Dense]) -> Result<Vec<Dense>> {
+        // An unrolled loop may have a rest for each round, so nothing recurses into those.
+        let (mut results, mut key) = self.run_to_rest(backend, inputs)?;
+        let mut stages = self;
+        while let Some(last) = key {
+            let stage = stages.compiled.get_mut(&last).expect("it has just run");
+            let Gives::InputsOf(rest) = &mut stage.gives else {
+                unreachable!("only such a stage gives its key")
+            };
+            stages = rest;
+            (results, key) = stages.run_to_rest(backend, &results)?;
+        }
+        Ok(results)
+    }
+
+    /// With the key of a stage, the results are the inputs of its rest.
+    fn run_to_rest(
+        &mut self,
+        backend: &impl Backend<Code = Code>,
+        inputs: &[Dense],
+    ) -> Result<(Vec<Dense>, Option<Key>)> {
         while self.stage_count() > MAX_CACHED_IN_ALL && self.compiled.len() > 1 {
             self.drop_a_stage();
         }
@@ -105,7 +125,7 @@ impl<Code> Stages<Code> {
         let mut answers = vec![];
         loop {
             if let Some(split) = &mut self.split {
-                return split.run(backend, inputs);
+                return Ok((split.run(backend, inputs)?, None));
             }
             let Some(stage) = self.compiled.get_mut(&key) else {
                 self.compile(backend, key.clone(), inputs, &answers)?;
@@ -113,8 +133,8 @@ impl<Code> Stages<Code> {
             };
             let results = backend.run(&mut stage.code, inputs, &stage.results)?;
             match &mut stage.gives {
-                Gives::Outputs => return Ok(results),
-                Gives::InputsOf(rest) => return rest.run(backend, &results),
+                Gives::Outputs => return Ok((results, None)),
+                Gives::InputsOf(_) => return Ok((results, Some(key))),
                 Gives::Answer => {}
             }
             key.1.extend(results.iter().map(|answer| answer.bytes().to_vec()));
@@ -161,16 +181,31 @@ impl<Code> Stages<Code> {
     }
 
     fn stage_count(&self) -> usize {
-        let later = |stage: &Stage<Code>| {
-            if let Gives::InputsOf(rest) = &stage.gives { rest.stage_count() } else { 0 }
-        };
-        self.compiled.values().map(|stage| 1 + later(stage)).sum()
+        let (mut count, mut pending) = (0, Vec::from_iter(self.compiled.values()));
+        while let Some(stage) = pending.pop() {
+            count += 1;
+            if let Gives::InputsOf(rest) = &stage.gives {
+                pending.extend(rest.compiled.values());
+            }
+        }
+        count
     }
 
     /// Any will do. Dropping the oldest would leave nothing for a loop that meets a few more shapes than are kept.
     fn drop_a_stage(&mut self) {
         if let Some(any) = self.compiled.keys().next().cloned() {
             self.compiled.remove(&any);
+        }
+    }
+}
+
+impl<Code> Drop for Stages<Code> {
+    fn drop(&mut self) {
+        let mut pending = Vec::from_iter(self.compiled.drain());
+        while let Some((_, stage)) = pending.pop() {
+            if let Gives::InputsOf(mut rest) = stage.gives {
+                pending.extend(rest.compiled.drain());
+            }
         }
     }
 }

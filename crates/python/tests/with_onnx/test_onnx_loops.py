@@ -1,5 +1,8 @@
 """Loops with scan outputs and sequences, against ONNX Runtime."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from onnx_graphs import assert_agree, parsed, session
@@ -104,6 +107,19 @@ def test_appending_is_not_unrolled_and_other_uses_have_a_limit():
         session(looping("input", "w = Neg (v)  t = SequenceConstruct (w)", ending)).run(
             None, {"x": X, "n": np.array(2**62)}
         )
+
+
+def test_a_stage_for_each_round_takes_no_more_stack():
+    body = """turn = Transpose (v)  square = MatMul (turn, v)  product = MatMul (v, square)  w = Sign (product)
+        kept = Greater (w, nought)  row = Squeeze (kept, front)  u = Compress <axis = 1> (v, row)
+        t = SequenceInsert (s, u)"""
+    proto = looping("input", body, "y = ConcatFromSequence <axis = 1> (items)")
+    usual = threading.stack_size(512 << 10)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(assert_agree_for, proto, 500).result()
+    finally:
+        threading.stack_size(usual)
 
 
 @pytest.mark.parametrize("sizes", ["[2, 2]", "[1, 3]"])
