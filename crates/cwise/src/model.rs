@@ -1,7 +1,7 @@
 //! A model, with a method for each of the things that the other crates can make of it.
 
 use crate::{
-    ConvertOptions, Converted, Object, Options, Program, QuantizeOptions, Quantized, Target, Tensor,
+    ConvertOptions, Converted, Object, Options, Program, QuantizeOptions, Quantized, Server, Target, Tensor,
     TensorInfo,
 };
 use cwise_driver::Result;
@@ -51,6 +51,11 @@ impl Model {
 
     pub fn compile(&self, options: &Options) -> Result<Program> {
         cwise_engine::compile(&self.0, options)
+    }
+
+    /// For inputs whose shapes change from call to call. [`Options::input_shapes`] is not used.
+    pub fn serve(&self, options: &Options) -> Result<Server> {
+        Server::new(self.0.with_graph(self.0.graph.clone()).into(), options, Default::default())
     }
 
     /// Compiles for any target, from any host. The same model and options always give the same bytes.

@@ -71,6 +71,7 @@ fn product_kernel(text: String, cpu: &Cpu) -> Function {
         strict: false,
         profile: false,
         interruptible: false,
+        calling: Default::default(),
     };
     let schedule = cwise_schedule::schedule(&graph, function, &options).unwrap();
     let product = schedule.kernels.iter().find(|kernel| kernel.multiply_adds > 0).unwrap();

@@ -31,10 +31,12 @@ mod passes;
 mod pipeline;
 pub mod ports;
 mod probe;
+pub mod ranged;
 mod rules;
 mod schedule;
 mod staging;
 pub mod tensor_info;
+mod weights;
 
 pub use dump::timed;
 pub use error::{Error, contained, io_error};
@@ -54,5 +56,7 @@ pub use rules::{Rules, apply_rules};
 pub use schedule::{Kernel, MAX_THREADS, check_threads, cpu_named, layer_name, plan, schedule};
 pub use staging::{Backend, Stages, Staging};
 pub use tensor_info::{DType, Quantization, TensorInfo};
+
+pub use weights::{Packed, Weights};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

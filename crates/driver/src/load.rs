@@ -77,5 +77,5 @@ fn from_files(path: &Path, read: impl FnOnce(&mut Origin) -> Result<Contents>) -
 }
 
 fn model(Contents { graph, table, tflite_file }: Contents, origin: Origin) -> Model {
-    Model { graph, table, tflite_file, origin }
+    Model { graph, table, tflite_file, origin, weights: Default::default() }
 }

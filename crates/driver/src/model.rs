@@ -7,7 +7,7 @@ use crate::pipeline::{lower, shape, shape_devices};
 use crate::ports::{fix_shapes, inputs, outputs, with_fixed_batches};
 use crate::rules::apply_rules;
 use crate::staging::Staging;
-use crate::{DType, Device, Error, Options, Result, TensorInfo};
+use crate::{DType, Device, Error, Options, Result, TensorInfo, Weights};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Bytes, Dense, Graph, Op};
 use cwise_optimize::replicas::{stack_devices, stacked_devices};
@@ -20,12 +20,19 @@ pub struct Model {
     /// For what the file says and its graph does not hold, such as metadata.
     pub tflite_file: Option<Bytes>,
     pub origin: Origin,
+    pub weights: Weights,
 }
 
 impl Model {
     /// A model of a graph that was derived from this one's.
     pub fn with_graph(&self, graph: Graph) -> Model {
-        Model { graph, table: self.table, tflite_file: None, origin: self.origin.clone() }
+        Model {
+            graph,
+            table: self.table,
+            tflite_file: None,
+            origin: self.origin.clone(),
+            weights: self.weights.clone(),
+        }
     }
 
     /// The names of the functions or signatures that can be run.

@@ -63,11 +63,24 @@ pub struct Options {
     /// What a `cwise.host_call` may name.
     #[doc(hidden)]
     pub host_functions: Vec<crate::HostFunction>,
+    /// Where code in memory looks for its packed weights.
+    #[doc(hidden)]
+    pub weights: crate::Weights,
+    #[doc(hidden)]
+    pub calling: cwise_schedule::Calling,
+    /// Fill all that padded code should never look at with NaN before each run.
+    #[doc(hidden)]
+    pub poisons_padding: bool,
     #[doc(hidden)]
     pub mpi: Option<&'static cwise_runtime::Mpi>,
 }
 
 impl Options {
+    #[doc(hidden)]
+    pub fn sharing_weights_of(self, model: &crate::Model) -> Options {
+        Options { weights: model.weights.clone(), ..self }
+    }
+
     /// Refuses a need for more memory than is allowed.
     #[doc(hidden)]
     pub fn check_memory(&self, bytes: usize) -> Result<()> {

@@ -31,6 +31,7 @@ const CORE_PASSES: &[Pass] = &[
     Pass::new("expand-early", Need::Required, rules::expand_early),
     // Before any rule can take stored integers for the numbers that they stand for.
     Pass::new("dequantize", Need::Required, cwise_routines::dequantize),
+    Pass::new("blocks", Need::RelaxingCpu, rules::keep_blocks),
     // Rules match repeated values by identity, and ask whether a value has one use.
     Pass { is_exported: true, ..Pass::new("cse", Need::Optional, cse) },
     // Users' rules see the canonical core.

@@ -85,6 +85,7 @@ pub fn plan(graph: &Graph, function: Op, cpu: &Cpu, threads: usize, options: &Op
         strict: options.strict,
         profile: options.profile,
         interruptible: options.interruptible,
+        calling: options.calling.clone(),
     };
     let plan = timed("plan", || cwise_schedule::plan(graph, function, &wanted))?;
     crate::dump::text("flow", || cwise_schedule::flow_listing(&plan, graph));
@@ -109,7 +110,7 @@ pub fn schedule(
     });
     let sizes = tensor_bytes(graph, function).into_iter().flatten();
     options.check_memory(
-        sizes.chain([schedule.arena_bytes, schedule.data.bytes()]).fold(0, usize::saturating_add),
+        sizes.chain([schedule.arena_bytes, schedule.data.all_bytes()]).fold(0, usize::saturating_add),
     )?;
     Ok(schedule)
 }

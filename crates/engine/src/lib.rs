@@ -7,6 +7,10 @@
 //! and swaps the copies after a run that succeeds. Every stateful signature of a file takes all of it, in one order, so
 //! their sessions can trade it.
 //!
+//! **Any shapes.** A [`Server`] compiles what each call needs. Where the driver can lower the model for a range of shapes,
+//! that is code with capacities (`padded.rs`), in which a [`Cache`] grows in place. Otherwise it is a program for those
+//! shapes alone. All code of one model finds its packed weights in one store.
+//!
 //! **Staging.** Where a shape depends on values, the driver cuts the model into stages, which `staged.rs` compiles and runs.
 //!
 //! **Checks.** Generated code reports a failed check in two more results (`checks.rs`).
@@ -22,6 +26,7 @@
 //! `replicas.rs` takes the steps between them, loops included. So generated code never calls MPI, and an error in an
 //! exchange needs no unwinding. In one process the devices advance in step, so that no task waits for another.
 
+mod cache;
 mod calibration;
 mod checks;
 mod cuts;
@@ -34,13 +39,17 @@ mod interrupt;
 mod jit;
 #[allow(unsafe_code)]
 mod native;
+mod padded;
 mod placed;
 mod program;
 mod replicas;
+mod server;
 mod staged;
+mod state;
 mod tensor;
 mod view;
 
+pub use cache::{Cache, Input, Output};
 pub use cuts::{PARTITIONED_CALLBACK, Port};
 pub use cwise_optimize::foreign::ForeignCall;
 pub use device::{Decision, explain};
@@ -51,5 +60,7 @@ pub use jit::{Jitted, Workspace, foreign_calls};
 pub use native::{ArenaBuffer, peak_multiply_adds};
 pub use placed::{Placed, share_on_gpu};
 pub use program::{Program, Session, compile};
+pub use server::{Prepared, Server};
+pub use state::State;
 pub use tensor::Tensor;
 pub use view::{Element, View, ViewMut};

@@ -4,13 +4,16 @@ use crate::checks::Status;
 use crate::host::{Context, HostTable};
 use crate::interrupt;
 use cwise_driver::function::tensor_bytes;
-use cwise_driver::{Error, Kernel, MAX_THREADS, Options, Result, layer_name, schedule, timed};
+use cwise_driver::{
+    Error, Kernel, MAX_THREADS, Options, Packed, Result, Weights, layer_name, schedule, timed,
+};
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
 use cwise_optimize::checks::{self, Check};
 use cwise_runtime::{Buffer, Code, Pool};
-use cwise_schedule::{BufferInfo, KernelKind};
+use cwise_schedule::{BufferInfo, Data, Donation, KernelKind};
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 /// Gives the bytes of each argument by its number, and `None` after the last.
@@ -37,6 +40,10 @@ pub struct Native {
     code: Code,
     entry: usize,
     data: Buffer,
+    /// What `data` points into.
+    pub slabs: Vec<Arc<Buffer>>,
+    /// The outputs that start as an input.
+    pub in_place: Vec<Donation>,
     input_bytes: Vec<usize>,
     output_bytes: Vec<usize>,
     /// 1 if no kernel is worth sharing out.
@@ -70,9 +77,24 @@ impl NativeScratch {
         let arena = Buffer::zeroed(arena_bytes).map_err(no_memory)?;
         Ok(NativeScratch { arena, pool, addresses: vec![], interrupts: &interrupt::COUNT })
     }
+
+    /// Makes it suit code with these needs too.
+    pub fn grow(&mut self, arena_bytes: usize, threads: usize) -> Result<()> {
+        if self.arena.len() < arena_bytes {
+            self.arena = Buffer::zeroed(arena_bytes).map_err(no_memory)?;
+        }
+        if threads > 1 && self.pool.is_none() {
+            self.pool = Some(Pool::new(threads));
+        }
+        Ok(())
+    }
+
+    pub fn fill(&mut self, byte: u8) {
+        self.arena.fill(byte);
+    }
 }
 
-fn no_memory(problem: std::io::Error) -> Error {
+pub(crate) fn no_memory(problem: std::io::Error) -> Error {
     Error::new(format!("cannot get memory from the system: {problem}"))
 }
 
@@ -88,21 +110,43 @@ fn report_buffer(graph: &Graph, BufferInfo { op, offset, bytes, steps }: BufferI
     ArenaBuffer { layer: op.map_or("scratch".into(), |op| layer_name(graph, op)), offset, bytes, steps }
 }
 
+/// The code's own data, and the slabs of the shared constants whose addresses that holds.
+fn pack(data: &Data, weights: &Weights) -> std::io::Result<(Buffer, Vec<Arc<Buffer>>)> {
+    let mut own = Buffer::zeroed(data.bytes())?;
+    data.write(&mut own);
+    let mut slabs: Vec<Arc<Buffer>> = vec![];
+    let constants = Vec::from_iter(data.apart.iter().map(|(_, constant)| constant));
+    for ((slot, _), Packed { slab, offset }) in data.apart.iter().zip(weights.pack(&constants)?) {
+        let address = slab[offset..].as_ptr().expose_provenance().to_ne_bytes();
+        own[*slot..][..address.len()].copy_from_slice(&address);
+        if !slabs.iter().any(|known| Arc::ptr_eq(known, &slab)) {
+            slabs.push(slab);
+        }
+    }
+    Ok((own, slabs))
+}
+
 impl Native {
     pub fn compile(graph: &Graph, function: Op, options: &Options) -> Result<Native> {
         let cpu = choose_cpu(options)?;
         let threads = options.threads.unwrap_or_else(|| cwise_runtime::default_threads().min(MAX_THREADS));
+        let mut options = options.clone();
+        options.calling.shares_constants = true;
+        let options = &options;
         let schedule = schedule(graph, function, &cpu, threads, options)?;
         let [input_bytes, output_bytes] = tensor_bytes(graph, function);
         let machine = timed("assemble", || cwise_machine::compile(schedule.module, &cpu));
-        let mut data = Buffer::zeroed(schedule.data.bytes()).map_err(no_memory)?;
-        timed("pack weights", || schedule.data.write(&mut data));
-        tracing::info!("{} bytes of code for {}, {} of weights", machine.bytes.len(), cpu.name(), data.len());
+        let (data, slabs) =
+            timed("pack weights", || pack(&schedule.data, &options.weights)).map_err(no_memory)?;
+        let (code_bytes, weight_bytes) = (machine.bytes.len(), schedule.data.all_bytes());
+        tracing::info!("{code_bytes} bytes of code for {}, {weight_bytes} of weights", cpu.name());
         let has_loops = schedule.kernels.iter().any(|kernel| kernel.kind == KernelKind::Loop);
         Ok(Native {
             code: Code::new(&machine.bytes).map_err(no_memory)?,
             entry: machine.functions[schedule.entry.0 as usize].start,
             data,
+            slabs,
+            in_place: schedule.in_place,
             input_bytes,
             output_bytes,
             threads: if schedule.kernels.iter().any(|kernel| kernel.is_parallel) { threads } else { 1 },
@@ -127,14 +171,21 @@ impl Native {
         self.code.bytes()
     }
 
-    pub fn weight_bytes(&self) -> usize {
+    /// Those of its constants that no other code shares.
+    pub fn own_data_bytes(&self) -> usize {
         self.data.len()
+    }
+
+    pub fn weight_bytes(&self) -> usize {
+        self.data.len() + self.slabs.iter().map(|slab| slab.len()).sum::<usize>()
     }
 
     pub(crate) fn context(&self, interrupts: &'static AtomicU32) -> Context<'_> {
         Context::new(&self.host, interrupts, self.is_interruptible)
     }
 
+    /// An input that is [`Native::in_place`] may be given as no bytes, if its output holds it already.
+    ///
     /// Fails if it is interrupted, or a host call or a check of the model fails.
     pub fn run<'a, 'b>(
         &self,
@@ -155,16 +206,30 @@ impl Native {
     ) -> Result<()> {
         assert!(scratch.arena.len() >= self.arena_bytes && context.is_for(&self.host));
         scratch.addresses.clear();
-        for &size in &self.input_bytes {
-            let input = inputs.next().filter(|input| input.len() == size).expect("checked inputs");
+        // Such a list allocates nothing while it is empty.
+        let mut donated = vec![];
+        for (number, &size) in self.input_bytes.iter().enumerate() {
+            let input = inputs.next().expect("checked inputs");
+            match self.in_place.iter().find(|donation| donation.input == number) {
+                Some(donation) => donated.push((*donation, input)),
+                None => assert_eq!(input.len(), size, "checked inputs"),
+            }
             scratch.addresses.push(input.as_ptr().expose_provenance());
         }
         let mut status = Status::default();
         // Borrowing them again lets the outputs share a lifetime with the status.
         let mut outputs = outputs.map(|bytes| &mut *bytes).chain(status.outputs());
-        for &size in &self.output_bytes {
+        for (number, &size) in self.output_bytes.iter().enumerate() {
             let output = outputs.next().filter(|output| output.len() == size).expect("checked outputs");
-            scratch.addresses.push(output.as_mut_ptr().expose_provenance());
+            let start = donated.iter().find(|(donation, _)| donation.output == number);
+            if let Some((_, input)) = start.filter(|(_, input)| !input.is_empty()) {
+                output.copy_from_slice(input);
+            }
+            let address = output.as_mut_ptr().expose_provenance();
+            if let Some((donation, _)) = start {
+                scratch.addresses[donation.input] = address;
+            }
+            scratch.addresses.push(address);
         }
         drop(outputs);
         let (inputs, outputs) = scratch.addresses.split_at(self.input_bytes.len());

@@ -43,6 +43,7 @@ pub struct Session {
 
 /// Compiles the entry that the options name.
 pub fn compile(model: &Model, options: &Options) -> Result<Program> {
+    let options = &options.clone().sharing_weights_of(model);
     model.origin.reading(|| {
         let Shaped { graph, function, inputs, mut outputs, state, staged } = model.shaped(options)?;
         let first_state = state.iter().map(Tensor::from_dense).collect::<Result<_>>()?;
@@ -70,7 +71,7 @@ impl Program {
         }
     }
 
-    fn native(&self) -> Option<&Native> {
+    pub(crate) fn native(&self) -> Option<&Native> {
         if let Code::Whole(Executable::Native(native)) = &self.0.code { Some(native) } else { None }
     }
 
@@ -148,8 +149,12 @@ impl Program {
 impl Session {
     /// Runs the model on inputs in its own order.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_arrays(inputs)
+    }
+
+    pub(crate) fn run_arrays(&mut self, inputs: &[impl Array]) -> Result<Vec<Tensor>> {
         let mut outputs = blanks(self.program.outputs())?;
-        self.run_into(inputs, &mut outputs).map(|()| outputs)
+        self.run_arrays_into(inputs, &mut outputs).map(|()| outputs)
     }
 
     /// Exchanges what the two sessions keep between calls. With it, the signatures of one model share their
@@ -178,6 +183,10 @@ impl Session {
     /// Like [`Session::run`], into tensors of the outputs' types and shapes. Native code allocates nothing,
     /// unless the outputs' sizes are open: then the tensors are replaced.
     pub fn run_into(&mut self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
+        self.run_arrays_into(inputs, outputs)
+    }
+
+    fn run_arrays_into(&mut self, inputs: &[impl Array], outputs: &mut [Tensor]) -> Result<()> {
         check("input", self.program.inputs(), inputs)?;
         if let Code::Whole(_) = self.program.0.code {
             check("output", self.program.outputs(), outputs)?;

@@ -5,7 +5,7 @@ use crate::{Elem, Layout, Result, ensure};
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 /// A shared range of bytes, usually of a mapped file.
 #[derive(Clone)]
@@ -54,6 +54,30 @@ struct View {
     stored: Elem,
     elem: Elem,
     layout: Layout,
+    /// For many stored f32, the narrowest type that holds them all, once it is known. All views share it.
+    narrowest: Option<Arc<OnceLock<Elem>>>,
+}
+
+/// Fewer stored bytes than this are not worth narrowing.
+const LEAST_NARROWED_BYTES: usize = 16 << 10;
+
+/// Which stored elements a constant views. It does not keep them in memory.
+pub struct Identity {
+    owner: Weak<dyn AsRef<[u8]> + Send + Sync>,
+    view: (usize, Elem, Elem, Layout),
+}
+
+impl Identity {
+    /// Whether no constant is left that could have it.
+    pub fn is_gone(&self) -> bool {
+        self.owner.strong_count() == 0
+    }
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Identity) -> bool {
+        self.owner.ptr_eq(&other.owner) && self.view == other.view
+    }
 }
 
 impl Dense {
@@ -92,7 +116,8 @@ impl Dense {
             );
             layout.strides.fill(0);
         }
-        Ok(Dense(Arc::new(View { source, is_hex, stored: elem, elem, layout })))
+        let narrowest = (elem == Elem::F32 && !is_hex && found >= LEAST_NARROWED_BYTES).then(Arc::default);
+        Ok(Dense(Arc::new(View { source, is_hex, stored: elem, elem, layout, narrowest })))
     }
 
     /// A tensor whose elements are the low bits of each item. Panics unless there is one item, or one per element.
@@ -136,8 +161,8 @@ impl Dense {
     /// The elements that `view` picks out of this tensor's, taken in row-major order.
     pub fn view(&self, view: &Layout) -> Dense {
         self.try_view(view).unwrap_or_else(|| {
-            let (source, elem) = (Bytes::new(self.bytes().into_owned()), self.elem());
-            Dense(Arc::new(View { source, is_hex: false, stored: elem, elem, layout: view.clone() }))
+            let copy = Dense::new(self.elem(), self.shape(), Bytes::new(self.bytes().into_owned()));
+            Dense(Arc::new(View { layout: view.clone(), ..View::clone(&copy.expect("its own bytes").0) }))
         })
     }
 
@@ -156,6 +181,56 @@ impl Dense {
         is_lazy.then(|| Dense(Arc::new(View { elem, ..View::clone(&self.0) })))
     }
 
+    /// The narrowest of bf16, f16 and the stored type that holds every stored element exactly.
+    pub fn narrowest_float(&self) -> Elem {
+        let holds_all = |holds: fn(u32) -> bool| {
+            let mut runs = self.0.source.as_chunks::<4>().0.chunks(1024);
+            runs.all(|run| run.iter().fold(true, |all, &word| all & holds(u32::from_le_bytes(word))))
+        };
+        let search = || match () {
+            _ if holds_all(|bits| bits & 0xffff == 0) => Elem::BF16,
+            // A NaN is left out, since widening it might change its bits.
+            _ if holds_all(|bits| {
+                half::f16::from_f32(f32::from_bits(bits)).to_f32() == f32::from_bits(bits)
+            }) =>
+            {
+                Elem::F16
+            }
+            _ => Elem::F32,
+        };
+        self.0.narrowest.as_ref().map_or(self.0.stored, |known| *known.get_or_init(search))
+    }
+
+    /// The same values in that type.
+    pub fn narrowed(&self) -> Dense {
+        Dense(Arc::new(View { elem: self.narrowest_float(), ..View::clone(&self.0) }))
+    }
+
+    /// The row-major bytes, as a list of i32.
+    pub fn as_words(&self) -> Dense {
+        let source = match self.bytes() {
+            Cow::Borrowed(bytes) => {
+                let start = self.0.layout.offset as usize * self.elem().bytes();
+                self.0.source.slice(start..start + bytes.len()).expect("within the source")
+            }
+            Cow::Owned(bytes) => Bytes::new(bytes),
+        };
+        Dense::new(Elem::I32, &[source.len() as i64 / 4], source).expect("whole words")
+    }
+
+    pub fn identity(&self) -> Identity {
+        let View { source, stored, elem, layout, .. } = &*self.0;
+        Identity {
+            owner: Arc::downgrade(&source.owner),
+            view: (source.range.start, *stored, *elem, layout.clone()),
+        }
+    }
+
+    /// All the bytes that it is a view of.
+    pub fn source(&self) -> &[u8] {
+        &self.0.source
+    }
+
     /// A complex tensor as a real one with a last dimension of 2. Any other tensor stays as it is.
     pub fn as_pairs(&self) -> Dense {
         let Elem::Complex(kind) = self.elem() else { return self.clone() };
@@ -166,7 +241,7 @@ impl Dense {
 
     /// The row-major bytes, borrowed if they are stored that way.
     pub fn bytes(&self) -> Cow<'_, [u8]> {
-        let View { source, is_hex, stored, elem, layout } = &*self.0;
+        let View { source, is_hex, stored, elem, layout, .. } = &*self.0;
         let length = self.count() as usize * elem.bytes();
         if length > 0 && !is_hex && stored == elem && layout.is_contiguous() {
             return Cow::Borrowed(&source[layout.offset as usize * elem.bytes()..][..length]);
@@ -191,7 +266,7 @@ impl Dense {
 
     /// The first of [`Dense::bits`], without making the rest.
     pub fn first_bits(&self) -> u64 {
-        let View { source, is_hex, stored, elem, layout } = &*self.0;
+        let View { source, is_hex, stored, elem, layout, .. } = &*self.0;
         if *is_hex || stored != elem {
             return self.view(&Layout::dense(&[])).bits()[0];
         }
@@ -205,7 +280,7 @@ impl Dense {
 
     /// Writes the element at coordinates `c` to element `Σ c[d] * strides[d]` of `out`.
     pub fn write_strided(&self, out: &mut [u8], strides: &[i64]) {
-        let View { source, is_hex, stored, elem, layout } = &*self.0;
+        let View { source, is_hex, stored, elem, layout, .. } = &*self.0;
         if self.count() == 0 {
             return;
         }
@@ -232,6 +307,8 @@ impl Dense {
             (2, 2) => copy.run::<2, 2>(&source, out, |x| x),
             (4, 4) => copy.run::<4, 4>(&source, out, |x| x),
             (8, 8) => copy.run::<8, 8>(&source, out, |x| x),
+            (4, 2) if *elem == Elem::BF16 => copy.run(&source, out, |[_, _, low, high]: [u8; 4]| [low, high]),
+            (4, 2) => copy.run(&source, out, |x| half::f16::from_f32(f32::from_le_bytes(x)).to_le_bytes()),
             (2, 4) => copy.run(&source, out, |x| half::f16::from_le_bytes(x).to_f32_const().to_le_bytes()),
             (1, 2) => match copy.in_groups(2) {
                 Some(pairs) => pairs

@@ -36,7 +36,7 @@ mod verify;
 
 pub use attr::{Attr, Attrs};
 pub use copy::Copies;
-pub use dense::{Bytes, Dense};
+pub use dense::{Bytes, Dense, Identity};
 pub use error::{Error, Location, Position, Result};
 pub use float::{FloatFormat, FloatKind, Specials};
 pub use graph::{Block, Def, Graph, NewOp, Op, Place, Value};

@@ -62,6 +62,7 @@ mod layouts;
 mod legalize;
 mod loops;
 mod open_shapes;
+pub mod padding;
 pub mod replicas;
 mod rule_file;
 pub mod rules;

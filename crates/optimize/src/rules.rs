@@ -25,6 +25,7 @@ pub(crate) static VIEWS: Forms = forms!("views");
 pub(crate) static CANONICAL: Forms = forms!("identities" "movement" "quantized" "softmax");
 /// These join the canonical ones where a graph is to be printed.
 pub(crate) static FURTHER: Forms = forms!("logic" "elementwise" "layers");
+static BLOCKS: Forms = forms!("blocks");
 static COMPLEX: Forms = forms!("complex");
 static FOR_GPU: Forms = forms!("gpu");
 static RELAXED: Forms = forms!("relaxed");
@@ -60,6 +61,15 @@ pub fn relax(graph: &mut Graph, table: &Table) -> Result<()> {
     rewrite_graph(RULES.on(table)?, graph, &known)
 }
 
+/// Hands products with weights in blocks to the CPU's own kernel, which may round their inputs if the model allows it.
+pub fn keep_blocks(graph: &mut Graph, table: &Table) -> Result<()> {
+    if !graph.walk(graph.top()).into_iter().any(|op| &**graph.name(op) == "cwise.block_product") {
+        return Ok(());
+    }
+    static RULES: KeptRules = KeptRules::new(|table| Rules::new(table, &*BLOCKS));
+    rewrite_graph(RULES.on(table)?, graph, &known)
+}
+
 /// Rewrites that let more of a lowered graph run on a GPU. Tells whether any applied.
 pub fn suit_gpu(graph: &mut Graph, table: &Table) -> Result<bool> {
     crate::annotations::rewrite(&Rules::new(table, &*FOR_GPU)?, graph, table, &known)
@@ -70,6 +80,16 @@ pub fn expand(graph: &mut Graph, table: &Table) -> Result<()> {
     crate::scan::expand_scans(graph, table)?;
     static RULES: KeptRules =
         KeptRules::new(|table| Rules::lowering(table, |row| row.has_trait("composite")));
+    rewrite_graph(RULES.on(table)?, graph, &known)
+}
+
+/// Likewise, but for those that are padded as they are.
+pub(crate) fn expand_for_padding(graph: &mut Graph, table: &Table) -> Result<()> {
+    static RULES: KeptRules = KeptRules::new(|table| {
+        Rules::lowering(table, |row| {
+            row.has_trait("composite") && !crate::padding::KEPT_COMPOSITES.contains(&&*row.name)
+        })
+    });
     rewrite_graph(RULES.on(table)?, graph, &known)
 }
 

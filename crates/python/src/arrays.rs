@@ -51,6 +51,10 @@ impl<'py> Buffer<'py> {
     pub fn to_tensor(&self, dtype: DType) -> PyResult<Tensor> {
         Tensor::from_bytes(dtype, self.shape(), self.bytes()).map_err(raise)
     }
+
+    pub fn is_read_only(&self) -> bool {
+        self.raw.readonly != 0
+    }
 }
 
 impl Drop for Buffer<'_> {
@@ -69,6 +73,8 @@ pub struct Kind {
     numpy: Py<PyAny>,
     ndarray: Py<PyAny>,
     empty: Py<PyAny>,
+    asarray: Py<PyAny>,
+    typestr: Option<Py<PyAny>>,
     prepare: Py<PyAny>,
     dtype_key: Py<PyString>,
 }
@@ -77,10 +83,14 @@ impl Kind {
     pub fn new(py: Python, info: &TensorInfo) -> PyResult<Kind> {
         let arrays = py.import("cwise._arrays")?;
         let numpy = py.import("numpy")?;
+        let dtype = arrays.call_method1("dtype", (format!("{:?}", info.dtype),))?;
+        let is_numpys_own = dtype.getattr("isbuiltin")?.eq(1)?;
         Ok(Kind {
+            typestr: is_numpys_own.then(|| dtype.getattr("str").map(Bound::unbind)).transpose()?,
+            asarray: numpy.getattr("asarray")?.unbind(),
             dtype: info.dtype,
             is_quantized: info.quantization.is_some(),
-            numpy: arrays.call_method1("dtype", (format!("{:?}", info.dtype),))?.unbind(),
+            numpy: dtype.unbind(),
             ndarray: numpy.getattr("ndarray")?.unbind(),
             empty: numpy.getattr("empty")?.unbind(),
             prepare: arrays.getattr("prepare")?.unbind(),
@@ -88,15 +98,27 @@ impl Kind {
         })
     }
 
-    /// The elements of anything that can be the input called `name`. They are copied only if they have to be.
-    pub fn read<'py>(&self, value: &Bound<'py, PyAny>, name: &str) -> PyResult<Buffer<'py>> {
-        if value.get_type().is(&self.ndarray)
-            && value.getattr(&self.dtype_key)?.is(&self.numpy)
-            && let Ok(buffer) = Buffer::new(value, 0)
-        {
-            return Ok(buffer);
-        }
+    pub fn is_array_of_it(&self, value: &Bound<PyAny>) -> PyResult<bool> {
+        Ok(value.get_type().is(&self.ndarray) && value.getattr(&self.dtype_key)?.is(&self.numpy))
+    }
+
+    /// The elements of a dense array of this type.
+    pub fn read_as_it_is<'py>(&self, value: &Bound<'py, PyAny>) -> PyResult<Option<Buffer<'py>>> {
+        Ok(if self.is_array_of_it(value)? { Buffer::new(value, 0).ok() } else { None })
+    }
+
+    /// The elements of anything else that can be the input called `name`. They are copied only if they have to be.
+    pub fn read_converted<'py>(&self, value: &Bound<'py, PyAny>, name: &str) -> PyResult<Buffer<'py>> {
         Buffer::new(&self.prepare.bind(value.py()).call1((value, &self.numpy, name, self.is_quantized))?, 0)
+    }
+
+    /// How the array interface names the type, if it can.
+    pub fn typestr(&self, py: Python) -> Option<Py<PyAny>> {
+        self.typestr.as_ref().map(|text| text.clone_ref(py))
+    }
+
+    pub fn as_array<'py>(&self, memory: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        self.asarray.bind(memory.py()).call1((memory,))
     }
 
     pub fn blank<'py>(&self, shape: &Bound<'py, PyTuple>) -> PyResult<Blank<'py>> {

@@ -208,7 +208,8 @@ impl Source {
         let kinds = infos.iter().map(|info| Kind::new(py, info)).collect::<PyResult<Vec<_>>>()?;
         let sample = |values: &Vec<Bound<PyAny>>| {
             let each = values.iter().zip(&kinds).zip(&infos);
-            each.map(|((value, kind), info)| kind.read(value, &info.name)?.to_tensor(kind.dtype)).collect()
+            each.map(|((value, kind), info)| kind.read_converted(value, &info.name)?.to_tensor(kind.dtype))
+                .collect()
         };
         let samples = samples.iter().map(sample).collect::<PyResult<Vec<Vec<Tensor>>>>()?;
         let mut wanted = QuantizeOptions::default();

@@ -10,6 +10,7 @@ mod arrays;
 mod files;
 mod pjrt;
 mod runner;
+mod shared;
 #[allow(unsafe_code)]
 mod signals;
 

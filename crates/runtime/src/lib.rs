@@ -14,7 +14,7 @@ mod pool;
 mod signals;
 
 pub use fork::{Locked, NoFork, guard_forks, lock};
-pub use mapped::MappedFile;
+pub use mapped::{MappedFile, release_pages};
 pub use memory::{Buffer, Code, physical_memory, prefer_huge_pages};
 pub use mpi::{Group, Mpi, abort_without_mpi};
 pub use pool::{Pool, default_threads};

@@ -5,6 +5,7 @@
 
 use memmap2::Mmap;
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -60,6 +61,24 @@ impl Drop for MappedFile {
     }
 }
 
+/// If these bytes are of a mapped file, takes their pages out of this process until they are next read.
+pub fn release_pages(bytes: &[u8]) {
+    /// Every system's pages divide this.
+    const PAGES: usize = 16 << 10;
+    let Range { start, end } = bytes.as_ptr_range();
+    let pages = start.addr().next_multiple_of(PAGES)..end.addr() / PAGES * PAGES;
+    if !pages.is_empty() && slot_holding(start.addr()).is_some() {
+        // SAFETY: the pages lie within `bytes`, which a shared mapping of a file holds. So they come back as they were.
+        unsafe { libc::madvise(pages.start as _, pages.len(), libc::MADV_DONTNEED) };
+    }
+}
+
+fn slot_holding(address: usize) -> Option<(&'static Slot, Range<usize>)> {
+    let slots = iter::successors(FIRST_SLOT.get(), |slot| slot.next.get());
+    let mut ranges = slots.map(|&slot| (slot, slot.start.load(SeqCst)..slot.end.load(SeqCst)));
+    ranges.find(|(_, range)| range.contains(&address))
+}
+
 fn claim_slot(start: usize) -> &'static Slot {
     let mut link = &FIRST_SLOT;
     loop {
@@ -85,17 +104,11 @@ fn install_handler() -> libc::sigaction {
 
 /// Replaces the mapping that holds `address` by zeros, if it is one of ours.
 fn fill_with_zeros(address: usize) -> bool {
-    for slot in iter::successors(FIRST_SLOT.get(), |slot| slot.next.get()) {
-        let range = slot.start.load(SeqCst)..slot.end.load(SeqCst);
-        if range.contains(&address) {
-            slot.has_lost_pages.store(true, SeqCst);
-            let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-            // SAFETY: the range is that of a mapping which the faulting thread is reading, so it is still ours.
-            let zeros = unsafe { libc::mmap(range.start as _, range.len(), libc::PROT_READ, flags, -1, 0) };
-            return zeros != libc::MAP_FAILED;
-        }
-    }
-    false
+    let Some((slot, range)) = slot_holding(address) else { return false };
+    slot.has_lost_pages.store(true, SeqCst);
+    let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the range is that of a mapping which the faulting thread is reading, so it is still ours.
+    unsafe { libc::mmap(range.start as _, range.len(), libc::PROT_READ, flags, -1, 0) != libc::MAP_FAILED }
 }
 
 extern "C" fn on_bus_error(signal: c_int, info: &libc::siginfo_t, context: *mut c_void) {

@@ -32,7 +32,7 @@ mod product;
 mod report;
 mod winograd;
 
-pub use data::Data;
+pub use data::{Constant, Data, Form};
 pub use emit::{Schedule, emit};
 pub use listing::{flow_listing, plan_listing};
 pub use lower::{compiled_ops, lower};
@@ -53,11 +53,40 @@ pub struct Options {
     pub profile: bool,
     /// End every loop once the context's count of interrupts changes.
     pub interruptible: bool,
+    pub calling: Calling,
+}
+
+/// What the caller of code in memory offers beyond the plain way of calling it.
+#[derive(Clone, Debug, Default)]
+pub struct Calling {
+    /// It keeps the large constants wherever it likes, as [`Data::apart`] lists them.
+    pub shares_constants: bool,
+    /// It has code for other sizes too, so how weights are packed must not depend on how many rows they serve.
+    pub varies_sizes: bool,
+    /// An input and an output for each memory that it may give for both. [`Schedule::in_place`] says which are taken.
+    pub donations: Vec<Donation>,
+    /// If the tensors are padded: the dimensions of the outputs of which it needs only the start.
+    pub extents: Option<Vec<OutputExtent>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Donation {
+    pub input: usize,
+    pub output: usize,
+}
+
+/// Element `i` of an output is needed only if `i / stride % size` is less than an input, which is an `i32` scalar.
+#[derive(Clone, Copy, Debug)]
+pub struct OutputExtent {
+    pub output: usize,
+    pub stride: i64,
+    pub size: i64,
+    pub length_input: usize,
 }
 
 /// Plans a verified function that has fixed shapes and no calls.
 pub fn plan(graph: &Graph, function: Op, options: &Options) -> Result<Plan> {
-    Plan::new(lower(graph, function, Some(&options.target), options.strict)?, options)
+    Plan::new(lower::for_cpu(graph, function, options)?, options)
 }
 
 /// Plans and emits one.

@@ -33,6 +33,21 @@ pub struct Variant {
     pub keeps_to_window: bool,
 }
 
+/// No two have squares of one size.
+impl PartialEq for Variant {
+    fn eq(&self, other: &Variant) -> bool {
+        self.side == other.side
+    }
+}
+
+impl Eq for Variant {}
+
+impl std::hash::Hash for Variant {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.side.hash(state);
+    }
+}
+
 pub const VARIANTS: [Variant; 2] = [
     Variant {
         side: 2,

@@ -69,8 +69,14 @@ fn listing(source: &str, heading: &str) -> String {
     let (name, threads) =
         rest.strip_suffix(" threads").and_then(|rest| rest.split_once(", ")).unwrap_or((rest, "1"));
     let threads = threads.parse().unwrap();
-    let options =
-        Options { target: target(name), threads, strict: false, profile: false, interruptible: false };
+    let options = Options {
+        target: target(name),
+        threads,
+        strict: false,
+        profile: false,
+        interruptible: false,
+        calling: Default::default(),
+    };
     let plan = cwise_schedule::plan(&graph, graph.symbol("main").unwrap(), &options).unwrap();
     match what {
         "flow" => cwise_schedule::flow_listing(&plan, &graph),

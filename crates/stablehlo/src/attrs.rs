@@ -79,6 +79,7 @@ views! {
     AllGather "stablehlo.all_gather" [all_gather_dim: int replica_groups: any]
     AllToAll "stablehlo.all_to_all" [split_dimension: int concat_dimension: int split_count: int replica_groups: any]
     BatchNorm "stablehlo.batch_norm_inference" [epsilon: float feature_index: int]
+    BlockDot "cwise.block_dot" [bits: int block_size: int]
     Broadcast "stablehlo.broadcast" [broadcast_sizes: ints]
     BroadcastBinary "chlo.broadcast_add" [broadcast_dimensions: ints]
     BroadcastInDim "stablehlo.broadcast_in_dim" [broadcast_dimensions: ints]

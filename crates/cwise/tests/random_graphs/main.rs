@@ -7,6 +7,7 @@ mod generate;
 mod gpu;
 mod linear;
 mod networks;
+mod open_sizes;
 mod ops;
 mod outliers;
 mod routines;
@@ -162,7 +163,14 @@ fn interpret(
 }
 
 fn scheduled_for(target: Target, threads: usize, strict: bool) -> cwise_schedule::Options {
-    cwise_schedule::Options { target, threads, strict, profile: false, interruptible: false }
+    cwise_schedule::Options {
+        target,
+        threads,
+        strict,
+        profile: false,
+        interruptible: false,
+        calling: Default::default(),
+    }
 }
 
 /// The caches are tiny, so that small graphs are blocked, packed, prefetched and shared out like large ones.

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 /// The compiled ops that have no schedule for the GPU. A loop or branch would wait for the host at each decision.
 const CPU_ONLY: &[&str] = &[
     "cwise.algorithm",
+    "cwise.block_dot",
     "cwise.host_call",
     "stablehlo.case",
     "stablehlo.if",

@@ -7,11 +7,16 @@
 //! Rules get a [`Size`] wherever they ask for such a number. It can be computed with, and compared where the answer is
 //! the same for all sizes. Any other use is an error, which leaves an [`Obstacle`] that names the symbols. The caller
 //! then fixes those and starts again: see `cwise_optimize::sizes`.
+//!
+//! If the symbols have *examples*, a comparison that has no one answer gives theirs, and leaves a [`Guard`]. The result
+//! then holds for the sizes that pass all guards.
 
 mod formula;
+mod guard;
 mod size;
 
 pub use formula::{Factor, Formula, Symbol};
+pub use guard::Guard;
 pub use size::Size;
 
 use crate::{Attr, Attrs, Error, Graph, Location, Name, Op, Result, Type, Value};
@@ -73,6 +78,9 @@ struct State {
     origins: Vec<Origin>,
     stand_ins: Vec<i64>,
     least: Vec<i64>,
+    /// It has one for each symbol, or for none.
+    examples: Vec<i64>,
+    guards: Vec<Guard>,
     /// The formula of each large dimension, which is a number if that is fixed.
     dimensions: FxHashMap<i64, Arc<Formula>>,
     /// The formulas that attributes refer to, and the number of each.

@@ -90,6 +90,17 @@ impl Size {
     }
 
     pub fn maximum(&self, other: &Size) -> Result<Size> {
+        let is_decided = [Ordering::is_ge, Ordering::is_le]
+            .into_iter()
+            .any(|holds| self.decide(other, holds) == Some(true));
+        // Of equals, a number is taken, so that a minimum is the size that varies.
+        let [open, plain] = if self.as_number().is_some() { [other, self] } else { [self, other] };
+        if !is_decided
+            && let Some(is_greater) =
+                self.sizes.follow_example(open.formula.minus(&plain.formula), Ordering::is_gt)
+        {
+            return Ok(if is_greater { open } else { plain }.clone());
+        }
         let formula = self.formula.maximum(&other.formula, &self.sizes.state().least);
         self.with(formula)
     }
@@ -107,7 +118,8 @@ impl Size {
     }
 
     pub fn compare(&self, other: &Size, holds: fn(Ordering) -> bool) -> Result<bool> {
-        self.decide(other, holds).ok_or_else(|| self.undecided(other))
+        let by_example = || self.sizes.follow_example(self.formula.minus(&other.formula), holds);
+        self.decide(other, holds).or_else(by_example).ok_or_else(|| self.undecided(other))
     }
 
     fn undecided(&self, other: &Size) -> Error {

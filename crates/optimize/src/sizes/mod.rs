@@ -120,9 +120,7 @@ impl Search<'_> {
         for (&OpenSize { argument, axis, ref fate }, number) in self.open.iter().zip(0..) {
             let size = match fate {
                 Fate::Independent => {
-                    // Far apart, so that the quotients of two seldom meet.
-                    let first = if axis == 0 { FIRST_BATCH } else { FIRST_LENGTH };
-                    let start = first + first * (number + 3 * self.redraws) / 7;
+                    let start = stand_in_start(axis, number + 3 * self.redraws);
                     sizes.add_symbol(Origin::Input { argument, axis }, start).present()
                 }
                 Fate::Tied { to, .. } => stated[*to],
@@ -210,6 +208,19 @@ impl Search<'_> {
         }
         Ok(())
     }
+}
+
+/// From where to look for the stand-in with this number. They are far apart, so that the quotients of two seldom meet.
+pub fn stand_in_start(axis: usize, number: i64) -> i64 {
+    let first = if axis == 0 { FIRST_BATCH } else { FIRST_LENGTH };
+    first + first * number / 7
+}
+
+/// Sizes that have no symbols yet, for a graph.
+pub fn new_sizes(graph: &Graph) -> Sizes {
+    let sizes = Sizes::new(&rows::Core);
+    note_fixed_sizes(&sizes, graph);
+    sizes
 }
 
 /// Keeps the sizes that the model states from being taken for stand-ins.

@@ -15,6 +15,8 @@ pub const MIN_GROUP_SLICE: i64 = 128;
 pub const MIN_STAGE_VECTORS: i64 = 2;
 /// Slices that a stage is cut into at least, so that a pipeline has rounds to choose from. Tuned.
 pub const MIN_STAGE_SLICES: i64 = 8;
+/// Elements of a slice that may turn out not to be needed: enough to hide the test, and few to waste. Tuned.
+pub const ELEMENTS_PER_SKIPPED_SLICE: i64 = 2048;
 
 /// Instructions of the passes that share a loop, beyond which their values would not stay in registers. Tuned.
 pub const MAX_JOINT_INSTRUCTIONS: i64 = 400;

@@ -44,6 +44,8 @@ const CYCLES_PER_COMPILED_SUM: f64 = 40.0;
 pub const MAX_HELD_TAPS: i64 = 7;
 /// Rows of a typical tile, for each of which narrow weights are widened again. Counted.
 const TYPICAL_ROWS: i64 = 6;
+/// Rows that stand for any large number of them. Every likely height of tile divides it. Counted.
+pub const MANY_ROWS: i64 = 840;
 /// Results for each weight from which a copy into panels pays in every run. Tuned.
 pub const REUSE_TO_PACK: i64 = 32;
 /// Instructions of an epilogue from which a store and a load more do not slow it. Tuned.
@@ -59,7 +61,7 @@ const LONG_ROUND: i64 = 56;
 /// Terms from which an innermost loop is long. Tuned.
 const LONG_LOOP: i64 = 128;
 /// Terms in a round, at most. Tuned.
-const MAX_UNROLL: i64 = 8;
+pub const MAX_UNROLL: i64 = 8;
 
 /// What a product's speed depends on, apart from the shape of one tile.
 pub struct Product<'t> {

@@ -147,6 +147,7 @@ impl<'b> Entry<'_, 'b> {
             module: Module { functions },
             arena_bytes: self.tensors.arena_bytes.get() as usize,
             data: self.tensors.data.into_inner(),
+            in_place: self.plan.memory.aliases.in_place.clone(),
             ticks_offset: self.profile_offset as usize,
             kernels: self.reports.into_inner(),
             buffers: if self.plan.fusion.options.profile { BufferInfo::all(self.plan) } else { vec![] },

@@ -1,6 +1,7 @@
 //! A kernel as a function, `void kernel(void **arguments, int worker)`, and the generator for each of its works.
 
 use super::algorithm::{self, Define};
+use super::needed::{if_needed, is_slice_needed};
 use super::nest::Slice;
 use super::prefetch::{self, Prefetch};
 use super::reader::Reader;
@@ -50,12 +51,12 @@ pub fn body<'b>(mut reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, 
             let reader = &Reader { narrow_floats: narrow_floats(reader, works), ..reader.clone() };
             let prefetches = prefetches[joint.works.clone()].concat();
             builder.fence();
-            match works {
+            if_needed(is_slice_needed(reader, works, slice), || match works {
                 [work] => generate(reader, work, &prefetches, tasks, slice),
                 _ => {
                     elementwise::compute_together(reader, joint, &kernel.unstored, &prefetches, tasks, slice)
                 }
-            }
+            });
         }
     };
     if kernel.slices == 1 {

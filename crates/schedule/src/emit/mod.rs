@@ -13,6 +13,7 @@ mod elementwise;
 mod entry;
 mod index;
 mod kernel;
+mod needed;
 mod nest;
 mod packed;
 mod pipeline;
@@ -43,6 +44,8 @@ pub struct Schedule {
     pub entry: FunctionId,
     pub arena_bytes: usize,
     pub data: Data,
+    /// The outputs that must start as an input, which the code then changes in place. Both may be the same memory.
+    pub in_place: Vec<crate::Donation>,
     /// When profiling, the ticks of kernel `i` add up in the arena's `i64` number `i + 1` from this offset.
     pub ticks_offset: usize,
     pub kernels: Vec<KernelInfo>,

@@ -4,7 +4,7 @@ use super::access;
 use super::index::{Index, width_for};
 use super::reader::{Known, Reader};
 use crate::abi::{self, LINE_BYTES};
-use crate::data::Data;
+use crate::data::{Constant, Data};
 use crate::flow::{Encoding, Id, Kind, Piece};
 use crate::fuse::{NarrowFloats, Read, Reads, Role};
 use crate::plan::Plan;
@@ -84,8 +84,12 @@ impl<'a, 'b> Tensors<'a, 'b> {
 
     fn constant(&self, id: Id, pieces: &[Piece]) -> V<'b> {
         let node = &self.plan.fusion[id];
-        let allocate = || self.data.borrow_mut().add(node.count as usize, node.elem.bytes(), pieces) as i64;
-        self.parameters.data.offset(self.offset(id, allocate))
+        let constant = Constant::new(node.count as usize, node.elem.bytes(), pieces);
+        if self.plan.fusion.options.calling.shares_constants && constant.is_worth_sharing() {
+            let slot = self.offset(id, || self.data.borrow_mut().add_apart(constant) as i64);
+            return self.parameters.data.load(slot, Ty::PTR);
+        }
+        self.parameters.data.offset(self.offset(id, || self.data.borrow_mut().add(constant) as i64))
     }
 
     /// The index of a tensor that fits in a register.

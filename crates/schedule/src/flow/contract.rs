@@ -1,8 +1,8 @@
 //! Sums of products, and the transforms that Winograd's method puts around them.
 
-use super::Id;
+use super::{Encoding, Id, Piece};
 use crate::winograd::Variant;
-use cwise_ir::{Dense, Elem, Layout};
+use cwise_ir::{Dense, Layout};
 
 /// One of the two factors of a product. For a CPU, lowering orders them so that the *weights* vary along the last
 /// dimension of the result and the *input* has a stride of 0 or 1 there. The weights need not be constant.
@@ -37,6 +37,33 @@ pub struct Contract {
     pub filters: Option<Filters>,
     /// The input stands for numbers that are this much greater, which would not fit its bytes.
     pub input_bias: i64,
+    pub blocks: Option<Blocks>,
+}
+
+/// The weights are bytes of unsigned codes, and their strides count codes. A weight is its code, less a zero point, times
+/// a scale. `sum` has two dimensions: the blocks that each have those of their own, and the terms of one.
+#[derive(Clone)]
+pub struct Blocks {
+    pub size: i64,
+    pub bits: i64,
+    /// Added to each code and zero point, if the target multiplies only signed bytes.
+    pub code_bias: i64,
+    /// For each column and block.
+    pub scales: Dense,
+    /// Likewise, unless all are `zero`.
+    pub zeros: Option<Dense>,
+    pub zero: i64,
+    /// If the input is integers, two things for each block of it: a scale, and what its sums start from. That is its own sum
+    /// times `-zero`, or just negated if there are `zeros`.
+    pub of_input: Option<[Id; 2]>,
+}
+
+/// A multiple of the sum of each result's weights.
+pub struct WeightSums {
+    /// Results that have the same weights share one sum.
+    pub piece: Piece,
+    /// It reads them like the result.
+    pub layout: Layout,
 }
 
 /// The weights are 3x3 filters, and the dimension before the last of `out` picks a cell of their transforms.
@@ -158,6 +185,7 @@ impl Contract {
             init: None,
             filters: None,
             input_bias: 0,
+            blocks: None,
         }
     }
 
@@ -205,23 +233,19 @@ impl Contract {
         self.out.iter().filter(|dim| dim.strides[operand] == 0).map(|dim| dim.size).product()
     }
 
-    /// `factor` times the sum of each result's weights, which are these bytes. Results that have the same weights share
-    /// one sum, so the layout that reads them like the result comes with them.
-    pub fn weight_sums(&self, weights: &Dense, factor: i64) -> (Dense, Layout) {
+    /// `factor` times the sum of each result's weights, which are these bytes.
+    pub fn weight_sums(&self, weights: &Dense, factor: i64) -> WeightSums {
         let out_shape = Vec::from_iter(self.out.iter().map(|dim| dim.size));
         let shape =
             Vec::from_iter(self.out.iter().map(|dim| if dim.strides.weights == 0 { 1 } else { dim.size }));
         let mut layout = self.layout(Operand::Weights);
         layout.shape[..shape.len()].copy_from_slice(&shape);
-        let weights = weights.view(&layout);
-        let sum = |terms: &[u8]| {
-            let sum = terms.iter().fold(0i32, |sum, &weight| sum.wrapping_add((weight as i8).into()));
-            sum.wrapping_mul(factor as i32) as u64
-        };
-        let sums =
-            Dense::from_bits(Elem::I32, &shape, weights.bytes().chunks(self.terms() as usize).map(sum));
+        let encoding = Encoding::Sums { factor: factor as i32 };
         let all_dims = Vec::from_iter(0..shape.len() as i64);
-        (sums, Layout::dense(&shape).broadcast(&out_shape, &all_dims))
+        WeightSums {
+            piece: Piece { values: weights.view(&layout), layout: Layout::dense(&shape), encoding },
+            layout: Layout::dense(&shape).broadcast(&out_shape, &all_dims),
+        }
     }
 
     /// The longest run of results that both operands go straight through.

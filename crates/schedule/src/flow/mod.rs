@@ -11,7 +11,7 @@ mod operands;
 mod print;
 
 pub(crate) use builder::{FlowBuilder, I16};
-pub use contract::{Contract, Dim, Filters, Operand, Operands, Transform};
+pub use contract::{Blocks, Contract, Dim, Filters, Operand, Operands, Transform, WeightSums};
 pub use node::{
     AlgorithmCall, Body, Case, Encoding, Fields, Kind, Node, Pad, PadAxis, Piece, Reduce, Region, Scatter,
     Scope, View, While,

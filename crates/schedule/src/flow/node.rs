@@ -71,18 +71,27 @@ pub struct Piece {
     pub encoding: Encoding,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Encoding {
     Plain,
     /// The values are filters, which are yet to be transformed.
     Winograd(&'static Variant),
     /// The values are bytes, which are yet to be squeezed.
     Fields(Fields),
+    /// The values are words of codes, which are yet to be dealt out to their fields, and have these bits flipped.
+    Codes {
+        fields: Fields,
+        flipped: u32,
+    },
+    /// The values are signed bytes, of which each element is to be a multiple of a run's sum.
+    Sums {
+        factor: i32,
+    },
 }
 
 /// Small weights in fewer bits than their products take. Each slot, which a product reads as one number, holds a field
 /// for each of several terms. A field is its weight less the least that it can hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fields {
     pub bits: i64,
     pub slot_bits: i64,

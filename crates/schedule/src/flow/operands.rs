@@ -55,6 +55,9 @@ impl Kind {
             }
             Kind::Contract(contract) => {
                 reads(&contract.operands.both(), Reading::Stored);
+                if let Some(of_input) = contract.blocks.as_ref().and_then(|blocks| blocks.of_input) {
+                    reads(&of_input, Reading::Stored);
+                }
                 reads(contract.init.as_slice(), Reading::AsStart);
             }
             Kind::Transform(transform) => reads(&[transform.source], Reading::Stored),

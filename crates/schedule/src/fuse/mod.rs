@@ -6,12 +6,14 @@
 //! Later stages ask what an expression [`reads`].
 
 mod added;
+mod extents;
 mod lanes;
 mod places;
 mod reads;
 mod roles;
 
 pub use added::Added;
+pub use extents::{Extent, Extents};
 pub use lanes::{Lanes, MAX_INTERLEAVED_VECTORS, Transposition};
 pub use places::Place;
 pub use reads::{NarrowFloats, Read, Reads, RowOfPieces, cuts_of};
@@ -30,15 +32,17 @@ pub struct Fusion {
     pub options: Options,
     roles: Roles,
     places: Places,
+    extents: Vec<Extents>,
     /// For each result of the function, the tensor that lives in its output: the result itself, or one to copy it to.
     pub outputs: Vec<Id>,
 }
 
 pub fn fuse(mut flow: Flow, options: &Options) -> Fusion {
+    let extents = extents::find(&flow, options.calling.extents.as_deref());
     let mut roles = roles::choose(&flow, Lanes::new(&flow, options));
     let outputs = places::output_tensors(&mut flow, &mut roles);
     let places = places::choose(&flow, &roles, Lanes::new(&flow, options), &outputs);
-    Fusion { flow, options: options.clone(), roles, places, outputs }
+    Fusion { flow, options: options.clone(), roles, places, extents, outputs }
 }
 
 impl std::ops::Index<Id> for Fusion {
@@ -77,6 +81,18 @@ impl Fusion {
 
     pub fn role(&self, id: Id) -> Role {
         self.roles.each[id.0]
+    }
+
+    /// What limits the elements of a tensor that are needed.
+    pub fn extents(&self, id: Id) -> Extents {
+        match (self.extents.get(id.0), self.flow.fixed_view(id)) {
+            (Some(extents), _) => extents.clone(),
+            // A later stage has added it.
+            (None, Some(view)) if !self.extents.is_empty() => {
+                self.extents(view.source).iter().filter_map(|extent| extent.in_view(&view.layout)).collect()
+            }
+            (None, _) => Extents::new(),
+        }
     }
 
     /// The product or transform in a stored node's expression.

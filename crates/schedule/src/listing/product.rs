@@ -117,6 +117,8 @@ fn weights_text(fusion: &Fusion, product: &Product) -> String {
     );
     match tiling.narrow {
         Some(Narrow::Halves) => text += ", kept in f16",
+        Some(Narrow::UpperHalves) => text += ", kept in bf16",
+        Some(Narrow::Codes(fields)) => text += &format!(", as codes of {} bits in blocks", fields.bits),
         Some(Narrow::Fields(fields)) => text += &format!(", kept in {} bits", fields.bits),
         None => {}
     }

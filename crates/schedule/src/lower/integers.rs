@@ -9,7 +9,7 @@
 use super::terms::with_terms_in_rows;
 use crate::cost::forms::{self, LEAST_TERMS_WITH_REMAINDERS};
 use crate::element::ElementOp;
-use crate::flow::{Contract, FlowBuilder, I16, Id, Kind, Operand, Operands, Pad};
+use crate::flow::{Contract, FlowBuilder, I16, Id, Kind, Operand, Operands, Pad, WeightSums};
 use crate::numbers::{ceil_div, saturation_excess};
 use cwise_ir::{Elem, Layout};
 use cwise_kernel::{Arithmetic, Target};
@@ -121,9 +121,10 @@ fn less_zero_points(flow: &mut FlowBuilder, contract: &Contract, count: i64) -> 
     }
     let operands = Operands { input: bytes, ..contract.operands };
     let sums = in_quads(flow, &Contract { operands, ..contract.clone() }, count)?;
-    let (weight_sums, layout) =
+    let WeightSums { piece, layout } =
         contract.weight_sums(flow[flow.contract(sums).operands.weights].constant()?, 1);
-    let weight_sums = flow.add(Kind::Constant(weight_sums.clone()), Elem::I32, weight_sums.count());
+    let distinct = piece.layout.count();
+    let weight_sums = flow.add(Kind::Packed(vec![piece]), Elem::I32, distinct);
     let factors = [flow.view(weight_sums, layout), flow.view(points, each)];
     let excess = flow.map(ElementOp::Multiply, &factors);
     Some(flow.map(ElementOp::Subtract, &[sums, excess]))

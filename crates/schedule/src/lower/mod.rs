@@ -15,6 +15,7 @@
 
 mod algorithm;
 mod best_place;
+mod blocks;
 mod contraction;
 mod control;
 mod convolution;
@@ -75,6 +76,7 @@ static OPS: &[(&str, Lowering)] = &[
     ("stablehlo.reduce_window", sums::reduce_window),
     ("stablehlo.dot_general", products::dot_general),
     ("stablehlo.convolution", convolution::convolution),
+    ("cwise.block_dot", blocks::block_dot),
     ("cwise.algorithm", algorithm::algorithm),
     ("cwise.host_call", host::host_call),
     ("stablehlo.while", control::while_loop),
@@ -99,6 +101,8 @@ struct Lowerer<'a> {
     /// The CPU to suit. Without one, sums and products keep their plain forms.
     target: Option<&'a Target>,
     strict: bool,
+    /// As `Calling::varies_sizes`.
+    varies_sizes: bool,
     flow: FlowBuilder,
     /// The node of each value.
     nodes: Vec<Option<Id>>,
@@ -151,6 +155,20 @@ fn product(sizes: &[i64]) -> i64 {
 
 /// Restates a verified function that has fixed shapes and no calls.
 pub fn lower(graph: &Graph, function: Op, target: Option<&Target>, strict: bool) -> Result<Flow> {
+    lower_for(graph, function, target, strict, false)
+}
+
+pub(crate) fn for_cpu(graph: &Graph, function: Op, options: &crate::Options) -> Result<Flow> {
+    lower_for(graph, function, Some(&options.target), options.strict, options.calling.varies_sizes)
+}
+
+fn lower_for(
+    graph: &Graph,
+    function: Op,
+    target: Option<&Target>,
+    strict: bool,
+    varies_sizes: bool,
+) -> Result<Flow> {
     let nodes = vec![None; graph.value_capacity()];
     let quads = target.and_then(|target| target.multiply(Arithmetic::Quads));
     let byte =
@@ -159,6 +177,7 @@ pub fn lower(graph: &Graph, function: Op, target: Option<&Target>, strict: bool)
         graph,
         target,
         strict,
+        varies_sizes,
         flow: FlowBuilder::new(byte),
         nodes,
         scopes: 0,

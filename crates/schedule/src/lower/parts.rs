@@ -17,6 +17,9 @@ fn terms_of_a_part(lowerer: &Lowerer, contract: &Contract, elem: Elem) -> Option
     // A matrix that is read once, straight from memory, streams well only a few whole rows at a time.
     let columns = contract.columns()?;
     let weights = &lowerer.flow[contract.operands.weights];
+    if lowerer.varies_sizes && weights.constant().is_some() {
+        return is_too_long.then(|| lowerer.longest_sum());
+    }
     let is_streamed = contract.reuse(Operand::Weights) <= 2
         && columns.strides == Operands::new(0, 1)
         && columns.size >= forms::STREAMED_ROW_VECTORS * target.lanes_of(elem.bytes() as i64)

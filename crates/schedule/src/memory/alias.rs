@@ -1,6 +1,7 @@
 //! Lets a tensor take over the buffer of one that has just died: an element-wise result, an update, a scatter, or a value
 //! that a loop carries. A move between tensors that do not share a buffer becomes a copy.
 
+use crate::Donation;
 use crate::flow::Id;
 use crate::fuse::{Fusion, Role};
 use crate::order::{Kernel, Moves, Step, Work};
@@ -15,13 +16,44 @@ pub struct Aliases {
     replaced: FxHashSet<Id>,
     /// By the numbers of the moves.
     copies: FxHashMap<usize, Vec<Kernel>>,
+    /// The inputs that the caller puts in an output, which spares the move that would.
+    pub in_place: Vec<Donation>,
 }
 
 impl Aliases {
     pub(super) fn choose(fusion: &Fusion, steps: &[Step]) -> Aliases {
         let mut aliases = Aliases::default();
+        aliases.take_donations(fusion, steps);
         aliases.walk(fusion, steps);
         aliases
+    }
+
+    /// Puts a donated input in its output if updates, scatters or loops lead from one to the other, and each is the
+    /// last to read what it starts from.
+    fn take_donations(&mut self, fusion: &Fusion, steps: &[Step]) {
+        let moves = steps
+            .iter()
+            .filter_map(|step| if let Step::Moves(moves) = step { Some(&moves.list) } else { None });
+        let mut heirs = FxHashMap::default();
+        for each in moves.flatten().filter(|each| each.is_last_read && fusion.role(each.into) == Role::Stored)
+        {
+            // Of several heirs, the others would copy it while one changes it.
+            heirs.entry(each.value).and_modify(|heir| *heir = None).or_insert(Some(each.into));
+        }
+        for &donation in &fusion.options.calling.donations {
+            // The inputs are the first nodes.
+            let line =
+                Vec::from_iter(std::iter::successors(Some(Id(donation.input)), |id| *heirs.get(id)?));
+            let output = fusion.outputs[donation.output];
+            if let [ref earlier @ .., last] = line[..]
+                && last == output
+                && !earlier.iter().any(|&id| fusion.has_fixed_place(id))
+            {
+                self.buffers.extend(earlier.iter().map(|&id| (id, output)));
+                self.replaced.extend(earlier);
+                self.in_place.push(donation);
+            }
+        }
     }
 
     pub fn buffer(&self, fusion: &Fusion, id: Id) -> Id {

@@ -72,14 +72,7 @@ pub fn stretches(fusion: &Fusion, kernels: &[Kernel], is_private: impl Fn(Id) ->
 
 impl<'a> Chain<'a> {
     fn new(fusion: &'a Fusion, kernels: &'a [Kernel], is_private: impl Fn(Id) -> bool) -> Chain<'a> {
-        let slices_of = |kernel: &Kernel| match &kernel.works[..] {
-            [work] if kernel.slices == 1 => slices::for_pipeline(fusion, work),
-            _ if kernel.slices == 1 && kernel.joints.len() == 1 => {
-                slices::for_joint(fusion, &kernel.joints[0].roots)
-            }
-            _ => kernel.slices,
-        };
-        let slices = Vec::from_iter(kernels.iter().map(slices_of));
+        let slices = Vec::from_iter(kernels.iter().map(|kernel| slices::of(fusion, kernel)));
         let footprints = Vec::from_iter(
             kernels.iter().zip(&slices).map(|(kernel, &slices)| Footprint::of(fusion, kernel, slices)),
         );

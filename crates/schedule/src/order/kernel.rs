@@ -80,11 +80,14 @@ impl Kernel {
             let mut leaves = Vec::from_iter(reads.leaves());
             let mut instructions = reads.instructions;
             if let Some(product) = work.product() {
-                operands.extend(product.tile_operands());
+                operands.extend(product.tile_operands(&fusion.flow));
                 leaves.extend(fusion.reads(product.compensation.as_slice()).leaves());
                 instructions += product.tiling.terms();
             }
             leaves.extend(work.scalars(fusion));
+            leaves.extend(
+                work.extents(fusion).into_iter().flat_map(|(_, extents)| extents).map(|it| it.length),
+            );
             operands.extend(leaves.into_iter().filter(|&leaf| fusion.needs_address(leaf)));
             cycles =
                 cycles.saturating_add(cost::pass_cycles(effort(fusion, work), instructions, fusion.target()));

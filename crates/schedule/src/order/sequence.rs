@@ -3,13 +3,13 @@
 //! A work waits in `group` while the next may share its rows, and then as a kernel in `chain` while the next may join
 //! it in a pipeline. Whatever needs all earlier results, such as a loop or an update, first flushes both.
 
-use super::chain;
 use super::group::Group;
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Launch};
 use super::liveness::LastReaders;
 use super::pipeline::Pipeline;
 use super::work::Work;
 use super::{Move, Moves, Step};
+use super::{chain, slices};
 use crate::cost;
 use crate::flow::{Id, Kind, Region};
 use crate::fuse::{Added, Fusion, Role};
@@ -304,6 +304,11 @@ impl Sequencer<'_> {
 
     /// Adds a kernel that is in no pipeline.
     fn alone(&mut self, mut kernel: Kernel) {
+        if kernel.launch != Launch::Inline
+            && kernel.works.iter().all(|work| work.extents(self.fusion).is_some())
+        {
+            kernel.slices = slices::of(self.fusion, &kernel);
+        }
         kernel.dying = self.dying(&kernel);
         self.steps.push(Step::Kernel(kernel));
     }

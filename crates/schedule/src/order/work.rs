@@ -1,7 +1,7 @@
 //! One loop nest, and what it reads and writes.
 
 use crate::flow::Id;
-use crate::fuse::{Fusion, Reads, Role, Transposition};
+use crate::fuse::{Extents, Fusion, Reads, Role, Transposition};
 use crate::product::Product;
 use cwise_ir::Layout;
 
@@ -62,6 +62,19 @@ impl Work {
             }
             Work::Algorithm { node, .. } => fusion.reads(&flow.algorithm(*node).operands),
         }
+    }
+
+    /// How many results its loops count, and their extents, if they have any.
+    pub fn extents(&self, fusion: &Fusion) -> Option<(i64, Extents)> {
+        let (counted, extents) = match self {
+            Work::Compute(id) | Work::Copy { value: id, .. } => (*id, fusion.extents(*id)),
+            Work::Product(product) => (product.root, fusion.extents(product.root)),
+            Work::Reduce(id) if fusion.flow.reduce(*id).running.is_none() => {
+                (fusion.flow.reduce(*id).results[0], fusion.extents(*id))
+            }
+            _ => return None,
+        };
+        (!extents.is_empty()).then_some((fusion[counted].count, extents))
     }
 
     /// The scalars that it reads beside those.

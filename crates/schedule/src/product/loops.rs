@@ -3,7 +3,7 @@
 use super::narrow::Narrow;
 use super::tiling::Tiling;
 use crate::cost::tile::{self, Band};
-use crate::numbers::ceil_div;
+use crate::numbers::{ceil_div, common_divisor};
 use cwise_kernel::Target;
 
 #[derive(Clone, Copy)]
@@ -52,6 +52,9 @@ fn unroll(tiling: &Tiling) -> i64 {
     let instructions = i64::from(tiling.multiply.instructions) * tiling.height() * tiling.vectors();
     // Terms whose weights share a lane must be in one round.
     let least = tiling.narrow.map_or(1, Narrow::terms_per_lane);
+    if tiling.has_blocks() {
+        return common_divisor([terms, tile::MAX_UNROLL]).max(least);
+    }
     let fits = |unroll: &i64| terms % unroll == 0 && unroll % least == 0;
     (1..=tile::most_unrolled(terms, instructions)).rev().find(fits).unwrap_or(least)
 }

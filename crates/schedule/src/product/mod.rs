@@ -8,6 +8,7 @@
 //! along the lanes. `emit/product` writes the code.
 
 mod axis;
+mod blocks;
 mod loops;
 mod narrow;
 mod packing;
@@ -16,6 +17,7 @@ mod search;
 mod tiling;
 
 pub use axis::{Axis, Parts, PerTensor, Tensor};
+pub use blocks::BlockTables;
 pub use loops::Loops;
 pub use narrow::Narrow;
 pub use packing::Packing;
@@ -25,7 +27,7 @@ pub use tiling::Tiling;
 
 use crate::abi;
 use crate::cost;
-use crate::flow::{Contract, Id, Kind, Operand, Scope};
+use crate::flow::{Contract, Fields, Flow, Id, Kind, Operand, Scope, WeightSums};
 use crate::fuse::{Added, Fusion};
 use cwise_ir::Elem;
 use cwise_kernel::{Arithmetic, Multiply, Op};
@@ -47,6 +49,7 @@ pub struct Product {
     /// What each sum lacks for the contraction's `input_bias`.
     pub compensation: Option<Id>,
     pub remainders: Option<Remainders>,
+    pub block_tables: Option<BlockTables>,
     /// Where each worker puts a tile's sums, if the epilogue is so long that it is a loop over their rows.
     pub scratch: Option<Id>,
 }
@@ -82,12 +85,22 @@ impl Chooser<'_> {
         let epilogue = fusion.reads_to_compute(root);
 
         let multiply = self.multiply(fusion[contract.operands.input].elem);
-        let mut tiling = Tiling::new(&contract, &epilogue.cuts_into(root), multiply, target);
+        // A tile that keeps to one run of an extent's dimension can be skipped.
+        let mut cuts = epilogue.cuts_into(root);
+        cuts.extend(fusion.extents(root).iter().map(|extent| extent.period()));
+        let mut tiling = Tiling::new(&contract, &cuts, multiply, target);
         if let Some(values) = weights.constant() {
+            let varies = fusion.options.calling.varies_sizes;
             tiling.is_padded = true;
-            if contract.filters.is_none() {
-                let usage = tiling.weight_use(self.constant_bytes);
+            if let Some(blocks) = &contract.blocks {
+                tiling.narrow =
+                    Some(Narrow::Codes(Fields { bits: blocks.bits, slot_bits: 32 / tiling.group() }));
+            } else if contract.filters.is_none() {
+                let usage = tiling.weight_use(self.constant_bytes, varies);
                 tiling.narrow = usage.and_then(|usage| narrow::choose(values, &usage, target));
+            }
+            if varies && !tiling.is_lanewise() {
+                tiling.fixed_vectors = Some(search::width_for_any_rows(&tiling, target));
             }
         }
         let mut tiling = search::cheapest(tiling, target);
@@ -97,9 +110,18 @@ impl Chooser<'_> {
         let is_packed = tiling.is_padded || self.should_copy_weights(&tiling, packs_before_loop);
         let mut packing = vec![];
         let mut remainders = None;
+        let mut block_tables = None;
         if is_packed {
             let panels = Panels::of(&tiling);
             let packed = match weights.constant() {
+                Some(values)
+                    if let (Some(blocks), Some(Narrow::Codes(fields))) =
+                        (&contract.blocks, tiling.narrow) =>
+                {
+                    let (codes, tables) = blocks::pack(&tiling, values, blocks, fields, &mut self.added);
+                    block_tables = Some(tables);
+                    codes
+                }
                 Some(values) => {
                     let pieces = panels.pieces(values, contract.filters);
                     if multiply.saturates() && tiling.narrow.is_none() {
@@ -127,6 +149,7 @@ impl Chooser<'_> {
             packs_before_loop,
             compensation: self.compensation(&contract),
             remainders,
+            block_tables,
             scratch: self.scratch(&tiling, epilogue.instructions, fusion[id].elem),
             tiling,
         }
@@ -176,8 +199,9 @@ impl Chooser<'_> {
     fn compensation(&mut self, contract: &Contract) -> Option<Id> {
         let weights =
             self.fusion[contract.operands.weights].constant().filter(|_| contract.input_bias != 0)?;
-        let (sums, layout) = contract.weight_sums(weights, contract.input_bias);
-        let sums = self.added.table(sums);
+        let WeightSums { piece, layout } = contract.weight_sums(weights, contract.input_bias);
+        let distinct = piece.layout.count();
+        let sums = self.added.stored(Kind::Packed(vec![piece]), Elem::I32, distinct);
         Some(self.added.view(sums, Elem::I32, &layout))
     }
 
@@ -192,9 +216,14 @@ impl Chooser<'_> {
 
 impl Product {
     /// The tensors that its tiles read or write, apart from the epilogue's.
-    pub fn tile_operands(&self) -> Vec<Id> {
+    pub fn tile_operands(&self, flow: &Flow) -> Vec<Id> {
         let mut operands = Vec::from(self.tiling.operands.both());
         operands.extend(self.scratch);
+        if let Some((blocks, tables)) = flow.contract(self.contract).blocks.as_ref().zip(self.block_tables) {
+            operands.extend(
+                [tables.scales].into_iter().chain(tables.zeros).chain(blocks.of_input.into_iter().flatten()),
+            );
+        }
         if let Some(Remainders { firsts, offsets, weights }) = self.remainders {
             operands.extend([firsts, offsets, weights]);
         }

@@ -9,7 +9,11 @@ use cwise_kernel::{Arithmetic, Multiply, Target};
 pub enum Narrow {
     /// f16, which a load widens.
     Halves,
+    /// bf16, of which a lane holds those of two terms.
+    UpperHalves,
     Fields(Fields),
+    /// The unsigned codes of weights in blocks.
+    Codes(Fields),
 }
 
 /// How a product goes through its weights.
@@ -20,6 +24,8 @@ pub struct WeightUse {
     pub reuse: i64,
     pub terms: i64,
     pub innermost_terms: i64,
+    /// Whether other code uses the same weights for another number of results.
+    pub varies: bool,
     /// All the constants that a run reads.
     pub constant_bytes: i64,
 }
@@ -28,22 +34,24 @@ impl Narrow {
     /// How many times smaller the weights are.
     pub fn ratio(self) -> i64 {
         match self {
-            Narrow::Halves => 2,
-            Narrow::Fields(fields) => fields.per_slot(),
+            Narrow::Halves | Narrow::UpperHalves => 2,
+            Narrow::Fields(fields) | Narrow::Codes(fields) => fields.per_slot(),
         }
     }
 
     pub fn terms_per_lane(self) -> i64 {
         match self {
             Narrow::Halves => 1,
-            Narrow::Fields(fields) => fields.per_slot(),
+            Narrow::UpperHalves => 2,
+            Narrow::Fields(fields) | Narrow::Codes(fields) => fields.per_slot(),
         }
     }
 
     /// The instructions that widen a vector, and also the registers that they need.
     pub fn instructions(self) -> i64 {
         match self {
-            Narrow::Halves => 1,
+            Narrow::Halves | Narrow::UpperHalves => 1,
+            Narrow::Codes(_) => 2,
             Narrow::Fields(_) => 4,
         }
     }
@@ -51,7 +59,9 @@ impl Narrow {
 
 /// The form in which constant weights are quickest to read, unless it is that of their products.
 pub fn choose(weights: &Dense, usage: &WeightUse, target: &Target) -> Option<Narrow> {
-    let WeightUse { multiply, lanes, reuse, terms, innermost_terms, constant_bytes } = *usage;
+    let WeightUse { multiply, lanes, reuse, terms, innermost_terms, varies, constant_bytes } = *usage;
+    // Floats widen so cheaply that the form for one row also serves many.
+    let reuse = if varies && multiply.arithmetic == Arithmetic::F32 { 1 } else { reuse };
     let waits =
         |widening| cost::tile::waits_for_weights(target, multiply, lanes, reuse, constant_bytes, widening);
     // This spares reading the weights to see how small they are.
@@ -59,8 +69,12 @@ pub fn choose(weights: &Dense, usage: &WeightUse, target: &Target) -> Option<Nar
         return None;
     }
     let narrow = match (weights.stored_elem(), multiply.arithmetic) {
-        // Panels are addressed in whole f32.
-        (Elem::F16, Arithmetic::F32) if terms % 2 == 0 => Narrow::Halves,
+        (Elem::F16 | Elem::F32, Arithmetic::F32) => match weights.narrowest_float() {
+            // Panels are addressed in whole f32.
+            Elem::F16 if terms % 2 == 0 => Narrow::Halves,
+            Elem::BF16 if innermost_terms % 2 == 0 => Narrow::UpperHalves,
+            _ => return None,
+        },
         (Elem::I8, Arithmetic::Pairs | Arithmetic::Quads) => {
             let least_bits = bits_needed(&weights.widen(Elem::I8)?);
             let slot_bits = 32 / multiply.arithmetic.group();

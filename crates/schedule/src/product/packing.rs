@@ -90,7 +90,10 @@ impl Panels {
 
     /// The packed form of constant weights. They are not read until the data is written.
     pub fn pieces(&self, weights: &Dense, filters: Option<Filters>) -> Vec<Piece> {
-        let as_stored = self.narrow.and_then(|_| weights.widen(weights.stored_elem()));
+        let as_stored = self.narrow.and_then(|narrow| match narrow {
+            Narrow::Halves | Narrow::UpperHalves => Some(weights.narrowed()),
+            Narrow::Fields(_) | Narrow::Codes(_) => weights.widen(weights.stored_elem()),
+        });
         let weights = as_stored.as_ref().unwrap_or(weights);
         let piece = |Part { from, to }: Part| {
             let (from, encoding) = match (filters, self.narrow) {

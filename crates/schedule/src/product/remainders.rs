@@ -5,7 +5,7 @@
 
 use super::tiling::Tiling;
 use crate::abi::LANE_BYTES;
-use crate::data::Data;
+use crate::data::Constant;
 use crate::flow::{Id, Operand, Piece};
 use crate::fuse::Added;
 use crate::numbers::saturation_excess;
@@ -28,10 +28,8 @@ pub struct Clipped {
 
 /// Clips `count` bytes of packed weights, for a tiling that has one set of them.
 pub fn clip(tiling: &Tiling, pieces: &[Piece], count: i64, added: &mut Added) -> Clipped {
-    let mut data = Data::default();
-    data.add(count as usize, 1, pieces);
-    let mut packed = vec![0; data.bytes()];
-    data.write(&mut packed);
+    let mut packed = vec![0; count as usize];
+    Constant::new(packed.len(), 1, pieces).write(&mut packed);
 
     let input_offsets =
         Vec::from_iter(Layout::from_dims(tiling.sum.iter().map(|dim| dim.of(Operand::Input)), 0).indices());

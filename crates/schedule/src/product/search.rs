@@ -24,17 +24,31 @@ pub fn cheapest(tiling: Tiling, target: &Target) -> Tiling {
     best.expect("a tile of one vector").cut(tiling)
 }
 
+/// The width of panel that follows from the weights and the target alone: the best for many rows. Few rows wait for
+/// memory, whatever the tile.
+pub fn width_for_any_rows(tiling: &Tiling, target: &Target) -> i64 {
+    let many = Tiling {
+        outer: vec![],
+        rows: Axis::of_size(tile::MANY_ROWS),
+        pixels: Axis::of_size(1),
+        ..tiling.clone()
+    };
+    cheapest(many, target).vectors()
+}
+
 /// Every width of tile, each with the heights that use a third of the registers or more.
 pub fn candidates(tiling: &Tiling, target: &Target) -> Vec<Candidate> {
     let registers = tiling.free_registers(target);
-    let widest = ceil_div(tiling.columns.size, tiling.lanes).min(registers / 2);
+    let widest =
+        ceil_div(tiling.columns.size, tiling.lanes).min(registers / if tiling.has_blocks() { 4 } else { 2 });
     let mut trial = tiling.clone();
     let mut all = vec![];
-    for vectors in 1..=widest {
+    for vectors in tiling.fixed_vectors.map_or(1..=widest, |fixed| fixed..=fixed) {
         trial.columns = tiling.columns.in_parts_of(vectors * tiling.lanes);
         // One register for an input, and those for a term's weights.
         let for_operands = 1 + tiling.lanewise_taps().unwrap_or(vectors);
-        let tallest = ((registers - for_operands) / vectors).max(1);
+        let for_row = if tiling.has_blocks() { 2 * vectors } else { vectors };
+        let tallest = ((registers - for_operands - (for_row - vectors)) / for_row).max(1);
         for height in (tallest / 3).max(1)..=tallest {
             // A tile takes several rows only if it takes all their pixels.
             trial.pixels = tiling.pixels.in_even_parts(height);

@@ -34,6 +34,8 @@ pub struct Tiling {
     pub is_padded: bool,
     /// The weights' strides then count the factors that would fill as many bytes.
     pub narrow: Option<Narrow>,
+    /// The width of the panels in vectors, if that is not for the tiles to choose.
+    pub fixed_vectors: Option<i64>,
 }
 
 impl Tiling {
@@ -81,12 +83,18 @@ impl Tiling {
             lanes: enough_lanes.max(FEWEST_LANES).min(target.lanes_of(multiply.arithmetic.lane_bytes())),
             is_padded: false,
             narrow: None,
+            fixed_vectors: None,
         }
     }
 
     /// Joins the loops of the sum where it can. A lanewise tile keeps the innermost for its taps.
     pub fn merge_sum(&mut self) {
-        self.sum = Dim::merged(&self.sum, |_| !self.is_lanewise());
+        self.sum = Dim::merged(&self.sum, |_| !self.is_lanewise() && !self.has_blocks());
+    }
+
+    /// Whether each result has a total, and a sum for the block at hand.
+    pub fn has_blocks(&self) -> bool {
+        matches!(self.narrow, Some(Narrow::Codes(_)))
     }
 
     /// The factors in a lane.
@@ -150,7 +158,7 @@ impl Tiling {
         self.outer[..self.batch_rank].iter().map(|axis| axis.size).product()
     }
 
-    pub(super) fn weight_use(&self, constant_bytes: i64) -> Option<WeightUse> {
+    pub(super) fn weight_use(&self, constant_bytes: i64, varies: bool) -> Option<WeightUse> {
         let innermost_terms = self.sum.last().filter(|_| !self.is_lanewise())?.size;
         Some(WeightUse {
             multiply: self.multiply,
@@ -158,6 +166,7 @@ impl Tiling {
             reuse: self.reuse(),
             terms: self.terms(),
             innermost_terms,
+            varies,
             constant_bytes,
         })
     }

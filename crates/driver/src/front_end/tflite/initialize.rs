@@ -45,6 +45,12 @@ fn state_after(graph: &Graph, table: &'static Table, function: Op, before: Vec<A
     alone.restate(function);
     alone.attrs_mut(function).set("cwise.state", Attr::List(before.into()));
     cwise_optimize::select_entry(&mut alone, graph.attrs(function).str("sym_name"))?;
-    let model = Model { graph: alone, table, tflite_file: None, origin: Origin::default() };
+    let model = Model {
+        graph: alone,
+        table,
+        tflite_file: None,
+        origin: Origin::default(),
+        weights: Default::default(),
+    };
     Ok(evaluate(&model)?.into_iter().map(Attr::Dense).collect())
 }

@@ -3,10 +3,12 @@
 //! The loops, outermost first: the outer axes, blocks of bands, panels, the block's bands, the band's tiles. This file
 //! has those, [`tile`] what comes before and after a tile's sums, and [`sums`] the loops over their terms.
 
+mod blocks;
 mod sums;
 mod tile;
 
 use super::index::Index;
+use super::needed::{if_needed, is_needed};
 use super::prefetch::Prefetch;
 use super::reader::Reader;
 use super::tasks::{Tasks, coordinates, each_between};
@@ -88,7 +90,15 @@ impl<'b> Generator<'_, 'b> {
                         let turn = (number - bands.start) * tiling.pixels.parts() + along;
                         at_part(&tiling.pixels, along, corner, &|corner, pixels| {
                             let tile = Tile { corner, rows, pixels, columns, panel, turn };
-                            tile.emit(self.reader, self.product, self.prefetches);
+                            let dims = [
+                                (rows, tiling.rows.strides.result),
+                                (pixels, tiling.pixels.strides.result),
+                                (columns, 1),
+                            ];
+                            let extents = self.reader.fusion.extents(self.product.root);
+                            if_needed(is_needed(self.reader, &extents, &corner.result, &dims), || {
+                                tile.emit(self.reader, self.product, self.prefetches)
+                            });
                         });
                     });
                 });

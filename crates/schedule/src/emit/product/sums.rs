@@ -3,7 +3,7 @@
 use crate::abi::{INDEX_BYTES, LANE_BYTES, LINE_BYTES};
 use crate::flow::{Dim, Fields, Operands};
 use crate::product::{Narrow, Tiling};
-use cwise_kernel::{Access, Op, Stored, Ty, V};
+use cwise_kernel::{Access, Op, Scalar, Stored, Ty, V};
 
 const F16_BYTES: i64 = 2;
 
@@ -71,13 +71,18 @@ impl Sums<'_> {
                 self.term(term, steps, pointers, sums);
             }
         }
-        if let [next_panel] = others {
+        self.prefetch(others);
+        state
+    }
+
+    /// Fetches one round's share of the next panel, if there is a pointer for that, and moves it on.
+    pub fn prefetch(&self, pointer: &mut [V]) {
+        if let [next_panel] = pointer {
             for offset in (0..self.prefetched_bytes).step_by(LINE_BYTES as usize) {
                 next_panel.builder.op(Op::Prefetch, Ty::PTR, &[*next_panel], offset);
             }
             *next_panel = next_panel.offset(self.prefetched_bytes);
         }
-        state
     }
 
     /// Multiplies each row's input, in all lanes, by each vector of weights.
@@ -174,7 +179,7 @@ impl Sums<'_> {
         }
     }
 
-    fn bytes(&self, factors: i64) -> i64 {
+    pub fn bytes(&self, factors: i64) -> i64 {
         self.tiling.factor_bytes() * factors
     }
 
@@ -192,6 +197,12 @@ impl Sums<'_> {
                 let access = Access { stored: Stored::F16, lanes: lanes as u8 };
                 pointer.load_as(self.bytes(term * step) + F16_BYTES * first, self.ty, access)
             }
+            Some(Narrow::UpperHalves) => {
+                let words =
+                    pointer.load(self.bytes((term - term % 2) * step + first), self.ty.of(Scalar::I32));
+                if term % 2 == 0 { words << 16 } else { words & !0xffff }.bitcast(Scalar::F32)
+            }
+            Some(Narrow::Codes(_)) => unreachable!("blocks have loops of their own"),
             Some(Narrow::Fields(fields)) => {
                 let field = term % fields.per_slot();
                 widen_field(self.load(pointer, (term - field) * step + first, lanes), fields, field)
@@ -200,13 +211,20 @@ impl Sums<'_> {
     }
 }
 
-/// The signed weights that one field of each slot stands for.
-fn widen_field(words: V, Fields { bits, slot_bits }: Fields, field: i64) -> V {
-    let in_all_slots =
-        |number: i64| (0..32 / slot_bits).map(|slot| number << (slot * slot_bits)).sum::<i64>();
+fn in_all_slots(number: i64, slot_bits: i64) -> i64 {
+    (0..32 / slot_bits).map(|slot| number << (slot * slot_bits)).sum()
+}
+
+/// One field of each slot, as it is.
+pub fn field_of(words: V, Fields { bits, slot_bits }: Fields, field: i64) -> V {
     let shifted = if field == 0 { words } else { words.ushr(field * bits) };
-    let fields = shifted & in_all_slots((1 << bits) - 1);
+    if bits == slot_bits { shifted } else { shifted & in_all_slots((1 << bits) - 1, slot_bits) }
+}
+
+/// The signed weights that it stands for.
+fn widen_field(words: V, fields: Fields, field: i64) -> V {
     // The sum carries into the slot's top bit if the weight is not negative, and never beyond.
-    let sign = 1 << (slot_bits - 1);
-    (fields + in_all_slots(sign - (1 << (bits - 1)))) ^ in_all_slots(sign)
+    let sign = 1 << (fields.slot_bits - 1);
+    let offset = in_all_slots(sign - (1 << (fields.bits - 1)), fields.slot_bits);
+    (field_of(words, fields, field) + offset) ^ in_all_slots(sign, fields.slot_bits)
 }

@@ -1,16 +1,17 @@
 //! One tile: its sums start from the bias, take in their terms, go through the epilogue, and are stored.
 
+use super::blocks::{BlockSums, Starts};
 use super::sums::{Column, Sums};
-use crate::abi::INDEX_BYTES;
+use crate::abi::{INDEX_BYTES, LANE_BYTES};
 use crate::cost::loops::STREAM_DISTANCE;
 use crate::element;
 use crate::emit::access::address;
 use crate::emit::index::Index;
 use crate::emit::prefetch::{self, Prefetch};
 use crate::emit::reader::Reader;
-use crate::flow::{Operand, Operands};
+use crate::flow::{Blocks, Id, Operand, Operands};
 use crate::numbers::ceil_div;
-use crate::product::{PerTensor, Product, Tensor, Tiling};
+use crate::product::{Narrow, PerTensor, Product, Tensor, Tiling};
 use cwise_kernel::{Ty, V};
 
 /// Sums that go through the epilogue together. It needs registers of its own.
@@ -67,7 +68,12 @@ impl<'b> Tile<'_, 'b> {
             let ahead = if turns > 1 { tiling.panel_bytes() } else { STREAM_DISTANCE };
             state.push(start(Operand::Weights).offset(self.turn * (rounds * sums.prefetched_bytes) + ahead));
         }
-        let mut totals = sums.add_terms(&tiling.sum, Operands::from_fn(start), state);
+        let factors = Operands::from_fn(start);
+        let mut totals = match (&reader.fusion.flow.contract(product.contract).blocks, tiling.narrow) {
+            (Some(blocks), Some(Narrow::Codes(fields))) => BlockSums { sums: &sums, blocks, fields }
+                .add_blocks(&self.block_starts(reader, product, blocks, factors), state),
+            _ => sums.add_terms(&tiling.sum, factors, state),
+        };
         if let Some(remainders) = product.remainders {
             let firsts =
                 reader.pointers[&remainders.firsts].offset(self.panel * (INDEX_BYTES * tiling.vectors()));
@@ -106,6 +112,32 @@ impl<'b> Tile<'_, 'b> {
         let (pointer, offset) =
             address(reader.pointers[&tiling.operands[operand]], index, tiling.factor_bytes());
         pointer.offset(offset)
+    }
+
+    fn block_starts(
+        &self,
+        reader: &Reader<'_, 'b>,
+        product: &Product,
+        blocks: &Blocks,
+        factors: Operands<V<'b>>,
+    ) -> Starts<'b> {
+        let tables = product.block_tables.expect("packed with the codes");
+        let per_panel = product.tiling.sum[0].size * product.tiling.padded_width();
+        let of_panel = |table: Id| {
+            reader.pointers[&table]
+                .offset(self.panel * (per_panel * reader.fusion[table].elem.bytes() as i64))
+        };
+        let of_rows = |table: Id| {
+            let (block, _) = self.corner.input.split(blocks.size, reader.builder);
+            let (pointer, offset) = address(reader.pointers[&table], &block, LANE_BYTES);
+            pointer.offset(offset)
+        };
+        Starts {
+            factors,
+            scales: of_panel(tables.scales),
+            zeros: tables.zeros.map(of_panel),
+            of_input: blocks.of_input.map(|tables| tables.map(of_rows)),
+        }
     }
 
     /// Puts the sums in scratch, so that the code of the epilogue is there for one row only.

@@ -126,7 +126,7 @@ impl FlowBuilder {
 
 /// For whole numbers that were summed in f32 because that is exact.
 fn range_of_sums(contract: &Contract, range: impl Fn(Id) -> Option<Range>) -> Option<Range> {
-    if contract.filters.is_some() {
+    if contract.filters.is_some() || contract.blocks.is_some() {
         return None;
     }
     let magnitude = |id: Id| range(id).filter(|range| range.is_whole).map(Range::magnitude);

@@ -1,0 +1,216 @@
+//! An entry that is lowered once for a range of input shapes, and padded to the capacities that a call needs.
+//!
+//! The sizes of one call are the *example*. Sizes that are equal in it, or of which one is the sum of two others, are taken
+//! to be so always, and a size of 0 or 1 is fixed. Any size that keeps lowering or padding from working is fixed too, the
+//! innermost first. All of that is checked for each later call.
+
+use crate::function::{arguments, state};
+use crate::pipeline::{prepare, shape_devices};
+use crate::{Device, Engine, Model, Options, Result, TensorInfo, ports, timed};
+use cwise_ir::Graph;
+use cwise_ir::sizes::{Formula, Guard, Origin, Size, Sizes};
+use cwise_optimize::padding::{Padded, Part, Template};
+use cwise_optimize::sizes::{guarded, new_sizes, stand_in_start};
+use std::collections::BTreeSet;
+
+/// The least capacity of a cache. Each larger one takes another compilation, in the middle of a text.
+const LEAST_CACHE_ROWS: i64 = 256;
+
+/// A dimension of an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub axis: usize,
+    pub input: usize,
+}
+
+pub struct Ranged {
+    pub template: Template,
+    /// Their sizes are stand-ins.
+    pub outputs: Vec<TensorInfo>,
+    /// As [`Template::ports`].
+    pub input_parts: Vec<Vec<Vec<Part>>>,
+    pub output_parts: Vec<Vec<Vec<Part>>>,
+    /// Where a call has the value of each symbol.
+    symbols: Vec<Place>,
+    guards: Vec<Guard>,
+}
+
+/// The sizes of one call.
+pub struct Fit {
+    pub symbols: Vec<i64>,
+    /// These have an item for each open length of the template.
+    pub lengths: Vec<i64>,
+    pub capacities: Vec<i64>,
+}
+
+/// Capacities double, and so a few programs serve all lengths. Large ones lie closer, since memory may grow with their square.
+fn capacity_for(length: i64) -> i64 {
+    let power = (length as u64).next_power_of_two() as i64;
+    match length {
+        ..=4 => 4,
+        5..=16 => 16,
+        17..=2048 => power,
+        _ => (length as u64).next_multiple_of(power as u64 / 8) as i64,
+    }
+}
+
+impl Ranged {
+    /// None if no size but a batch can stay open. `fixed` has those that are known not to, and gets any others.
+    pub fn new(
+        model: &Model,
+        options: &Options,
+        example: &[&[usize]],
+        fixed: &mut BTreeSet<Place>,
+    ) -> Option<Ranged> {
+        let is_plain = options.engine == Engine::Native
+            && options.device == Device::Cpu
+            && !options.strict
+            && options.rules.is_empty();
+        let infos = model
+            .inputs(options.entry.as_deref())
+            .ok()
+            .filter(|infos| is_plain && infos.iter().all(|info| info.has_rank))?;
+        let mut open = BTreeSet::new();
+        for (input, (info, shape)) in infos.iter().zip(example).enumerate() {
+            let axes = (0..shape.len()).filter(|&axis| info.shape[axis].is_none() && shape[axis] > 1);
+            open.extend(axes.map(|axis| Place { axis, input }));
+        }
+        loop {
+            open.retain(|place| !fixed.contains(place));
+            open.iter().find(|place| place.axis > 0)?;
+            let blamed = match timed("lower for a range of sizes", || attempt(model, options, example, &open))
+            {
+                Ok(ranged) => return Some(ranged),
+                Err(blamed) => blamed,
+            };
+            let innermost = blamed.last().expect("some size is to blame").axis;
+            fixed.extend(blamed.into_iter().filter(|place| place.axis == innermost));
+        }
+    }
+
+    /// None if these shapes are outside its range.
+    pub fn fit(&self, shapes: &[&[usize]]) -> Option<Fit> {
+        let size_at = |place: &Place| i64::try_from(*shapes.get(place.input)?.get(place.axis)?).ok();
+        let symbols = self.symbols.iter().map(size_at).collect::<Option<Vec<_>>>()?;
+        // Smaller sizes have ranges of their own, whose code suits them better.
+        symbols.iter().all(|&size| size > 1).then_some(())?;
+        let value = |length: &Formula| {
+            i32::try_from(length.evaluate(&symbols)).ok().filter(|&length| length > 0).map(i64::from)
+        };
+        let open = self.template.open_lengths();
+        let lengths = open.iter().map(value).collect::<Option<Vec<_>>>()?;
+        let matches = |(parts, shape): (&Vec<Vec<Part>>, &&[usize])| {
+            parts.iter().map(|parts| parts[0].size(&lengths) as usize).eq(shape.iter().copied())
+        };
+        let holds = self.input_parts.iter().zip(shapes).all(matches)
+            && self.guards.iter().all(|guard| guard.holds(&symbols));
+        if !holds {
+            return None;
+        }
+        let mut capacities = Vec::from_iter(lengths.iter().map(|&length| capacity_for(length)));
+        for cache in &self.template.caches {
+            let capacity = capacity_for(value(&cache.rows[1])?).max(LEAST_CACHE_ROWS);
+            for at in (0..open.len()).filter(|&at| cache.rows.contains(&open[at])) {
+                capacities[at] = capacities[at].max(capacity);
+            }
+        }
+        Some(Fit { symbols, lengths, capacities })
+    }
+}
+
+/// Fails with the open sizes that are to blame.
+fn attempt(
+    model: &Model,
+    options: &Options,
+    example: &[&[usize]],
+    open: &BTreeSet<Place>,
+) -> Result<Ranged, BTreeSet<Place>> {
+    let mut graph = selected(model, options).map_err(|_| open.clone())?;
+    let sizes = new_sizes(&graph);
+    let (formulas, symbols) = related(&sizes, example, open);
+    let mut lower = || -> Result<Ranged> {
+        let function = cwise_optimize::entry(&graph, None)?;
+        if !state(&graph, function).is_empty() || arguments(&graph, function).len() != example.len() {
+            return Err(crate::Error::new("it has state, or tuples"));
+        }
+        for (input, argument) in arguments(&graph, function).to_vec().into_iter().enumerate() {
+            let stated = |(axis, &size): (usize, &usize)| match formulas
+                .iter()
+                .find(|(place, _)| *place == Place { axis, input })
+            {
+                Some((_, formula)) => sizes.state_dimension(formula),
+                None => sizes.state_dimension(&sizes.number(size as i64)),
+            };
+            let dims = example[input].iter().enumerate().map(stated).collect::<cwise_ir::Result<_>>()?;
+            graph.set_type(argument, graph.ty(argument).with_dims(Some(dims)));
+        }
+        graph.sizes = Some(sizes.clone());
+        let function = shape_devices(&mut graph, model.table)?;
+        guarded(&mut graph, &[], |graph| cwise_optimize::unshard(graph, model.table))?;
+        let outputs = ports::outputs(&graph, function)?;
+        ports::check_fixed(&outputs)?;
+        let template = Template::new(std::mem::take(&mut graph), model.table)?;
+        let [input_parts, output_parts] = template.ports();
+        // With any capacities, padding tells whether it works and what it takes for granted.
+        let roomy = Vec::from_iter(template.open_lengths().iter().map(|_| 1 << 10));
+        let Padded { mut guards, .. } = template.padded(model.table, &roomy)?;
+        guards.extend(sizes.guards());
+        Ok(Ranged { template, outputs, input_parts, output_parts, symbols: symbols.clone(), guards })
+    };
+    let outcome = lower().and_then(|ranged| {
+        match sizes.symbol_count() == symbols.len() && ranged.fit(example).is_some() {
+            true => Ok(ranged),
+            false => Err(crate::Error::new("it does not hold for these sizes")),
+        }
+    });
+    outcome.map_err(|error| {
+        tracing::info!("a size cannot stay open: {error}");
+        let culprits = sizes.take_obstacle().map(|obstacle| obstacle.symbols).unwrap_or_default();
+        let blamed = formulas.iter().filter(|(_, size)| !size.formula().symbols().is_disjoint(&culprits));
+        Some(BTreeSet::from_iter(blamed.map(|(place, _)| *place)))
+            .filter(|blamed| !blamed.is_empty())
+            .unwrap_or(open.clone())
+    })
+}
+
+fn selected(model: &Model, options: &Options) -> Result<Graph> {
+    let mut graph = model.selected(&Options { input_shapes: vec![], ..options.clone() })?;
+    // This brings in the modules that ops hold, whose sizes must not be taken for stand-ins.
+    prepare(&mut graph, model.table)?;
+    Ok(graph)
+}
+
+/// A formula for each open size, and the place that each symbol is read from.
+fn related(sizes: &Sizes, example: &[&[usize]], open: &BTreeSet<Place>) -> (Vec<(Place, Size)>, Vec<Place>) {
+    let value = |place: Place| example[place.input][place.axis] as i64;
+    let mut places = Vec::from_iter(open.iter().copied());
+    places.sort_by_key(|&place| value(place));
+    // The lengths so far, with those that are fixed at 1.
+    let has_one = example.iter().any(|shape| shape.iter().skip(1).any(|&size| size == 1));
+    let mut lengths = Vec::from_iter(has_one.then(|| (1, sizes.number(1))));
+    let mut formulas: Vec<(Place, Size)> = vec![];
+    let mut symbols = vec![];
+    for place in places {
+        let is_alike = |other: Place| value(other) == value(place) && (other.axis == 0) == (place.axis == 0);
+        if let Some((_, equal)) = formulas.iter().find(|(other, _)| is_alike(*other)) {
+            formulas.push((place, equal.clone()));
+            continue;
+        }
+        let mut pairs = lengths.iter().flat_map(|one| lengths.iter().map(move |other| (one, other)));
+        let is_sum = |((a, x), (b, y)): &(&(i64, Size), &(i64, Size))| {
+            place.axis > 0 && a + b == value(place) && (x.as_number().is_none() || y.as_number().is_none())
+        };
+        let size = pairs.find(is_sum).and_then(|((_, x), (_, y))| x.plus(y).ok()).unwrap_or_else(|| {
+            symbols.push(place);
+            let origin = Origin::Input { argument: place.input, axis: place.axis };
+            let symbol = sizes.add_symbol(origin, stand_in_start(place.axis, symbols.len() as i64));
+            sizes.set_example(&symbol, value(place));
+            symbol
+        });
+        if place.axis > 0 {
+            lengths.push((value(place), size.clone()));
+        }
+        formulas.push((place, size));
+    }
+    (formulas, symbols)
+}

@@ -1,0 +1,280 @@
+//! One entry of a model, for inputs of any shapes that it allows.
+
+use crate::cache::{Input, Output};
+use crate::padded::{PaddedCode, PaddedScratch};
+use crate::state::{Exact, State};
+use crate::{Tensor, compile};
+use cwise_driver::ranged::{Fit, Place, Ranged};
+use cwise_driver::{Error, Model, Options, Result, TensorInfo};
+use cwise_runtime::{Buffer, lock};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+/// How many programs are kept for exact shapes, each of which has its own arena, and how many padded ones.
+const MAX_EXACT: usize = 16;
+const MAX_PADDED: usize = 64;
+/// How many ranges of shapes stay lowered.
+const MAX_RANGES: usize = 16;
+
+/// Runs a model on inputs of any shapes that it allows, from any number of threads. It compiles what a call needs, and
+/// keeps that within [`Options::max_memory`]. All its code shares one copy of the weights.
+pub struct Server {
+    model: Arc<Model>,
+    options: Options,
+    inputs: Vec<TensorInfo>,
+    state: Arc<State>,
+    kept: Mutex<Kept>,
+    /// Held while compiling, so threads that want the same code wait and share it. It has the sizes that cannot stay
+    /// open, for each pattern of sizes that are 0 or 1.
+    compiler: Mutex<HashMap<Vec<usize>, BTreeSet<Place>>>,
+    idle: Mutex<Vec<PaddedScratch>>,
+}
+
+/// In each list, the one that was used last is last.
+#[derive(Default)]
+struct Kept {
+    exact: Vec<Arc<Exact>>,
+    padded: Vec<Arc<PaddedCode>>,
+    ranges: Vec<Arc<Ranged>>,
+}
+
+/// The code for one call.
+pub enum Prepared {
+    Exact(Arc<Exact>),
+    Padded(Arc<PaddedCode>, Fit),
+}
+
+impl Prepared {
+    /// Only their names and types count.
+    pub fn outputs(&self) -> &[TensorInfo] {
+        match self {
+            Prepared::Exact(exact) => exact.program.outputs(),
+            Prepared::Padded(code, _) => &code.ranged.outputs,
+        }
+    }
+
+    /// `None` if they depend on the inputs' values.
+    pub fn output_shapes(&self) -> Option<Vec<Vec<usize>>> {
+        match self {
+            Prepared::Exact(exact) => exact.output_shapes.clone(),
+            Prepared::Padded(code, fit) => Some(code.output_shapes(fit)),
+        }
+    }
+
+    /// Whether a run may never end.
+    pub fn may_loop(&self) -> bool {
+        match self {
+            Prepared::Exact(exact) => exact.program.may_loop(),
+            Prepared::Padded(code, _) => code.native.has_loops,
+        }
+    }
+}
+
+impl Server {
+    /// The options' input shapes are not used.
+    #[doc(hidden)]
+    pub fn new(model: Arc<Model>, options: &Options, state: Arc<State>) -> Result<Server> {
+        Ok(Server {
+            inputs: model.inputs(options.entry.as_deref())?,
+            options: Options::clone(options).sharing_weights_of(&model),
+            model,
+            state,
+            kept: Mutex::default(),
+            compiler: Mutex::default(),
+            idle: Mutex::default(),
+        })
+    }
+
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.inputs
+    }
+
+    /// Runs the model on inputs in its own order.
+    pub fn run(&self, inputs: &[Input]) -> Result<Vec<Output>> {
+        self.run_prepared(&self.prepare(&Vec::from_iter(inputs.iter().map(Input::shape)))?, inputs)
+    }
+
+    /// The inputs must have the shapes that the code was prepared for.
+    #[doc(hidden)]
+    pub fn run_prepared(&self, prepared: &Prepared, inputs: &[Input]) -> Result<Vec<Output>> {
+        for (info, input) in self.inputs.iter().zip(inputs) {
+            info.check("input", input.dtype(), input.shape())?;
+        }
+        match prepared {
+            Prepared::Exact(exact) => {
+                let dense = |input: &Input| {
+                    let mut tensor = Tensor::zeros(input.dtype(), input.shape())?;
+                    input.copy_to(tensor.bytes_mut(), input.shape());
+                    Ok(tensor)
+                };
+                let copies = inputs
+                    .iter()
+                    .map(|input| matches!(input, Input::Cache(_)).then(|| dense(input)).transpose());
+                let copies = copies.collect::<Result<Vec<_>>>()?;
+                let views = Vec::from_iter(inputs.iter().zip(&copies).map(|pair| match pair {
+                    (Input::View(view), _) => view.clone(),
+                    (_, copy) => copy.as_ref().expect("a cache's").view(),
+                }));
+                Ok(self
+                    .state
+                    .run(exact, |session| session.run_arrays(&views))?
+                    .into_iter()
+                    .map(Output::Tensor)
+                    .collect())
+            }
+            Prepared::Padded(code, fit) => {
+                let idle = lock(&self.idle).pop();
+                let mut scratch = code.scratch(idle)?;
+                let outputs = code.run(&mut scratch, fit, inputs);
+                lock(&self.idle).push(scratch);
+                outputs
+            }
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// The input shapes of each program, with capacities for those that are padded.
+    #[doc(hidden)]
+    pub fn compiled_shapes(&self) -> Vec<Vec<Vec<usize>>> {
+        let kept = lock(&self.kept);
+        let padded = kept.padded.iter().map(|code| {
+            let shape = |dims: &Vec<Vec<_>>| {
+                dims.iter()
+                    .map(|parts| cwise_optimize::padding::Part::size(parts[0], &code.capacities) as usize)
+                    .collect()
+            };
+            code.ranged.input_parts.iter().map(shape).collect()
+        });
+        kept.exact.iter().map(|exact| exact.shapes.clone()).chain(padded).collect()
+    }
+
+    /// The code for these shapes, if there is nothing to compile.
+    #[doc(hidden)]
+    pub fn prepared(&self, shapes: &[&[usize]]) -> Option<Prepared> {
+        let kept = &mut *lock(&self.kept);
+        if let Some(exact) = used(&mut kept.exact, |exact| exact.shapes == shapes) {
+            return Some(Prepared::Exact(exact));
+        }
+        let (ranged, fit) = fitting(&kept.ranges, shapes).filter(|_| shapes.len() == self.inputs.len())?;
+        let code = used(&mut kept.padded, |code| {
+            Arc::ptr_eq(&code.ranged, &ranged) && code.capacities == fit.capacities
+        })?;
+        Some(Prepared::Padded(code, fit))
+    }
+
+    #[doc(hidden)]
+    pub fn prepare(&self, shapes: &[&[usize]]) -> Result<Prepared> {
+        if let Some(prepared) = self.prepared(shapes) {
+            return Ok(prepared);
+        }
+        if shapes.len() != self.inputs.len() {
+            return Err(Error::new(format!(
+                "the model has {} inputs, not {}",
+                self.inputs.len(),
+                shapes.len()
+            )));
+        }
+        for (info, shape) in self.inputs.iter().zip(shapes) {
+            info.check("input", info.dtype, shape)?;
+        }
+        let mut compiler = lock(&self.compiler);
+        if let Some(prepared) = self.prepared(shapes) {
+            return Ok(prepared);
+        }
+        let pattern = Vec::from_iter(shapes.iter().copied().flatten().map(|&size| size.min(2)));
+        let mut fixed = compiler.get(&pattern).cloned().unwrap_or_default();
+        let padded = self.model.origin.reading(|| Ok(self.compile_padded(shapes, &mut fixed)))?;
+        let prepared = padded.map_or_else(|| self.compile_exact(shapes), Ok)?;
+        // Shapes that the model refuses tell nothing about its sizes.
+        compiler.insert(pattern, fixed);
+        self.keep(&prepared);
+        Ok(prepared)
+    }
+
+    /// Whatever keeps this from working is left for exact shapes to get past, or to explain.
+    fn compile_padded(&self, shapes: &[&[usize]], fixed: &mut BTreeSet<Place>) -> Option<Prepared> {
+        let known = fitting(&lock(&self.kept).ranges, shapes);
+        let (ranged, fit) = known.or_else(|| {
+            let ranged = Arc::new(Ranged::new(&self.model, &self.options, shapes, fixed)?);
+            ranged.fit(shapes).map(|fit| (ranged, fit))
+        })?;
+        let code = PaddedCode::compile(ranged, fit.capacities.clone(), self.model.table, &self.options);
+        let code = code.inspect_err(|error| tracing::info!("these shapes cannot be padded: {error}")).ok()?;
+        Some(Prepared::Padded(Arc::new(code), fit))
+    }
+
+    fn compile_exact(&self, shapes: &[&[usize]]) -> Result<Prepared> {
+        let mut options = self.options.clone();
+        options.input_shapes = shapes.iter().map(|shape| Some(shape.to_vec())).collect();
+        // Most callers of a model with an open batch only ever give it 1, which then has the packing that suits it best.
+        let varies = |(info, shape): (&TensorInfo, &&[usize])| {
+            info.shape.iter().zip(*shape).any(|(declared, &size)| declared.is_none() && size != 1)
+                || !info.has_rank
+        };
+        options.calling.varies_sizes = self.inputs.iter().zip(shapes).any(varies);
+        Ok(Prepared::Exact(Arc::new(Exact::new(compile(&self.model, &options)?, shapes))))
+    }
+
+    /// Adds new code, and drops the code that was used longest ago until all fits.
+    fn keep(&self, new: &Prepared) {
+        let kept = &mut *lock(&self.kept);
+        match new {
+            Prepared::Exact(exact) => kept.exact.push(exact.clone()),
+            Prepared::Padded(code, _) => {
+                if used(&mut kept.ranges, |ranged| Arc::ptr_eq(ranged, &code.ranged)).is_none() {
+                    kept.ranges.push(code.ranged.clone());
+                }
+                kept.padded.push(code.clone());
+            }
+        }
+        kept.exact.drain(..kept.exact.len().saturating_sub(MAX_EXACT));
+        kept.padded.drain(..kept.padded.len().saturating_sub(MAX_PADDED));
+        kept.ranges.drain(..kept.ranges.len().saturating_sub(MAX_RANGES));
+        kept.padded.retain(|code| kept.ranges.iter().any(|ranged| Arc::ptr_eq(ranged, &code.ranged)));
+
+        let is_exact = matches!(new, Prepared::Exact(_));
+        while kept.exact.len() + kept.padded.len() > 1 && self.options.check_memory(kept.bytes()).is_err() {
+            if kept.exact.len() > usize::from(is_exact) {
+                kept.exact.remove(0);
+            } else {
+                kept.padded.remove(0);
+                // They are as large as any code has needed.
+                lock(&self.idle).clear();
+            }
+        }
+    }
+}
+
+impl Kept {
+    /// Those of the weights, the code and the memory that it runs in.
+    fn bytes(&self) -> usize {
+        let natives = self.exact.iter().filter_map(|exact| exact.program.native());
+        let mut slabs = HashMap::<*const Buffer, usize>::new();
+        let mut bytes = self.exact.iter().map(|exact| exact.arena_bytes()).sum::<usize>();
+        for native in natives.chain(self.padded.iter().map(|code| &code.native)) {
+            slabs.extend(native.slabs.iter().map(|slab| (Arc::as_ptr(slab), slab.len())));
+            bytes += native.code_bytes() + native.own_data_bytes();
+        }
+        let most =
+            |bytes: fn(&PaddedCode) -> usize| self.padded.iter().map(|code| bytes(code)).max().unwrap_or(0);
+        bytes
+            + slabs.values().sum::<usize>()
+            + most(|code| code.native.arena_bytes)
+            + most(|code| code.staging_bytes)
+    }
+}
+
+/// Finds an item, and moves it to the end.
+fn used<T>(list: &mut [Arc<T>], is_wanted: impl Fn(&Arc<T>) -> bool) -> Option<Arc<T>> {
+    let at = list.iter().rposition(is_wanted)?;
+    list[at..].rotate_left(1);
+    list.last().cloned()
+}
+
+fn fitting(ranges: &[Arc<Ranged>], shapes: &[&[usize]]) -> Option<(Arc<Ranged>, Fit)> {
+    ranges.iter().rev().find_map(|ranged| Some((ranged.clone(), ranged.fit(shapes)?)))
+}

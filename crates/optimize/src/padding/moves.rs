@@ -1,0 +1,268 @@
+//! The rows of the ops that cut, join and index tensors. An index is clamped to a length, and not to a capacity.
+
+use super::caches::{Cache, is_zero};
+use super::ops::Site;
+use super::{Length, Padder, is_open};
+use crate::build::ints;
+use cwise_ir::sizes::Formula;
+use cwise_ir::{Attrs, Elem, NewOp, Result, Type, Value};
+use cwise_stablehlo::attrs;
+
+impl<'a> Padder<'a> {
+    fn cache_of(&self, site: &Site) -> Option<&'a Cache> {
+        self.template.caches.iter().find(|cache| cache.write == site.op)
+    }
+
+    /// Refuses quantized tensors, whose zeros and scalars have types of their own.
+    fn need_plain(&self, site: &Site) -> Result<()> {
+        cwise_ir::ensure!(
+            self.builder.graph.ty(site.operands[0]).quant().is_none(),
+            "this op cannot be padded"
+        );
+        Ok(())
+    }
+}
+
+pub fn slice(padder: &mut Padder, site: &Site) -> Result<()> {
+    let [starts, limits, strides] =
+        ["start_indices", "limit_indices", "strides"].map(|name| padder.formulas(site, name));
+    padder.need_fixed(&strides)?;
+    let mut x = site.operands[0];
+    let rank = starts.len();
+    let (mut lows, mut highs) = (vec![0; rank], vec![0; rank]);
+    let strides = attrs::Slice(site.attrs).strides();
+    let mut moving = vec![];
+    for (d, size) in site.shapes[0].iter().enumerate() {
+        highs[d] = padder.capacity(size);
+        if (starts[d].as_number(), &limits[d], strides[d]) == (Some(0), size, 1) {
+            continue;
+        }
+        padder.need_whole([size, &site.result[d]])?;
+        for (low, high) in [(&0.into(), &starts[d]), (&starts[d], &limits[d]), (&limits[d], size)] {
+            padder.guard_order(low, high);
+        }
+        let Some(start) = starts[d].as_number() else {
+            padder.need_fixed((strides[d] != 1).then_some(&starts[d]))?;
+            moving.push(d);
+            continue;
+        };
+        lows[d] = start as i64;
+        let end = lows[d] + ((padder.capacity(&site.result[d]) - 1) * strides[d] + 1).max(0);
+        if end > highs[d] {
+            padder.need_plain(site)?;
+            x = padder.fitted(x, d, end)?;
+        }
+        highs[d] = end;
+    }
+    if x == site.operands[0] && site.shapes[0] == site.result && moving.is_empty() {
+        padder.keep_zeros(site.op);
+        return padder.replace(site, x);
+    }
+    let attrs = [("start_indices", lows), ("limit_indices", highs), ("strides", strides.to_vec())];
+    x = padder.builder.op(
+        "stablehlo.slice",
+        &[x],
+        attrs.map(|(name, list)| (name, ints(list))).into_iter().collect(),
+        None,
+    )?;
+    for d in moving {
+        padder.need_plain(site)?;
+        let start = padder.number(&starts[d], Elem::I32)?;
+        x = padder.read_rows(x, d, start, &site.result[d])?;
+    }
+    padder.replace(site, x)
+}
+
+pub fn pad(padder: &mut Padder, site: &Site) -> Result<()> {
+    padder.need_plain(site)?;
+    let names = ["edge_padding_low", "edge_padding_high", "interior_padding"];
+    let [lows, highs, gaps] = names.map(|name| padder.formulas(site, name));
+    padder.need_fixed(lows.iter().chain(&gaps))?;
+    let pad = attrs::Pad(site.attrs);
+    let mut plain =
+        [pad.edge_padding_low(), pad.edge_padding_high(), pad.interior_padding()].map(<[i64]>::to_vec);
+    let graph = &padder.template.graph;
+    let is_clean = padder.has_zero_padding(site.op, 0) && is_zero(graph, graph.operands(site.op)[1]);
+    let (mut x, fill) = (site.operands[0], site.operands[1]);
+    for (d, size) in site.shapes[0].iter().enumerate() {
+        let is_unchanged = [&lows, &highs, &gaps].iter().all(|list| list[d].as_number() == Some(0));
+        if is_unchanged || !is_open(size) && !is_open(&highs[d]) {
+            continue;
+        }
+        padder.need_whole([size, &site.result[d]])?;
+        if plain[2][d] != 0 || plain[0][d] < 0 {
+            return Err(padder.refusal([size, &site.result[d]]));
+        }
+        if !is_clean {
+            x = padder.masked(x, &site.shapes[0], &[d], fill)?;
+        } else {
+            // Elements that are cut off would be left in the padding.
+            padder.guard_order(&0.into(), &highs[d]);
+        }
+        x = padder.resized(x, d, plain[0][d], padder.capacity(&site.result[d]), fill)?;
+        (plain[0][d], plain[1][d]) = (0, 0);
+    }
+    if plain.iter().flatten().any(|&count| count != 0) {
+        let attrs: Attrs = names.into_iter().zip(plain.map(ints)).collect();
+        x = padder.builder.op("stablehlo.pad", &[x, fill], attrs, None)?;
+    }
+    if is_clean {
+        padder.keep_zeros(site.op);
+    }
+    padder.replace(site, x)
+}
+
+/// The pieces after the first open one start where only running tells.
+pub fn concatenate(padder: &mut Padder, site: &Site) -> Result<()> {
+    let d = attrs::Concatenate(site.attrs).dimension() as usize;
+    let sizes = Vec::from_iter(site.shapes.iter().map(|shape| &shape[d]));
+    let Some(first_open) = sizes.iter().position(|size| is_open(size)) else { return Ok(()) };
+    padder.need_plain(site)?;
+    padder.need_whole(sizes.iter().copied().chain([&site.result[d]]))?;
+    let head = padder.builder.join(&site.operands[..=first_open], d)?;
+    let mut whole = padder.fitted(head, d, padder.capacity(&site.result[d]))?;
+    let mut end = sizes[..=first_open].iter().fold(Formula::default(), |end, size| end.plus(size));
+    let is_cache = padder.cache_of(site).is_some();
+    for (at, size) in sizes.into_iter().enumerate().skip(first_open + 1) {
+        let piece =
+            if is_cache { padder.cleaned(site.operands[at], &site.shapes[at])? } else { site.operands[at] };
+        let start = padder.number(&end, Elem::I32)?;
+        whole = padder.write_rows(whole, d, start, piece, size)?;
+        end = end.plus(size);
+    }
+    if is_cache {
+        padder.keep_zeros(site.op);
+    }
+    padder.replace(site, whole)
+}
+
+pub fn dynamic_slice(padder: &mut Padder, site: &Site) -> Result<()> {
+    padder.need_plain(site)?;
+    let mut x = site.operands[0];
+    for (d, (size, count)) in
+        site.shapes[0].iter().zip(&site.result).enumerate().filter(|(_, (size, count))| size != count)
+    {
+        padder.need_whole([size, count])?;
+        let start = padder.clamped(site.operands[1 + d], &size.minus(count))?;
+        x = padder.read_rows(x, d, start, count)?;
+    }
+    padder.replace(site, x)
+}
+
+pub fn dynamic_update_slice(padder: &mut Padder, site: &Site) -> Result<()> {
+    let (whole, part) = (&site.shapes[0], &site.shapes[1]);
+    let moving = Vec::from_iter((0..whole.len()).filter(|&d| whole[d] != part[d]));
+    let cache = padder.cache_of(site);
+    let d = match (&moving[..], cache) {
+        (&[d], _) if cache.is_none_or(|cache| cache.axis == d) => d,
+        (_, None) if moving.iter().all(|&d| !is_open(&whole[d]) && !is_open(&part[d])) => return Ok(()),
+        _ => return Err(padder.refusal(moving.iter().flat_map(|&d| [&whole[d], &part[d]]))),
+    };
+    padder.need_whole([&whole[d], &part[d]])?;
+    let mut start = padder.clamped(site.operands[2 + d], &whole[d].minus(&part[d]))?;
+    let mut piece = site.operands[1];
+    if let Some(cache) = cache {
+        // The rows must still fit if the floor moves them.
+        padder.guard_order(&cache.rows[0].plus(&part[d]), &whole[d]);
+        let floor = padder.input(Length::Floor(cache.rows[0].clone()));
+        let is_below = padder.builder.compare(start, "LT", floor)?;
+        padder.overwrites.push(is_below);
+        start = padder.builder.plain("stablehlo.maximum", &[start, floor])?;
+        piece = padder.cleaned(piece, part)?;
+        padder.keep_zeros(site.op);
+    }
+    let written = padder.write_rows(site.operands[0], d, start, piece, &part[d])?;
+    padder.replace(site, written)
+}
+
+pub fn gather(padder: &mut Padder, site: &Site) -> Result<()> {
+    let indexing = attrs::Gather(site.attrs).indexing();
+    let windows = padder.formulas(site, "slice_sizes");
+    padder.need_fixed(site.shapes[1].get(indexing.index_vector_dim as usize))?;
+    let mut places = site.operands[1];
+    for (d, (size, window)) in site.shapes[0].iter().zip(&windows).enumerate() {
+        if size == window || indexing.operand_batch_dims.contains(&(d as i64)) {
+            continue;
+        }
+        padder.need_fixed([window])?;
+        if is_open(size) {
+            padder.need_whole([size])?;
+            padder.guard_order(window, size);
+            if indexing.index_map.contains(&(d as i64)) {
+                padder.need_fixed((indexing.index_map.len() > 1).then_some(size))?;
+                places = padder.clamped(places, &size.minus(window))?;
+            }
+        }
+    }
+    let capacities = ints(windows.iter().map(|window| padder.capacity(window)));
+    padder.builder.graph.attrs_mut(site.op).set("slice_sizes", capacities);
+    padder.builder.graph.set_operand(site.op, 1, places);
+    Ok(())
+}
+
+/// An update in the padding, or aimed at it, is sent to -1 and so left out.
+pub fn scatter(padder: &mut Padder, site: &Site) -> Result<()> {
+    let indexing = attrs::Scatter(site.attrs).indexing();
+    let at = site.operands.len() / 2;
+    let (whole, grid, updates) = (&site.shapes[0], &site.shapes[at], &site.shapes[at + 1]);
+    padder.need_fixed(grid.get(indexing.index_vector_dim as usize))?;
+    if indexing.index_map.is_empty() || padder.elem(site.operands[at]) == Elem::UInt(64) {
+        return Err(padder.refusal(site.shapes.iter().flatten()));
+    }
+    let mut places = padder.builder.convert(site.operands[at], Elem::I64)?;
+    let nowhere = padder.scalar(Elem::I64, u64::MAX);
+    places = padder.masked(places, grid, &Vec::from_iter(0..grid.len()), nowhere)?;
+
+    let mut windows = site.picked(at + 1, indexing.window_dims);
+    let one = Formula::from(1);
+    for (d, size) in (0..).zip(whole).filter(|(d, _)| !indexing.operand_batch_dims.contains(d)) {
+        let window =
+            if indexing.dropped_dims.contains(&d) { &one } else { windows.next().expect("a verified op") };
+        match indexing.index_map {
+            _ if !is_open(size) && !is_open(window) => {}
+            _ if size == window && !indexing.index_map.contains(&d) => {}
+            &[only] if only == d && *window == one => {
+                padder.need_whole([size])?;
+                let length = padder.number(size, Elem::I64)?;
+                let is_within = padder.with_scalar("compare LT", places, length)?;
+                places = padder.or_else(is_within, places, nowhere)?;
+            }
+            _ => return Err(padder.refusal([size, window])),
+        }
+    }
+
+    if let Some(cache) = padder.cache_of(site) {
+        // Only a body that gives the update is sure to leave zeros where it is given them.
+        let (graph, body) = (&padder.template.graph, padder.template.graph.body(site.op));
+        if indexing.index_map != [cache.axis as i64] || graph.returned(body) != &graph.arguments(body)[1..] {
+            return Err(padder.refusal(&cache.rows));
+        }
+        places = above_floor(padder, cache, places, nowhere)?;
+        let cleaned = padder.cleaned(site.operands[2], updates)?;
+        padder.builder.graph.set_operand(site.op, 2, cleaned);
+        padder.keep_zeros(site.op);
+    }
+    padder.builder.graph.set_operand(site.op, at, places);
+    Ok(())
+}
+
+/// Holds back the updates that are aimed below a cache's floor, and notes whether there are any.
+fn above_floor(padder: &mut Padder, cache: &Cache, places: Value, nowhere: Value) -> Result<Value> {
+    let floor = padder.input(Length::Floor(cache.rows[0].clone()));
+    let floor = padder.builder.convert(floor, Elem::I64)?;
+    let is_above = padder.with_scalar("compare GE", places, floor)?;
+    let is_dropped = padder.with_scalar("compare LE", places, nowhere)?;
+    let is_fine = padder.builder.plain("stablehlo.or", &[is_above, is_dropped])?;
+    let is_below = padder.builder.plain("stablehlo.not", &[is_fine])?;
+
+    let truth = Type::tensor([], Elem::Bool);
+    let region = padder.builder.region(&[truth.clone(), truth.clone()], |builder, pair| {
+        Ok(vec![builder.plain("stablehlo.or", &pair)?])
+    })?;
+    let all_dims = ints(0..padder.builder.dims(places)?.len() as i64);
+    let no = padder.zero(Elem::Bool);
+    let any = NewOp { regions: vec![region], ..NewOp::new("stablehlo.reduce", [is_below, no], [truth]) };
+    let any = padder.builder.add(any.with("dimensions", all_dims))[0];
+    padder.overwrites.push(any);
+    padder.or_else(is_above, places, nowhere)
+}

@@ -1,0 +1,300 @@
+//! A row for each op that can have open sizes. By the time it runs, all types have their capacities.
+
+use super::{Padder, is_open, moves};
+use crate::build::ints;
+use crate::evaluate::{ITEMS, literal};
+use cwise_ir::sizes::Formula;
+use cwise_ir::{Attr, Attrs, Elem, Layout, Op, Result, Value};
+use cwise_stablehlo::{applied_op, attrs, cumulated_dimension};
+
+/// An op of the template that touches open sizes.
+pub struct Site<'a> {
+    pub op: Op,
+    pub attrs: &'a Attrs,
+    /// Those of the padded op.
+    pub operands: Vec<Value>,
+    pub shapes: Vec<Vec<Formula>>,
+    /// That of its first result.
+    pub result: Vec<Formula>,
+}
+
+type Row = fn(&mut Padder, &Site) -> Result<()>;
+
+const ROWS: &[(&str, Row)] = &[
+    ("cwise.sizes", sizes),
+    ("cwise.softmax", softmax),
+    ("cwise.log_softmax", softmax),
+    ("cwise.block_product", along_last),
+    ("chlo.top_k", along_last),
+    ("stablehlo.constant", constant),
+    ("stablehlo.get_dimension_size", dimension_size),
+    ("stablehlo.iota", |padder, site| {
+        padder.need_whole([&site.result[attrs::Iota(site.attrs).iota_dimension() as usize]])
+    }),
+    ("stablehlo.reverse", |padder, site| {
+        padder.need_fixed(site.picked(0, attrs::Reverse(site.attrs).dimensions()))
+    }),
+    ("stablehlo.sort", sort),
+    ("stablehlo.reduce", reduce),
+    ("stablehlo.reduce_window", reduce_window),
+    ("stablehlo.dot_general", dot_general),
+    ("stablehlo.convolution", convolution),
+    ("stablehlo.slice", moves::slice),
+    ("stablehlo.pad", moves::pad),
+    ("stablehlo.concatenate", moves::concatenate),
+    ("stablehlo.dynamic_slice", moves::dynamic_slice),
+    ("stablehlo.dynamic_update_slice", moves::dynamic_update_slice),
+    ("stablehlo.gather", moves::gather),
+    ("stablehlo.scatter", moves::scatter),
+];
+
+/// These only move their first operand's elements, so padding of zeros stays so.
+const VIEWS: &[&str] = &["stablehlo.reshape", "stablehlo.transpose"];
+
+/// Like element-wise ops, these take no element of the padding into any other.
+const HARMLESS: &[&str] = &[
+    "cwise.requantize",
+    "quant.scast",
+    "stablehlo.bitcast_convert",
+    "stablehlo.broadcast_in_dim",
+    "stablehlo.uniform_quantize",
+    "stablehlo.uniform_dequantize",
+    "stablehlo.optimization_barrier",
+    "stablehlo.while",
+    "stablehlo.case",
+    "stablehlo.if",
+    "stablehlo.return",
+    "func.return",
+];
+
+pub fn pad(padder: &mut Padder, op: Op) -> Result<()> {
+    let template = padder.template;
+    let graph = &template.graph;
+    let name = &**graph.name(op);
+    let is_repeated = name == "stablehlo.broadcast_in_dim" && {
+        let [from, to] = [graph.operands(op)[0], graph.results(op)[0]].map(|x| template.shape(x));
+        from.iter().filter(|size| is_open(size)).eq(to.iter().filter(|size| is_open(size)))
+    };
+    if VIEWS.contains(&name) || is_repeated {
+        padder.keep_zeros(op);
+        return Ok(());
+    }
+    if HARMLESS.contains(&name) || padder.builder.table.get(name).is_some_and(|row| row.has_trait("cwise")) {
+        return Ok(());
+    }
+    let site = Site {
+        op,
+        attrs: graph.attrs(op),
+        operands: padder.builder.graph.operands(op).to_vec(),
+        shapes: graph.operands(op).iter().map(|&x| template.shape(x)).collect(),
+        result: graph.results(op).first().map_or(vec![], |&y| template.shape(y)),
+    };
+    match ROWS.iter().find(|row| row.0 == name) {
+        Some((_, row)) => row(padder, &site),
+        None => Err(cwise_ir::Error::new("this op cannot be padded")),
+    }
+}
+
+impl Site<'_> {
+    /// Some sizes of an operand.
+    pub fn picked<'s>(&'s self, operand: usize, dims: &'s [i64]) -> impl Iterator<Item = &'s Formula> {
+        dims.iter().map(move |&d| &self.shapes[operand][d as usize])
+    }
+
+    /// Those of some dimensions of an operand that are open.
+    fn open(&self, operand: usize, dims: &[i64]) -> Vec<usize> {
+        dims.iter().map(|&d| d as usize).filter(|&d| is_open(&self.shapes[operand][d])).collect()
+    }
+}
+
+impl Padder<'_> {
+    pub fn need_fixed<'f>(&self, sizes: impl IntoIterator<Item = &'f Formula>) -> Result<()> {
+        let open = Vec::from_iter(sizes.into_iter().filter(|size| is_open(size)));
+        if open.is_empty() { Ok(()) } else { Err(self.refusal(open)) }
+    }
+
+    /// Refuses dimensions that have padding within them.
+    pub fn need_whole<'f>(&self, sizes: impl IntoIterator<Item = &'f Formula>) -> Result<()> {
+        self.need_fixed(sizes.into_iter().filter(|size| !self.template.dimensions.is_whole(size)))
+    }
+
+    /// The items of an attribute of integers.
+    pub fn formulas(&self, site: &Site, name: &str) -> Vec<Formula> {
+        self.template.sizes.attr(site.attrs, name).iter().map(|size| size.formula().clone()).collect()
+    }
+
+    pub fn has_zero_padding(&self, op: Op, operand: usize) -> bool {
+        self.zero_padded.contains(&self.template.graph.operands(op)[operand])
+    }
+
+    /// Notes that an op's result has padding of zeros if its first operand has.
+    pub fn keep_zeros(&mut self, op: Op) {
+        if self.has_zero_padding(op, 0) {
+            self.zero_padded.insert(self.template.graph.results(op)[0]);
+        }
+    }
+
+    pub fn replace(&mut self, site: &Site, result: Value) -> Result<()> {
+        self.builder.graph.replace(site.op, &[result]);
+        Ok(())
+    }
+
+    fn mask_operand(&mut self, site: &Site, operand: usize, dims: &[usize], fill: Value) -> Result<()> {
+        let masked = self.masked(site.operands[operand], &site.shapes[operand], dims, fill)?;
+        self.builder.graph.set_operand(site.op, operand, masked);
+        Ok(())
+    }
+}
+
+fn sizes(padder: &mut Padder, site: &Site) -> Result<()> {
+    let result = padder.builder.graph.results(site.op)[0];
+    let mut items = vec![];
+    for item in padder.formulas(site, ITEMS) {
+        let number = padder.number(&item, padder.elem(result))?;
+        items.push(padder.builder.reshape(number, &[1])?);
+    }
+    let all = padder.builder.join(&items, 0)?;
+    let shaped = padder.builder.reshape(all, &padder.builder.dims(result)?)?;
+    padder.replace(site, shaped)
+}
+
+fn dimension_size(padder: &mut Padder, site: &Site) -> Result<()> {
+    let size = padder
+        .number(&site.shapes[0][attrs::GetDimensionSize(site.attrs).dimension() as usize], Elem::I32)?;
+    padder.replace(site, size)
+}
+
+fn constant(padder: &mut Padder, site: &Site) -> Result<()> {
+    let values =
+        literal(&padder.template.graph, site.op).filter(|values| values.is_splat() || values.count() == 0);
+    let values = values.ok_or_else(|| padder.refusal(&site.result))?;
+    let repeated = Layout::from_dims(site.result.iter().map(|size| (padder.capacity(size), 0)), 0);
+    padder.builder.graph.attrs_mut(site.op).set("value", Attr::Dense(values.view(&repeated)));
+    Ok(())
+}
+
+fn along_last(padder: &mut Padder, site: &Site) -> Result<()> {
+    padder.need_fixed(
+        site.shapes[0].last().into_iter().chain(site.result.last()).chain(site.shapes[1..].iter().flatten()),
+    )
+}
+
+fn sort(padder: &mut Padder, site: &Site) -> Result<()> {
+    let d = attrs::Sort(site.attrs).dimension().rem_euclid(site.result.len() as i64);
+    padder.need_fixed(site.picked(0, &[d]))
+}
+
+fn softmax(padder: &mut Padder, site: &Site) -> Result<()> {
+    let lowest = identity(padder, "stablehlo.maximum", site.operands[0])?;
+    padder.mask_operand(site, 0, &site.open(0, &Vec::from_iter(site.attrs.int("dimension"))), lowest)
+}
+
+/// The element that an op leaves others of the type of `x` as they are with.
+fn identity(padder: &mut Padder, name: &str, x: Value) -> Result<Value> {
+    let elem = padder.elem(x);
+    let refusal = || cwise_ir::Error::new("this reduction cannot be padded");
+    if padder.builder.graph.ty(x).quant().is_some() {
+        return Err(refusal());
+    }
+    let bits = match (name.strip_prefix("stablehlo.").unwrap_or(name), elem) {
+        ("add" | "or" | "xor", _) | ("maximum", Elem::Bool) => return Ok(padder.zero(elem)),
+        (_, Elem::Complex(_)) => return Err(refusal()),
+        ("multiply", Elem::Float(kind)) => kind.encode(1.0),
+        ("maximum" | "minimum", Elem::Float(kind)) => {
+            let infinity = if name.ends_with("maximum") { f64::NEG_INFINITY } else { f64::INFINITY };
+            Some(kind.encode(infinity)).filter(|&bits| elem.decode(bits) == infinity).ok_or_else(refusal)?
+        }
+        ("multiply", _) | ("and" | "minimum", Elem::Bool) => 1,
+        ("maximum", _) => elem.integer_range().0 as u64,
+        ("minimum", _) => elem.integer_range().1 as u64,
+        ("and", _) => (elem.integer_range().0 | elem.integer_range().1) as u64,
+        _ => return Err(refusal()),
+    };
+    Ok(padder.scalar(elem, bits))
+}
+
+fn reduce(padder: &mut Padder, site: &Site) -> Result<()> {
+    let dims = attrs::Reduce(site.attrs).dimensions();
+    let open = site.open(0, dims);
+    if open.is_empty() {
+        return Ok(());
+    }
+    let graph = &padder.template.graph;
+    let applied = applied_op(graph, site.op).ok_or_else(|| padder.refusal(site.picked(0, dims)))?;
+    let x = site.operands[0];
+    let fill = identity(padder, graph.name(applied), x)?;
+
+    // Fixed dimensions within the open ones go first, so that their rows can be skipped and need no mask. A narrow float
+    // would be rounded twice.
+    let last_open = open.iter().max().map_or(0, |&d| d as i64);
+    let (inner, outer): (Vec<i64>, Vec<i64>) = dims.iter().partition(|&&d| d > last_open);
+    if inner.is_empty()
+        || padder.elem(x).is_narrow_float()
+        || graph.ty(graph.results(site.op)[0]).elem() != Some(padder.elem(x))
+    {
+        return padder.mask_operand(site, 0, &open, fill);
+    }
+    let kept = (0..site.shapes[0].len()).filter(|&d| !inner.contains(&(d as i64)));
+    let shape = Vec::from_iter(kept.map(|d| site.shapes[0][d].clone()));
+    let ty = padder.builder.shaped(x, &Vec::from_iter(shape.iter().map(|size| padder.capacity(size))));
+    let graph = &mut *padder.builder.graph;
+    let first = graph.copy_op(None, site.op, padder.builder.place, &mut Default::default());
+    let rows = graph.results(first)[0];
+    graph.set_operand(first, 1, fill);
+    graph.set_type(rows, ty);
+    graph.attrs_mut(first).set("dimensions", ints(inner));
+    graph.attrs_mut(site.op).set("dimensions", ints(outer));
+    let masked = padder.masked(rows, &shape, &open, fill)?;
+    padder.builder.graph.set_operand(site.op, 0, masked);
+    Ok(())
+}
+
+/// A window must not move along an open dimension, unless it takes in all earlier elements.
+fn reduce_window(padder: &mut Padder, site: &Site) -> Result<()> {
+    let [windows, margins] = ["window_dimensions", "padding"].map(|name| padder.formulas(site, name));
+    let window = attrs::ReduceWindow(site.attrs);
+    let is = |list: &[i64], at: usize, plain: i64| list.get(at).is_none_or(|&item| item == plain);
+    if let Some((d, false)) = cumulated_dimension(&padder.template.graph, site.op)
+        && (&windows[d], margins[2 * d].plus(&1.into())) == (&site.result[d], site.result[d].clone())
+    {
+        padder.need_whole([&site.result[d]])?;
+        let (mut windows, mut margins) = (window.window_dimensions().to_vec(), window.padding().to_vec());
+        windows[d] = padder.capacity(&site.result[d]);
+        margins[2 * d] = windows[d] - 1;
+        let attrs = padder.builder.graph.attrs_mut(site.op);
+        attrs.set("window_dimensions", ints(windows));
+        attrs.set("padding", ints(margins));
+        return Ok(());
+    }
+    let moves = |&d: &usize| {
+        let lists = [window.window_dimensions(), window.window_strides(), window.base_dilations()];
+        !(lists.iter().all(|list| is(list, d, 1))
+            && is(window.padding(), 2 * d, 0)
+            && is(window.padding(), 2 * d + 1, 0))
+    };
+    let moving = (0..site.result.len()).filter(moves).map(|d| &site.shapes[0][d]);
+    padder.need_fixed(moving.chain(&windows).chain(&margins))
+}
+
+fn dot_general(padder: &mut Padder, site: &Site) -> Result<()> {
+    let dot = attrs::DotGeneral(site.attrs);
+    for (operand, dims) in
+        [dot.lhs_contracting_dimensions(), dot.rhs_contracting_dimensions()].into_iter().enumerate()
+    {
+        // Both are masked, since 0 times NaN is NaN.
+        let open = site.open(operand, dims);
+        if !open.is_empty() && !padder.has_zero_padding(site.op, operand) {
+            let zero = identity(padder, "stablehlo.add", site.operands[operand])?;
+            padder.mask_operand(site, operand, &open, zero)?;
+        }
+    }
+    Ok(())
+}
+
+/// Only the batch may be open.
+fn convolution(padder: &mut Padder, site: &Site) -> Result<()> {
+    let conv = attrs::Convolution(site.attrs);
+    let batch = Some(conv.input_batch_dimension() as usize).filter(|_| conv.batch_group_count() == 1);
+    let others = (0..site.shapes[0].len()).filter(|&d| Some(d) != batch).map(|d| &site.shapes[0][d]);
+    padder.need_fixed(others.chain(&site.shapes[1]).chain(&padder.formulas(site, "padding")))
+}
