@@ -19,6 +19,8 @@ pub struct Port {
     pub shape: Vec<usize>,
     /// For each dimension, the axes of the mesh along which it is cut.
     pub cuts: Vec<Axes>,
+    /// The dimensions as they lie in memory, from the slowest.
+    pub order: Vec<usize>,
     pub is_donated: bool,
     /// Of a result: each device gives only its own shard.
     pub is_kept_apart: bool,
@@ -74,6 +76,10 @@ impl Cuts {
         let (from, to) = (sizes(graph, operand), sizes(graph, result));
         let mut long = from.iter().zip(cuts).filter(|(size, _)| **size != 1);
         match &**graph.name(op) {
+            "stablehlo.transpose" => {
+                let permutation = attrs::Transpose(graph.attrs(op)).permutation();
+                permutation.iter().map(|&dimension| cuts.get(dimension as usize).cloned()).collect()
+            }
             _ if from == to => Some(cuts.clone()),
             "stablehlo.slice" => {
                 let kept = |((from, to), axes): ((_, _), &Axes)| {
@@ -120,6 +126,7 @@ impl Cuts {
                 elem: elem.to_string(),
                 shape: dims.iter().map(|&size| size as usize).collect(),
                 cuts,
+                order: (0..dims.len()).collect(),
                 is_donated: attr("tf.aliasing_output").or(attr("jax.buffer_donor")).is_some(),
                 is_kept_apart: false,
                 memory_kind: match attr("mhlo.memory_kind") {
@@ -132,6 +139,21 @@ impl Cuts {
             values.iter().enumerate().map(|(at, &value)| port(list, at, value)).collect::<Result<Vec<_>>>()
         };
         Ok([all("arg_attrs", arguments(graph, function))?, all("res_attrs", returned(graph, function))?])
+    }
+
+    /// Removes the calls of `jax.debug.inspect_array_sharding`. Gives the key of each, and the cuts of its operand.
+    pub fn take_inspections(&self, graph: &mut Graph, function: Op) -> Vec<(String, Vec<Axes>)> {
+        let mut inspections = vec![];
+        for op in graph.walk(graph.body(function)) {
+            if attrs::call_target(graph.attrs(op)) == Some("InspectSharding")
+                && let Some(Attr::Str(key)) = graph.attrs(op).get("backend_config")
+                && let &[operand] = graph.operands(op)
+            {
+                inspections.push((key.to_string(), self.of(graph, operand)));
+                graph.replace(op, &[operand]);
+            }
+        }
+        inspections
     }
 
     /// Gives such a call its options: the number of devices, and then for each device, each operand and each dimension

@@ -4,6 +4,7 @@
 use crate::cuts::{Cuts, Port};
 use crate::executable::Executable;
 use crate::native::{Inputs, Native, NativeScratch};
+use crate::orders;
 use crate::replicas::{ReplicaScratch, are_tasks};
 use cwise_driver::{HostFunction, Kernel, Model, Options, Result};
 use cwise_gpu::Work;
@@ -11,12 +12,15 @@ use cwise_ir::Op;
 use cwise_optimize::foreign::{self, ForeignCall};
 use cwise_optimize::replicas::keep_apart;
 use cwise_runtime::{NoFork, lock};
+use cwise_stablehlo::sharding::Axes;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 
 pub struct Jitted {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// For each value whose sharding the program asks for, the key of the question and the value's cuts.
+    pub inspections: Vec<(String, Vec<Axes>)>,
     /// An estimate of its arithmetic, with one round of each loop and all arms of each branch.
     pub operations: f64,
     executable: Executable,
@@ -111,11 +115,13 @@ impl Workspace {
             cwise_optimize::inline(&mut graph, model.table)?;
         }
         let cuts = Cuts::follow(&graph, function, devices)?;
-        let [inputs, mut outputs] = cuts.ports(&graph, function)?;
+        let [mut inputs, mut outputs] = cuts.ports(&graph, function)?;
+        let inspections = if devices > 1 { cuts.take_inspections(&mut graph, function) } else { vec![] };
         if !options.host_functions.is_empty() {
             cuts.tell_partitioned_calls(&mut graph, function)?;
             foreign::call_host(&mut graph, model.table)?;
         }
+        orders::arrange(&mut graph, function, &mut inputs, &mut outputs)?;
         if are_tasks(devices, &options) {
             for (at, output) in outputs.iter_mut().enumerate() {
                 output.is_kept_apart = keep_apart(&mut graph, function, at, &output.cuts, devices)?;
@@ -124,7 +130,7 @@ impl Workspace {
         let function = cwise_driver::shape_devices(&mut graph, model.table)?;
         let operations = graph.ops(graph.body(function)).map(|op| Work::of(&graph, op).operations()).sum();
         let executable = Executable::compile(graph, function, model.table, &options)?;
-        Ok(Jitted { inputs, outputs, operations, executable, idle: Mutex::default() })
+        Ok(Jitted { inputs, outputs, inspections, operations, executable, idle: Mutex::default() })
     }
 
     /// Runs on the bytes of whole arrays, unless [`Jitted::runs_apart`]. It fails if `interrupts` changes meanwhile.

@@ -34,6 +34,7 @@ mod interrupt;
 mod jit;
 #[allow(unsafe_code)]
 mod native;
+mod orders;
 mod placed;
 mod program;
 mod replicas;
@@ -43,6 +44,7 @@ mod view;
 
 pub use cuts::{PARTITIONED_CALLBACK, Port};
 pub use cwise_optimize::foreign::ForeignCall;
+pub use cwise_stablehlo::sharding::Axes;
 pub use device::{Decision, explain};
 pub use executable::run_once;
 pub use generated::{accepted_inputs, accepted_samples};

@@ -17,6 +17,8 @@ _programs = itertools.count()
 _callbacks: weakref.WeakValueDictionary[tuple[int, int], Callable[..., Sequence[Any]]] = (
     weakref.WeakValueDictionary()
 )
+# Those that want to know a sharding while their program is compiled, by the keys in it.
+_inspectors: weakref.WeakValueDictionary[str, Callable[[Any], None]] = weakref.WeakValueDictionary()
 _dtypes: dict[str, np.dtype[Any]] = {}
 
 
@@ -31,6 +33,37 @@ def announce(module: Any, callbacks: Sequence[Callable[..., Sequence[Any]]]) -> 
         names = {str(mlir.dtype_to_ir_type(dtype)): dtype for dtype in mlir._dtype_to_ir_type}
     # Other types have this name too.
     _dtypes.update(names | {"i1": np.dtype(bool)})
+
+
+def announce_inspector(callback: Callable[[Any], None]) -> str:
+    key = str(next(_programs))
+    _inspectors[key] = callback
+    return key
+
+
+def tell_sharding(key: str, message: bytes) -> None:
+    from jax._src.lib import xla_client
+
+    sharding = xla_client.OpSharding()
+    sharding.ParseFromString(message)
+    _inspectors[key](xla_client.HloSharding.from_proto(sharding))
+
+
+class HostContext:
+    """What a `buffer_callback` is told of its run.
+
+    jaxlib's own context takes any error that it gets for one of XLA's C++ objects, so it must not ask cwise for a stream.
+    """
+
+    def __init__(self, context: Any) -> None:
+        self.stage = context.stage
+
+    @property
+    def stream(self) -> int:
+        import jax
+
+        # As on the CPU backend, so that a callback for several backends can tell in one way.
+        raise jax.errors.JaxRuntimeError("UNIMPLEMENTED: XLA FFI GPU context is not available")
 
 
 def _view(address: int, element: str, shape: list[int]) -> np.ndarray[Any, Any]:

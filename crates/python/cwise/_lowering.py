@@ -102,6 +102,24 @@ def _register_linear_algebra() -> None:
     mlir.register_lowering(linalg.tridiagonal_solve_p, pivoting, platform=NAME)
 
 
+def _register_callbacks() -> None:
+    from jax._src import buffer_callback, debugging
+    from jax._src.interpreters import mlir
+
+    def on_buffers(context: Any, *operands: Any, callback: Callable[..., None], **options: Any) -> Any:
+        def on_host(run: Any, /, *arguments: Any, **named: Any) -> None:
+            return callback(_callbacks.HostContext(run), *arguments, **named)
+
+        return buffer_callback._buffer_callback_lowering(context, *operands, callback=on_host, **options)
+
+    mlir.register_lowering(buffer_callback.buffer_callback_p, on_buffers, platform=NAME)
+
+    # JAX's rule writes the address of a function of XLA's partitioner into the program. This copy writes a key.
+    client = SimpleNamespace(encode_inspect_sharding_callback=_callbacks.announce_inspector, HloSharding=Any)
+    inspecting = _in_scope(debugging._inspect_sharding_lowering_rule, vars(debugging) | {"xc": client})
+    mlir.register_lowering(debugging.inspect_sharding_p, inspecting, platform=NAME)
+
+
 def _lowering_for_cpu(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def lower(*arguments: Any, platforms: Any, **options: Any) -> Any:
@@ -124,3 +142,4 @@ def install() -> None:
     mlir._platforms_with_donation.append(NAME)
     mlir.lower_jaxpr_to_module = _lowering_for_cpu(mlir.lower_jaxpr_to_module)
     _register_linear_algebra()
+    _register_callbacks()

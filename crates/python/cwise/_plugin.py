@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from . import _dlpack, _lowering, _native, _platform
@@ -51,6 +51,26 @@ def _list_kernels_as_text() -> None:
     executable.as_text = lambda it: cost_analysis(it)["kernels"] if is_ours(it) else as_text(it)
 
 
+def _check_compiler_options() -> None:
+    """They do nothing here, but a mistyped one should fail as on any backend. Only XLA knows which there are."""
+    from jax._src import compiler, xla_bridge
+    from jax._src.lib import xla_client
+
+    original = compiler.get_compile_options
+
+    @wraps(original)
+    def checked(*arguments: Any, **named: Any) -> Any:
+        options, backend = original(*arguments, **named), named.get("backend")
+        if named.get("env_options_overrides") and backend and backend.platform == NAME:
+            cpu: Any = xla_bridge.get_backend("cpu")
+            trial = xla_client.CompileOptions()
+            trial.env_option_overrides = options.env_option_overrides
+            cpu.compile_and_load("func.func @main() { return }", cpu.local_devices()[:1], trial)
+        return options
+
+    compiler.get_compile_options = checked
+
+
 def initialize() -> None:
     import jax
     from jax._src import xla_bridge
@@ -70,3 +90,4 @@ def initialize() -> None:
     _lowering.install()
     _dlpack.install()
     _list_kernels_as_text()
+    _check_compiler_options()

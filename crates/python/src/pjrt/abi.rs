@@ -174,23 +174,31 @@ impl Named {
 }
 
 const SLOTS: usize = 138;
+const LAYOUTS: c_int = 4;
 const SHARDINGS: c_int = 19;
 
 #[repr(C)]
 struct Api {
     size: usize,
-    extension: Ref<Extension>,
+    extension: Ref<()>,
     version_head: [usize; 2],
     version: [c_int; 2],
     calls: [Call; SLOTS],
 }
 
 #[repr(C)]
-struct Extension {
+struct Extension<const N: usize> {
     size: usize,
     kind: c_int,
-    next: usize,
-    calls: [Call; 2],
+    next: Ref<()>,
+    calls: [Call; N],
+}
+
+/// Puts one in front of a chain.
+fn extension<const N: usize>(kind: c_int, calls: &[(&[usize], Call)], next: Ref<()>) -> Ref<()> {
+    Ref(Ref::new(Extension::<N> { size: size_of::<Extension<N>>(), kind, next, calls: table(calls) })
+        .0
+        .cast())
 }
 
 fn table<const N: usize>(known: &[(&[usize], Call)]) -> [Call; N] {
@@ -205,12 +213,11 @@ fn table<const N: usize>(known: &[(&[usize], Call)]) -> [Call; N] {
 extern "C" fn GetPjrtApi() -> &'static Api {
     static API: LazyLock<Api> = LazyLock::new(|| Api {
         size: size_of::<Api>(),
-        extension: Ref::new(Extension {
-            size: size_of::<Extension>(),
-            kind: SHARDINGS,
-            next: 0,
-            calls: table(calls::SHARDINGS),
-        }),
+        extension: extension::<7>(
+            LAYOUTS,
+            calls::LAYOUTS,
+            extension::<2>(SHARDINGS, calls::SHARDINGS, Ref::NULL),
+        ),
         version_head: [24, 0],
         version: [0, 115],
         calls: table(calls::MAIN),

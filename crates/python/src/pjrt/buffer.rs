@@ -1,7 +1,8 @@
-//! An array on one device: dense, row-major, and with at least a byte for each element.
+//! An array on one device: dense, and with at least a byte for each element.
 
 use super::abi::Ref;
 use super::block::Block;
+use super::order::Order;
 use super::{Memory, Result, invalid};
 use cwise_runtime::lock;
 use std::ffi::c_int;
@@ -61,6 +62,7 @@ impl Elem {
 pub struct Buffer {
     pub elem: Elem,
     pub shape: Vec<usize>,
+    pub order: Order,
     pub memory: Ref<Memory>,
     /// None once it is deleted or donated.
     block: Mutex<Option<Arc<Block>>>,
@@ -69,44 +71,60 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(elem: Elem, shape: Vec<usize>, memory: Ref<Memory>, block: Arc<Block>) -> Buffer {
-        Buffer { elem, shape, memory, block: Mutex::new(Some(block)), loans: Mutex::default() }
+    /// Without a block it is born deleted.
+    pub fn new(
+        elem: Elem,
+        shape: Vec<usize>,
+        order: Order,
+        memory: Ref<Memory>,
+        block: Option<Arc<Block>>,
+    ) -> Buffer {
+        Buffer { elem, shape, order, memory, block: Mutex::new(block), loans: Mutex::default() }
     }
 
-    pub fn deleted(elem: Elem, shape: Vec<usize>, memory: Ref<Memory>) -> Buffer {
-        Buffer { elem, shape, memory, block: Mutex::default(), loans: Mutex::default() }
-    }
-
-    /// The strides are in bytes. Without any, the array is dense.
+    /// The strides are in bytes. Without any, the data is dense and row-major.
     pub fn from_host(
         elem: Elem,
         shape: &[usize],
         strides: &[isize],
         data: Ref<u8>,
+        order: Order,
         memory: Ref<Memory>,
     ) -> Result<Buffer> {
         if elem.width() == 0 {
             return Err(invalid(format!("cwise has no arrays of PJRT's type {}", elem.0)));
         }
         let mut block = Block::new(shape, elem.width())?;
-        let dense = dense_strides(shape, elem.width());
-        each_run(shape, if strides.is_empty() { &dense } else { strides }, elem.width(), |offset, range| {
+        let dense = Order::default().strides(shape, elem.width());
+        let strides = order.arrange(if strides.is_empty() { &dense } else { strides });
+        each_run(&order.arrange(shape), &strides, elem.width(), |offset, range| {
             let length = range.len();
             block[range].copy_from_slice(data.items(offset, length));
         });
         elem.extend(&mut block);
-        Ok(Buffer::new(elem, shape.to_vec(), memory, Arc::new(block)))
+        Ok(Buffer::new(elem, shape.to_vec(), order, memory, Some(Arc::new(block))))
     }
 
     pub fn block(&self) -> Result<Arc<Block>> {
         lock(&self.block).clone().ok_or_else(|| invalid("the buffer has been deleted or donated"))
     }
 
+    /// Its own block, or a copy if that is in another order.
+    pub fn block_in(&self, order: &Order) -> Result<Arc<Block>> {
+        let block = self.block()?;
+        if *order == self.order {
+            return Ok(block);
+        }
+        let strides = self.order.strides(&self.shape, self.elem.width());
+        Buffer::from_host(self.elem, &self.shape, &strides, Ref::first(&block), order.clone(), self.memory)?
+            .block()
+    }
+
     /// The bytes are not shared, since DLPack lets another library change them.
     pub fn copy_to(&self, memory: Ref<Memory>) -> Result<Buffer> {
         let mut copy = Block::new(&self.shape, self.elem.width())?;
         copy.copy_from_slice(&self.block()?);
-        Ok(Buffer::new(self.elem, self.shape.clone(), memory, Arc::new(copy)))
+        Ok(Buffer::new(self.elem, self.shape.clone(), self.order.clone(), memory, Some(Arc::new(copy))))
     }
 
     pub fn delete(&self) {
@@ -120,10 +138,6 @@ impl Buffer {
     pub fn end_loan(&self) {
         lock(&self.loans).pop();
     }
-}
-
-pub fn dense_strides(shape: &[usize], width: usize) -> Vec<isize> {
-    (1..=shape.len()).map(|after| (shape[after..].iter().product::<usize>() * width) as isize).collect()
 }
 
 /// Visits each run of bytes that is contiguous in a strided array: its offset there, and its range in a dense copy.

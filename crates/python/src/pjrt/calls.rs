@@ -5,7 +5,8 @@ use super::abi::{List, Named, Ref, Room};
 use super::block::Block;
 use super::buffer::{Buffer, Elem};
 use super::executable::{Executable, Strings};
-use super::{Client, Code, Device, Failure, MEMORIES, Memory, all_devices, invalid, memories};
+use super::order::{Layout, Order};
+use super::{Client, Code, Device, Failure, MEMORIES, Memory, Result, all_devices, invalid, memories};
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -49,8 +50,11 @@ struct HostLayout {
 }
 
 impl HostLayout {
-    fn is_row_major(&self) -> bool {
-        self.is_strided == 0 && self.tile_count == 0 && self.order.is_sorted_by(|a, b| a > b)
+    fn order(&self) -> Result<Order> {
+        if self.is_strided != 0 || self.tile_count != 0 {
+            return Err(Code::Unimplemented.because("cwise has no arrays with tiles or gaps"));
+        }
+        Ok(Order::new(self.order.iter().rev().copied().collect()))
     }
 }
 
@@ -114,10 +118,11 @@ calls! { MAIN:
     }
     22 Client_BufferFromHostBuffer(
         _client: Ref<Client>, data: Ref<u8>, elem: Elem, shape: List<usize>, strides: List<isize>, _semantics: c_int,
-        device: Ref<Device>, memory: Ref<Memory>, _layout: usize, done: Event, out: Ref<Buffer>
+        device: Ref<Device>, memory: Ref<Memory>, layout: Ref<HostLayout>, done: Event, out: Ref<Buffer>
     ) {
         let memory = if memory.get().is_some() { *memory } else { device.memories()[0] };
-        *out = Ref::new(Buffer::from_host(*elem, shape, strides, *data, memory)?);
+        let order = layout.get().map_or(Ok(Order::default()), HostLayout::order)?;
+        *out = Ref::new(Buffer::from_host(*elem, shape, strides, *data, order, memory)?);
         *done = READY;
     }
     93 Client_CreateViewOfDeviceBuffer(
@@ -125,13 +130,14 @@ calls! { MAIN:
         on_delete: Option<extern "C" fn(Ref<u8>, Ref<()>)>, argument: Ref<()>, _stream: usize, out: Ref<Buffer>,
         memory: Ref<Memory>
     ) {
-        if !layout.get().is_none_or(HostLayout::is_row_major) || elem.in_ffi().is_none() {
-            return Err(invalid("cwise views only row-major arrays of whole bytes"));
+        let order = layout.get().map_or(Ok(Order::default()), HostLayout::order)?;
+        if elem.in_ffi().is_none() {
+            return Err(invalid("cwise views only arrays of whole bytes"));
         }
         let (on_delete, first, argument) = (*on_delete, *data, *argument);
         let bytes = data.items(0, shape.iter().product::<usize>() * elem.width());
         let block = Block::borrowed(bytes, move || on_delete.map_or((), |on_delete| on_delete(first, argument)));
-        *out = Ref::new(Buffer::new(*elem, shape.to_vec(), *memory, Arc::new(block)))
+        *out = Ref::new(Buffer::new(*elem, shape.to_vec(), order, *memory, Some(Arc::new(block))))
     }
 
     23 DeviceDescription_Id, 31 Device_LocalHardwareId(device: Ref<Device>, out: c_int) { *out = device.id as c_int }
@@ -222,10 +228,7 @@ calls! { MAIN:
     }
     92 Buffer_CopyToMemory(buffer: Ref<Buffer>, memory: Ref<Memory>, out: Ref<Buffer>) { *out = Ref::new(buffer.copy_to(*memory)?) }
     70 Buffer_ToHostBuffer(buffer: Ref<Buffer>, layout: Ref<HostLayout>, out: Room<u8>, size: usize, done: Event) {
-        if !layout.get().is_none_or(HostLayout::is_row_major) {
-            return Err(Code::Unimplemented.because("cwise copies arrays in row-major order only"));
-        }
-        let block = buffer.block()?;
+        let block = buffer.block_in(&layout.get().map_or(Ok(buffer.order.clone()), HostLayout::order)?)?;
         match out.is_null() {
             true => *size = block.len(),
             false if *size < block.len() => return Err(invalid("the room for the array is too small")),
@@ -239,6 +242,25 @@ calls! { MAIN:
     }
     74 Buffer_IncreaseExternalReferenceCount(buffer: Ref<Buffer>) { buffer.lend()? }
     75 Buffer_DecreaseExternalReferenceCount(buffer: Ref<Buffer>) { buffer.end_loan() }
+}
+
+calls! { LAYOUTS:
+    0 MemoryLayout_Destroy(layout: Layout) { layout.destroy() }
+    1 MemoryLayout_Serialize(layout: Layout, out: List<u8>, owner: Ref<()>, deleter: Option<Deleter>) {
+        *out = List::text(layout);
+        *owner = Ref::NULL;
+        *deleter = Some(keep as Deleter);
+    }
+    2 Client_GetDefaultLayout(_client: Ref<Client>, _elem: Elem, shape: List<usize>, out: Layout) {
+        *out = Ref::new(Order::default().notation(shape.len()))
+    }
+    3 Buffer_MemoryLayout(buffer: Ref<Buffer>, out: Layout) { *out = Ref::new(buffer.order.notation(buffer.shape.len())) }
+    5 Executable_GetOutputLayouts(program: Program, count: usize, out: Ref<Layout>) {
+        (*count, *out) = (program.layouts[1].each.len(), Ref::first(&program.layouts[1].each))
+    }
+    6 Executable_GetParameterLayouts(program: Program, count: usize, out: Ref<Layout>) {
+        (*count, *out) = (program.layouts[0].each.len(), Ref::first(&program.layouts[0].each))
+    }
 }
 
 calls! { SHARDINGS:

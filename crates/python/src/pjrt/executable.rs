@@ -1,15 +1,17 @@
-//! A compiled program. JAX passes a shard for each device, and cwise runs on whole arrays.
+//! A compiled program, and its runs.
 
 use super::abi::{Named, Ref};
 use super::block::Block;
-use super::buffer::{Buffer, Elem, dense_strides, each_run};
+use super::buffer::{Buffer, Elem};
 use super::costs::Costs;
-use super::protos::{Assignment, CompileOptions, OpSharding, Partition, TILED};
+use super::order::Layouts;
+use super::protos::{Assignment, CompileOptions, Partition};
+use super::spread::{Spread, sharding};
 use super::{Client, Device, MEMORIES, Result, foreign, invalid};
 use crate::signals;
 use cwise_engine::{Jitted, Port, Workspace};
 use prost::Message;
-use std::ops::Range;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
@@ -28,153 +30,14 @@ impl FromIterator<Vec<u8>> for Strings {
     }
 }
 
-/// How an argument or a result lies on the devices.
-struct Spread {
-    elem: Elem,
-    whole: Vec<usize>,
-    shard: Vec<usize>,
-    /// One for each device.
-    places: Vec<Place>,
-    /// For each copy of the whole, the devices that have its shards, by their numbers.
-    copies: Vec<Vec<usize>>,
-    parts: Vec<usize>,
-    /// A place in [`MEMORIES`].
-    memory_kind: usize,
-    is_kept_apart: bool,
-}
-
-/// Which shard a device has.
-struct Place {
-    /// In row-major order.
-    number: usize,
-    /// The byte of the whole at which it starts.
-    first: usize,
-    /// How many earlier devices have it too.
-    copy: usize,
-}
-
-impl Spread {
-    fn new(port: &Port, devices: usize) -> Result<Spread> {
-        let elem = Elem::named(&port.elem)?;
-        let parts = Vec::from_iter(port.cuts.iter().map(|axes| axes.parts()));
-        let shard = Vec::from_iter(port.shape.iter().zip(&parts).map(|(size, parts)| size / parts));
-        let mut holders = vec![vec![]; parts.iter().product()];
-        let mut places = vec![];
-        for device in 0..devices {
-            let (number, first) = (0..shard.len()).fold((0, 0), |(number, first), d| {
-                let part = port.cuts[d].part_of(device);
-                (number * parts[d] + part, first * port.shape[d] + part * shard[d])
-            });
-            places.push(Place { number, first: first * elem.width(), copy: holders[number].len() });
-            holders[number].push(device);
-        }
-        if holders.iter().any(|list| list.len() * holders.len() != devices) {
-            return Err(invalid("a mesh has too many devices"));
-        }
-        let copies =
-            (0..holders[0].len()).map(|copy| holders.iter().map(|list| list[copy]).collect()).collect();
-        let memory_kind =
-            MEMORIES.iter().position(|&kind| port.memory_kind.as_deref() == Some(kind)).unwrap_or(0);
-        Ok(Spread {
-            elem,
-            whole: port.shape.clone(),
-            shard,
-            places,
-            copies,
-            parts,
-            memory_kind,
-            is_kept_apart: port.is_kept_apart,
-        })
-    }
-
-    fn count(&self) -> usize {
-        self.parts.iter().product()
-    }
-
-    fn sharding(&self) -> Vec<u8> {
-        if self.count() == 1 {
-            return OpSharding::default().encode_to_vec();
-        }
-        let copies = Some(self.copies.len()).filter(|&copies| copies > 1);
-        let mut devices = Vec::from_iter(0..self.places.len() as i64);
-        devices.sort_by_key(|&device| self.places[device as usize].number);
-        let tiles = self.parts.iter().chain(&copies).map(|&count| count as i64).collect();
-        OpSharding { kind: TILED, tiles, devices, last_counts_copies: copies.is_some() }.encode_to_vec()
-    }
-
-    /// Visits each run of a device's shard: its range in the array that the program has, and in the shard.
-    fn each_run(&self, device: usize, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
-        if self.is_kept_apart {
-            let bytes = self.shard.iter().product::<usize>() * self.elem.width();
-            return visit(0..bytes, 0..bytes);
-        }
-        let first = self.places[device].first;
-        let strides = dense_strides(&self.whole, self.elem.width());
-        each_run(&self.shard, &strides, self.elem.width(), |offset, range| {
-            visit(first + offset as usize..first + offset as usize + range.len(), range)
-        });
-    }
-
-    /// The whole array, from the shards that some devices have, one for each number.
-    fn join(&self, devices: &[usize], buffer: impl Fn(usize) -> Ref<Buffer>) -> Result<Arc<Block>> {
-        let block = |device| match buffer(device) {
-            found if (found.elem, &found.shape) == (self.elem, &self.shard) => found.block(),
-            found => Err(invalid(format!(
-                "an argument of shape {:?} is not of the type and shape {:?} that it was compiled for",
-                found.shape, self.shard
-            ))),
-        };
-        if let &[only] = devices {
-            return block(only);
-        }
-        let mut whole = Block::new(&self.whole, self.elem.width())?;
-        for &device in devices {
-            let shard = block(device)?;
-            self.each_run(device, |to, from| whole[to].copy_from_slice(&shard[from]));
-        }
-        Ok(Arc::new(whole))
-    }
-
-    /// A device's shard of the whole.
-    fn cut(&self, whole: &[u8], device: usize) -> Result<Arc<Block>> {
-        let mut shard = Block::new(&self.shard, self.elem.width())?;
-        self.each_run(device, |from, to| shard[to].copy_from_slice(&whole[from]));
-        Ok(Arc::new(shard))
-    }
-
-    /// Each device's shard, where all have the same whole.
-    fn split(&self, whole: Block) -> Result<Vec<Arc<Block>>> {
-        if self.count() == 1 {
-            let shared = Arc::new(whole);
-            return Ok(vec![shared; self.places.len()]);
-        }
-        let shards =
-            self.copies[0].iter().map(|&device| self.cut(&whole, device)).collect::<Result<Vec<_>>>()?;
-        Ok(self.places.iter().map(|place| shards[place.number].clone()).collect())
-    }
-
-    /// Each device's shard of its own whole. Equal copies share their memory.
-    fn split_each<'a>(&self, whole: impl Fn(usize) -> &'a [u8]) -> Result<Vec<Arc<Block>>> {
-        let mut shards: Vec<Arc<Block>> = vec![];
-        for (device, place) in self.places.iter().enumerate() {
-            let is_equal = |first: &&Arc<Block>| {
-                let mut is_equal = true;
-                self.each_run(device, |from, to| is_equal &= first[to] == whole(device)[from]);
-                is_equal
-            };
-            let equal = shards.get(self.copies[0][place.number]).filter(is_equal).cloned();
-            shards.push(equal.map_or_else(|| self.cut(whole(device), device), Ok)?);
-        }
-        Ok(shards)
-    }
-}
-
 /// Both a `PJRT_Executable` and a `PJRT_LoadedExecutable`. The public fields are the answers to jaxlib's questions.
 pub struct Executable {
     pub module: Jitted,
     workspace: Arc<Workspace>,
     inputs: Vec<Spread>,
     outputs: Vec<Spread>,
+    /// The numbers of the inputs that a run uses up.
+    donated: Vec<usize>,
     pub devices: Vec<Ref<Device>>,
     /// The replica and the partition of each device.
     pub logical_ids: Vec<[i32; 2]>,
@@ -186,6 +49,7 @@ pub struct Executable {
     /// Of the inputs, and of the outputs.
     pub shardings: [Strings; 2],
     pub memory_kinds: [Strings; 2],
+    pub layouts: [Layouts; 2],
     costs: OnceLock<Costs>,
     may_be_interrupted: bool,
 }
@@ -214,19 +78,30 @@ impl Executable {
         };
         let inputs = spread(&module.inputs)?;
         let outputs = spread(&module.outputs)?;
+        for (key, cuts) in &module.inspections {
+            foreign::tell_sharding(key, &sharding(cuts, devices.len()))?;
+        }
+        // On several devices JAX offers every donation. As on XLA, the caller keeps an array that no result could replace.
+        let result_bytes: HashSet<usize> = outputs.iter().map(Spread::whole_bytes).collect();
+        let is_taken =
+            |&at: &usize| module.inputs[at].is_donated && result_bytes.contains(&inputs[at].whole_bytes());
+        let sharding_of = |port: &Port| sharding(&port.cuts, devices.len());
         Ok(Executable {
+            donated: (0..inputs.len()).filter(is_taken).collect(),
             logical_ids: (0..devices.len() as i32).map(|partition| [0, partition]).collect(),
             assignment: assignment.encode_to_vec(),
             output_elems: outputs.iter().map(|output| output.elem).collect(),
             output_sizes: outputs.iter().flat_map(|output| output.shard.iter().copied()).collect(),
             output_ranks: outputs.iter().map(|output| output.shard.len()).collect(),
             shardings: [
-                inputs.iter().map(Spread::sharding).collect(),
+                module.inputs.iter().map(sharding_of).collect(),
                 // XLA takes no outputs for one empty tuple, which is on every device.
-                outputs.iter().map(Spread::sharding).chain(outputs.is_empty().then(Vec::new)).collect(),
+                module.outputs.iter().map(sharding_of).chain(outputs.is_empty().then(Vec::new)).collect(),
             ],
             memory_kinds: [&inputs, &outputs]
                 .map(|all| all.iter().map(|array| MEMORIES[array.memory_kind].into()).collect()),
+            layouts: [&inputs, &outputs]
+                .map(|all| all.iter().map(|array| array.order.notation(array.shard.len())).collect()),
             costs: OnceLock::new(),
             may_be_interrupted: calls_host || module.may_loop(),
             workspace: client.workspace.clone(),
@@ -243,8 +118,7 @@ impl Executable {
 
     /// Of the arguments, and of the results.
     pub fn bytes_on_a_device(&self) -> [usize; 2] {
-        let bytes = |array: &Spread| array.shard.iter().product::<usize>() * array.elem.width();
-        [&self.inputs, &self.outputs].map(|arrays| arrays.iter().map(bytes).sum())
+        [&self.inputs, &self.outputs].map(|arrays| arrays.iter().map(Spread::shard_bytes).sum())
     }
 
     /// Takes and gives a list of buffers for each of `devices`. The arguments in `kept` are not donated.
@@ -261,6 +135,10 @@ impl Executable {
             let devices = self.devices.len();
             return Err(invalid(format!("the program takes {count} arguments on each of {devices} devices")));
         }
+        let donated = Vec::from_iter(self.donated.iter().copied().filter(|at| !kept.contains(at)));
+        for list in arguments {
+            check_passed_once(list, &donated)?;
+        }
         let interrupts =
             if self.may_be_interrupted { signals::fatal_interrupts() } else { &signals::NO_INTERRUPTS };
         let before = interrupts.load(SeqCst);
@@ -275,33 +153,23 @@ impl Executable {
             }
             outcome => outcome?,
         };
-        for (at, input) in self.module.inputs.iter().enumerate() {
-            if input.is_donated && !kept.contains(&at) {
-                for list in arguments {
-                    list[at].delete();
-                }
+        for list in arguments {
+            for &at in &donated {
+                list[at].delete();
             }
         }
         let mut results = Vec::from_iter(devices.iter().map(|_| Vec::with_capacity(shards.len())));
         for (output, shards) in self.outputs.iter().zip(shards) {
             for ((list, &device), shard) in results.iter_mut().zip(devices).zip(shards) {
-                list.push(Buffer::new(
-                    output.elem,
-                    output.shard.clone(),
-                    device.memories()[output.memory_kind],
-                    shard,
-                ));
+                list.push(output.buffer(&device, Some(shard)));
             }
         }
         Ok(results)
     }
 
     fn lost_results(&self, devices: &[Ref<Device>]) -> Vec<Vec<Buffer>> {
-        let on = |device: &Ref<Device>| {
-            let lost =
-                |it: &Spread| Buffer::deleted(it.elem, it.shard.clone(), device.memories()[it.memory_kind]);
-            self.outputs.iter().map(lost).collect()
-        };
+        let on =
+            |device: &Ref<Device>| self.outputs.iter().map(|output| output.buffer(device, None)).collect();
         devices.iter().map(on).collect()
     }
 
@@ -346,4 +214,23 @@ impl Executable {
             self.outputs.iter().enumerate().map(split).collect()
         })?
     }
+}
+
+/// A donated buffer belongs to the run, so XLA refuses to read it as another argument too.
+fn check_passed_once(arguments: &[Ref<Buffer>], donated: &[usize]) -> Result<()> {
+    if donated.is_empty() {
+        return Ok(());
+    }
+    let address = |at: usize| std::ptr::from_ref::<Buffer>(&arguments[at]);
+    let mut given_up = Vec::from_iter(donated.iter().map(|&at| (address(at), at)));
+    given_up.sort_unstable();
+    for other in 0..arguments.len() {
+        let found = given_up.binary_search_by_key(&address(other), |&(address, _)| address);
+        if let Some(at) = found.ok().map(|place| given_up[place].1).filter(|&at| at != other) {
+            return Err(invalid(format!(
+                "cwise: argument {at} is donated, and the same array is also argument {other}\nhelp: pass a copy as one of them"
+            )));
+        }
+    }
+    Ok(())
 }

@@ -65,6 +65,12 @@ fn handler(
     handler.map(Some).map_err(|problem| invalid(format!("cwise: {target} {problem}")))
 }
 
+/// Answers a call of `jax.debug.inspect_array_sharding`.
+pub fn tell_sharding(key: &str, sharding: &[u8]) -> Result<()> {
+    let tell = |py: Python| py.import(PYTHON_SIDE)?.call_method1("tell_sharding", (key, sharding)).map(drop);
+    Python::attach(|py| tell(py).map_err(|error| invalid(format!("a callback failed: {error}"))))
+}
+
 fn described(types: &[Type], mut addresses: impl Iterator<Item = *const u8>) -> Vec<Described<'_>> {
     let describe = |ty| {
         let (elem, dims) = Type::elem(ty).zip(ty.dims())?;

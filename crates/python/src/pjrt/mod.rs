@@ -15,7 +15,9 @@ mod executable;
 #[allow(unsafe_code)]
 mod ffi;
 mod foreign;
+mod order;
 mod protos;
+mod spread;
 
 use abi::Ref;
 use cwise_engine::Workspace;
