@@ -1,15 +1,21 @@
 //! How JAX sees the values of a module spread over its devices. The compiler itself sees whole arrays.
 
+use crate::links::{Dimension, Link, links, made_by, sizes};
 use cwise_driver::function::{arguments, returned};
 use cwise_driver::{Error, Result};
-use cwise_ir::{Attr, Graph, Op, Value};
+use cwise_ir::table::Table;
+use cwise_ir::{Attr, Block, Graph, Op, Value};
 use cwise_optimize::foreign;
 use cwise_stablehlo::attrs;
-use cwise_stablehlo::sharding::{self, Axes};
-use std::collections::HashMap;
+use cwise_stablehlo::sharding::{self, Axes, Sharding, are_independent};
+use std::collections::{HashMap, HashSet};
 
 /// The callback that is made for each device's shard.
 pub const PARTITIONED_CALLBACK: &str = "xla_ffi_partitioned_python_cpu_callback";
+
+/// Where a result of these has an operand's shape, that is by chance.
+const MOVES_DIMENSIONS: [&str; 4] =
+    ["stablehlo.dot_general", "stablehlo.transpose", "stablehlo.while", "sdy.manual_computation"];
 
 /// An argument or a result.
 pub struct Port {
@@ -27,83 +33,125 @@ pub struct Port {
     pub memory_kind: Option<String>,
 }
 
-/// Where JAX leaves a value's cuts to the compiler, they are those of the last annotation on the way to it, as far as the
-/// ops between keep its dimensions.
+/// Where JAX leaves a value's cuts to the compiler, they are those of the annotations on the way to it, as far as the ops
+/// between [link](crate::links) its dimensions to theirs.
 pub struct Cuts {
     devices: usize,
-    known: HashMap<Value, Vec<Axes>>,
-}
-
-fn sizes(graph: &Graph, value: Value) -> &[i64] {
-    graph.ty(value).dims().unwrap_or_default()
+    known: HashMap<Value, Sharding>,
 }
 
 impl Cuts {
-    pub fn follow(graph: &Graph, function: Op, devices: usize) -> Result<Cuts> {
+    pub fn follow(graph: &Graph, table: &Table, function: Op, devices: usize) -> Result<Cuts> {
         let mut cuts = Cuts { devices, known: HashMap::new() };
+        if devices == 1 {
+            return Ok(cuts);
+        }
         for (at, &argument) in arguments(graph, function).iter().enumerate() {
             let stated = graph.port_attrs(function, "arg_attrs", at).and_then(|it| it.get("sdy.sharding"));
             cuts.known.extend([argument].into_iter().zip(cuts.stated(graph, stated)?));
         }
-        for op in graph.ops(graph.body(function)).take_while(|_| devices > 1) {
+        for op in graph.walk(graph.body(function)) {
             let stated = ["out_shardings", "sharding", "sdy.sharding"]
                 .into_iter()
                 .find_map(|key| graph.attrs(op).get(key));
-            let mut stated = cuts.stated(graph, stated)?.into_iter();
-            for &result in graph.results(op) {
-                let inherited =
-                    || graph.operands(op).iter().find_map(|&x| cuts.inherited(graph, op, x, result));
-                if let Some(found) = stated.next().or_else(inherited) {
-                    cuts.known.insert(result, found);
-                }
+            // The annotations in a manual computation are about one device's part.
+            if !is_in_manual(graph, op) {
+                cuts.known.extend(graph.results(op).iter().copied().zip(cuts.stated(graph, stated)?));
             }
         }
+        cuts.follow_block(graph, table, graph.body(function));
         Ok(cuts)
     }
 
     /// Those of each value that an attribute is about.
-    fn stated(&self, graph: &Graph, attr: Option<&Attr>) -> Result<Vec<Vec<Axes>>> {
+    fn stated(&self, graph: &Graph, attr: Option<&Attr>) -> Result<Vec<Sharding>> {
         match attr {
             Some(Attr::Opaque(text)) if self.devices > 1 && text.starts_with("#sdy.sharding") => {
-                Ok(sharding::cuts(graph, text)?)
+                Ok(sharding::shardings(graph, text)?)
             }
             _ => Ok(vec![]),
         }
     }
 
-    fn inherited(&self, graph: &Graph, op: Op, operand: Value, result: Value) -> Option<Vec<Axes>> {
-        let cuts = self.known.get(&operand).filter(|cuts| cuts.iter().any(|axes| axes.parts() > 1))?;
-        let (from, to) = (sizes(graph, operand), sizes(graph, result));
-        let mut long = from.iter().zip(cuts).filter(|(size, _)| **size != 1);
-        match &**graph.name(op) {
-            "stablehlo.transpose" => {
-                let permutation = attrs::Transpose(graph.attrs(op)).permutation();
-                permutation.iter().map(|&dimension| cuts.get(dimension as usize).cloned()).collect()
+    fn follow_block(&mut self, graph: &Graph, table: &Table, block: Block) {
+        for op in graph.ops(block) {
+            let links = links(graph, table, op);
+            if let Some(links) = &links {
+                self.follow_links(graph, op, links);
+                // What a round of a loop gives is what the next one takes.
+                while !graph.regions(op).is_empty() {
+                    for &inner in graph.regions(op).iter().flatten() {
+                        self.follow_block(graph, table, inner);
+                    }
+                    if !self.follow_links(graph, op, links) {
+                        break;
+                    }
+                }
             }
-            _ if from == to => Some(cuts.clone()),
-            "stablehlo.slice" => {
-                let kept = |((from, to), axes): ((_, _), &Axes)| {
-                    if from == to { axes.clone() } else { Axes::default() }
-                };
-                Some(from.iter().zip(to).zip(cuts).map(kept).collect())
+            if !MOVES_DIMENSIONS.contains(&&**graph.name(op)) {
+                self.follow_shapes(graph, op);
             }
-            // It may add or drop dimensions of size 1.
-            "stablehlo.reshape" => {
-                let kept = |size: &i64| match size {
-                    1 => Some(Axes::default()),
-                    _ => long.next().filter(|(own, _)| *own == size).map(|(_, axes)| axes.clone()),
-                };
-                to.iter().map(kept).collect()
-            }
-            _ => None,
         }
+    }
+
+    /// Whether it has cut a further dimension of the op's own values.
+    fn follow_links(&mut self, graph: &Graph, op: Op, links: &[Link]) -> bool {
+        let own: HashSet<Value> = made_by(graph, op).collect();
+        let mut has_changed = false;
+        for link in links {
+            let cuts = link.iter().filter_map(|(value, d)| self.known.get(value)?.cuts.get(*d));
+            let Some(axes) = cuts.into_iter().find(|axes| axes.parts() > 1).cloned() else { continue };
+            for &dimension in link.iter().filter(|(value, _)| own.contains(value)) {
+                has_changed |= self.cut(graph, dimension, &axes);
+            }
+        }
+        has_changed
+    }
+
+    /// An array that is updated, sorted or the like along a cut dimension stays as it was cut.
+    fn follow_shapes(&mut self, graph: &Graph, op: Op) {
+        for &result in graph.results(op) {
+            for &operand in
+                graph.operands(op).iter().filter(|&&operand| sizes(graph, operand) == sizes(graph, result))
+            {
+                for (d, axes) in self.of(graph, operand).iter().enumerate() {
+                    self.cut(graph, (result, d), axes);
+                }
+            }
+        }
+    }
+
+    /// Cuts a dimension, if it is still whole and open and the value has those axes to spare.
+    fn cut(&mut self, graph: &Graph, (value, d): Dimension, axes: &Axes) -> bool {
+        if axes.parts() == 1 {
+            return false;
+        }
+        let rank = sizes(graph, value).len();
+        let open = || Sharding {
+            cuts: vec![Axes::default(); rank],
+            is_open: vec![true; rank],
+            replicated: Axes::default(),
+        };
+        let sharding = self.known.entry(value).or_insert_with(open);
+        let is_free = sharding.is_open.get(d) == Some(&true) && sharding.cuts[d].parts() == 1;
+        let with =
+            |sharding: &Sharding| [&sharding.cuts[..], &[sharding.replicated.clone(), axes.clone()]].concat();
+        let fits = is_free && are_independent(&with(sharding), self.devices);
+        if fits {
+            sharding.cuts[d] = axes.clone();
+        }
+        fits
     }
 
     /// One for each dimension. None are left if the parts would be unequal.
     fn of(&self, graph: &Graph, value: Value) -> Vec<Axes> {
         let dims = sizes(graph, value);
-        let mut cuts =
-            self.known.get(&value).filter(|cuts| are_even(dims, cuts)).cloned().unwrap_or_default();
+        let mut cuts = self
+            .known
+            .get(&value)
+            .map(|known| known.cuts.clone())
+            .filter(|cuts| are_even(dims, cuts))
+            .unwrap_or_default();
         cuts.resize(dims.len(), Axes::default());
         cuts
     }
@@ -117,7 +165,7 @@ impl Cuts {
                 return Err(Error::new(format!("an argument or result cannot have the type {ty}")));
             };
             let stated = self.stated(graph, attr("sdy.sharding"))?.pop();
-            let mut cuts = stated.unwrap_or_else(|| self.of(graph, value));
+            let mut cuts = stated.map_or_else(|| self.of(graph, value), |stated| stated.cuts);
             if !are_even(dims, &cuts) {
                 return Err(Error::new(format!("{ty} cannot be cut into equal parts for its devices")));
             }
@@ -164,8 +212,7 @@ impl Cuts {
                 continue;
             }
             // In a manual computation each device makes the call itself.
-            let mut owners = std::iter::successors(graph.owner(op), |&op| graph.owner(op));
-            if owners.any(|owner| &**graph.name(owner) == "sdy.manual_computation") {
+            if is_in_manual(graph, op) {
                 continue;
             }
             if self.devices > 1 && graph.owner(op) != Some(function) {
@@ -185,6 +232,11 @@ impl Cuts {
         }
         Ok(())
     }
+}
+
+fn is_in_manual(graph: &Graph, op: Op) -> bool {
+    let mut owners = std::iter::successors(graph.owner(op), |&op| graph.owner(op));
+    owners.any(|owner| &**graph.name(owner) == "sdy.manual_computation")
 }
 
 fn are_even(dims: &[i64], cuts: &[Axes]) -> bool {

@@ -3,12 +3,14 @@
 
 use crate::cuts::{Cuts, Port};
 use crate::executable::Executable;
+use crate::local::localize;
 use crate::native::{Inputs, Native, NativeScratch};
 use crate::orders;
 use crate::replicas::{ReplicaScratch, are_tasks};
 use cwise_driver::{HostFunction, Kernel, Model, Options, Result};
 use cwise_gpu::Work;
-use cwise_ir::Op;
+use cwise_ir::table::Table;
+use cwise_ir::{Graph, Op};
 use cwise_optimize::foreign::{self, ForeignCall};
 use cwise_optimize::replicas::keep_apart;
 use cwise_runtime::{NoFork, lock};
@@ -16,11 +18,25 @@ use cwise_stablehlo::sharding::Axes;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 
+/// A module whose values have the shapes that it will run on.
+pub struct Prepared {
+    graph: Graph,
+    table: &'static Table,
+    function: Op,
+    devices: usize,
+    cuts: Cuts,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    is_local: bool,
+    /// For each value whose sharding the program asks for, the key of the question and the value's cuts.
+    pub inspections: Vec<(String, Vec<Axes>)>,
+}
+
 pub struct Jitted {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    /// For each value whose sharding the program asks for, the key of the question and the value's cuts.
-    pub inspections: Vec<(String, Vec<Axes>)>,
+    /// Whether it runs on one device's shards, and then also takes that device's number as an `i64`.
+    pub is_local: bool,
     /// An estimate of its arithmetic, with one round of each loop and all arms of each branch.
     pub operations: f64,
     executable: Executable,
@@ -33,6 +49,32 @@ pub struct Workspace {
     options: Options,
     /// Each with the size of its arena.
     idle: Mutex<Vec<(usize, NativeScratch)>>,
+}
+
+impl Prepared {
+    pub fn new(model: Model, devices: usize) -> Result<Prepared> {
+        let _no_fork = NoFork::default();
+        let Model { mut graph, table, .. } = model;
+        cwise_optimize::select_entry(&mut graph, None)?;
+        let function = cwise_optimize::entry(&graph, None)?;
+        foreign::tokens_as_tensors(&mut graph, table, function)?;
+        if devices > 1 {
+            // Annotations are followed within one function.
+            cwise_optimize::inline(&mut graph, table)?;
+        }
+        let cuts = Cuts::follow(&graph, table, function, devices)?;
+        let [inputs, outputs] = cuts.ports(&graph, function)?;
+        let inspections = if devices > 1 { cuts.take_inspections(&mut graph, function) } else { vec![] };
+        let is_local = devices > 1 && localize(&mut graph, table, function, [&inputs, &outputs], devices);
+        Ok(Prepared { graph, table, function, devices, cuts, inputs, outputs, is_local, inspections })
+    }
+
+    /// The custom calls that cwise has no code for.
+    pub fn foreign_calls(&self) -> Result<Vec<ForeignCall>> {
+        let mut calls = foreign::foreign_calls(&self.graph)?;
+        calls.retain(|call| !cwise_routines::answers(&call.target));
+        Ok(calls)
+    }
 }
 
 impl Jitted {
@@ -93,33 +135,19 @@ impl Workspace {
         Ok(Workspace { options, idle: Mutex::default() })
     }
 
-    /// `functions` answer some of the model's [`foreign_calls`].
-    pub fn compile(
-        &self,
-        model: Model,
-        devices: usize,
-        functions: Vec<(Op, HostFunction)>,
-    ) -> Result<Jitted> {
+    /// `functions` answer some of the module's [`Prepared::foreign_calls`].
+    pub fn compile(&self, module: Prepared, functions: Vec<(Op, HostFunction)>) -> Result<Jitted> {
         let _no_fork = NoFork::default();
-        let mut graph = model.graph;
+        let Prepared { mut graph, table, function, devices, cuts, mut inputs, mut outputs, is_local, .. } =
+            module;
         let mut options = self.options.clone();
         for (call, function) in functions {
             foreign::bind(&mut graph, call, &function.name);
             options.host_functions.push(function);
         }
-        cwise_optimize::select_entry(&mut graph, None)?;
-        let function = cwise_optimize::entry(&graph, None)?;
-        foreign::tokens_as_tensors(&mut graph, model.table, function)?;
-        if devices > 1 {
-            // Annotations are followed within one function.
-            cwise_optimize::inline(&mut graph, model.table)?;
-        }
-        let cuts = Cuts::follow(&graph, function, devices)?;
-        let [mut inputs, mut outputs] = cuts.ports(&graph, function)?;
-        let inspections = if devices > 1 { cuts.take_inspections(&mut graph, function) } else { vec![] };
         if !options.host_functions.is_empty() {
             cuts.tell_partitioned_calls(&mut graph, function)?;
-            foreign::call_host(&mut graph, model.table)?;
+            foreign::call_host(&mut graph, table)?;
         }
         orders::arrange(&mut graph, function, &mut inputs, &mut outputs)?;
         if are_tasks(devices, &options) {
@@ -127,13 +155,13 @@ impl Workspace {
                 output.is_kept_apart = keep_apart(&mut graph, function, at, &output.cuts, devices)?;
             }
         }
-        let function = cwise_driver::shape_devices(&mut graph, model.table)?;
+        let function = cwise_driver::shape_devices(&mut graph, table)?;
         let operations = graph.ops(graph.body(function)).map(|op| Work::of(&graph, op).operations()).sum();
-        let executable = Executable::compile(graph, function, model.table, &options)?;
-        Ok(Jitted { inputs, outputs, inspections, operations, executable, idle: Mutex::default() })
+        let executable = Executable::compile(graph, function, table, &options)?;
+        Ok(Jitted { inputs, outputs, is_local, operations, executable, idle: Mutex::default() })
     }
 
-    /// Runs on the bytes of whole arrays, unless [`Jitted::runs_apart`]. It fails if `interrupts` changes meanwhile.
+    /// Runs on the bytes of its arguments, unless [`Jitted::runs_apart`]. It fails if `interrupts` changes meanwhile.
     pub fn run<'a>(
         &self,
         module: &Jitted,
@@ -155,11 +183,4 @@ impl Workspace {
         lock(&self.idle).push((bytes, scratch));
         outcome
     }
-}
-
-/// The custom calls of a model that cwise has no code for.
-pub fn foreign_calls(model: &Model) -> Result<Vec<ForeignCall>> {
-    let mut calls = foreign::foreign_calls(&model.graph)?;
-    calls.retain(|call| !cwise_routines::answers(&call.target));
-    Ok(calls)
 }

@@ -18,6 +18,9 @@
 //! **Interrupts.** Code that Python runs can be interrupted: its `while` loops watch a counter that a signal handler
 //! raises (`interrupt.rs`). Other code does not look.
 //!
+//! **Shards.** JAX may spread an array over devices. `cuts.rs` follows how, along the dimensions that ops pass through
+//! (`links.rs`). Such a program runs once on whole arrays, or once for each shard where `local.rs` finds that possible.
+//!
 //! **Replicas.** The optimizer cuts a program for several devices into plain functions at its exchanges, and
 //! `replicas.rs` takes the steps between them, loops included. So generated code never calls MPI, and an error in an
 //! exchange needs no unwinding. In one process the devices advance in step, so that no task waits for another.
@@ -32,6 +35,8 @@ mod generated;
 mod host;
 mod interrupt;
 mod jit;
+mod links;
+mod local;
 #[allow(unsafe_code)]
 mod native;
 mod orders;
@@ -44,12 +49,12 @@ mod view;
 
 pub use cuts::{PARTITIONED_CALLBACK, Port};
 pub use cwise_optimize::foreign::ForeignCall;
-pub use cwise_stablehlo::sharding::Axes;
+pub use cwise_stablehlo::sharding::{Axes, shard_number};
 pub use device::{Decision, explain};
 pub use executable::run_once;
 pub use generated::{accepted_inputs, accepted_samples};
 pub use interrupt::{interrupt, interrupts};
-pub use jit::{Jitted, Workspace, foreign_calls};
+pub use jit::{Jitted, Prepared, Workspace};
 pub use native::{ArenaBuffer, peak_multiply_adds};
 pub use placed::{Placed, share_on_gpu};
 pub use program::{Program, Session, compile};

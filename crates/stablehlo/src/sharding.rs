@@ -2,6 +2,7 @@
 
 use cwise_ir::text::Parser;
 use cwise_ir::{Attr, Attrs, Elem, Error, Graph, Name, Result, bail, ensure};
+use std::sync::Arc;
 
 /// Each device's share of the work is written out, so their number is limited.
 pub const MAX_DEVICES: i64 = 1024;
@@ -38,7 +39,28 @@ pub struct Axis {
 
 /// The axes that cut something into parts, the most significant first.
 #[derive(Clone, Default)]
-pub struct Axes(Vec<Axis>);
+pub struct Axes(Vec<Axis>, Places);
+
+/// Where each device is in a mesh that has its own order of them.
+type Places = Option<Arc<[usize]>>;
+
+/// Whether these can cut the dimensions of one array: every combination of parts is then on some device.
+pub fn are_independent(cuts: &[Axes], devices: usize) -> bool {
+    let shards = cuts.iter().map(Axes::parts).fold(1, usize::saturating_mul);
+    if cuts.iter().filter(|axes| axes.parts() > 1).count() <= 1 {
+        return true;
+    }
+    let mut numbers = Vec::from_iter((0..devices).map(|device| shard_number(cuts, device)));
+    numbers.sort_unstable();
+    devices.is_multiple_of(shards)
+        && numbers.iter().enumerate().all(|(at, &number)| number == at / (devices / shards))
+}
+
+/// The number of a device's shard, in row-major order.
+pub fn shard_number(cuts: &[Axes], device: usize) -> usize {
+    cuts.iter()
+        .fold(0, |number, axes| number.saturating_mul(axes.parts()).saturating_add(axes.part_of(device)))
+}
 
 impl Axes {
     pub fn parts(&self) -> usize {
@@ -47,7 +69,14 @@ impl Axes {
 
     /// Which part a device has.
     pub fn part_of(&self, device: usize) -> usize {
-        self.0.iter().fold(0, |part, axis| part * axis.size + device / axis.stride % axis.size)
+        let place = self.1.as_ref().and_then(|places| places.get(device).copied()).unwrap_or(device);
+        self.0.iter().fold(0, |part, axis| part * axis.size + place / axis.stride % axis.size)
+    }
+
+    /// Whether both give each device the same part.
+    pub fn agrees(&self, other: &Axes, devices: usize) -> bool {
+        self.parts() == other.parts()
+            && (0..devices).all(|device| self.part_of(device) == other.part_of(device))
     }
 
     /// The lists of devices that hold the parts of one whole.
@@ -66,9 +95,15 @@ impl Axes {
     }
 }
 
-struct Mesh(Vec<(Name, usize)>);
+struct Mesh(Vec<(Name, usize)>, Places);
 
 impl Mesh {
+    /// Devices that exchange anything know each other by their places.
+    fn check_in_order(&self) -> Result<()> {
+        ensure!(self.1.is_none(), "a mesh with its own order of devices is not supported");
+        Ok(())
+    }
+
     fn devices(&self) -> usize {
         self.0.iter().map(|(_, size)| size).product()
     }
@@ -103,13 +138,18 @@ impl Mesh {
         let axes = if parser.peek() == b'[' { parser.list("[", "]", axis)? } else { vec![] };
         let devices = axes.iter().fold(1i64, |all, (_, size)| all.saturating_mul(*size.max(&0)));
         ensure!((1..=MAX_DEVICES).contains(&devices), "a mesh must have from 1 to {MAX_DEVICES} devices");
+        let mut places = None;
         if parser.eat(",") {
             expect(parser, "device_ids =")?;
-            let is_in_order = parser.ints()?.into_iter().eq(0..devices);
-            ensure!(is_in_order || devices == 1, "a mesh with its own order of devices is not supported");
+            let ids = parser.ints()?;
+            let mut order = Vec::from_iter(0..ids.len());
+            order.sort_by_key(|&place| ids[place]);
+            let is_complete = order.iter().map(|&place| ids[place]).eq(0..devices);
+            ensure!(is_complete || devices == 1, "a mesh must list each of its devices once");
+            places = (devices > 1 && !ids.is_sorted()).then(|| order.into());
         }
         parser.expect(">")?;
-        Ok(Mesh(axes.into_iter().map(|(name, size)| (name, size as usize)).collect()))
+        Ok(Mesh(axes.into_iter().map(|(name, size)| (name, size as usize)).collect(), places))
     }
 
     /// The axis of this name, or the part of it that `(before)size` picks if that is next.
@@ -137,7 +177,7 @@ impl Mesh {
             (0..axes.len()).all(|i| axes[..i].iter().all(|other| apart(other, &axes[i]))),
             "a mesh axis is used twice"
         );
-        Ok(Axes(axes))
+        Ok(Axes(axes, None))
     }
 }
 
@@ -167,9 +207,11 @@ impl Manual {
         })?;
         let mut devices = None;
         let mut sharding = |parser: &mut Parser| {
-            let (count, dims) = sharding(parser, graph, Some(&manual))?;
+            let (mesh, sharding) = sharding(parser, graph, Some(&manual))?;
+            mesh.check_in_order()?;
+            let count = mesh.devices();
             ensure!(count == 1 || *devices.get_or_insert(count) == count, "its meshes differ in size");
-            Ok(dims)
+            Ok(sharding.cuts)
         };
         let mut shardings = |name: &str| {
             Parser::over(text(attrs, name)?, |parser| {
@@ -182,31 +224,47 @@ impl Manual {
     }
 }
 
-/// How a `#sdy.sharding`, or each item of a `#sdy.sharding_per_value`, cuts the dimensions of its tensor.
-pub fn cuts(graph: &Graph, text: &str) -> Result<Vec<Vec<Axes>>> {
-    let one = |parser: &mut Parser| sharding(parser, graph, None).map(|(_, dims)| dims);
+/// What an annotation says of a tensor.
+pub struct Sharding {
+    /// For each dimension.
+    pub cuts: Vec<Axes>,
+    /// For each dimension, whether the compiler may cut it further.
+    pub is_open: Vec<bool>,
+    /// Those that it must not use for that.
+    pub replicated: Axes,
+}
+
+/// Reads a `#sdy.sharding`, or each item of a `#sdy.sharding_per_value`.
+pub fn shardings(graph: &Graph, text: &str) -> Result<Vec<Sharding>> {
+    let one = |parser: &mut Parser| sharding(parser, graph, None).map(|(_, sharding)| sharding);
     match text.strip_prefix("#sdy.sharding_per_value<") {
         Some(list) => Parser::over(list, |parser| parser.list("[", "]", one)),
         None => Parser::over(text.trim_start_matches("#sdy.sharding"), |parser| Ok(vec![one(parser)?])),
     }
 }
 
-/// Reads `<@mesh, [{"a"}, {}]>`, and gives the size of the mesh and the axes of each dimension.
-fn sharding(parser: &mut Parser, graph: &Graph, manual: Option<&[Name]>) -> Result<(usize, Vec<Axes>)> {
+/// Reads `<@mesh, [{"a"}, {}]>`.
+fn sharding(parser: &mut Parser, graph: &Graph, manual: Option<&[Name]>) -> Result<(Mesh, Sharding)> {
     let ((), mesh, ()) = (parser.expect("<")?, Mesh::parse(parser, graph)?, parser.expect(",")?);
     let dims = parser.list("[", "]", |parser| dimension(parser, &mesh, manual))?;
-    Mesh::distinct(dims.iter().flat_map(|axes| axes.0.clone()).collect())?;
+    let (cuts, is_open): (Vec<Axes>, _) = dims.into_iter().unzip();
+    Mesh::distinct(cuts.iter().flat_map(|axes| axes.0.clone()).collect())?;
+    let mut replicated = Axes::default();
     while parser.eat(",") {
         ensure!(parser.eat("replicated"), "a sharding with unreduced axes is not supported");
-        parser.expect("=").and_then(|()| parser.bracketed())?;
+        parser.expect("=")?;
+        (replicated, _) = dimension(parser, &mesh, manual)?;
     }
-    parser.expect(">").map(|()| (mesh.devices(), dims))
+    parser.expect(">").map(|()| (mesh, Sharding { cuts, is_open, replicated }))
 }
 
-/// The axes of `{"a", "b":(1)2, ?}p0`. If some are manual, the others are only advice, and are left out.
-fn dimension(parser: &mut Parser, mesh: &Mesh, manual: Option<&[Name]>) -> Result<Axes> {
+/// The axes of `{"a", "b":(1)2, ?}p0`, and whether it is open. If some are manual, the others are only advice, and are
+/// left out.
+fn dimension(parser: &mut Parser, mesh: &Mesh, manual: Option<&[Name]>) -> Result<(Axes, bool)> {
+    let mut is_open = false;
     let axes = parser.list("{", "}", |parser| {
         if parser.eat("?") {
+            is_open = true;
             return Ok(None);
         }
         let name = parser.string()?;
@@ -216,7 +274,8 @@ fn dimension(parser: &mut Parser, mesh: &Mesh, manual: Option<&[Name]>) -> Resul
     if parser.peek() == b'p' {
         parser.word()?;
     }
-    Mesh::distinct(axes.into_iter().flatten().collect())
+    let Axes(axes, _) = Mesh::distinct(axes.into_iter().flatten().collect())?;
+    Ok((Axes(axes, mesh.1.clone()), is_open))
 }
 
 /// The lists of numbers in a collective's `replica_groups`.
@@ -233,6 +292,7 @@ pub fn groups(graph: &Graph, attrs: &Attrs) -> Result<Vec<Vec<usize>>> {
     Parser::over(text(attrs, "replica_groups")?, |parser| {
         expect(parser, "#stablehlo.replica_group_mesh_axes < mesh =")?;
         let mesh = Mesh::parse(parser, graph)?;
+        mesh.check_in_order()?;
         expect(parser, ", axes =")?;
         let axes = Mesh::distinct(parser.list("[", "]", |parser| {
             parser.eat("#stablehlo.axis_ref");

@@ -43,6 +43,12 @@ const ANNOTATIONS: [&str; 9] = [
     "annotate_device_placement",
 ];
 
+pub fn is_annotation(graph: &Graph, op: Op) -> bool {
+    let (operands, results) = (graph.operands(op), graph.results(op));
+    ANNOTATIONS.contains(&attrs::call_target(graph.attrs(op)).unwrap_or(graph.name(op)))
+        && (results.is_empty() || graph.types(operands) == graph.types(results))
+}
+
 /// How many devices run a function that has been through [`replicate`].
 pub fn devices(graph: &Graph, function: Op) -> usize {
     graph.attrs(function).int("cwise.devices").map_or(1, |count| count as usize)
@@ -63,9 +69,7 @@ pub fn keep_apart(
         return Ok(false);
     }
     let manual = Manual::read(graph, graph.attrs(op))?;
-    let agree = |(found, wanted): (&Axes, &Axes)| {
-        found.parts() == wanted.parts() && (0..devices).all(|it| found.part_of(it) == wanted.part_of(it))
-    };
+    let agree = |(found, wanted): (&Axes, &Axes)| found.agrees(wanted, devices);
     let fits = |cuts: &Vec<Axes>| cuts.len() == wanted.len() && cuts.iter().zip(wanted).all(agree);
     if manual.devices != devices || !manual.outputs.get(number as usize).is_some_and(fits) {
         return Ok(false);
@@ -84,11 +88,8 @@ pub fn replicate(graph: &mut Graph, table: &Table) -> Result<()> {
     let function = entry(graph, None)?;
     let mut joint = vec![];
     for op in graph.walk(graph.body(function)) {
-        let operands = graph.operands(op);
-        if ANNOTATIONS.contains(&attrs::call_target(graph.attrs(op)).unwrap_or(graph.name(op)))
-            && (graph.results(op).is_empty() || graph.types(operands) == graph.types(graph.results(op)))
-        {
-            let operands = operands.to_vec();
+        if is_annotation(graph, op) {
+            let operands = graph.operands(op).to_vec();
             graph.replace(op, &operands);
         } else if &**graph.name(op) == MANUAL || is_collective(graph, table, op) {
             let mut owners = std::iter::successors(graph.owner(op), |&op| graph.owner(op));

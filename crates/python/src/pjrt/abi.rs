@@ -86,6 +86,10 @@ impl<T> Ref<T> {
         }
     }
 
+    pub fn address(self) -> usize {
+        self.0.addr()
+    }
+
     pub fn get(&self) -> Option<&T> {
         // SAFETY: the contract.
         unsafe { self.0.as_ref() }

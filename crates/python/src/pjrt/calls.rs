@@ -14,6 +14,8 @@ type Program = Ref<Arc<Executable>>;
 type Event = Ref<()>;
 type Deleter = extern "C" fn(Ref<()>);
 
+/// What the CPU backend promises its handlers of any array, and so what they may count on here.
+const VIEW_ALIGNMENT: usize = 16;
 const READY: Event = Ref::to(&());
 
 extern "C" fn keep(_: Ref<()>) {}
@@ -133,6 +135,9 @@ calls! { MAIN:
         let order = layout.get().map_or(Ok(Order::default()), HostLayout::order)?;
         if elem.in_ffi().is_none() {
             return Err(invalid("cwise views only arrays of whole bytes"));
+        }
+        if !data.address().is_multiple_of(VIEW_ALIGNMENT) {
+            return Err(invalid(format!("the array is not aligned to {VIEW_ALIGNMENT} bytes, so cwise cannot view it")));
         }
         let (on_delete, first, argument) = (*on_delete, *data, *argument);
         let bytes = data.items(0, shape.iter().product::<usize>() * elem.width());

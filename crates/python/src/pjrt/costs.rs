@@ -9,12 +9,14 @@ pub struct Costs {
 }
 
 impl Costs {
-    pub fn of(module: &Jitted) -> Costs {
+    /// `gathered` has the number and the bytes of each argument whose shards are copied into a whole before a run.
+    pub fn of(module: &Jitted, gathered: impl Iterator<Item = (usize, usize)>) -> Costs {
         let kernels = module.kernels();
         let line = |kernel: &&cwise_driver::Kernel| {
             format!("{}, {} bytes: {}\n", kernel.kind, kernel.bytes, kernel.layers.join(", "))
         };
-        let listing: String = kernels.iter().map(line).collect();
+        let gathers = gathered.map(|(at, bytes)| format!("all-gather, {bytes} bytes: argument {at}\n"));
+        let listing: String = gathers.chain(kernels.iter().map(line)).collect();
         let properties = [
             Named::float("flops", module.operations as f32),
             Named::float("bytes accessed", kernels.iter().map(|kernel| kernel.bytes as f32).sum()),

@@ -9,9 +9,9 @@ use super::protos::{Assignment, CompileOptions, Partition};
 use super::spread::{Spread, sharding};
 use super::{Client, Device, MEMORIES, Result, foreign, invalid};
 use crate::signals;
-use cwise_engine::{Jitted, Port, Workspace};
+use cwise_engine::{Jitted, Port, Prepared, Workspace};
 use prost::Message;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
@@ -70,17 +70,19 @@ impl Executable {
         let devices = assignment.partitions.iter().map(device).collect::<Result<Vec<_>>>()?;
         let model = cwise_driver::load_bytes(code.to_vec())?;
         let only = if let [only] = &devices[..] { Some(only.id as i32) } else { None };
-        let functions = foreign::host_functions(client, &model, only)?;
+        let program = model.graph.attrs.int(foreign::PROGRAM_KEY);
+        let module = Prepared::new(model, devices.len())?;
+        for (key, cuts) in &module.inspections {
+            foreign::tell_sharding(key, &sharding(cuts, devices.len()))?;
+        }
+        let functions = foreign::host_functions(client, &module, program, only)?;
         let calls_host = !functions.is_empty();
-        let module = client.workspace.compile(model, devices.len(), functions)?;
+        let module = client.workspace.compile(module, functions)?;
         let spread = |ports: &[Port]| {
             ports.iter().map(|port| Spread::new(port, devices.len())).collect::<Result<Vec<_>>>()
         };
         let inputs = spread(&module.inputs)?;
         let outputs = spread(&module.outputs)?;
-        for (key, cuts) in &module.inspections {
-            foreign::tell_sharding(key, &sharding(cuts, devices.len()))?;
-        }
         // On several devices JAX offers every donation. As on XLA, the caller keeps an array that no result could replace.
         let result_bytes: HashSet<usize> = outputs.iter().map(Spread::whole_bytes).collect();
         let is_taken =
@@ -113,7 +115,14 @@ impl Executable {
     }
 
     pub fn costs(&self) -> &[Named] {
-        &self.costs.get_or_init(|| Costs::of(&self.module)).properties
+        &self
+            .costs
+            .get_or_init(|| {
+                let is_gathered = |(_, input): &(usize, &Spread)| input.is_cut() && !self.module.is_local;
+                let gathered = self.inputs.iter().enumerate().filter(is_gathered);
+                Costs::of(&self.module, gathered.map(|(at, input)| (at, input.whole_bytes())))
+            })
+            .properties
     }
 
     /// Of the arguments, and of the results.
@@ -142,7 +151,11 @@ impl Executable {
         let interrupts =
             if self.may_be_interrupted { signals::fatal_interrupts() } else { &signals::NO_INTERRUPTS };
         let before = interrupts.load(SeqCst);
-        let run = if self.module.runs_apart() { Self::run_apart } else { Self::run_as_one };
+        let run = match &self.module {
+            module if module.is_local => Self::run_on_shards,
+            module if module.runs_apart() => Self::run_apart,
+            _ => Self::run_as_one,
+        };
         let shards = match run(self, arguments, interrupts) {
             // An error would take the place of the `KeyboardInterrupt`, which Python raises as soon as the call returns.
             Err(_)
@@ -182,7 +195,51 @@ impl Executable {
         let join =
             |(at, input): (usize, &Spread)| input.join(&input.copies[0], |device| arguments[device][at]);
         let inputs = self.inputs.iter().enumerate().map(join).collect::<Result<Vec<_>>>()?;
-        let outputs = self.outputs.iter().map(|output| Block::new(&output.whole, output.elem.width()));
+        let outputs = self.call(&inputs, |output| &output.whole, interrupts)?;
+        self.outputs.iter().zip(outputs).map(|(output, whole)| output.split(whole)).collect()
+    }
+
+    /// The same, where no device needs another's shards. They take turns, each on all threads, and those that have the
+    /// same shards share one turn.
+    fn run_on_shards(
+        &self,
+        arguments: &[&[Ref<Buffer>]],
+        interrupts: &'static AtomicU32,
+    ) -> Result<Vec<Vec<Arc<Block>>>> {
+        let mut results = Vec::from_iter(self.outputs.iter().map(|_| Vec::<Arc<Block>>::new()));
+        let mut turns = HashMap::new();
+        for (device, buffers) in arguments.iter().enumerate() {
+            let arrays = self.inputs.iter().chain(&self.outputs);
+            let turn = *turns
+                .entry(Vec::from_iter(arrays.map(|array| array.places[device].number)))
+                .or_insert(device);
+            if turn != device {
+                for shards in &mut results {
+                    shards.push(shards[turn].clone());
+                }
+                continue;
+            }
+            let shards = self.inputs.iter().zip(*buffers).map(|(input, buffer)| input.read(buffer));
+            let mut inputs = shards.collect::<Result<Vec<_>>>()?;
+            let mut number = Block::new(&[], size_of::<i64>())?;
+            number.copy_from_slice(&(device as i64).to_ne_bytes());
+            inputs.push(Arc::new(number));
+            let outputs = self.call(&inputs, |output| &output.shard, interrupts)?;
+            for (shards, output) in results.iter_mut().zip(outputs) {
+                shards.push(Arc::new(output));
+            }
+        }
+        Ok(results)
+    }
+
+    /// Runs the module once. `shape` says what it gives of an output.
+    fn call(
+        &self,
+        inputs: &[Arc<Block>],
+        shape: fn(&Spread) -> &[usize],
+        interrupts: &'static AtomicU32,
+    ) -> Result<Vec<Block>> {
+        let outputs = self.outputs.iter().map(|output| Block::new(shape(output), output.elem.width()));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
         let bytes = Vec::from_iter(inputs.iter().map(|block| &block[..]));
         self.workspace.run(
@@ -191,10 +248,10 @@ impl Executable {
             outputs.iter_mut().map(|block| &mut block[..]),
             interrupts,
         )?;
-        self.outputs.iter().zip(outputs).map(|(output, whole)| output.split(whole)).collect()
+        Ok(outputs)
     }
 
-    /// The same, where each device works on its own copy of an array.
+    /// As `run_as_one`, where each device works on its own copy of an array.
     fn run_apart(
         &self,
         arguments: &[&[Ref<Buffer>]],

@@ -3,8 +3,8 @@
 use super::ffi::Handler;
 use super::{Client, Result, invalid};
 use crate::signals;
-use cwise_driver::{Error, HostCall, HostFunction, Model};
-use cwise_engine::{ForeignCall, PARTITIONED_CALLBACK};
+use cwise_driver::{Error, HostCall, HostFunction};
+use cwise_engine::{ForeignCall, PARTITIONED_CALLBACK, Prepared};
 use cwise_ir::{Op, Type};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 const CALLBACKS: [&str; 2] = ["xla_ffi_python_cpu_callback", PARTITIONED_CALLBACK];
 const PYTHON_SIDE: &str = "cwise._callbacks";
 /// The attribute by which that knows a program's list of callbacks.
-const PROGRAM_KEY: &str = "cwise.callbacks";
+pub const PROGRAM_KEY: &str = "cwise.callbacks";
 
 /// An array's address, element type and shape, or nothing for a token.
 type Described<'a> = Option<(usize, String, &'a [i64])>;
@@ -21,12 +21,12 @@ type Described<'a> = Option<(usize, String, &'a [i64])>;
 /// A call that nothing answers is left for the compiler to refuse. `device` is the program's, unless it has several.
 pub fn host_functions(
     client: &Client,
-    model: &Model,
+    module: &Prepared,
+    program: Option<i64>,
     device: Option<i32>,
 ) -> Result<Vec<(Op, HostFunction)>> {
-    let program = model.graph.attrs.int(PROGRAM_KEY);
     let mut functions = vec![];
-    for (number, call) in cwise_engine::foreign_calls(model)?.into_iter().enumerate() {
+    for (number, call) in module.foreign_calls()?.into_iter().enumerate() {
         let (op, name) = (call.op, number.to_string());
         let function = match program.zip(call.config.int("index")) {
             Some(key) if CALLBACKS.contains(&&*call.target) => {

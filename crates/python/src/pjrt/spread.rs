@@ -1,4 +1,4 @@
-//! How an array lies on the devices. JAX has a shard on each, and cwise runs on the whole.
+//! How an array lies on the devices. JAX has a shard on each, and a program may need the whole.
 
 use super::abi::Ref;
 use super::block::Block;
@@ -6,7 +6,7 @@ use super::buffer::{Buffer, Elem, each_run};
 use super::order::Order;
 use super::protos::{OpSharding, TILED};
 use super::{Device, MEMORIES, Result, invalid};
-use cwise_engine::{Axes, Port};
+use cwise_engine::{Axes, Port, shard_number};
 use prost::Message;
 use std::ops::Range;
 use std::sync::Arc;
@@ -30,16 +30,11 @@ pub struct Spread {
 /// Which shard a device has.
 pub struct Place {
     /// In row-major order.
-    number: usize,
+    pub number: usize,
     /// The byte of the whole at which it starts.
     first: usize,
     /// How many earlier devices have it too.
     pub copy: usize,
-}
-
-/// The number of a device's shard, in row-major order.
-fn shard_number(cuts: &[Axes], device: usize) -> usize {
-    cuts.iter().fold(0, |number, axes| number * axes.parts() + axes.part_of(device))
 }
 
 /// XLA's message for an array with these cuts.
@@ -57,17 +52,16 @@ pub fn sharding(cuts: &[Axes], devices: usize) -> Vec<u8> {
 
 impl Spread {
     pub fn new(port: &Port, devices: usize) -> Result<Spread> {
+        let Port { shape: whole, cuts, .. } = port;
         let elem = Elem::named(&port.elem)?;
-        let parts = Vec::from_iter(port.cuts.iter().map(|axes| axes.parts()));
-        let shard = Vec::from_iter(port.shape.iter().zip(&parts).map(|(size, parts)| size / parts));
+        let parts = Vec::from_iter(cuts.iter().map(|axes| axes.parts()));
+        let shard = Vec::from_iter(whole.iter().zip(&parts).map(|(size, parts)| size / parts));
         let mut holders = vec![vec![]; parts.iter().product()];
         let mut places = vec![];
         for device in 0..devices {
-            let number = shard_number(&port.cuts, device);
-            let first = port
-                .order
-                .iter()
-                .fold(0, |first, &d| first * port.shape[d] + port.cuts[d].part_of(device) * shard[d]);
+            let number = shard_number(cuts, device);
+            let first =
+                port.order.iter().fold(0, |first, &d| first * whole[d] + cuts[d].part_of(device) * shard[d]);
             places.push(Place { number, first: first * elem.width(), copy: holders[number].len() });
             holders[number].push(device);
         }
@@ -80,7 +74,7 @@ impl Spread {
             MEMORIES.iter().position(|&kind| port.memory_kind.as_deref() == Some(kind)).unwrap_or(0);
         Ok(Spread {
             elem,
-            whole: port.shape.clone(),
+            whole: whole.to_vec(),
             shard,
             order: Order::new(port.order.clone()),
             places,
@@ -88,6 +82,10 @@ impl Spread {
             memory_kind,
             is_kept_apart: port.is_kept_apart,
         })
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.copies[0].len() > 1
     }
 
     pub fn shard_bytes(&self) -> usize {
@@ -121,15 +119,20 @@ impl Spread {
         });
     }
 
+    /// The bytes of a shard that JAX has passed.
+    pub fn read(&self, buffer: &Buffer) -> Result<Arc<Block>> {
+        if (buffer.elem, &buffer.shape) != (self.elem, &self.shard) {
+            return Err(invalid(format!(
+                "an argument of shape {:?} is not of the type and shape {:?} that it was compiled for",
+                buffer.shape, self.shard
+            )));
+        }
+        buffer.block_in(&self.order)
+    }
+
     /// The whole array, from the shards that some devices have, one for each number.
     pub fn join(&self, devices: &[usize], buffer: impl Fn(usize) -> Ref<Buffer>) -> Result<Arc<Block>> {
-        let block = |device| match buffer(device) {
-            found if (found.elem, &found.shape) == (self.elem, &self.shard) => found.block_in(&self.order),
-            found => Err(invalid(format!(
-                "an argument of shape {:?} is not of the type and shape {:?} that it was compiled for",
-                found.shape, self.shard
-            ))),
-        };
+        let block = |device| self.read(&buffer(device));
         if let &[only] = devices {
             return block(only);
         }
@@ -150,7 +153,7 @@ impl Spread {
 
     /// Each device's shard, where all have the same whole.
     pub fn split(&self, whole: Block) -> Result<Vec<Arc<Block>>> {
-        if self.copies[0].len() == 1 {
+        if !self.is_cut() {
             let shared = Arc::new(whole);
             return Ok(vec![shared; self.places.len()]);
         }

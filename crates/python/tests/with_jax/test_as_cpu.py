@@ -84,6 +84,16 @@ def test_dlpack_takes_any_layout_and_device():
     assert_array_equal(jnp.from_dlpack(halves), halves, strict=True)
 
 
+def test_compiler_options_are_checked():
+    def run(**options):
+        return jax.jit(jnp.negative, compiler_options=options)(1)
+
+    assert run(xla_embed_ir_in_executable=True) == -1
+    for mistake in ({"xla_embed_ir_in_exe": True}, {"xla_embed_ir_in_executable": "maybe"}):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="xla_embed_ir_in_exe"):
+            run(**mistake)
+
+
 def test_arrays_may_be_in_the_hosts_memory():
     pinned = jax.NamedSharding(Mesh(jax.devices()[1:2], "i"), PartitionSpec(), memory_kind="pinned_host")
     x = jax.device_put(np.float32([1, 2]), pinned)

@@ -13,6 +13,7 @@ import numpy as np
 import optax
 import pytest
 from jax import lax
+from jax._src.lib import _jax
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
@@ -99,6 +100,32 @@ def test_a_donated_buffer_is_deleted_and_no_other():
     assert_array_equal(copy, GRID)
     with pytest.raises(RuntimeError, match="deleted"):
         x + 1
+
+
+@pytest.mark.parametrize("donated", [0, 1, (0, 1)])
+def test_a_donated_array_cannot_be_passed_twice(donated):
+    x = jnp.asarray(GRID)
+    with pytest.raises(RuntimeError, match="is donated, and the same array is also argument"):
+        jax.jit(lambda a, b: (a + b, a - b), donate_argnums=donated)(x, x)
+    assert_array_equal(x, GRID)
+
+
+def test_a_donation_that_no_result_can_use_is_not_taken():
+    x = jax.device_put(GRID, NamedSharding(Mesh(jax.devices(), "i"), P("i")))
+    assert jax.jit(jnp.sum, donate_argnums=0)(x) == GRID.sum()
+    assert not x.is_deleted()
+    jax.jit(jnp.ravel, donate_argnums=0)(x)
+    assert x.is_deleted()
+
+
+def test_only_an_aligned_array_is_viewed():
+    room = np.arange(32, dtype=np.float32)
+    start = -room.ctypes.data % 64 // 4
+    for offset in (0, 1):
+        x = room[start + offset :][:8]
+        imported = _jax.dlpack_managed_tensor_to_buffer(x.__dlpack__(), jax.devices()[0], None)
+        assert_array_equal(imported, x)
+        assert (imported.unsafe_buffer_pointer() == x.ctypes.data) == (offset == 0)
 
 
 def test_a_numpy_view_outlives_its_array():

@@ -15,7 +15,7 @@ import pytest
 from jax import lax
 from jax._src import config
 from jax.experimental import io_callback
-from jax.experimental.buffer_callback import buffer_callback
+from jax.experimental.buffer_callback import ExecutionStage, buffer_callback
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
@@ -120,6 +120,15 @@ def test_a_buffer_callback_writes_its_results():
         return buffer_callback(double, x)(jax.pure_callback(np.negative, x, x))
 
     assert jax.jit(run)(np.float32([1, 2])).tolist() == [-2, -4]
+
+
+def test_a_buffer_callback_has_no_stream():
+    def ask(context, result):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="GPU context is not available"):
+            _ = context.stream
+        np.asarray(result)[...] = context.stage == ExecutionStage.EXECUTE
+
+    assert jax.jit(buffer_callback(ask, np.int32(0)))() == 1
 
 
 def test_a_callback_lives_as_long_as_its_program():
