@@ -83,3 +83,35 @@ fn tflite_pads_before_its_fourier_transform() {
         assert_eq!(run(&mut session, &[1.0, 2.0, 3.0]), [[6.0, -2.0, 2.0], [0.0, -2.0, 0.0]]);
     }
 }
+
+/// It writes a row of its state twice, and only then checks its input.
+#[test]
+fn a_failed_check_takes_back_the_rows_that_were_updated_in_place() {
+    let log = r#"func.func @main(%x: tensor<2xf32>, %log: tensor<500x2xf32>) -> (tensor<f32>, tensor<500x2xf32>)
+        attributes {cwise.state = [dense<1.0> : tensor<500x2xf32>]} {
+      %zero = stablehlo.constant dense<0> : tensor<i32>
+      %nothing = stablehlo.constant dense<0.0> : tensor<f32>
+      %sum = stablehlo.reduce(%x init: %nothing) applies stablehlo.add across dimensions = [0] : (tensor<2xf32>, tensor<f32>) -> tensor<f32>
+      %place = stablehlo.convert %sum : (tensor<f32>) -> tensor<i32>
+      %row = stablehlo.reshape %x : (tensor<2xf32>) -> tensor<1x2xf32>
+      %double = stablehlo.add %row, %row : tensor<1x2xf32>
+      %0 = stablehlo.dynamic_update_slice %log, %double, %place, %zero : (tensor<500x2xf32>, tensor<1x2xf32>, tensor<i32>, tensor<i32>) -> tensor<500x2xf32>
+      %1 = stablehlo.dynamic_update_slice %0, %row, %place, %zero : (tensor<500x2xf32>, tensor<1x2xf32>, tensor<i32>, tensor<i32>) -> tensor<500x2xf32>
+      %total = stablehlo.reduce(%1 init: %nothing) applies stablehlo.add across dimensions = [0, 1] : (tensor<500x2xf32>, tensor<f32>) -> tensor<f32>
+      %limit = stablehlo.constant dense<1100.0> : tensor<f32>
+      %holds = stablehlo.compare LT, %total, %limit : (tensor<f32>, tensor<f32>) -> tensor<i1>
+      "cwise.check"(%holds) {message = "the log is full"} : (tensor<i1>) -> ()
+      return %total, %1 : tensor<f32>, tensor<500x2xf32>
+    }"#;
+    let program = cwise::load_bytes(log).unwrap().compile(&Options::default()).unwrap();
+    assert!(program.kernels().len() <= 1, "the state is copied: {:?}", program.kernels());
+    for mut session in sessions(log) {
+        assert_eq!(run(&mut session, &[3.0, 4.0]), [[1005.0]]);
+        for too_much in [[100.0, 101.0], [400.0, 400.0], [207.0, -1.0]] {
+            assert!(session.run(&[Tensor::from_f32(&[2], &too_much).unwrap()]).is_err());
+        }
+        assert_eq!(run(&mut session, &[1.0, 2.0]), [[1006.0]]);
+        session.reset_all_but(&[]);
+        assert_eq!(run(&mut session, &[1.0, 2.0]), [[1001.0]]);
+    }
+}

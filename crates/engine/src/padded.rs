@@ -11,7 +11,7 @@ use cwise_ir::Layout;
 use cwise_ir::table::Table;
 use cwise_optimize::padding::{Length, Padded, Part};
 use cwise_runtime::Buffer;
-use cwise_schedule::{Donation, OutputExtent};
+use cwise_schedule::{Offer, OutputExtent};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -117,8 +117,8 @@ impl PaddedCode {
         let mut options = options.clone();
         options.calling.varies_sizes = true;
         options.calling.extents = Some(extents);
-        options.calling.donations =
-            caches.iter().map(|it| Donation { input: it.input, output: it.output }).collect();
+        options.calling.offers =
+            caches.iter().map(|it| Offer { input: it.input, output: Some(it.output) }).collect();
 
         let function = cwise_optimize::entry(&graph, None)?;
         let [input_bytes, output_bytes] = cwise_driver::function::tensor_bytes(&graph, function);

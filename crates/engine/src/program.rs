@@ -3,11 +3,15 @@
 use crate::executable::{Executable, Scratch};
 use crate::native::{ArenaBuffer, Native};
 use crate::placed::Placed;
+use crate::replicas::run_apart;
 use crate::staged::{Staged, Stages};
 use crate::tensor::{Tensor, blanks};
+use crate::undo::Undo;
 use crate::view::{Array, View, ViewMut, check, check_count};
 use cwise_driver::function::dense;
-use cwise_driver::{Error, Kernel, Model, Options, Origin, Result, Shaped, TensorInfo, ports};
+use cwise_driver::{
+    Device, Engine, Error, Kernel, Model, Options, Origin, Result, Shaped, TensorInfo, ports,
+};
 use cwise_ir::Type;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +26,9 @@ struct Compiled {
     /// The first values of what the model keeps between calls.
     first_state: Vec<Tensor>,
     code: Code,
+    /// The numbers of those that the code changes in place.
+    in_place: Vec<usize>,
+    undo: Undo,
     /// The model's files, unless the code has its own copy of all weights.
     origin: Option<Origin>,
 }
@@ -36,30 +43,46 @@ pub struct Session {
     program: Program,
     scratch: Scratch,
     stages: Option<Stages>,
-    /// What the model keeps. A run reads it and writes `next_state`, and they swap if it succeeds.
+    /// What the model keeps. A run reads it and writes `next_state`, and they swap if it succeeds. A tensor that changes in
+    /// place goes there before the run, in exchange for an empty one.
     state: Vec<Tensor>,
     next_state: Vec<Tensor>,
+    /// What the last run has overwritten of such tensors.
+    saved: Vec<Tensor>,
 }
 
 /// Compiles the entry that the options name.
 pub fn compile(model: &Model, options: &Options) -> Result<Program> {
-    let options = &options.clone().sharing_weights_of(model);
+    let mut options = options.clone().sharing_weights_of(model);
     model.origin.reading(|| {
-        let Shaped { graph, function, inputs, mut outputs, state, staged } = model.shaped(options)?;
+        let Shaped { mut graph, function, inputs, mut outputs, state, staged } = model.shaped(&options)?;
         let first_state = state.iter().map(Tensor::from_dense).collect::<Result<_>>()?;
+        let mut undo = Undo::default();
         let code = if let Some((staging, _)) = staged {
             for output in &mut outputs {
                 output.shape.fill(None);
             }
             Code::Staged(Box::new(Staged { staging, options: options.clone() }))
         } else {
-            let executable = Executable::compile(graph, function, model.table, options)?;
+            if options.engine == Engine::Native
+                && options.device == Device::Cpu
+                && !run_apart(&graph, function, &options)?
+            {
+                undo = Undo::prepare(&mut graph, model.table, function, state.len(), &mut options)?;
+            }
+            let executable = Executable::compile(graph, function, model.table, &options)?;
             ports::check_fixed(&outputs)?;
             Code::Whole(executable)
         };
+        let in_place = match &code {
+            Code::Whole(Executable::Native(native)) => {
+                native.in_place.iter().map(|it| it.input - inputs.len()).collect()
+            }
+            _ => vec![],
+        };
         let owns_weights = matches!(code, Code::Whole(Executable::Native(_) | Executable::Replicated(_)));
         let origin = (!owns_weights).then(|| model.origin.clone());
-        Ok(Program(Arc::new(Compiled { inputs, outputs, first_state, code, origin })))
+        Ok(Program(Arc::new(Compiled { inputs, outputs, first_state, code, in_place, undo, origin })))
     })
 }
 
@@ -136,12 +159,17 @@ impl Program {
             Code::Whole(executable) => self.reading(|| executable.scratch())?,
             Code::Staged(_) => Scratch::None,
         };
+        let Compiled { first_state, in_place, undo, .. } = &*self.0;
+        let next = |(number, first): (usize, &Tensor)| {
+            if in_place.contains(&number) { Tensor::zeros(first.dtype(), &[0]) } else { Ok(first.clone()) }
+        };
         Ok(Session {
             program: self.clone(),
             scratch,
             stages: None,
-            state: self.0.first_state.clone(),
-            next_state: self.0.first_state.clone(),
+            state: first_state.clone(),
+            next_state: first_state.iter().enumerate().map(next).collect::<Result<_>>()?,
+            saved: undo.blanks(first_state)?,
         })
     }
 }
@@ -226,17 +254,31 @@ impl Session {
         inputs: &[impl Array],
         outputs: impl Iterator<Item = &'a mut [u8]>,
     ) -> Result<()> {
-        let Session { program, scratch, state: now, next_state: next, .. } = self;
+        let Session { program, scratch, state: now, next_state: next, saved, .. } = self;
         let Code::Whole(executable) = &program.0.code else { unreachable!("the caller has looked") };
+        let Compiled { in_place, undo, .. } = &*program.0;
+        for &number in in_place {
+            std::mem::swap(&mut now[number], &mut next[number]);
+        }
         let input = |at: usize| match inputs.get(at) {
             Some(input) => Some(input.bytes()),
             None => now.get(at - inputs.len()).map(Tensor::bytes),
         };
         // Borrowing them again lets the outputs share a lifetime with the state.
-        let outputs = outputs.map(|bytes| &mut *bytes).chain(next.iter_mut().map(Tensor::bytes_mut));
-        program.reading(|| executable.run(scratch, &input, outputs))?;
-        std::mem::swap(now, next);
-        Ok(())
+        let outputs =
+            outputs.map(|bytes| &mut *bytes).chain(next.iter_mut().chain(&mut *saved).map(Tensor::bytes_mut));
+        let outcome = program.reading(|| executable.run(scratch, &input, outputs));
+        match outcome {
+            Ok(()) => std::mem::swap(now, next),
+            // Native code makes all its updates, whatever fails.
+            Err(_) => {
+                for &number in in_place {
+                    undo.restore(number, &mut next[number], saved);
+                    std::mem::swap(&mut now[number], &mut next[number]);
+                }
+            }
+        }
+        outcome
     }
 
     fn run_staged(

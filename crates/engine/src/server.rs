@@ -39,33 +39,33 @@ struct Kept {
 }
 
 /// The code for one call.
-pub enum Prepared {
+pub enum Ready {
     Exact(Arc<Exact>),
     Padded(Arc<PaddedCode>, Fit),
 }
 
-impl Prepared {
+impl Ready {
     /// Only their names and types count.
     pub fn outputs(&self) -> &[TensorInfo] {
         match self {
-            Prepared::Exact(exact) => exact.program.outputs(),
-            Prepared::Padded(code, _) => &code.ranged.outputs,
+            Ready::Exact(exact) => exact.program.outputs(),
+            Ready::Padded(code, _) => &code.ranged.outputs,
         }
     }
 
     /// `None` if they depend on the inputs' values.
     pub fn output_shapes(&self) -> Option<Vec<Vec<usize>>> {
         match self {
-            Prepared::Exact(exact) => exact.output_shapes.clone(),
-            Prepared::Padded(code, fit) => Some(code.output_shapes(fit)),
+            Ready::Exact(exact) => exact.output_shapes.clone(),
+            Ready::Padded(code, fit) => Some(code.output_shapes(fit)),
         }
     }
 
     /// Whether a run may never end.
     pub fn may_loop(&self) -> bool {
         match self {
-            Prepared::Exact(exact) => exact.program.may_loop(),
-            Prepared::Padded(code, _) => code.native.has_loops,
+            Ready::Exact(exact) => exact.program.may_loop(),
+            Ready::Padded(code, _) => code.native.has_loops,
         }
     }
 }
@@ -91,17 +91,17 @@ impl Server {
 
     /// Runs the model on inputs in its own order.
     pub fn run(&self, inputs: &[Input]) -> Result<Vec<Output>> {
-        self.run_prepared(&self.prepare(&Vec::from_iter(inputs.iter().map(Input::shape)))?, inputs)
+        self.run_ready(&self.prepare(&Vec::from_iter(inputs.iter().map(Input::shape)))?, inputs)
     }
 
     /// The inputs must have the shapes that the code was prepared for.
     #[doc(hidden)]
-    pub fn run_prepared(&self, prepared: &Prepared, inputs: &[Input]) -> Result<Vec<Output>> {
+    pub fn run_ready(&self, ready: &Ready, inputs: &[Input]) -> Result<Vec<Output>> {
         for (info, input) in self.inputs.iter().zip(inputs) {
             info.check("input", input.dtype(), input.shape())?;
         }
-        match prepared {
-            Prepared::Exact(exact) => {
+        match ready {
+            Ready::Exact(exact) => {
                 let dense = |input: &Input| {
                     let mut tensor = Tensor::zeros(input.dtype(), input.shape())?;
                     input.copy_to(tensor.bytes_mut(), input.shape());
@@ -122,7 +122,7 @@ impl Server {
                     .map(Output::Tensor)
                     .collect())
             }
-            Prepared::Padded(code, fit) => {
+            Ready::Padded(code, fit) => {
                 let idle = lock(&self.idle).pop();
                 let mut scratch = code.scratch(idle)?;
                 let outputs = code.run(&mut scratch, fit, inputs);
@@ -154,22 +154,22 @@ impl Server {
 
     /// The code for these shapes, if there is nothing to compile.
     #[doc(hidden)]
-    pub fn prepared(&self, shapes: &[&[usize]]) -> Option<Prepared> {
+    pub fn ready(&self, shapes: &[&[usize]]) -> Option<Ready> {
         let kept = &mut *lock(&self.kept);
         if let Some(exact) = used(&mut kept.exact, |exact| exact.shapes == shapes) {
-            return Some(Prepared::Exact(exact));
+            return Some(Ready::Exact(exact));
         }
         let (ranged, fit) = fitting(&kept.ranges, shapes).filter(|_| shapes.len() == self.inputs.len())?;
         let code = used(&mut kept.padded, |code| {
             Arc::ptr_eq(&code.ranged, &ranged) && code.capacities == fit.capacities
         })?;
-        Some(Prepared::Padded(code, fit))
+        Some(Ready::Padded(code, fit))
     }
 
     #[doc(hidden)]
-    pub fn prepare(&self, shapes: &[&[usize]]) -> Result<Prepared> {
-        if let Some(prepared) = self.prepared(shapes) {
-            return Ok(prepared);
+    pub fn prepare(&self, shapes: &[&[usize]]) -> Result<Ready> {
+        if let Some(ready) = self.ready(shapes) {
+            return Ok(ready);
         }
         if shapes.len() != self.inputs.len() {
             return Err(Error::new(format!(
@@ -182,21 +182,21 @@ impl Server {
             info.check("input", info.dtype, shape)?;
         }
         let mut compiler = lock(&self.compiler);
-        if let Some(prepared) = self.prepared(shapes) {
-            return Ok(prepared);
+        if let Some(ready) = self.ready(shapes) {
+            return Ok(ready);
         }
         let pattern = Vec::from_iter(shapes.iter().copied().flatten().map(|&size| size.min(2)));
         let mut fixed = compiler.get(&pattern).cloned().unwrap_or_default();
         let padded = self.model.origin.reading(|| Ok(self.compile_padded(shapes, &mut fixed)))?;
-        let prepared = padded.map_or_else(|| self.compile_exact(shapes), Ok)?;
+        let ready = padded.map_or_else(|| self.compile_exact(shapes), Ok)?;
         // Shapes that the model refuses tell nothing about its sizes.
         compiler.insert(pattern, fixed);
-        self.keep(&prepared);
-        Ok(prepared)
+        self.keep(&ready);
+        Ok(ready)
     }
 
     /// Whatever keeps this from working is left for exact shapes to get past, or to explain.
-    fn compile_padded(&self, shapes: &[&[usize]], fixed: &mut BTreeSet<Place>) -> Option<Prepared> {
+    fn compile_padded(&self, shapes: &[&[usize]], fixed: &mut BTreeSet<Place>) -> Option<Ready> {
         let known = fitting(&lock(&self.kept).ranges, shapes);
         let (ranged, fit) = known.or_else(|| {
             let ranged = Arc::new(Ranged::new(&self.model, &self.options, shapes, fixed)?);
@@ -204,10 +204,10 @@ impl Server {
         })?;
         let code = PaddedCode::compile(ranged, fit.capacities.clone(), self.model.table, &self.options);
         let code = code.inspect_err(|error| tracing::info!("these shapes cannot be padded: {error}")).ok()?;
-        Some(Prepared::Padded(Arc::new(code), fit))
+        Some(Ready::Padded(Arc::new(code), fit))
     }
 
-    fn compile_exact(&self, shapes: &[&[usize]]) -> Result<Prepared> {
+    fn compile_exact(&self, shapes: &[&[usize]]) -> Result<Ready> {
         let mut options = self.options.clone();
         options.input_shapes = shapes.iter().map(|shape| Some(shape.to_vec())).collect();
         // Most callers of a model with an open batch only ever give it 1, which then has the packing that suits it best.
@@ -216,15 +216,15 @@ impl Server {
                 || !info.has_rank
         };
         options.calling.varies_sizes = self.inputs.iter().zip(shapes).any(varies);
-        Ok(Prepared::Exact(Arc::new(Exact::new(compile(&self.model, &options)?, shapes))))
+        Ok(Ready::Exact(Arc::new(Exact::new(compile(&self.model, &options)?, shapes))))
     }
 
     /// Adds new code, and drops the code that was used longest ago until all fits.
-    fn keep(&self, new: &Prepared) {
+    fn keep(&self, new: &Ready) {
         let kept = &mut *lock(&self.kept);
         match new {
-            Prepared::Exact(exact) => kept.exact.push(exact.clone()),
-            Prepared::Padded(code, _) => {
+            Ready::Exact(exact) => kept.exact.push(exact.clone()),
+            Ready::Padded(code, _) => {
                 if used(&mut kept.ranges, |ranged| Arc::ptr_eq(ranged, &code.ranged)).is_none() {
                     kept.ranges.push(code.ranged.clone());
                 }
@@ -236,7 +236,7 @@ impl Server {
         kept.ranges.drain(..kept.ranges.len().saturating_sub(MAX_RANGES));
         kept.padded.retain(|code| kept.ranges.iter().any(|ranged| Arc::ptr_eq(ranged, &code.ranged)));
 
-        let is_exact = matches!(new, Prepared::Exact(_));
+        let is_exact = matches!(new, Ready::Exact(_));
         while kept.exact.len() + kept.padded.len() > 1 && self.options.check_memory(kept.bytes()).is_err() {
             if kept.exact.len() > usize::from(is_exact) {
                 kept.exact.remove(0);

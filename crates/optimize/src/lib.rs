@@ -88,4 +88,4 @@ pub use rule_file::RuleFile;
 pub use scales::{fold_scales, scale_channels};
 pub use specialize::specialize;
 pub use sums::widen_sums;
-pub use updates::{add_sparsely, free_bases};
+pub use updates::{Saved, add_sparsely, free_bases, save_overwritten};

@@ -8,7 +8,7 @@ use crate::files::{Options, Source};
 use crate::shared::{Argument, array_of};
 use crate::{raise, signals};
 use cwise_driver::{Error, TensorInfo};
-use cwise_engine::{Prepared, Server};
+use cwise_engine::{Ready, Server};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -66,8 +66,8 @@ impl Runner {
         py: Python<'py>,
         shapes: Vec<Vec<usize>>,
     ) -> PyResult<Option<Vec<Bound<'py, PyTuple>>>> {
-        let prepared = self.prepare(py, &Vec::from_iter(shapes.iter().map(Vec::as_slice)))?;
-        prepared
+        let ready = self.prepare(py, &Vec::from_iter(shapes.iter().map(Vec::as_slice)))?;
+        ready
             .output_shapes()
             .map(|all| all.into_iter().map(|shape| PyTuple::new(py, shape)).collect())
             .transpose()
@@ -85,11 +85,11 @@ impl Runner {
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = args.py();
         let arguments = self.arguments(args, kwargs)?;
-        let prepared = self.prepare(py, &Few::from_iter(arguments.iter().map(Argument::shape)))?;
-        let kinds = self.output_kinds(py, &prepared)?;
+        let ready = self.prepare(py, &Few::from_iter(arguments.iter().map(Argument::shape)))?;
+        let kinds = self.output_kinds(py, &ready)?;
         let typed = || arguments.iter().zip(self.inputs.iter().map(|(_, kind)| kind.dtype));
 
-        let results: Few<_> = if let Prepared::Exact(exact) = &prepared
+        let results: Few<_> = if let Ready::Exact(exact) = &ready
             && let Some(shapes) = &exact.output_shapes
             && let Some(views) =
                 typed().map(|(argument, dtype)| argument.view(dtype)).collect::<Option<PyResult<Few<_>>>>()
@@ -97,7 +97,7 @@ impl Runner {
             let blanks = kinds.iter().zip(shapes).map(|(kind, shape)| kind.blank(&PyTuple::new(py, shape)?));
             let (views, mut blanks) = (views?, blanks.collect::<PyResult<Few<_>>>()?);
             let mut outputs = blanks.iter_mut().map(Blank::view_mut).collect::<PyResult<Few<_>>>()?;
-            run(py, &prepared, || {
+            run(py, &ready, || {
                 self.server.state().run(exact, |session| session.run_views(&views, &mut outputs))
             })?;
             drop(outputs);
@@ -105,7 +105,7 @@ impl Runner {
         } else {
             let inputs =
                 typed().map(|(argument, dtype)| argument.input(dtype)).collect::<PyResult<Vec<_>>>()?;
-            let outputs = run(py, &prepared, || self.server.run_prepared(&prepared, &inputs))?;
+            let outputs = run(py, &ready, || self.server.run_ready(&ready, &inputs))?;
             kinds
                 .iter()
                 .zip(outputs)
@@ -152,16 +152,14 @@ impl Runner {
         values.iter().zip(&self.inputs).map(read).collect()
     }
 
-    fn prepare(&self, py: Python, shapes: &[&[usize]]) -> PyResult<Prepared> {
-        self.server
-            .prepared(shapes)
-            .map_or_else(|| py.detach(|| self.server.prepare(shapes)).map_err(raise), Ok)
+    fn prepare(&self, py: Python, shapes: &[&[usize]]) -> PyResult<Ready> {
+        self.server.ready(shapes).map_or_else(|| py.detach(|| self.server.prepare(shapes)).map_err(raise), Ok)
     }
 
     /// They are made outside the cell, so that no fork finds that half filled.
-    fn output_kinds(&self, py: Python, prepared: &Prepared) -> PyResult<&[Kind]> {
+    fn output_kinds(&self, py: Python, ready: &Ready) -> PyResult<&[Kind]> {
         if self.outputs.get(py).is_none() {
-            let kinds = prepared.outputs().iter().map(|info| Kind::new(py, info)).collect::<PyResult<_>>()?;
+            let kinds = ready.outputs().iter().map(|info| Kind::new(py, info)).collect::<PyResult<_>>()?;
             _ = self.outputs.set(py, kinds);
         }
         Ok(self.outputs.get(py).expect("it was just set"))
@@ -170,14 +168,10 @@ impl Runner {
 
 /// A run that is interrupted leaves the state as it was. So where the signal raises nothing, as on any thread
 /// but the main one, the run starts again.
-fn run<T: Send>(
-    py: Python,
-    prepared: &Prepared,
-    mut run: impl FnMut() -> Result<T, Error> + Send,
-) -> PyResult<T> {
+fn run<T: Send>(py: Python, ready: &Ready, mut run: impl FnMut() -> Result<T, Error> + Send) -> PyResult<T> {
     loop {
         let interrupts = cwise_engine::interrupts();
-        if prepared.may_loop() {
+        if ready.may_loop() {
             signals::relay(py);
             py.check_signals()?;
         }

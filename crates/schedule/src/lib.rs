@@ -63,12 +63,20 @@ pub struct Calling {
     pub shares_constants: bool,
     /// It has code for other sizes too, so how weights are packed must not depend on how many rows they serve.
     pub varies_sizes: bool,
-    /// An input and an output for each memory that it may give for both. [`Schedule::in_place`] says which are taken.
-    pub donations: Vec<Donation>,
+    /// The inputs that it lets the code overwrite. [`Schedule::in_place`] says which are taken.
+    pub offers: Vec<Offer>,
     /// If the tensors are padded: the dimensions of the outputs of which it needs only the start.
     pub extents: Option<Vec<OutputExtent>>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    pub input: usize,
+    /// The output that may take its place, unless any may.
+    pub output: Option<usize>,
+}
+
+/// An input and an output that may be the same memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Donation {
     pub input: usize,

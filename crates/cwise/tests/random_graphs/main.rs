@@ -2,6 +2,7 @@
 //!
 //! `CWISE_GRAPHS=FIRST..END` runs other seeds than the usual few hundred.
 
+mod blocks;
 mod convert;
 mod generate;
 mod gpu;
@@ -115,6 +116,8 @@ fn native_code_equals_the_evaluator() {
     });
     // The evaluator has no host. `host_calls.rs` tests those.
     compiled.insert("cwise.host_call".into());
+    // It knows no composites either. `blocks.rs` tests what this one becomes.
+    compiled.insert("cwise.block_dot".into());
     let missing: Vec<String> =
         cwise_schedule::compiled_ops().into_iter().filter(|op| !compiled.contains(op)).collect();
     assert_eq!(missing, [""; 0], "no graph had these ops");
@@ -213,6 +216,8 @@ fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
     };
     check(seeds(3000..3600), (mixture, 1000), &mut engine);
     check(seeds(4000..4080), (network, 12_000), &mut engine);
+    // `blocks.rs` meets these.
+    fusions.extend(["bf16 weights", "weights in blocks"]);
     assert_eq!(fusions, cwise_schedule::fusions().collect());
 }
 

@@ -48,8 +48,13 @@ fn input_type() -> String {
 impl Writer {
     fn op(&mut self, name: &str, operands: &[Typed], attrs: &str, ty: &str) -> Typed {
         let result = format!("%{}", self.lines.len());
-        let (names, types): (Vec<_>, Vec<_>) = operands.iter().map(|Typed(name, ty)| (&**name, &**ty)).unzip();
-        self.lines.push(format!("{result} = \"onnx.{name}\"({}) {{{attrs}}} : ({}) -> {ty}", names.join(", "), types.join(", ")));
+        let (names, types): (Vec<_>, Vec<_>) =
+            operands.iter().map(|Typed(name, ty)| (&**name, &**ty)).unzip();
+        self.lines.push(format!(
+            "{result} = \"onnx.{name}\"({}) {{{attrs}}} : ({}) -> {ty}",
+            names.join(", "),
+            types.join(", ")
+        ));
         Typed(result, ty.into())
     }
 
@@ -91,7 +96,9 @@ impl Writer {
 
     /// One that has the sizes of `x` in all dimensions but `d`.
     fn beside(&mut self, x: &Value, d: usize) -> Option<Value> {
-        self.pick(|y| y.sizes.len() == x.sizes.len() && y.with_size(d, String::new()) == x.with_size(d, String::new()))
+        self.pick(|y| {
+            y.sizes.len() == x.sizes.len() && y.with_size(d, String::new()) == x.with_size(d, String::new())
+        })
     }
 
     fn swapped(&mut self, x: &Value, a: usize, b: usize) -> Value {
@@ -123,7 +130,9 @@ impl Writer {
             3 | 4 => {
                 let dims = Vec::from_iter((0..rank).filter(|&at| at == d || self.rng.u8(..3) == 0));
                 let axes = self.list(&Vec::from_iter(dims.iter().map(|&at| at as i64)));
-                let sizes = (0..rank).map(|at| if dims.contains(&at) { "1".into() } else { same[at].clone() }).collect();
+                let sizes = (0..rank)
+                    .map(|at| if dims.contains(&at) { "1".into() } else { same[at].clone() })
+                    .collect();
                 let name = *self.rng.choice(&["ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean"])?;
                 self.float(name, &[x.typed(), axes], "", sizes)
             }
@@ -142,7 +151,11 @@ impl Writer {
                 let turned = self.swapped(&y, rank - 2, rank - 1);
                 let sizes = x.with_size(rank - 1, y.sizes[rank - 2].clone());
                 let scores = self.float("MatMul", &[x.typed(), turned.typed()], "", sizes);
-                if self.rng.bool() { scores } else { self.float("MatMul", &[scores.typed(), y.typed()], "", same) }
+                if self.rng.bool() {
+                    scores
+                } else {
+                    self.float("MatMul", &[scores.typed(), y.typed()], "", same)
+                }
             }
             10 | 11 => {
                 let y = self.beside(&x, d)?;
@@ -150,7 +163,14 @@ impl Writer {
                 self.float("Concat", &[x.typed(), y.typed()], &axis, x.with_size(d, size))
             }
             12 => {
-                let bounds = [[1, i64::MAX, 1], [0, -1, 1], [-1, i64::MAX, 1], [0, 3, 1], [-3, i64::MAX, 1], [1, i64::MAX, 2]];
+                let bounds = [
+                    [1, i64::MAX, 1],
+                    [0, -1, 1],
+                    [-1, i64::MAX, 1],
+                    [0, 3, 1],
+                    [-3, i64::MAX, 1],
+                    [1, i64::MAX, 2],
+                ];
                 let [start, end, step] = self.rng.choice(bounds)?.map(|bound| self.list(&[bound]));
                 self.float("Slice", &[x.typed(), start, end, axes, step], "", x.with_size(d, new_size))
             }
@@ -187,7 +207,12 @@ impl Writer {
                 let places = self.op("Add", &operands, "", INTEGERS);
                 match self.rng.bool() {
                     true => self.float("GatherElements", &[x.typed(), places], &axis, same),
-                    false => self.float("ScatterElements", &[x.typed(), places, x.typed()], &format!("{axis}, reduction = \"add\""), same),
+                    false => self.float(
+                        "ScatterElements",
+                        &[x.typed(), places, x.typed()],
+                        &format!("{axis}, reduction = \"add\""),
+                        same,
+                    ),
                 }
             }
             18 => {
@@ -236,12 +261,16 @@ fn graph(seed: u64) -> String {
 }
 
 fn whole_numbers(rng: &mut Rng, shape: [usize; 3]) -> Tensor {
-    Tensor::from_f32(&shape, &Vec::from_iter((0..shape.iter().product()).map(|_| rng.i8(-3..4).into()))).unwrap()
+    Tensor::from_f32(&shape, &Vec::from_iter((0..shape.iter().product()).map(|_| rng.i8(-3..4).into())))
+        .unwrap()
 }
 
 fn evaluated(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>, cwise::Error> {
     let shapes = inputs.iter().map(|input| Some(input.shape().to_vec())).collect();
-    model.compile(&options(|o| (o.engine, o.input_shapes) = (Engine::Reference, shapes)))?.session()?.run(inputs)
+    model
+        .compile(&options(|o| (o.engine, o.input_shapes) = (Engine::Reference, shapes)))?
+        .session()?
+        .run(inputs)
 }
 
 fn poisoned(model: &Model, threads: usize) -> Server {
@@ -273,15 +302,19 @@ fn served_graphs_equal_the_evaluator_at_all_sizes() {
                 0 => [rng.usize(0..6), rng.usize(0..20) * rng.usize(1..4), rng.usize(0..20)],
                 _ => [rng.usize(2..5), rng.usize(17..25), rng.usize(5..8)],
             };
-            let inputs = [length, length, other].map(|length| whole_numbers(&mut rng, [batch, length, WIDTH]));
+            let inputs =
+                [length, length, other].map(|length| whole_numbers(&mut rng, [batch, length, WIDTH]));
             let context = format!("seed {seed} at {:?}\n{text}", [batch, length, other]);
             let before = server.compiled_shapes();
             match (server.run(&inputs.each_ref().map(Input::from)), evaluated(&model, &inputs)) {
                 (Ok(got), Ok(want)) => {
-                    got.into_iter().zip(&want).for_each(|(got, want)| assert_close(&got.into_tensor().unwrap(), want, &context));
+                    got.into_iter()
+                        .zip(&want)
+                        .for_each(|(got, want)| assert_close(&got.into_tensor().unwrap(), want, &context));
                     if round % 2 == 1 && shapes.insert([batch, length, other]) {
                         calls += 1;
-                        compilations += usize::from(server.compiled_shapes().iter().any(|new| !before.contains(new)));
+                        compilations +=
+                            usize::from(server.compiled_shapes().iter().any(|new| !before.contains(new)));
                     }
                 }
                 (Err(_), Err(_)) => {}

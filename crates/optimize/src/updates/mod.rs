@@ -5,8 +5,10 @@
 
 mod guarded;
 mod reads;
+mod saved;
 mod sparse;
 
+pub use saved::{Saved, save_overwritten};
 pub use sparse::add_sparsely;
 
 use cwise_ir::table::Table;

@@ -53,6 +53,10 @@ impl Block {
         Block { start: bytes.as_ptr().cast_mut(), length: bytes.len(), owner }
     }
 
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.owner, Some(Owner::Lender(_)))
+    }
+
     fn small(length: usize) -> Option<Block> {
         let layout = Layout::from_size_align(length.max(1), 64).ok()?;
         // SAFETY: the size is not zero.

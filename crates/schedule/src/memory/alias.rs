@@ -40,18 +40,17 @@ impl Aliases {
             // Of several heirs, the others would copy it while one changes it.
             heirs.entry(each.value).and_modify(|heir| *heir = None).or_insert(Some(each.into));
         }
-        for &donation in &fusion.options.calling.donations {
+        for offer in &fusion.options.calling.offers {
             // The inputs are the first nodes.
-            let line =
-                Vec::from_iter(std::iter::successors(Some(Id(donation.input)), |id| *heirs.get(id)?));
-            let output = fusion.outputs[donation.output];
+            let line = Vec::from_iter(std::iter::successors(Some(Id(offer.input)), |id| *heirs.get(id)?));
             if let [ref earlier @ .., last] = line[..]
-                && last == output
+                && let Some(output) = fusion.output_number(last)
+                && offer.output.is_none_or(|allowed| allowed == output)
                 && !earlier.iter().any(|&id| fusion.has_fixed_place(id))
             {
-                self.buffers.extend(earlier.iter().map(|&id| (id, output)));
+                self.buffers.extend(earlier.iter().map(|&id| (id, last)));
                 self.replaced.extend(earlier);
-                self.in_place.push(donation);
+                self.in_place.push(Donation { input: offer.input, output });
             }
         }
     }

@@ -47,6 +47,8 @@ const FUSIONS: &[(&str, Occurs)] = &[
     ("byte quads", |site| site.has(|product| product.compensation.is_some())),
     ("remainders", |site| site.has(|product| product.remainders.is_some())),
     ("f16 weights", |site| site.has(|product| product.tiling.narrow == Some(Narrow::Halves))),
+    ("bf16 weights", |site| site.has(|product| product.tiling.narrow == Some(Narrow::UpperHalves))),
+    ("weights in blocks", |site| site.has(|product| product.tiling.has_blocks())),
     ("small weights in pairs", |site| site.has_narrow(Arithmetic::Pairs)),
     ("small weights in quads", |site| site.has_narrow(Arithmetic::Quads)),
 ];
