@@ -10,11 +10,14 @@ use crate::{Device, Engine, Model, Options, Result, TensorInfo, ports, timed};
 use cwise_ir::Graph;
 use cwise_ir::sizes::{Formula, Guard, Origin, Size, Sizes};
 use cwise_optimize::padding::{Padded, Part, Template};
-use cwise_optimize::sizes::{guarded, new_sizes, stand_in_start};
+use cwise_optimize::sizes::{new_sizes, stand_in_start};
 use std::collections::BTreeSet;
 
 /// The least capacity of a cache. Each larger one takes another compilation, in the middle of a text.
 const LEAST_CACHE_ROWS: i64 = 256;
+
+/// The product of all capacities up to which none is less than 16.
+const FEW_POSITIONS: i64 = 512;
 
 /// A dimension of an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,13 +58,14 @@ fn capacity_for(length: i64) -> i64 {
 }
 
 impl Ranged {
-    /// None if no size but a batch can stay open. `fixed` has those that are known not to, and gets any others.
+    /// None if no size but a batch can stay open. `fixed` has those that are known not to, and gets any others. It
+    /// comes padded for the example.
     pub fn new(
         model: &Model,
         options: &Options,
         example: &[&[usize]],
         fixed: &mut BTreeSet<Place>,
-    ) -> Option<Ranged> {
+    ) -> Option<(Ranged, Padded)> {
         let is_plain = options.engine == Engine::Native
             && options.device == Device::Cpu
             && !options.strict
@@ -108,6 +112,11 @@ impl Ranged {
             return None;
         }
         let mut capacities = Vec::from_iter(lengths.iter().map(|&length| capacity_for(length)));
+        // Where the tensors are small anyway, it is cheaper to skip more than to compile once more.
+        let elements = capacities.iter().fold(1, |all: i64, &capacity| all.saturating_mul(capacity));
+        if elements <= FEW_POSITIONS && self.template.caches.is_empty() {
+            capacities.iter_mut().for_each(|capacity| *capacity = capacity_for(5).max(*capacity));
+        }
         for cache in &self.template.caches {
             let capacity = capacity_for(value(&cache.rows[1])?).max(LEAST_CACHE_ROWS);
             for at in (0..open.len()).filter(|&at| cache.rows.contains(&open[at])) {
@@ -124,11 +133,11 @@ fn attempt(
     options: &Options,
     example: &[&[usize]],
     open: &BTreeSet<Place>,
-) -> Result<Ranged, BTreeSet<Place>> {
+) -> Result<(Ranged, Padded), BTreeSet<Place>> {
     let mut graph = selected(model, options).map_err(|_| open.clone())?;
     let sizes = new_sizes(&graph);
     let (formulas, symbols) = related(&sizes, example, open);
-    let mut lower = || -> Result<Ranged> {
+    let mut lower = || -> Result<(Ranged, Padded)> {
         let function = cwise_optimize::entry(&graph, None)?;
         if !state(&graph, function).is_empty() || arguments(&graph, function).len() != example.len() {
             return Err(crate::Error::new("it has state, or tuples"));
@@ -146,24 +155,26 @@ fn attempt(
         }
         graph.sizes = Some(sizes.clone());
         let function = shape_devices(&mut graph, model.table)?;
-        guarded(&mut graph, &[], |graph| cwise_optimize::unshard(graph, model.table))?;
         let outputs = ports::outputs(&graph, function)?;
         ports::check_fixed(&outputs)?;
         let template = Template::new(std::mem::take(&mut graph), model.table)?;
         let [input_parts, output_parts] = template.ports();
-        // With any capacities, padding tells whether it works and what it takes for granted.
-        let roomy = Vec::from_iter(template.open_lengths().iter().map(|_| 1 << 10));
-        let Padded { mut guards, .. } = template.padded(model.table, &roomy)?;
-        guards.extend(sizes.guards());
-        Ok(Ranged { template, outputs, input_parts, output_parts, symbols: symbols.clone(), guards })
+        let mut ranged = Ranged {
+            template,
+            outputs,
+            input_parts,
+            output_parts,
+            symbols: symbols.clone(),
+            guards: sizes.guards(),
+        };
+        let misfit = || crate::Error::new("it does not hold for these sizes");
+        let fit = ranged.fit(example).filter(|_| sizes.symbol_count() == symbols.len()).ok_or_else(misfit)?;
+        let padded = ranged.template.padded(model.table, &fit.capacities)?;
+        ranged.guards.extend_from_slice(&padded.guards);
+        ranged.fit(example).ok_or_else(misfit)?;
+        Ok((ranged, padded))
     };
-    let outcome = lower().and_then(|ranged| {
-        match sizes.symbol_count() == symbols.len() && ranged.fit(example).is_some() {
-            true => Ok(ranged),
-            false => Err(crate::Error::new("it does not hold for these sizes")),
-        }
-    });
-    outcome.map_err(|error| {
+    lower().map_err(|error| {
         tracing::info!("a size cannot stay open: {error}");
         let culprits = sizes.take_obstacle().map(|obstacle| obstacle.symbols).unwrap_or_default();
         let blamed = formulas.iter().filter(|(_, size)| !size.formula().symbols().is_disjoint(&culprits));

@@ -93,7 +93,7 @@ impl Jitted {
 
     /// Those of its machine code and its constants.
     pub fn code_bytes(&self) -> usize {
-        self.codes().iter().map(|code| code.code_bytes() + code.weight_bytes()).sum()
+        self.codes().iter().map(|code| code.code_bytes() + code.constants.bytes()).sum()
     }
 
     pub fn arena_bytes(&self) -> usize {

@@ -33,6 +33,7 @@
 mod cache;
 mod calibration;
 mod checks;
+mod constants;
 mod cuts;
 mod device;
 mod executable;

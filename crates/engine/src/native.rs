@@ -1,19 +1,17 @@
 //! Native code in memory, and the one place where it is called.
 
 use crate::checks::Status;
+use crate::constants::Constants;
 use crate::host::{Context, HostTable};
 use crate::interrupt;
 use cwise_driver::function::tensor_bytes;
-use cwise_driver::{
-    Error, Kernel, MAX_THREADS, Options, Packed, Result, Weights, layer_name, schedule, timed,
-};
+use cwise_driver::{Error, Kernel, MAX_THREADS, Options, Result, layer_name, schedule, timed};
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
 use cwise_optimize::checks::{self, Check};
 use cwise_runtime::{Buffer, Code, Pool};
-use cwise_schedule::{BufferInfo, Data, Donation, KernelKind};
+use cwise_schedule::{BufferInfo, Donation, KernelKind};
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 /// Gives the bytes of each argument by its number, and `None` after the last.
@@ -39,9 +37,7 @@ type Entry = unsafe extern "C" fn(
 pub struct Native {
     code: Code,
     entry: usize,
-    data: Buffer,
-    /// What `data` points into.
-    pub slabs: Vec<Arc<Buffer>>,
+    pub constants: Constants,
     /// The outputs that start as an input.
     pub in_place: Vec<Donation>,
     input_bytes: Vec<usize>,
@@ -110,22 +106,6 @@ fn report_buffer(graph: &Graph, BufferInfo { op, offset, bytes, steps }: BufferI
     ArenaBuffer { layer: op.map_or("scratch".into(), |op| layer_name(graph, op)), offset, bytes, steps }
 }
 
-/// The code's own data, and the slabs of the shared constants whose addresses that holds.
-fn pack(data: &Data, weights: &Weights) -> std::io::Result<(Buffer, Vec<Arc<Buffer>>)> {
-    let mut own = Buffer::zeroed(data.bytes())?;
-    data.write(&mut own);
-    let mut slabs: Vec<Arc<Buffer>> = vec![];
-    let constants = Vec::from_iter(data.apart.iter().map(|(_, constant)| constant));
-    for ((slot, _), Packed { slab, offset }) in data.apart.iter().zip(weights.pack(&constants)?) {
-        let address = slab[offset..].as_ptr().expose_provenance().to_ne_bytes();
-        own[*slot..][..address.len()].copy_from_slice(&address);
-        if !slabs.iter().any(|known| Arc::ptr_eq(known, &slab)) {
-            slabs.push(slab);
-        }
-    }
-    Ok((own, slabs))
-}
-
 impl Native {
     pub fn compile(graph: &Graph, function: Op, options: &Options) -> Result<Native> {
         let cpu = choose_cpu(options)?;
@@ -136,16 +116,15 @@ impl Native {
         let schedule = schedule(graph, function, &cpu, threads, options)?;
         let [input_bytes, output_bytes] = tensor_bytes(graph, function);
         let machine = timed("assemble", || cwise_machine::compile(schedule.module, &cpu));
-        let (data, slabs) =
-            timed("pack weights", || pack(&schedule.data, &options.weights)).map_err(no_memory)?;
+        let constants =
+            timed("pack weights", || Constants::pack(&schedule.data, options)).map_err(no_memory)?;
         let (code_bytes, weight_bytes) = (machine.bytes.len(), schedule.data.all_bytes());
         tracing::info!("{code_bytes} bytes of code for {}, {weight_bytes} of weights", cpu.name());
         let has_loops = schedule.kernels.iter().any(|kernel| kernel.kind == KernelKind::Loop);
         Ok(Native {
             code: Code::new(&machine.bytes).map_err(no_memory)?,
             entry: machine.functions[schedule.entry.0 as usize].start,
-            data,
-            slabs,
+            constants,
             in_place: schedule.in_place,
             input_bytes,
             output_bytes,
@@ -169,15 +148,6 @@ impl Native {
 
     pub fn code_bytes(&self) -> usize {
         self.code.bytes()
-    }
-
-    /// Those of its constants that no other code shares.
-    pub fn own_data_bytes(&self) -> usize {
-        self.data.len()
-    }
-
-    pub fn weight_bytes(&self) -> usize {
-        self.data.len() + self.slabs.iter().map(|slab| slab.len()).sum::<usize>()
     }
 
     pub(crate) fn context(&self, interrupts: &'static AtomicU32) -> Context<'_> {
@@ -243,7 +213,7 @@ impl Native {
                 outputs.as_ptr().cast(),
                 scratch.arena.as_mut_ptr(),
                 pool,
-                self.data.as_ptr(),
+                self.constants.own.as_ptr(),
                 context,
             );
         }

@@ -89,12 +89,11 @@ impl PaddedCode {
     pub fn compile(
         ranged: Arc<Ranged>,
         capacities: Vec<i64>,
+        Padded { graph, lengths, reports_overwrites, .. }: Padded,
         table: &Table,
         options: &Options,
     ) -> Result<PaddedCode> {
-        let template = &ranged.template;
-        let Padded { graph, lengths, reports_overwrites, .. } = template.padded(table, &capacities)?;
-        let caches = &template.caches;
+        let caches = &ranged.template.caches;
         let is_cache = |output: usize| caches.iter().any(|cache| cache.output == output);
         let mut extents = vec![];
         // A cache's padding counts, since it must stay zero.

@@ -131,7 +131,9 @@ impl Replicated {
         let each_bytes =
             slot_bytes[arguments..].iter().copied().fold(kernel_arena_bytes, usize::saturating_add);
         let arena_bytes = each_bytes.saturating_mul(own.len());
-        options.check_memory(codes.map(Native::weight_bytes).fold(arena_bytes, usize::saturating_add))?;
+        options.check_memory(
+            codes.map(|code| code.constants.bytes()).fold(arena_bytes, usize::saturating_add),
+        )?;
         Ok(Replicated {
             steps,
             slot_bytes,

@@ -125,7 +125,9 @@ impl Server {
             Ready::Padded(code, fit) => {
                 let idle = lock(&self.idle).pop();
                 let mut scratch = code.scratch(idle)?;
-                let outputs = code.run(&mut scratch, fit, inputs);
+                let mut run = || code.run(&mut scratch, fit, inputs);
+                let reads_files = !code.native.constants.borrowed.is_empty();
+                let outputs = if reads_files { self.model.origin.reading(run) } else { run() };
                 lock(&self.idle).push(scratch);
                 outputs
             }
@@ -198,11 +200,19 @@ impl Server {
     /// Whatever keeps this from working is left for exact shapes to get past, or to explain.
     fn compile_padded(&self, shapes: &[&[usize]], fixed: &mut BTreeSet<Place>) -> Option<Ready> {
         let known = fitting(&lock(&self.kept).ranges, shapes);
-        let (ranged, fit) = known.or_else(|| {
-            let ranged = Arc::new(Ranged::new(&self.model, &self.options, shapes, fixed)?);
-            ranged.fit(shapes).map(|fit| (ranged, fit))
-        })?;
-        let code = PaddedCode::compile(ranged, fit.capacities.clone(), self.model.table, &self.options);
+        let (ranged, fit, padded) = match known {
+            Some((ranged, fit)) => {
+                let padded = ranged.template.padded(self.model.table, &fit.capacities).ok()?;
+                (ranged, fit, padded)
+            }
+            None => {
+                let (ranged, padded) = Ranged::new(&self.model, &self.options, shapes, fixed)?;
+                let fit = ranged.fit(shapes)?;
+                (Arc::new(ranged), fit, padded)
+            }
+        };
+        let code =
+            PaddedCode::compile(ranged, fit.capacities.clone(), padded, self.model.table, &self.options);
         let code = code.inspect_err(|error| tracing::info!("these shapes cannot be padded: {error}")).ok()?;
         Some(Ready::Padded(Arc::new(code), fit))
     }
@@ -256,8 +266,8 @@ impl Kept {
         let mut slabs = HashMap::<*const Buffer, usize>::new();
         let mut bytes = self.exact.iter().map(|exact| exact.arena_bytes()).sum::<usize>();
         for native in natives.chain(self.padded.iter().map(|code| &code.native)) {
-            slabs.extend(native.slabs.iter().map(|slab| (Arc::as_ptr(slab), slab.len())));
-            bytes += native.code_bytes() + native.own_data_bytes();
+            slabs.extend(native.constants.slabs.iter().map(|slab| (Arc::as_ptr(slab), slab.len())));
+            bytes += native.code_bytes() + native.constants.own.len();
         }
         let most =
             |bytes: fn(&PaddedCode) -> usize| self.padded.iter().map(|code| bytes(code)).max().unwrap_or(0);

@@ -239,14 +239,20 @@ impl Dense {
         Dense(Arc::new(View { layout, elem, stored: elem, ..View::clone(&self.0) }))
     }
 
-    /// The row-major bytes, borrowed if they are stored that way.
-    pub fn bytes(&self) -> Cow<'_, [u8]> {
+    /// The row-major bytes, if they are stored that way.
+    pub fn stored_bytes(&self) -> Option<&[u8]> {
         let View { source, is_hex, stored, elem, layout, .. } = &*self.0;
         let length = self.count() as usize * elem.bytes();
-        if length > 0 && !is_hex && stored == elem && layout.is_contiguous() {
-            return Cow::Borrowed(&source[layout.offset as usize * elem.bytes()..][..length]);
+        let is_plain = length > 0 && !is_hex && stored == elem && layout.is_contiguous();
+        is_plain.then(|| &source[layout.offset as usize * elem.bytes()..][..length])
+    }
+
+    /// The row-major bytes, which are copied only if they have to be.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        if let Some(stored) = self.stored_bytes() {
+            return Cow::Borrowed(stored);
         }
-        let mut bytes = vec![0; length];
+        let mut bytes = vec![0; self.count() as usize * self.elem().bytes()];
         self.write(&mut bytes);
         Cow::Owned(bytes)
     }

@@ -52,7 +52,16 @@ impl Transfer {
             Layout::from_dims(self.dims.iter().map(|dim| (dim.0, dim.1)), self.offset),
             Layout::from_dims(self.dims.iter().map(|dim| (dim.0, dim.2)), 0),
         ];
+        let is_interleaving = (from_row, to_row, to_column) == (1, columns, 1) && matches!(columns, 2 | 4);
         for (from, to) in planes[0].indices().zip(planes[1].indices()) {
+            if is_interleaving {
+                let line = |i: usize| &source[(from + i as i64 * from_column) as usize..][..rows as usize];
+                match columns {
+                    2 => interleave([0, 1].map(line), &mut out[to as usize..], &convert),
+                    _ => interleave([0, 1, 2, 3].map(line), &mut out[to as usize..], &convert),
+                }
+                continue;
+            }
             for row in (0..square_rows).step_by(SIDE) {
                 for column in (0..square_columns).step_by(SIDE) {
                     let line = |i: usize| {
@@ -90,5 +99,18 @@ impl Transfer {
                 }
             }
         }
+    }
+}
+
+/// Takes an element of each line in turn, as the terms that share a lane are packed.
+fn interleave<const N: usize, const A: usize, const B: usize>(
+    lines: [&[[u8; A]]; N],
+    out: &mut [[u8; B]],
+    convert: impl Fn([u8; A]) -> [u8; B],
+) {
+    let length = lines[0].len();
+    let lines = lines.map(|line| &line[..length]);
+    for (at, group) in out[..N * length].as_chunks_mut::<N>().0.iter_mut().enumerate() {
+        *group = std::array::from_fn(|i| convert(lines[i][at]));
     }
 }

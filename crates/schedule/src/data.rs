@@ -79,6 +79,16 @@ impl Constant {
         self.pieces.iter().map(|(_, piece)| &piece.values)
     }
 
+    /// The tensor that it is a plain copy of, if that lies in one piece.
+    pub fn original(&self) -> Option<&Dense> {
+        let [(0, Piece { values, layout, encoding: Encoding::Plain })] = &self.pieces[..] else {
+            return None;
+        };
+        let is_whole =
+            layout.is_contiguous() && values.count() as usize * values.elem().bytes() == self.bytes;
+        (is_whole && values.stored_bytes().is_some()).then_some(values)
+    }
+
     pub fn form(&self) -> Form {
         let pieces = self.pieces.iter().map(|(start, piece)| (*start, piece.layout.clone(), piece.encoding));
         Form { bytes: self.bytes, pieces: pieces.collect() }
@@ -156,9 +166,21 @@ fn deal_codes(words: &mut [[u8; 4]], fields: Fields, flipped: u32) {
 
 /// Writes `factor` times the sum of each of `count` equal runs of signed bytes, as i32.
 fn write_sums(weights: &Dense, count: i64, factor: i32, out: &mut [u8]) {
-    let terms = (weights.count() / count) as usize;
-    for (word, terms) in out.as_chunks_mut().0.iter_mut().zip(weights.bytes().chunks(terms)) {
-        let sum = terms.iter().fold(0i32, |sum, &weight| sum.wrapping_add((weight as i8).into()));
+    let terms = weights.count() / count;
+    let mut sums = vec![0i32; count as usize];
+    let add = |sum: i32, weight: &u8| sum.wrapping_add((*weight as i8).into());
+    // They are read in the order that they are stored in.
+    let by_terms = weights.try_view(&Layout::dense(&[count, terms]).transpose(&[1, 0]));
+    if let Some(rows) = by_terms.as_ref().and_then(Dense::stored_bytes) {
+        for row in rows.chunks(sums.len()) {
+            sums.iter_mut().zip(row).for_each(|(sum, weight)| *sum = add(*sum, weight));
+        }
+    } else {
+        for (sum, run) in sums.iter_mut().zip(weights.bytes().chunks(terms as usize)) {
+            *sum = run.iter().fold(0, add);
+        }
+    }
+    for (word, sum) in out.as_chunks_mut().0.iter_mut().zip(sums) {
         *word = sum.wrapping_mul(factor).to_le_bytes();
     }
 }

@@ -100,9 +100,9 @@ fn check_everywhere(seeds: std::ops::Range<u64>, make: fn(&mut Rng) -> Case) -> 
         for target in [plain, without_pairs].into_iter().chain(with_bytes) {
             outcomes.push(interpret(&model, &case, &scheduled_for(target, 2, false), &mut fusions));
         }
-        for got in outcomes {
+        for (engine, got) in outcomes.into_iter().enumerate() {
             if let Err(problem) = got.and_then(|got| compare(&case, &got, &want)) {
-                panic!("seed {seed}: {problem}\n{}", case.listing());
+                panic!("seed {seed}, engine {engine}: {problem}\n{}", case.listing());
             }
         }
         known.push((seed, case, want));

@@ -14,6 +14,7 @@ pub use status::{listed, return_status};
 use crate::sizes::computed;
 use cwise_ir::{Error, Graph, Location, Op, Result};
 use cwise_stablehlo::attrs;
+use rustc_hash::FxHashSet;
 
 pub const CHECK: &str = "cwise.check";
 pub const IN_RANGE: &str = "cwise.in_range";
@@ -31,6 +32,16 @@ pub struct Check {
 impl Check {
     pub fn failure(&self, found: Option<i64>) -> Error {
         cwise_stablehlo::failed_check(&self.message, found.filter(|_| self.has_found)).at(&self.location)
+    }
+}
+
+/// Removes each check of what an earlier one in its block has checked.
+pub(crate) fn drop_repeated(graph: &mut Graph) {
+    let mut checked = FxHashSet::default();
+    for op in graph.walk(graph.top()) {
+        if &**graph.name(op) == CHECK && !checked.insert((graph.block_of(op), graph.operands(op)[0])) {
+            graph.erase(op);
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub use caches::Cache;
 pub use dimensions::Part;
 
 use crate::build::Builder;
-use crate::{entry, remove_dead_code};
+use crate::{cse, entry, remove_dead_code};
 use cwise_ir::sizes::{FORMULAS, Formula, Guard, Sizes};
 use cwise_ir::table::Table;
 use cwise_ir::{Elem, Graph, Op, Result, Type, Value};
@@ -60,8 +60,10 @@ impl Template {
     /// Takes a graph that has been through the shaping passes with its sizes open. A failure leaves an obstacle.
     pub fn new(mut graph: Graph, table: &Table) -> Result<Template> {
         crate::rules::expand_for_padding(&mut graph, table)?;
+        // The layers of a model build the same masks and make the same checks.
+        cse(&mut graph, table)?;
+        crate::checks::drop_repeated(&mut graph);
         crate::sizes::derive_all(&graph)?;
-        remove_dead_code(&mut graph, table)?;
         let sizes = graph.sizes.clone().expect("open sizes");
         let function = entry(&graph, None)?;
         let dimensions = Dimensions::of(&graph, function, &sizes)?;

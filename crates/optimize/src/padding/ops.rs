@@ -4,7 +4,7 @@ use super::{Padder, is_open, moves};
 use crate::build::ints;
 use crate::evaluate::{ITEMS, literal};
 use cwise_ir::sizes::Formula;
-use cwise_ir::{Attr, Attrs, Elem, Layout, Op, Result, Value};
+use cwise_ir::{Attr, Attrs, Elem, Layout, Op, Place, Result, Value};
 use cwise_stablehlo::{applied_op, attrs, cumulated_dimension};
 
 /// An op of the template that touches open sizes.
@@ -238,7 +238,11 @@ fn reduce(padder: &mut Padder, site: &Site) -> Result<()> {
     let shape = Vec::from_iter(kept.map(|d| site.shapes[0][d].clone()));
     let ty = padder.builder.shaped(x, &Vec::from_iter(shape.iter().map(|size| padder.capacity(size))));
     let graph = &mut *padder.builder.graph;
-    let first = graph.copy_op(None, site.op, padder.builder.place, &mut Default::default());
+    // It goes right behind its operand, where all such can take their turns on a few rows in the cache.
+    let behind = graph.producer(x).filter(|&maker| graph.block_of(maker) == graph.block_of(site.op));
+    let place = Place::Before(behind.and_then(|maker| graph.next(maker)).unwrap_or(site.op));
+    let first = graph.copy_op(None, site.op, place, &mut Default::default());
+    graph.move_op(graph.producer(fill).expect("a constant"), Place::Before(first));
     let rows = graph.results(first)[0];
     graph.set_operand(first, 1, fill);
     graph.set_type(rows, ty);

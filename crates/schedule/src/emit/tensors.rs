@@ -56,8 +56,10 @@ impl<'a, 'b> Tensors<'a, 'b> {
         match &node.kind {
             Kind::Input(number) => inputs.load(abi::argument(*number), Ty::PTR),
             Kind::Constant(values) => {
+                // As a list it is the same in all programs, whatever shape each gives it.
+                let values = values.try_view(&Layout::dense(&[values.count()])).unwrap_or(values.clone());
                 let layout = Layout::dense(values.shape());
-                self.constant(id, &[Piece { values: values.clone(), layout, encoding: Encoding::Plain }])
+                self.constant(id, &[Piece { values, layout, encoding: Encoding::Plain }])
             }
             Kind::Packed(pieces) => self.constant(id, pieces),
             _ if fusion.role(id) == Role::Register => {

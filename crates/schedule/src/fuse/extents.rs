@@ -7,7 +7,7 @@
 use crate::OutputExtent;
 use crate::element::ElementOp;
 use crate::flow::{Flow, Id, Kind, Operand, Scope};
-use cwise_ir::{Elem, Layout};
+use cwise_ir::{Dense, Elem, Layout};
 use smallvec::SmallVec;
 
 /// Element `i` is needed only if `i / stride % size` is less than the scalar input `length`.
@@ -100,7 +100,7 @@ pub fn find(flow: &Flow, of_outputs: Option<&[OutputExtent]>) -> Vec<Extents> {
 impl Finder<'_> {
     /// Notes one reader's needs. An extent holds only if it does for all readers.
     fn need(&mut self, id: Id, mut extents: Extents) {
-        if self.flow[id].scope != Scope::Function || self.flow[id].count == 0 {
+        if self.flow[id].scope != Scope::Function {
             extents.clear();
         }
         match &mut self.each[id.0] {
@@ -175,11 +175,19 @@ impl Finder<'_> {
     /// The extent outside which a condition is false.
     fn mask(&self, condition: Id) -> Option<Extent> {
         let flow = self.flow;
-        let (test, layout) = flow.look_through(condition, Layout::dense(&[flow[condition].count]));
+        let (test, layout) = match flow.fixed_view(condition) {
+            Some(view) => (view.source, view.layout.clone()),
+            None => (condition, Layout::dense(&[flow[condition].count])),
+        };
         let Kind::Map(ElementOp::Less, operands) = &flow[test].kind else { return None };
         let length = flow.fixed_view(operands[1])?.source;
         let is_length = matches!(flow[length].kind, Kind::Input(_)) && flow[length].count == 1;
-        if !matches!(flow[operands[0]].kind, Kind::Iota) || !is_length || flow[length].elem != Elem::I32 {
+        // A short iota has been folded.
+        let counts =
+            |places: Dense| places.elem() == Elem::I32 && places.integers().into_iter().eq(0..places.count());
+        let is_iota =
+            matches!(flow[operands[0]].kind, Kind::Iota) || flow.known(operands[0]).is_some_and(counts);
+        if !is_iota || !is_length || flow[length].elem != Elem::I32 {
             return None;
         }
         Extent { stride: 1, size: flow[test].count, length }.in_view(&layout)

@@ -3,7 +3,7 @@
 use super::{Lines, bytes_text, counted, product};
 use crate::cost::tile::ISSUE_RATE;
 use crate::flow::{Id, describe, layout_text, list_text};
-use crate::fuse::{Fusion, Role};
+use crate::fuse::{Extent, Fusion, Role};
 use crate::order::{Kernel, Launch, Moves, Pipeline, Step, Work};
 use crate::plan::Plan;
 use crate::report::KernelInfo;
@@ -171,6 +171,13 @@ impl Printer<'_> {
             }
             for &id in work.written(self.fusion) {
                 self.place(kernel, id);
+            }
+            if let Some((_, extents)) = work.extents(self.fusion) {
+                let text = |it: &Extent| format!("{} of {}:{}", it.length, it.size, it.stride);
+                self.lines.line(format!(
+                    "needs  only the first {}",
+                    Vec::from_iter(extents.iter().map(text)).join(", and ")
+                ));
             }
             if let Some(details) = work.product() {
                 self.purposes.extend(details.scratch.map(|scratch| (scratch, ", a tile's sums")));

@@ -144,6 +144,14 @@ impl<'a> Chain<'a> {
     /// The first kernel from `earliest` on that can be in a pipeline with `last`. No round can start before all is there
     /// of a buffer that `last` reads whole. But a copy that packs such a buffer may be a stage, if its own source is whole.
     fn earliest_start(&self, mut earliest: usize, last: usize) -> usize {
+        // A round of a padded program has fewer rows than it has room for, too few to fetch all weights for.
+        let has_constant_weights =
+            |kernel: &Kernel| kernel.works[0].product().is_some_and(|it| it.tiling.is_padded);
+        if self.fusion.options.calling.extents.is_some()
+            && self.kernels[last.saturating_sub(1)..=last].iter().any(has_constant_weights)
+        {
+            return last;
+        }
         let writes_any = |kernel: usize, buffers: &[Id]| {
             self.footprints[kernel].writes().any(|write| buffers.contains(&write.buffer))
         };
@@ -176,8 +184,13 @@ impl<'a> Chain<'a> {
             each_cycles,
             self.inner(kernels).collect(),
         );
-        let in_rounds =
-            |count: i64, segments: i64| stages.in_rounds(ceil_div(count, segments) * segments, segments);
+        let in_rounds = |count: i64, segments: i64| {
+            // Capacities are powers of two. Windows slide whether or not their rows are needed, and least if the rounds
+            // end where a batch's items do.
+            let is_padded = self.fusion.options.calling.extents.is_some();
+            let count = if is_padded { (count as u64).next_power_of_two() as i64 } else { count };
+            stages.in_rounds(ceil_div(count, segments) * segments, segments)
+        };
 
         let tensor_bytes = self.inner_bytes(kernels);
         let room = cost::window_room(self.weight_bytes(kernels), target);

@@ -59,8 +59,11 @@ impl Group {
         Ok(())
     }
 
-    /// Whether a work could share the last loop, and some of its loads.
+    /// Whether a work could share the last loop and some of its loads, or reduces the same rows.
     fn has_sibling(&self, fusion: &Fusion, work: &Work) -> bool {
+        if let (Some(&Work::Reduce(last)), &Work::Reduce(own)) = (self.works.last(), work) {
+            return fusion.flow.reduce(last).inputs == fusion.flow.reduce(own).inputs;
+        }
         let last = match &self.works[..] {
             [only] => Joint::of(fusion, only, 0),
             works => joints(fusion, works).pop(),

@@ -84,6 +84,7 @@ impl WorkKind {
                 let tiling = &product.tiling;
                 let kind = match tiling.sum.len() {
                     _ if tiling.is_lanewise() => ProductKind::Depthwise,
+                    _ if tiling.has_blocks() => ProductKind::Matmul,
                     0 | 1 => ProductKind::Matmul,
                     _ => ProductKind::Convolution,
                 };

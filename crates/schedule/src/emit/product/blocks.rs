@@ -87,17 +87,19 @@ impl BlockSums<'_> {
         let Sums { tiling, unroll, ref input_rows, ref columns, ty, .. } = *self.sums;
         let dim = tiling.sum[1];
         let is_float = self.blocks.of_input.is_none();
+        let words_before = |term: i64| term / self.fields.per_slot() * tiling.padded_width();
         starts.input.builder.fold(dim.size / unroll, &state, |round, state| {
-            let pointers =
-                Operands::from_fn(|it| starts[it].offset(round * self.sums.bytes(unroll * dim.strides[it])));
+            let pointers = Operands {
+                input: starts.input.offset(round * self.sums.bytes(unroll * dim.strides.input)),
+                weights: starts.weights.offset(round * (LANE_BYTES * words_before(unroll))),
+            };
             let mut state = state.to_vec();
             let (sums, ahead) = state.split_at_mut(input_rows.len() * columns.len());
             let mut words = vec![];
             for term in 0..unroll {
                 let field = term % self.fields.per_slot();
                 if field == 0 {
-                    let offset =
-                        |first: i64| self.sums.bytes(term * dim.strides.weights) + LANE_BYTES * first;
+                    let offset = |first: i64| LANE_BYTES * (words_before(term) + first);
                     words = columns
                         .iter()
                         .map(|column| pointers.weights.load(offset(column.first), self.words()))

@@ -29,6 +29,8 @@ pub struct FlowBuilder {
     byte: Option<Elem>,
     /// The nodes whose values go through such bytes.
     narrowed: FxHashMap<Id, Narrowed>,
+    /// The bytes that a node has been turned into for a product.
+    bytes: FxHashMap<Id, narrowing::Bytes>,
     ranges: RefCell<FxHashMap<Id, Option<Range>>>,
 }
 
@@ -54,6 +56,7 @@ impl FlowBuilder {
             origin: None,
             byte,
             narrowed: FxHashMap::default(),
+            bytes: FxHashMap::default(),
             ranges: RefCell::default(),
         }
     }

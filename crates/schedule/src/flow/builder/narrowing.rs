@@ -3,7 +3,7 @@
 use super::FlowBuilder;
 use super::range::Range;
 use crate::element::ElementOp;
-use crate::flow::{Id, Kind, Pad};
+use crate::flow::{Id, Kind, Pad, Scope};
 use cwise_ir::{Dense, Elem};
 
 pub const I16: Elem = Elem::Int(16);
@@ -77,7 +77,11 @@ impl FlowBuilder {
         }
         let known =
             self.exact_sources(id).find_map(|id| self.narrowed.get(&id)).map(|narrowed| narrowed.bytes);
-        Some(known.unwrap_or_else(|| self.biased_bytes(id, bias)))
+        // Several products of one input share its bytes.
+        let earlier = self.bytes.get(&id).copied().filter(|bytes| self[bytes.id].scope == Scope::Function);
+        let bytes = known.or(earlier).unwrap_or_else(|| self.biased_bytes(id, bias));
+        self.bytes.insert(id, bytes);
+        Some(bytes)
     }
 
     /// A padding of what is not a padding itself.

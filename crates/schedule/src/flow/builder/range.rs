@@ -7,6 +7,8 @@ use cwise_ir::{Dense, Elem};
 
 /// The longest chain of nodes that one question follows.
 const DEPTH: u32 = 48;
+/// More constant floats than this are weights or a table, whose bounds are not worth reading them for.
+const MAX_FLOATS: i64 = 1 << 14;
 /// Below this, f64 arithmetic on bounds is exact.
 const EXACT: f64 = (1u64 << 53) as f64;
 
@@ -34,7 +36,7 @@ impl Range {
         if values.stored_elem().bits() == 8 && values.count() > 1 {
             return Range::of_type(values.stored_elem());
         }
-        if !(elem.is_integer() || elem == Elem::F32) {
+        if !(elem.is_integer() || elem == Elem::F32 && values.count() <= MAX_FLOATS) {
             return None;
         }
         let mut range: Option<Range> = None;
