@@ -249,6 +249,8 @@ impl Band {
     }
 }
 
+/// Tiles that share the fetching of the next panel, where all later ones may be skipped. Tuned.
+pub const RAGGED_TURNS: i64 = 3;
 /// Blocks beyond which the weights are in L2 for nearly all of them. Tuned.
 const MAX_PREFETCHING_BLOCKS: i64 = 8;
 /// Sizes of L2 beyond which weights that are read once outrun the hardware's own prefetching. Tuned.

@@ -50,6 +50,8 @@ pub struct Product {
     pub compensation: Option<Id>,
     pub remainders: Option<Remainders>,
     pub block_tables: Option<BlockTables>,
+    /// Whether a run may need only the first of the rows that its tiles span. Then there is a tile of half the height too.
+    pub is_ragged: bool,
     /// Where each worker puts a tile's sums, if the epilogue is so long that it is a loop over their rows.
     pub scratch: Option<Id>,
 }
@@ -104,6 +106,7 @@ impl Chooser<'_> {
             }
         }
         let mut tiling = search::cheapest(tiling, target);
+        let is_ragged = tiling.is_padded && tiling.prepare_for_extents(&fusion.extents(root));
 
         let scope = fusion[id].scope;
         let packs_before_loop = matches!(scope, Scope::Loop(_)) && weights.scope != scope;
@@ -150,6 +153,7 @@ impl Chooser<'_> {
             compensation: self.compensation(&contract),
             remainders,
             block_tables,
+            is_ragged,
             scratch: self.scratch(&tiling, epilogue.instructions, fusion[id].elem),
             tiling,
         }

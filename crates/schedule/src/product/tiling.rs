@@ -4,6 +4,7 @@ use super::axis::{Axis, PerTensor, Tensor};
 use super::narrow::{Narrow, WeightUse};
 use crate::cost::tile::MAX_HELD_TAPS;
 use crate::flow::{Contract, Dim, Id, Operand, Operands};
+use crate::fuse::Extent;
 use crate::numbers::ceil_div;
 use cwise_ir::Layout;
 use cwise_kernel::{Multiply, Target};
@@ -90,6 +91,17 @@ impl Tiling {
     /// Joins the loops of the sum where it can. A lanewise tile keeps the innermost for its taps.
     pub fn merge_sum(&mut self) {
         self.sum = Dim::merged(&self.sum, |_| !self.is_lanewise() && !self.has_blocks());
+    }
+
+    /// If an extent ends among the rows of a tile, makes all tiles but the last equally high, and says so.
+    pub fn prepare_for_extents(&mut self, extents: &[Extent]) -> bool {
+        let axis = if self.pixels.size > 1 { &mut self.pixels } else { &mut self.rows };
+        let is_along = |extent: &Extent| (extent.size, extent.stride) == (axis.size, axis.strides.result);
+        let is_ragged = extents.iter().any(is_along) && axis.main.size > 1;
+        if is_ragged {
+            *axis = axis.in_parts_of(axis.main.size);
+        }
+        is_ragged
     }
 
     /// Whether each result has a total, and a sum for the block at hand.

@@ -73,6 +73,33 @@ impl<'b> Generator<'_, 'b> {
         });
     }
 
+    /// Whether a run needs any result of a tile but for those in its first rows and pixels.
+    fn is_needed(&self, tile: &Tile<'_, 'b>, [rows, pixels]: [i64; 2]) -> Option<V<'b>> {
+        let [row, pixel] = [self.tiling.rows, self.tiling.pixels].map(|axis| axis.strides.result);
+        let first = tile.corner.result.clone().plus(rows * row + pixels * pixel);
+        let dims = [(tile.rows - rows, row), (tile.pixels - pixels, pixel), (tile.columns, 1)];
+        is_needed(self.reader, &self.reader.fusion.extents(self.product.root), &first, &dims)
+    }
+
+    /// Computes a tile, or its first half, or nothing.
+    fn if_needed(&self, tile: Tile<'_, 'b>) {
+        let emit = |tile: &Tile<'_, 'b>| {
+            tile.emit(self.reader, self.product, self.prefetches);
+            vec![]
+        };
+        if_needed(self.is_needed(&tile, [0, 0]), || {
+            let (half, skipped) = match (ceil_div(tile.rows, 2), ceil_div(tile.pixels, 2)) {
+                (rows, _) if self.tiling.pixels.size == 1 => (Tile { rows, ..tile }, [rows, 0]),
+                (_, pixels) => (Tile { pixels, ..tile }, [0, pixels]),
+            };
+            let has_half = self.product.is_ragged && tile.rows * tile.pixels == self.tiling.height();
+            match has_half.then(|| self.is_needed(&tile, skipped)).flatten() {
+                Some(is_full) => self.reader.builder.branch(is_full, || emit(&tile), || emit(&half)),
+                None => emit(&tile),
+            };
+        });
+    }
+
     /// Takes some bands through one panel, at one place along the outer axes.
     fn block(&self, outer: &[V<'b>], panel: V<'b>, bands: Range<V<'b>>) {
         let tiling = self.tiling;
@@ -89,16 +116,7 @@ impl<'b> Generator<'_, 'b> {
                     self.reader.builder.each(tiling.pixels.parts(), |along| {
                         let turn = (number - bands.start) * tiling.pixels.parts() + along;
                         at_part(&tiling.pixels, along, corner, &|corner, pixels| {
-                            let tile = Tile { corner, rows, pixels, columns, panel, turn };
-                            let dims = [
-                                (rows, tiling.rows.strides.result),
-                                (pixels, tiling.pixels.strides.result),
-                                (columns, 1),
-                            ];
-                            let extents = self.reader.fusion.extents(self.product.root);
-                            if_needed(is_needed(self.reader, &extents, &corner.result, &dims), || {
-                                tile.emit(self.reader, self.product, self.prefetches)
-                            });
+                            self.if_needed(Tile { corner, rows, pixels, columns, panel, turn });
                         });
                     });
                 });

@@ -4,6 +4,7 @@ use super::blocks::{BlockSums, Starts};
 use super::sums::{Column, Sums};
 use crate::abi::{INDEX_BYTES, LANE_BYTES};
 use crate::cost::loops::STREAM_DISTANCE;
+use crate::cost::tile::RAGGED_TURNS;
 use crate::element;
 use crate::emit::access::address;
 use crate::emit::index::Index;
@@ -36,6 +37,11 @@ impl<'b> Tile<'_, 'b> {
         let builder = reader.builder;
         let rounds = tiling.terms() / loops.unroll;
         let turns = loops.block * tiling.pixels.parts();
+        // A tile that is skipped fetches nothing, so the first few do it all.
+        let (turns, turn) = match product.is_ragged && turns > RAGGED_TURNS {
+            true => (RAGGED_TURNS, self.turn.min(RAGGED_TURNS - 1)),
+            false => (turns, self.turn),
+        };
         let column = |first: i64| Column { first, active: tiling.lanes.min(self.columns - first) };
         let sums = Sums {
             tiling,
@@ -66,7 +72,7 @@ impl<'b> Tile<'_, 'b> {
         let start = |operand: Operand| self.start(reader, tiling, operand);
         if loops.prefetches {
             let ahead = if turns > 1 { tiling.panel_bytes() } else { STREAM_DISTANCE };
-            state.push(start(Operand::Weights).offset(self.turn * (rounds * sums.prefetched_bytes) + ahead));
+            state.push(start(Operand::Weights).offset(turn * (rounds * sums.prefetched_bytes) + ahead));
         }
         let factors = Operands::from_fn(start);
         let mut totals = match (&reader.fusion.flow.contract(product.contract).blocks, tiling.narrow) {
