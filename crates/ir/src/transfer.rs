@@ -44,21 +44,24 @@ impl Transfer {
     ) {
         let (source, out) = (source.as_chunks::<A>().0, out.as_chunks_mut::<B>().0);
         let (columns, from_column, to_column) = self.dims.pop().unwrap_or((1, 0, 0));
+        // Two or four elements are too few for a loop, so they are taken together along the next dimension.
+        let groups = self.dims.iter().position(|dim| dim.2 == columns && dim.1 > 0);
+        let groups = groups.filter(|_| to_column == 1 && matches!(columns, 2 | 4));
         let densest = (0..self.dims.len()).min_by_key(|&d| self.dims[d].1.abs());
-        let (rows, from_row, to_row) = densest.map_or((1, 0, 0), |d| self.dims.remove(d));
+        let (rows, from_row, to_row) = groups.or(densest).map_or((1, 0, 0), |d| self.dims.remove(d));
         let side = if (from_row, to_column) == (1, 1) { SIDE as i64 } else { i64::MAX };
         let (square_rows, square_columns) = (rows / side * side, columns / side * side);
         let planes = [
             Layout::from_dims(self.dims.iter().map(|dim| (dim.0, dim.1)), self.offset),
             Layout::from_dims(self.dims.iter().map(|dim| (dim.0, dim.2)), 0),
         ];
-        let is_interleaving = (from_row, to_row, to_column) == (1, columns, 1) && matches!(columns, 2 | 4);
         for (from, to) in planes[0].indices().zip(planes[1].indices()) {
-            if is_interleaving {
-                let line = |i: usize| &source[(from + i as i64 * from_column) as usize..][..rows as usize];
+            if groups.is_some() {
+                let line = |i: usize| &source[(from + i as i64 * from_column) as usize..];
+                let out = &mut out[to as usize..][..(rows * columns) as usize];
                 match columns {
-                    2 => interleave([0, 1].map(line), &mut out[to as usize..], &convert),
-                    _ => interleave([0, 1, 2, 3].map(line), &mut out[to as usize..], &convert),
+                    2 => interleave([0, 1].map(line), from_row as usize, out, &convert),
+                    _ => interleave([0, 1, 2, 3].map(line), from_row as usize, out, &convert),
                 }
                 continue;
             }
@@ -102,15 +105,21 @@ impl Transfer {
     }
 }
 
-/// Takes an element of each line in turn, as the terms that share a lane are packed.
+/// Takes every `step`th element of each line in turn, as the terms that share a lane are packed.
 fn interleave<const N: usize, const A: usize, const B: usize>(
     lines: [&[[u8; A]]; N],
+    step: usize,
     out: &mut [[u8; B]],
     convert: impl Fn([u8; A]) -> [u8; B],
 ) {
-    let length = lines[0].len();
+    let groups = out.as_chunks_mut::<N>().0;
+    let length = (groups.len() - 1) * step + 1;
     let lines = lines.map(|line| &line[..length]);
-    for (at, group) in out[..N * length].as_chunks_mut::<N>().0.iter_mut().enumerate() {
-        *group = std::array::from_fn(|i| convert(lines[i][at]));
-    }
+    let mut fill = |step: usize| {
+        for (at, group) in groups.iter_mut().enumerate() {
+            *group = std::array::from_fn(|i| convert(lines[i][at * step]));
+        }
+    };
+    // With a step that is known, the loop vectorises.
+    if step == 1 { fill(1) } else { fill(step) }
 }

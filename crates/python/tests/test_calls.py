@@ -249,3 +249,20 @@ def test_a_quantized_input_takes_no_pixels_of_another_type():
         with pytest.raises(cwise.Error, match="the input is quantized"):
             model(other([0, 60]))
     assert identity("2xi8")(np.uint8([0, 60])).tolist() == [0, 60]
+
+
+def test_shapes_share_their_weights_and_stay_within_the_limit():
+    digits = np.random.default_rng(0).standard_normal((1024, 1024), np.float32).tobytes().hex()
+    text = f"""func.func @main(%x: tensor<?x1024xf32>) -> tensor<?x1024xf32> {{
+      %w = stablehlo.constant dense<"0x{digits}"> : tensor<1024x1024xf32>
+      %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+        : (tensor<?x1024xf32>, tensor<1024x1024xf32>) -> tensor<?x1024xf32>
+      return %y : tensor<?x1024xf32>
+    }}"""
+    model = cwise.load(text.encode(), max_memory=6 << 20)
+    for batch in [*range(2, 12), 100]:
+        model(np.ones((batch, 1024), np.float32))
+    assert len(model._cached_shapes()) == 11
+    # A batch of 1 has a packing of its own, and there is no room for both.
+    model(np.ones((1, 1024), np.float32))
+    assert model._cached_shapes() == [[[1, 1024]]]

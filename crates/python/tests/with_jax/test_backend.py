@@ -269,3 +269,21 @@ def test_devices_keep_only_their_shards_of_what_is_returned():
             np.testing.assert_array_equal(found, expected)
     first = jax.jit(lambda x: each(x)[0]).lower(x).compile()
     assert first.memory_analysis().temp_size_in_bytes < 4 * x.nbytes
+
+
+def test_a_donated_array_is_updated_in_place_unless_numpy_views_it():
+    def update(table, row):
+        return table[row + 1] + 1, table.at[row].set(table[row + 1] + 1).at[0, 0].add(1)
+
+    step = jax.jit(update, donate_argnums=0)
+    table, want = jnp.zeros((100, 64)) + 0, np.zeros((100, 64))
+    for row in (5, 4, 3):
+        place = table.unsafe_buffer_pointer()
+        _, table = step(table, row)
+        want[row] = want[row + 1] + 1
+        want[0, 0] += 1
+        assert table.unsafe_buffer_pointer() == place
+    view = np.asarray(table)
+    _, table = step(table, 2)
+    np.testing.assert_array_equal(view, want)
+    assert table[2, 1] == 4

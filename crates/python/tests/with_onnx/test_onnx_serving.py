@@ -1,0 +1,138 @@
+"""Models with open sizes, called at many sizes, against ONNX Runtime."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper
+from onnx_graphs import model, parsed
+
+import cwise
+
+HEADS, GROUPS, DEPTH = 4, 2, 16
+WIDTH = (HEADS + 2 * GROUPS) * DEPTH
+
+
+def floats(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def grouped_attention():
+    """A layer with 4-bit weights. The mask gives each item's length, as in the exports of ONNX Runtime GenAI."""
+    rng = np.random.default_rng(0)
+    angles = np.outer(np.arange(600), rng.uniform(size=DEPTH // 2))
+    weights = {"codes": rng.integers(0, 256, (WIDTH, 1, 16), np.uint8), "scales": floats(rng, WIDTH) / 20}
+    weights |= {"cos": np.cos(angles).astype("f"), "sin": np.sin(angles).astype("f"), "one": np.int64([1])}
+    operands = ["qkv", "", "", "keys", "values", "last", "total", "cos", "sin"]
+    heads = {"num_heads": HEADS, "kv_num_heads": GROUPS, "do_rotary": 1, "domain": "com.microsoft"}
+    blocks = {"K": 32, "N": WIDTH, "block_size": 32, "domain": "com.microsoft"}
+    nodes = [
+        helper.make_node("MatMulNBits", ["x", "codes", "scales"], ["qkv"], **blocks),
+        helper.make_node("ReduceSum", ["mask", "one"], ["lengths"], keepdims=0),
+        helper.make_node("Sub", ["lengths", "one"], ["wide_last"]),
+        helper.make_node("Cast", ["wide_last"], ["last"], to=6),
+        helper.make_node("Shape", ["mask"], ["wide_total"], start=1),
+        helper.make_node("Cast", ["wide_total"], ["total"], to=6),
+        helper.make_node("GroupQueryAttention", operands, ["y", "new_keys", "new_values"], **heads),
+    ]
+    proto = model(nodes, {}, ["y", "new_keys", "new_values"], weights)
+    cache = ["batch", GROUPS, "past", DEPTH]
+    ports = [("x", 1, ["batch", "count", 32]), ("mask", 7, ["batch", "total"])]
+    ports += [("keys", 1, cache), ("values", 1, cache)]
+    proto.graph.input.extend(helper.make_tensor_value_info(*port) for port in ports)
+    return proto.SerializeToString()
+
+
+class Decoder:
+    def __init__(self):
+        self.ours = cwise.load(grouped_attention(), threads=1)
+        self.theirs = onnxruntime.InferenceSession(grouped_attention())
+
+    def step(self, rng, cache, count, missing=0):
+        """`missing` has the tokens of each item that are padding."""
+        batch, _, past, _ = cache[0].shape
+        mask = (np.arange(past + count) < past + count - np.reshape(missing, (-1, 1))) * np.ones(
+            (batch, 1), int
+        )
+        inputs = {"x": floats(rng, batch, count, 32), "mask": mask, "keys": cache[0], "values": cache[1]}
+        before = [np.array(old) for old in cache]
+        got = self.ours(**inputs)
+        want = self.theirs.run(None, inputs | {"keys": before[0], "values": before[1]})
+        for item, length in enumerate(mask.sum(1)):
+            np.testing.assert_allclose(got[0][item, :length], want[0][item, :length], 1e-4, 1e-4)
+            for new, right in zip(got[1:], want[1:], strict=True):
+                np.testing.assert_allclose(new[item, :, :length], right[item, :, :length], 1e-4, 1e-4)
+        for old, copy in zip(cache, before, strict=True):
+            np.testing.assert_array_equal(old, copy)
+        return got[1:]
+
+
+def empty(batch):
+    return [np.zeros((batch, GROUPS, 0, DEPTH), np.float32)] * 2
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_cache_grows_in_place_across_capacities(batch):
+    decoder, rng = Decoder(), np.random.default_rng(1)
+    cache = decoder.step(rng, empty(batch), 240)
+    places = set()
+    for _ in range(40):
+        cache = decoder.step(rng, cache, 1)
+        places.add(cache[0].ctypes.data)
+    assert len(places) == 2
+    assert len(decoder.ours._cached_shapes()) == 3
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        cache[0].flags.writeable = True
+
+
+def test_older_caches_and_parts_of_them_can_be_fed_again():
+    decoder, rng = Decoder(), np.random.default_rng(2)
+    caches = [decoder.step(rng, empty(1), 5)]
+    for _ in range(40):
+        cache = caches[rng.integers(len(caches))]
+        cache = [part[:, :, :-1] for part in cache] if rng.random() < 0.2 else cache
+        cache = [cache[0], cache[0]] if rng.random() < 0.1 else cache
+        caches.append(decoder.step(rng, cache, rng.choice([1, 1, 3])))
+
+
+def test_threads_that_feed_one_cache_do_not_disturb_each_other():
+    decoder, rng = Decoder(), np.random.default_rng(3)
+    cache = decoder.step(rng, decoder.step(rng, empty(1), 5), 1)
+
+    def go_on(seed):
+        own, rng = cache, np.random.default_rng(seed)
+        for _ in range(10):
+            own = decoder.step(rng, own, 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(go_on, range(8)))
+
+
+@pytest.mark.parametrize("missing", [[2], [0, 3]])
+def test_rows_that_the_caller_holds_are_not_overwritten(missing):
+    decoder, rng = Decoder(), np.random.default_rng(4)
+    cache = decoder.step(rng, decoder.step(rng, empty(len(missing)), 6), 1)
+    for _ in range(3):
+        cache = decoder.step(rng, cache, 1, missing)
+
+
+def test_a_failed_call_leaves_the_cache_usable():
+    decoder, rng = Decoder(), np.random.default_rng(5)
+    cache = decoder.step(rng, decoder.step(rng, empty(1), 598), 1)
+    with pytest.raises(cwise.Error, match="an index must be"):
+        decoder.ours(floats(rng, 1, 2, 32), np.ones((1, 601), int), *cache)
+    decoder.step(rng, cache, 1)
+
+
+def test_a_few_programs_serve_many_lengths():
+    text = "mean (float[batch, length, 8] x) => (float[batch, 8] y) <int64[1] axes = {1}> {"
+    text += "shares = Softmax<axis = 1>(x)\n weighed = Mul(shares, x)\n y = ReduceMean<keepdims = 0>(weighed, axes) }"
+    proto, rng = parsed(text).SerializeToString(), np.random.default_rng(6)
+    ours, theirs = cwise.load(proto), onnxruntime.InferenceSession(proto)
+    for _ in range(100):
+        x = floats(rng, rng.integers(2, 17), rng.integers(2, 100), 8)
+        y = ours(x)
+        np.testing.assert_allclose(y, theirs.run(None, {"x": x})[0], 1e-4, 1e-6, strict=True)
+        assert y.flags.writeable and y.flags.c_contiguous
+    assert len(ours._cached_shapes()) <= 5
