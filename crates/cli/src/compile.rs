@@ -36,9 +36,9 @@ pub struct Compile {
     /// Take the sizes of open dimensions from these arrays; their values are not used
     #[arg(long, value_name = "FILE.npz")]
     inputs: Option<PathBuf>,
-    /// Fix an input's open dimensions, as in image=1x224x224x3
-    #[arg(long, value_name = "[NAME=]SHAPE", value_parser = inputs::shape)]
-    shape: Vec<(Option<String>, Vec<i64>)>,
+    /// Fix an input's open dimensions, as in image=1x224x224x3, or bound them, as in ids=1x..128
+    #[arg(long, value_name = "[NAME=]SHAPE", value_parser = inputs::bounded_shape)]
+    shape: Vec<inputs::BoundedShape>,
     #[command(flatten)]
     dump: crate::dump::Dump,
     #[command(flatten)]
@@ -141,11 +141,13 @@ impl Compile {
         let model = self.common.part.load(job.model)?;
         let mut options = job.options.clone();
         let declared = model.inputs(options.entry.as_deref())?;
-        options.input_shapes =
-            inputs::shapes(&Port::all("input", &declared), &self.shape, self.inputs.as_deref())?;
+        let ports = Port::all("input", &declared);
+        let shapes = Vec::from_iter(self.shape.iter().map(|flag| flag.shape.clone()));
+        options.input_shapes = inputs::shapes(&ports, &shapes, self.inputs.as_deref())?;
+        options.bounded_sizes = inputs::bounded_sizes(&ports, &self.shape)?;
         let name = job.prefix.as_deref().unwrap_or(stem(job.model)).file_name().unwrap_or_default();
         let object = cwise_object::compile(&model, &name.to_string_lossy(), job.target, &options)?;
-        for port in Port::all("input", object.inputs()) {
+        for port in Port::all("input", &object.inputs()[..declared.len()]) {
             if declared[port.index].fixed_shape().is_none() && options.input_shapes[port.index].is_none() {
                 let title = port.title();
                 let ty = describe(port.elem, &port.dims);

@@ -42,6 +42,30 @@ pub fn shape(text: &str) -> Result<(Option<String>, Vec<i64>), &'static str> {
     Ok((name, sizes.collect::<Option<_>>().ok_or("expected sizes, as in 1x224x224x3")?))
 }
 
+/// A `--shape` in which a size such as `..128` is only a bound.
+#[derive(Clone)]
+pub struct BoundedShape {
+    pub shape: (Option<String>, Vec<i64>),
+    pub bounded_axes: Vec<usize>,
+}
+
+pub fn bounded_shape(text: &str) -> Result<BoundedShape, &'static str> {
+    let (name, sizes) = text.split_at(text.rfind('=').map_or(0, |at| at + 1));
+    let sizes = Vec::from_iter(sizes.split(['x', ',']).map(str::trim));
+    let plain = Vec::from_iter(sizes.iter().map(|size| size.strip_prefix("..").unwrap_or(size)));
+    let bounded_axes = (0..sizes.len()).filter(|&axis| sizes[axis] != plain[axis]).collect();
+    Ok(BoundedShape { shape: shape(&format!("{name}{}", plain.join("x")))?, bounded_axes })
+}
+
+/// The input and the dimension of each bound.
+pub fn bounded_sizes(ports: &[Port], flags: &[BoundedShape]) -> Result<Vec<(usize, usize)>> {
+    let named = flags.iter().map(|flag| (flag.shape.0.as_deref(), &flag.bounded_axes[..])).collect();
+    let each = assign(ports, "input", named)?.into_iter().enumerate();
+    Ok(each
+        .flat_map(|(input, axes)| axes.unwrap_or_default().iter().map(move |&axis| (input, axis)))
+        .collect())
+}
+
 pub fn listing(ports: &[Port]) -> String {
     let each = ports.iter().map(|port| format!("{:?} ({})", port.name, port.describe()));
     if ports.is_empty() { "the model has none".into() } else { format!("the model has {}", commas(each)) }

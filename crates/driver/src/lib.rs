@@ -13,6 +13,7 @@
 //! **Staging.** Where a shape depends on values, shaping stops. [`Stages`] then has a [`Backend`] run the graph up to
 //! that value, and with the answer lowers further.
 
+mod bounded;
 pub mod dump;
 mod error;
 mod evaluate;

@@ -33,6 +33,9 @@ pub struct Options {
     /// The shapes of the first inputs, to fix sizes that the model leaves open. `None` keeps an input's own, with 1
     /// for an open batch.
     pub input_shapes: Vec<Option<Vec<usize>>>,
+    /// For an object: the input and the dimension of each size in `input_shapes` that is only a bound. The object takes the
+    /// size itself as an argument.
+    pub bounded_sizes: Vec<(usize, usize)>,
     /// By default, as many as the process has cores to use. Results do not depend on it.
     pub threads: Option<usize>,
     /// Fuse no product into a sum and reorder no sum.

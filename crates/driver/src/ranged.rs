@@ -34,8 +34,8 @@ pub struct Ranged {
     pub input_parts: Vec<Vec<Vec<Part>>>,
     pub output_parts: Vec<Vec<Vec<Part>>>,
     /// Where a call has the value of each symbol.
-    symbols: Vec<Place>,
-    guards: Vec<Guard>,
+    pub(crate) symbols: Vec<Place>,
+    pub(crate) guards: Vec<Guard>,
 }
 
 /// The sizes of one call.
@@ -82,10 +82,11 @@ impl Ranged {
         loop {
             open.retain(|place| !fixed.contains(place));
             open.iter().find(|place| place.axis > 0)?;
-            let blamed = match timed("lower for a range of sizes", || attempt(model, options, example, &open))
-            {
+            let blamed = match timed("lower for a range of sizes", || {
+                attempt(model, options, example, &open, Ties::EqualOrSum)
+            }) {
                 Ok(ranged) => return Some(ranged),
-                Err(blamed) => blamed,
+                Err((_, blamed)) => blamed,
             };
             let innermost = blamed.last().expect("some size is to blame").axis;
             fixed.extend(blamed.into_iter().filter(|place| place.axis == innermost));
@@ -127,20 +128,29 @@ impl Ranged {
     }
 }
 
+/// Which relations between the sizes of the example are taken to hold always.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ties {
+    None,
+    Equal,
+    EqualOrSum,
+}
+
 /// Fails with the open sizes that are to blame.
-fn attempt(
+pub(crate) fn attempt(
     model: &Model,
     options: &Options,
     example: &[&[usize]],
     open: &BTreeSet<Place>,
-) -> Result<(Ranged, Padded), BTreeSet<Place>> {
-    let mut graph = selected(model, options).map_err(|_| open.clone())?;
+    ties: Ties,
+) -> Result<(Ranged, Padded), (crate::Error, BTreeSet<Place>)> {
+    let mut graph = selected(model, options).map_err(|error| (error, open.clone()))?;
     let sizes = new_sizes(&graph);
-    let (formulas, symbols) = related(&sizes, example, open);
+    let (formulas, symbols) = related(&sizes, example, open, ties);
     let mut lower = || -> Result<(Ranged, Padded)> {
         let function = cwise_optimize::entry(&graph, None)?;
         if !state(&graph, function).is_empty() || arguments(&graph, function).len() != example.len() {
-            return Err(crate::Error::new("it has state, or tuples"));
+            return Err(crate::Error::new("the model has state, or takes tuples"));
         }
         for (input, argument) in arguments(&graph, function).to_vec().into_iter().enumerate() {
             let stated = |(axis, &size): (usize, &usize)| match formulas
@@ -178,9 +188,8 @@ fn attempt(
         tracing::info!("a size cannot stay open: {error}");
         let culprits = sizes.take_obstacle().map(|obstacle| obstacle.symbols).unwrap_or_default();
         let blamed = formulas.iter().filter(|(_, size)| !size.formula().symbols().is_disjoint(&culprits));
-        Some(BTreeSet::from_iter(blamed.map(|(place, _)| *place)))
-            .filter(|blamed| !blamed.is_empty())
-            .unwrap_or(open.clone())
+        let blamed = BTreeSet::from_iter(blamed.map(|(place, _)| *place));
+        (error, if blamed.is_empty() { open.clone() } else { blamed })
     })
 }
 
@@ -192,7 +201,12 @@ fn selected(model: &Model, options: &Options) -> Result<Graph> {
 }
 
 /// A formula for each open size, and the place that each symbol is read from.
-fn related(sizes: &Sizes, example: &[&[usize]], open: &BTreeSet<Place>) -> (Vec<(Place, Size)>, Vec<Place>) {
+fn related(
+    sizes: &Sizes,
+    example: &[&[usize]],
+    open: &BTreeSet<Place>,
+    ties: Ties,
+) -> (Vec<(Place, Size)>, Vec<Place>) {
     let value = |place: Place| example[place.input][place.axis] as i64;
     let mut places = Vec::from_iter(open.iter().copied());
     places.sort_by_key(|&place| value(place));
@@ -203,13 +217,16 @@ fn related(sizes: &Sizes, example: &[&[usize]], open: &BTreeSet<Place>) -> (Vec<
     let mut symbols = vec![];
     for place in places {
         let is_alike = |other: Place| value(other) == value(place) && (other.axis == 0) == (place.axis == 0);
-        if let Some((_, equal)) = formulas.iter().find(|(other, _)| is_alike(*other)) {
+        if let Some((_, equal)) = formulas.iter().find(|(other, _)| ties != Ties::None && is_alike(*other)) {
             formulas.push((place, equal.clone()));
             continue;
         }
         let mut pairs = lengths.iter().flat_map(|one| lengths.iter().map(move |other| (one, other)));
         let is_sum = |((a, x), (b, y)): &(&(i64, Size), &(i64, Size))| {
-            place.axis > 0 && a + b == value(place) && (x.as_number().is_none() || y.as_number().is_none())
+            ties == Ties::EqualOrSum
+                && place.axis > 0
+                && a + b == value(place)
+                && (x.as_number().is_none() || y.as_number().is_none())
         };
         let size = pairs.find(is_sum).and_then(|((_, x), (_, y))| x.plus(y).ok()).unwrap_or_else(|| {
             symbols.push(place);

@@ -38,7 +38,15 @@ fn compile_entry(model: &Model, name: &str, target: Target, options: &Options) -
     if options.engine != Engine::Native {
         return Err(Error::new("only the native engine can make an object"));
     }
-    let Shaped { graph, function, inputs, outputs, state, staged } = model.shaped(options)?;
+    let options = &mut options.clone();
+    let shaped = if options.bounded_sizes.is_empty() {
+        model.shaped(options)?
+    } else {
+        // Its own masks tell what is needed.
+        options.calling.extents = Some(vec![]);
+        model.bounded(options)?
+    };
+    let Shaped { graph, function, inputs, outputs, state, staged } = shaped;
     if let Some((_, cause)) = staged {
         let message = format!("a shape depends on the values of the inputs: {}", cause.0.message);
         let help = "an object has fixed shapes and a fixed arena; `cwise run` and the Rust API can run this \

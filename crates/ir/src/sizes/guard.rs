@@ -6,9 +6,9 @@ use std::cmp::Ordering;
 /// The signs that a formula may have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Guard {
-    formula: Formula,
+    pub formula: Formula,
     /// Whether it may be negative, zero and positive.
-    signs: [bool; 3],
+    pub signs: [bool; 3],
 }
 
 impl Guard {

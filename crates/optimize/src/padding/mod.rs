@@ -10,6 +10,7 @@
 //! place, and its padding is zeros.
 
 mod caches;
+mod dense;
 mod dimensions;
 mod masks;
 mod moves;
@@ -94,16 +95,7 @@ impl Template {
         let mut graph = self.graph.clone();
         graph.sizes = None;
         let body = graph.body(self.function);
-        let arguments = graph.arguments(body);
-        let mut padder = Padder {
-            template: self,
-            capacities,
-            zero_padded: self.caches.iter().map(|cache| arguments[cache.input]).collect(),
-            builder: Builder::before(&mut graph, table, self.function),
-            lengths: vec![],
-            guards: vec![],
-            overwrites: vec![],
-        };
+        let mut padder = Padder::new(self, capacities, Builder::before(&mut graph, table, self.function));
         for length in self.open_lengths() {
             padder.input(Length::Of(length.clone()));
         }
@@ -155,7 +147,21 @@ struct Padder<'a> {
     overwrites: Vec<Value>,
 }
 
-impl Padder<'_> {
+impl<'a> Padder<'a> {
+    fn new(template: &'a Template, capacities: &'a [i64], builder: Builder<'a>) -> Padder<'a> {
+        let arguments = template.graph.arguments(template.graph.body(template.function));
+        let zero_padded = template.caches.iter().map(|cache| arguments[cache.input]).collect();
+        Padder {
+            template,
+            capacities,
+            builder,
+            zero_padded,
+            lengths: vec![],
+            guards: vec![],
+            overwrites: vec![],
+        }
+    }
+
     fn pad_all(&mut self) -> Result<()> {
         let Template { graph, sizes, function, .. } = self.template;
         let ops = graph.walk(graph.body(*function));

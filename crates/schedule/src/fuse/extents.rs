@@ -1,6 +1,6 @@
 //! Which elements of each tensor the results depend on, when a run needs only the start of some dimensions.
 //!
-//! The caller names such dimensions of the outputs, and a mask `select(iota < input, x, _)` is one of `x`. From there
+//! The caller names such dimensions of the outputs, and a mask `select(iota < length, x, _)` is one of `x`. From there
 //! this goes back to the inputs. A kernel may skip what no extent of its result includes, but need not: whatever those
 //! elements hold, it reaches no element that is needed.
 
@@ -10,7 +10,7 @@ use crate::flow::{Flow, Id, Kind, Operand, Scope};
 use cwise_ir::{Dense, Elem, Layout};
 use smallvec::SmallVec;
 
-/// Element `i` is needed only if `i / stride % size` is less than the scalar input `length`.
+/// Element `i` is needed only if `i / stride % size` is less than the scalar `length`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     pub stride: i64,
@@ -100,9 +100,9 @@ pub fn find(flow: &Flow, of_outputs: Option<&[OutputExtent]>) -> Vec<Extents> {
 impl Finder<'_> {
     /// Notes one reader's needs. An extent holds only if it does for all readers.
     fn need(&mut self, id: Id, mut extents: Extents) {
-        if self.flow[id].scope != Scope::Function {
-            extents.clear();
-        }
+        // A kernel can test only a length that has been computed before it.
+        let is_outermost = |id: Id| self.flow[id].scope == Scope::Function;
+        extents.retain(|extent| is_outermost(id) && is_outermost(extent.length) && extent.length < id);
         match &mut self.each[id.0] {
             Some(known) => known.retain(|extent| extents.contains(extent)),
             unread => *unread = Some(extents),
@@ -181,7 +181,8 @@ impl Finder<'_> {
         };
         let Kind::Map(ElementOp::Less, operands) = &flow[test].kind else { return None };
         let length = flow.fixed_view(operands[1])?.source;
-        let is_length = matches!(flow[length].kind, Kind::Input(_)) && flow[length].count == 1;
+        let is_length =
+            flow[length].count == 1 && matches!(flow[length].kind, Kind::Input(_) | Kind::Map(..));
         // A short iota has been folded.
         let counts =
             |places: Dense| places.elem() == Elem::I32 && places.integers().into_iter().eq(0..places.count());

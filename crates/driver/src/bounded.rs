@@ -1,0 +1,73 @@
+//! An entry whose sizes are arguments, up to bounds: what an object serves a range of shapes with.
+
+use crate::ports::{inputs, with_fixed_batches};
+use crate::ranged::{Place, Ranged, Ties, attempt};
+use crate::{DType, Error, Model, Options, Result, Shaped, TensorInfo};
+use cwise_ir::Type;
+use cwise_optimize::padding::Part;
+use std::collections::BTreeSet;
+
+impl Model {
+    /// Like [`Model::shaped`], where [`Options::bounded_sizes`] are only bounds. The ports have their largest shapes. Each size
+    /// that can be chosen is a further input, and each shape that follows from them a further output.
+    pub fn bounded(&self, options: &Options) -> Result<Shaped> {
+        let infos = self.inputs(options.entry.as_deref())?;
+        let open =
+            BTreeSet::from_iter(options.bounded_sizes.iter().map(|&(input, axis)| Place { input, axis }));
+        let selected = self.selected(&with_fixed_batches(&self.graph, &infos, options)?)?;
+        let mut ports = inputs(&selected, cwise_optimize::entry(&selected, None)?)?;
+        let shapes = ports.iter().map(|port| {
+            port.fixed_shape().ok_or_else(|| Error::new(format!("the input {:?} needs a shape", port.name)))
+        });
+        let shapes = shapes.collect::<Result<Vec<_>>>()?;
+        for &Place { input, axis } in &open {
+            let is_open =
+                infos.get(input).is_some_and(|info| !info.has_rank || info.shape.get(axis) == Some(&None));
+            if !is_open || shapes[input].get(axis).is_none_or(|&bound| bound < 2) {
+                let message = format!(
+                    "dimension {axis} of input {input} can have a bound only if it is open, and the bound is 2 or more"
+                );
+                return Err(Error::new(message));
+            }
+        }
+        let example = Vec::from_iter(shapes.iter().map(Vec::as_slice));
+        let ranged = least_tied(self, options, &example, &open)?;
+
+        let fit = ranged.fit(&example).expect("it was made for these");
+        let graph = ranged.template.dense(self.table, &fit.lengths, &fit.symbols, &ranged.guards)?;
+        let integers =
+            |name: String, dims: &[i64]| TensorInfo::new(name, &Type::tensor(dims, DType::I32.elem()));
+        for &Place { input, axis } in &ranged.symbols {
+            let name = infos[input].size_names.get(axis).cloned().flatten();
+            ports.push(integers(name.unwrap_or_else(|| format!("{}_size_{axis}", infos[input].name)), &[])?);
+        }
+        let mut outputs = ranged.outputs.clone();
+        for (number, dims) in ranged.output_parts.iter().enumerate() {
+            let size =
+                |parts: &Vec<Part>| Some(parts.iter().map(|part| part.size(&fit.lengths) as usize).product());
+            outputs[number].shape = dims.iter().map(size).collect();
+            if dims.iter().flatten().any(|part| matches!(part, Part::Open(_))) {
+                outputs.push(integers(format!("{}_shape", outputs[number].name), &[dims.len() as i64])?);
+            }
+        }
+        let function = cwise_optimize::entry(&graph, None)?;
+        Ok(Shaped { graph, function, inputs: ports, outputs, state: vec![], staged: None })
+    }
+}
+
+/// Sizes are tied by their bounds only if the model needs that.
+fn least_tied(
+    model: &Model,
+    options: &Options,
+    bounds: &[&[usize]],
+    open: &BTreeSet<Place>,
+) -> Result<Ranged> {
+    let tied = |ties| attempt(model, options, bounds, open, ties);
+    let outcome = tied(Ties::None).or_else(|_| tied(Ties::Equal)).or_else(|_| tied(Ties::EqualOrSum));
+    outcome.map(|(ranged, _)| ranged).map_err(|(Error(error), _)| {
+        let message = format!("a size that has a bound cannot vary: {}", error.message);
+        let help =
+            "sizes that must be equal need equal bounds; otherwise fix the size, or run the model in memory";
+        cwise_ir::Error { message, ..error }.help(help).into()
+    })
+}

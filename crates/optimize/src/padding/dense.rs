@@ -1,0 +1,234 @@
+//! Wraps a padded function for a caller that has only dense tensors and their sizes, as that of an object has.
+
+use super::{Length, Padded, Padder, Part, Template};
+use crate::build::{Builder, ints};
+use cwise_ir::sizes::{Factor, Formula, Guard};
+use cwise_ir::table::Table;
+use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, Place, Result, Type, Value};
+use cwise_stablehlo::build;
+
+const OUT_OF_RANGE: &str = "the sizes are not among those that the model was compiled for";
+
+impl Template {
+    /// The function's inputs are the template's, and an `i32` for each symbol, which is at most its bound. Its results are the
+    /// template's, and the shape of each that has open sizes. A tensor fills the start of the room that its capacities give it.
+    pub fn dense(
+        &self,
+        table: &Table,
+        capacities: &[i64],
+        bounds: &[i64],
+        guards: &[Guard],
+    ) -> Result<Graph> {
+        let Padded { mut graph, lengths, guards: own_guards, .. } = self.padded(table, capacities)?;
+        let inner = graph.body(self.function);
+        let [inputs, outputs] = self.ports();
+        let parameters = graph.arguments(inner).to_vec();
+        let symbol_types = bounds.iter().map(|_| Type::tensor([], Elem::I32));
+        let body = graph.add_block(graph.types(&parameters[..inputs.len()]).into_iter().chain(symbol_types));
+        let arguments = graph.arguments(body).to_vec();
+        let builder =
+            Builder { place: Place::End(body), ..Builder::before(&mut graph, table, self.function) };
+        let mut wrapper =
+            Wrapper { padder: Padder::new(self, capacities, builder), symbols: vec![], lengths: vec![] };
+
+        wrapper.take_symbols(&arguments[inputs.len()..], bounds)?;
+        for guard in guards.iter().chain(&own_guards) {
+            wrapper.check_guard(guard)?;
+        }
+        for (length, &parameter) in lengths.into_iter().zip(&parameters[inputs.len()..]) {
+            let value = wrapper.length(length)?;
+            wrapper.padder.builder.graph.replace_uses(parameter, value);
+        }
+        for (number, parts) in inputs.iter().enumerate() {
+            let mut padded = wrapper.spread_out(arguments[number], &parts.concat())?;
+            if self.caches.iter().any(|cache| cache.input == number) {
+                padded = wrapper.padder.cleaned(padded, &self.shape(parameters[number]))?;
+            }
+            wrapper.padder.builder.graph.replace_uses(parameters[number], padded);
+        }
+
+        let padded_results = wrapper.padder.builder.graph.move_body(inner, Place::End(body));
+        let (mut results, mut shapes) = (vec![], vec![]);
+        for ((parts, &padded), &stated) in outputs.iter().zip(&padded_results).zip(self.graph.returned(inner))
+        {
+            let shape = self.shape(stated);
+            // The mask tells the scheduler what it may skip.
+            let masked = if self.graph.ty(stated).quant().is_some() {
+                padded
+            } else {
+                wrapper.padder.cleaned(padded, &shape)?
+            };
+            results.push(wrapper.close_up(masked, &parts.concat())?);
+            if shape.iter().any(super::is_open) {
+                shapes.push(wrapper.list(&shape)?);
+            }
+        }
+        let attrs = graph.attrs(self.function).clone();
+        graph.erase(self.function);
+        build::function(&mut graph, attrs, body, &[results, shapes].concat());
+        Ok(graph)
+    }
+}
+
+struct Wrapper<'a> {
+    padder: Padder<'a>,
+    /// As `i64` within their bounds, so that a call with other sizes stays within its buffers until it fails.
+    symbols: Vec<Value>,
+    /// An `i32` for each open length.
+    lengths: Vec<Value>,
+}
+
+impl Wrapper<'_> {
+    fn apply(&mut self, name: &str, a: Value, b: Value) -> Result<Value> {
+        self.padder.with_scalar(name, a, b)
+    }
+
+    fn with(&mut self, name: &str, a: Value, number: i64) -> Result<Value> {
+        let number = self.padder.scalar(self.padder.elem(a), number as u64);
+        self.apply(name, a, number)
+    }
+
+    fn check(&mut self, holds: Value) {
+        self.padder.builder.add(
+            NewOp::new(crate::checks::CHECK, [holds], []).with("message", Attr::Str(OUT_OF_RANGE.into())),
+        );
+    }
+
+    /// Checks that a number is from 1 to `bound`, and gives one that is.
+    fn within(&mut self, number: Value, bound: i64) -> Result<Value> {
+        let raised = self.with("stablehlo.maximum", number, 1)?;
+        let clamped = self.with("stablehlo.minimum", raised, bound)?;
+        let is_same = self.apply("compare EQ", number, clamped)?;
+        self.check(is_same);
+        Ok(clamped)
+    }
+
+    fn take_symbols(&mut self, arguments: &[Value], bounds: &[i64]) -> Result<()> {
+        for (&argument, &bound) in arguments.iter().zip(bounds) {
+            let wide = self.padder.builder.convert(argument, Elem::I64)?;
+            let symbol = self.within(wide, bound)?;
+            self.symbols.push(symbol);
+        }
+        Ok(())
+    }
+
+    fn check_guard(&mut self, guard: &Guard) -> Result<()> {
+        let value = self.value(&guard.formula)?;
+        for (direction, _) in ["compare GE", "compare NE", "compare LE"]
+            .into_iter()
+            .zip(guard.signs)
+            .filter(|(_, may_be)| !may_be)
+        {
+            let holds = self.with(direction, value, 0)?;
+            self.check(holds);
+        }
+        Ok(())
+    }
+
+    /// The open lengths come first.
+    fn length(&mut self, length: Length) -> Result<Value> {
+        let Length::Of(formula) = &length else { return Ok(self.padder.zero(Elem::I32)) };
+        let mut value = self.value(formula)?;
+        let capacity = self.padder.capacities.get(self.lengths.len());
+        if let Some(&capacity) = capacity {
+            value = self.within(value, capacity)?;
+        }
+        value = self.padder.builder.convert(value, Elem::I32)?;
+        self.lengths.extend(capacity.map(|_| value));
+        self.padder.lengths.push((length, value));
+        Ok(value)
+    }
+
+    /// As an `i64`.
+    fn value(&mut self, formula: &Formula) -> Result<Value> {
+        let mut sum = self.padder.zero(Elem::I64);
+        for (factors, coefficient) in formula.terms() {
+            let mut term = self.padder.scalar(Elem::I64, coefficient as u64);
+            for factor in factors {
+                let factor = self.factor(factor)?;
+                term = self.apply("stablehlo.multiply", term, factor)?;
+            }
+            sum = self.apply("stablehlo.add", sum, term)?;
+        }
+        Ok(sum)
+    }
+
+    fn factor(&mut self, factor: &Factor) -> Result<Value> {
+        match factor {
+            Factor::Symbol(symbol) => Ok(self.symbols[symbol.0]),
+            Factor::Maximum(a, b) => {
+                let (a, b) = (self.value(a)?, self.value(b)?);
+                self.apply("stablehlo.maximum", a, b)
+            }
+            Factor::Quotient(dividend, divisor) => {
+                let dividend = self.value(dividend)?;
+                let quotient = self.with("stablehlo.divide", dividend, *divisor as i64)?;
+                // That was rounded towards zero.
+                let rest = self.with("stablehlo.remainder", dividend, *divisor as i64)?;
+                let borrow = self.with("stablehlo.shift_right_arithmetic", rest, 63)?;
+                self.apply("stablehlo.add", quotient, borrow)
+            }
+        }
+    }
+
+    fn list(&mut self, shape: &[Formula]) -> Result<Value> {
+        let mut sizes = vec![];
+        for size in shape {
+            let size = self.value(size)?;
+            sizes.push(self.padder.builder.reshape(size, &[1])?);
+        }
+        let all = self.padder.builder.join(&sizes, 0)?;
+        self.padder.builder.convert(all, Elem::I32)
+    }
+
+    fn spread_out(&mut self, dense: Value, parts: &[Part]) -> Result<Value> {
+        self.move_rows(dense, parts, |capacity, length| [capacity, length])
+    }
+
+    fn close_up(&mut self, padded: Value, parts: &[Part]) -> Result<Value> {
+        self.move_rows(padded, parts, |capacity, length| [length, capacity])
+    }
+
+    /// Gives each row the one of `x` that has the same coordinates. From a part's capacity and length, `sizes` picks its size
+    /// in the result and in `x`.
+    fn move_rows(
+        &mut self,
+        x: Value,
+        parts: &[Part],
+        sizes: fn(Value, Value) -> [Value; 2],
+    ) -> Result<Value> {
+        let Some(last_open @ 1..) = parts.iter().rposition(|part| matches!(part, Part::Open(_))) else {
+            return Ok(x);
+        };
+        let count =
+            |parts: &[Part]| parts.iter().map(|part| part.size(self.padder.capacities)).product::<i64>();
+        let (rows, width) = (count(&parts[..=last_open]), count(&parts[last_open + 1..]));
+        cwise_ir::ensure!(rows <= i32::MAX.into(), "the bounds are too large");
+
+        let mut outer = self.padder.iota(rows);
+        let mut stride = self.padder.scalar(Elem::I32, 1);
+        let mut sources = self.with("stablehlo.multiply", outer, 0)?;
+        for part in parts[..=last_open].iter().rev() {
+            let capacity = self.padder.scalar(Elem::I32, part.size(self.padder.capacities) as u64);
+            let [own, other] =
+                sizes(capacity, if let Part::Open(number) = part { self.lengths[*number] } else { capacity });
+            let coordinate = self.apply("stablehlo.remainder", outer, own)?;
+            let offset = self.apply("stablehlo.multiply", coordinate, stride)?;
+            sources = self.padder.builder.plain("stablehlo.add", &[sources, offset])?;
+            outer = self.apply("stablehlo.divide", outer, own)?;
+            stride = self.apply("stablehlo.multiply", stride, other)?;
+        }
+        let builder = &mut self.padder.builder;
+        let (dims, table) = (builder.dims(x)?, builder.reshape(x, &[rows, width])?);
+        let lists = [
+            ("offset_dims", vec![1]),
+            ("collapsed_slice_dims", vec![0]),
+            ("start_index_map", vec![0]),
+            ("slice_sizes", vec![1, width]),
+        ];
+        let attrs = Attrs::from_iter(lists.map(|(name, list)| (name, ints(list))))
+            .with("index_vector_dim", Attr::int(1));
+        let moved = builder.op("stablehlo.gather", &[table, sources], attrs, None)?;
+        builder.reshape(moved, &dims)
+    }
+}
