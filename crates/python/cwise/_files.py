@@ -14,6 +14,7 @@ from ._types import Error, LayerError, Quantized, TensorInfo
 
 T = TypeVar("T")
 Shapes: TypeAlias = Mapping[str, Sequence[int]] | Sequence[Sequence[int] | None]
+BoundedShapes: TypeAlias = Mapping[str, Sequence[int | slice]] | Sequence[Sequence[int | slice] | None]
 
 _MODES = ("int8", "dynamic", "int4", "f16", "16x8")
 _RANDOM_SAMPLES = 8
@@ -34,7 +35,7 @@ def _in_order(given: Mapping[str, T] | Sequence[T], names: list[str]) -> list[T 
     return ordered
 
 
-def _shapes(source: _native.Source, entry: str | None, shapes: Shapes) -> list[Any]:
+def _shapes(source: _native.Source, entry: str | None, shapes: BoundedShapes) -> list[Any]:
     # Without shapes there need be no default entry: `convert` then writes them all.
     return _in_order(shapes, [info[0] for info in source.inputs(entry)]) if shapes else []
 
@@ -56,7 +57,7 @@ def compile(
     output: Path,
     *,
     target: str | None = None,
-    shapes: Shapes = (),
+    shapes: BoundedShapes = (),
     entry: str | None = None,
     threads: int | None = None,
     strict: bool = False,
@@ -66,12 +67,20 @@ def compile(
     feeds: str | Sequence[str] = (),
     fetches: str | Sequence[str] = (),
 ) -> None:
-    """Writes `OUTPUT.o` and `OUTPUT.h`, as `cwise compile` does. The target is by default this machine."""
+    """Writes `OUTPUT.o` and `OUTPUT.h`, as `cwise compile` does. The target is by default this machine.
+
+    A size such as `slice(128)` is a bound: the object takes the size itself as an argument.
+    """
     source, (stem, extension) = read(model, feeds, fetches), os.path.splitext(output)
     options = _native.Options(entry, listed(rules), threads, strict, cpu, max_memory)
-    source.compile(
-        options, _shapes(source, entry, shapes), target, stem if extension in (".o", ".h") else output
-    )
+    largest = [None if shape is None else list(shape) for shape in _shapes(source, entry, shapes)]
+    bounded = []
+    for at, shape in enumerate(largest):
+        for axis, size in enumerate(shape or ()):
+            if shape and isinstance(size, slice):
+                shape[axis] = size.stop
+                bounded.append((at, axis))
+    source.compile(options, largest, bounded, target, stem if extension in (".o", ".h") else output)
 
 
 def _style(attention_composite: bool, runtime: str) -> dict[str, bool]:

@@ -159,11 +159,13 @@ impl Source {
         py: Python,
         options: &Options,
         shapes: Shapes,
+        bounded_sizes: Vec<(usize, usize)>,
         target: Option<&str>,
         prefix: PathBuf,
     ) -> PyResult<()> {
         let mut options = options.0.clone();
         options.input_shapes = shapes;
+        options.bounded_sizes = bounded_sizes;
         let write = || {
             let target = target.map_or_else(Target::host, str::parse)?;
             let name = prefix.file_name().unwrap_or_default().to_string_lossy();

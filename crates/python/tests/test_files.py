@@ -40,6 +40,14 @@ def test_compile_writes_what_the_command_does(digits, tmp_path):
     assert "SQUARE_INPUT_0_COUNT 1" in (tmp_path / "square.h").read_text()
 
 
+def test_a_slice_is_a_bound(tmp_path):
+    (tmp_path / "square.mlir").write_bytes(SQUARE)
+    cwise.compile(SQUARE, tmp_path / "ours/square", shapes={"x": [slice(9)]})
+    command("compile", tmp_path / "square.mlir", "-o", tmp_path / "its/square", "--shape", "x=..9")
+    for name in ("square.o", "square.h"):
+        assert (tmp_path / "ours" / name).read_bytes() == (tmp_path / "its" / name).read_bytes()
+
+
 @pytest.mark.parametrize("name", ["square.tflite", "square.mlir"])
 def test_convert_keeps_the_results(name, tmp_path):
     cwise.convert(SQUARE, tmp_path / name, shapes=[(2,)])
