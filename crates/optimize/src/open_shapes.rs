@@ -100,11 +100,13 @@ pub fn visit(graph: &mut Graph, table: &Table, op: Op, folder: Folder, oracle: F
 /// Where an op that cannot be lowered lies in a branch that may not fit the shapes, puts the other branch in place of both,
 /// behind a check that gives the error. Tells whether it has.
 pub fn rule_out_branch(graph: &mut Graph, op: Op, error: &Error) -> bool {
-    let is_beyond = |&block: &Block| graph.parent(block).is_some_and(|owner| is_trial(graph, owner));
+    // In a trial, the fault may lie with what is tried and not with the branch.
+    if trial_around(graph, graph.block_of(op)).is_some() {
+        return false;
+    }
     let is_choice =
         |owner: &Op| [MAY_MISFIT, OPEN_SHAPES].iter().all(|key| graph.attrs(*owner).get(key).is_some());
     let choice = blocks_around(graph, graph.block_of(op))
-        .take_while(|block| !is_beyond(block))
         .find_map(|block| Some((graph.parent(block).filter(is_choice)?, block)));
     let Some((choice, block)) = choice else { return false };
     let (mut holds, location) = (graph.operands(choice)[0], graph.location(op).clone());

@@ -29,6 +29,10 @@ APPENDS = {
     "in an inner loop": """w, t = Loop (three, yes, v, s) <body = inner (int64 j, bool e, float[?,3] a, seq(float) p)
         => (bool f, float[?,3] b, seq(float) q) { f = Identity (e)  b = Sin (a)  q = SequenceInsert (p, b) }>""",
     "after a read": "before = SequenceAt (s, last)  w = Add (v, before)  t = SequenceInsert (s, w)",
+    "after a read in a branch": """is_later = Greater (i, zero)
+        before = If (is_later) <then_branch = a () => (float[?,3] p) { p = SequenceAt (s, last) },
+                                else_branch = b () => (float[?,3] q) { q = Neg (v) }>
+        w = Add (v, before)  t = SequenceInsert (s, w)""",
     "at the front": "w = Sin (v)  t = SequenceInsert (s, w, zero)",
     "to another": "w = Sin (v)  t = SequenceInsert (empty, w)",
     "as values decide": """w = Sin (v)  cell = Gather (flat, i)  is_high = Greater (cell, nought)
@@ -120,6 +124,16 @@ def test_a_stage_for_each_round_takes_no_more_stack():
             thread.submit(assert_agree_for, proto, 500).result()
     finally:
         threading.stack_size(usual)
+
+
+@pytest.mark.parametrize("split", ["", ", one"])
+def test_rows_that_are_split_off_lose_their_dimension(split):
+    proto = parsed(f"""g (float[N,3] x, int64 n) => (float[] y) {{
+        {CONSTANTS}
+        rows = SplitToSequence <keepdims = 0> (x{split})
+        y = SequenceAt (rows, n)
+    }}""")
+    assert_agree_for(proto, 0, 2)
 
 
 @pytest.mark.parametrize("sizes", ["[2, 2]", "[1, 3]"])
