@@ -84,9 +84,9 @@ impl Executable {
         let inputs = spread(&module.inputs)?;
         let outputs = spread(&module.outputs)?;
         // On several devices JAX offers every donation. As on XLA, the caller keeps an array that no result could replace.
-        let result_bytes: HashSet<usize> = outputs.iter().map(Spread::whole_bytes).collect();
+        let result_bytes: HashSet<usize> = outputs.iter().map(Spread::shard_bytes).collect();
         let is_taken =
-            |&at: &usize| module.inputs[at].is_donated && result_bytes.contains(&inputs[at].whole_bytes());
+            |&at: &usize| module.inputs[at].is_donated && result_bytes.contains(&inputs[at].shard_bytes());
         let sharding_of = |port: &Port| sharding(&port.cuts, devices.len());
         Ok(Executable {
             donated: (0..inputs.len()).filter(is_taken).collect(),
@@ -225,20 +225,21 @@ impl Executable {
         interrupts: &'static AtomicU32,
     ) -> Result<Vec<Vec<Arc<Block>>>> {
         let mut results = Vec::from_iter(self.outputs.iter().map(|_| Vec::<Arc<Block>>::new()));
-        let mut turns = HashMap::new();
+        let mut turns = HashMap::<_, (usize, Vec<Arc<Block>>)>::new();
         for (device, buffers) in arguments.iter().enumerate() {
+            let shards = self.inputs.iter().zip(*buffers).map(|(input, buffer)| input.read(buffer));
+            let mut inputs = shards.collect::<Result<Vec<_>>>()?;
             let arrays = self.inputs.iter().chain(&self.outputs);
-            let turn = *turns
-                .entry(Vec::from_iter(arrays.map(|array| array.places[device].number)))
-                .or_insert(device);
-            if turn != device {
+            let places = Vec::from_iter(arrays.map(|array| array.places[device].number));
+            let (turn, earlier) = turns.entry(places).or_insert_with(|| (device, inputs.clone()));
+            // After a `shard_map` with `check_vma=False`, what are called copies may differ.
+            let is_same = |(a, b): (&Arc<Block>, &Arc<Block>)| Arc::ptr_eq(a, b) || a[..] == b[..];
+            if *turn != device && earlier.iter().zip(&inputs).all(is_same) {
                 for shards in &mut results {
-                    shards.push(shards[turn].clone());
+                    shards.push(shards[*turn].clone());
                 }
                 continue;
             }
-            let shards = self.inputs.iter().zip(*buffers).map(|(input, buffer)| input.read(buffer));
-            let mut inputs = shards.collect::<Result<Vec<_>>>()?;
             let mut number = Block::new(&[], size_of::<i64>())?;
             number.copy_from_slice(&(device as i64).to_ne_bytes());
             inputs.push(Arc::new(number));

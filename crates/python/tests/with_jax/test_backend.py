@@ -114,7 +114,7 @@ def test_a_donation_that_no_result_can_use_is_not_taken():
     x = jax.device_put(GRID, NamedSharding(Mesh(jax.devices(), "i"), P("i")))
     assert jax.jit(jnp.sum, donate_argnums=0)(x) == GRID.sum()
     assert not x.is_deleted()
-    jax.jit(jnp.ravel, donate_argnums=0)(x)
+    jax.jit(lambda x: x[..., None], donate_argnums=0)(x)
     assert x.is_deleted()
 
 

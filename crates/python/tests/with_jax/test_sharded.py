@@ -98,6 +98,13 @@ def test_a_batch_stays_on_its_devices():
     assert gathers(solve, put(matrices, None, "x"), put(CUBE, "y")) == 2
 
 
+def test_copies_that_differ_stay_apart():
+    unchecked = jax.shard_map(lambda x: x, mesh=MESH, in_specs=P("x", "y"), out_specs=P("x"), check_vma=False)
+    copies = jax.jit(unchecked)(put(CUBE, "x", "y"))
+    for before, after in zip(copies.addressable_shards, (copies + 1).addressable_shards, strict=True):
+        assert_array_equal(after.data, np.asarray(before.data) + 1)
+
+
 def test_what_each_shard_would_repeat_is_done_once():
     rows, calls = put(CUBE[0], "x"), []
     assert gathers(jnp.dot, rows, np.ones((4, 2), np.float32)) == 0
