@@ -15,9 +15,14 @@ use std::collections::BTreeSet;
 
 /// The least capacity of a cache. Each larger one takes another compilation, in the middle of a text.
 const LEAST_CACHE_ROWS: i64 = 256;
+/// It is less for rows so long that they would take more than this.
+const LEAST_CACHE_BYTES: i64 = 16 << 20;
 
 /// The product of all capacities up to which none is less than 16.
 const FEW_POSITIONS: i64 = 512;
+
+/// The elements of an input from which on padding costs more than further compilations.
+const LARGE_INPUT: i64 = 1 << 20;
 
 /// A dimension of an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,8 +58,14 @@ fn capacity_for(length: i64) -> i64 {
         ..=4 => 4,
         5..=16 => 16,
         17..=2048 => power,
-        _ => (length as u64).next_multiple_of(power as u64 / 8) as i64,
+        _ => close_capacity(length),
     }
+}
+
+/// One of four steps in each doubling.
+fn close_capacity(length: i64) -> i64 {
+    let step = (length as u64).next_power_of_two() / 8;
+    (length as u64).next_multiple_of(step.max(1)) as i64
 }
 
 impl Ranged {
@@ -118,8 +129,24 @@ impl Ranged {
         if elements <= FEW_POSITIONS && self.template.caches.is_empty() {
             capacities.iter_mut().for_each(|capacity| *capacity = capacity_for(5).max(*capacity));
         }
+        let is_large = |(input, dims): (usize, &Vec<Vec<Part>>)| {
+            let sizes = dims.iter().flatten().map(|part| part.size(&lengths));
+            dims.iter().flatten().any(|part| matches!(part, Part::Open(_)))
+                && sizes.fold(1, i64::saturating_mul) >= LARGE_INPUT
+                && self.template.caches.iter().all(|cache| cache.input != input)
+        };
+        let has_large_input = self.input_parts.iter().enumerate().any(is_large);
+        for at in (0..open.len()).filter(|&at| has_large_input || self.template.is_costly[at]) {
+            // A capacity of 1 would broadcast.
+            capacities[at] = close_capacity(lengths[at].max(2));
+        }
         for cache in &self.template.caches {
-            let capacity = capacity_for(value(&cache.rows[1])?).max(LEAST_CACHE_ROWS);
+            let across = self.output_parts[cache.output].iter().enumerate().filter(|(d, _)| *d != cache.axis);
+            let row_bytes = across
+                .flat_map(|(_, parts)| parts.iter().map(|part| part.size(&capacities)))
+                .fold(self.outputs[cache.output].dtype.elem().bytes() as i64, i64::saturating_mul);
+            let least = LEAST_CACHE_ROWS.min(LEAST_CACHE_BYTES / row_bytes.max(1));
+            let capacity = capacity_for(value(&cache.rows[1])?.max(least));
             for at in (0..open.len()).filter(|&at| cache.rows.contains(&open[at])) {
                 capacities[at] = capacities[at].max(capacity);
             }

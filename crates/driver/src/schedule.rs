@@ -108,7 +108,13 @@ pub fn schedule(
         let functions = cwise_machine::listing(schedule.module.clone(), cpu).into_iter().enumerate();
         functions.map(|(number, text)| format!("function_{number}:\n{text}\n")).collect()
     });
-    let sizes = tensor_bytes(graph, function).into_iter().flatten();
+    let [mut inputs, mut outputs] = tensor_bytes(graph, function);
+    // What padded code is offered are caches, which belong to the caller.
+    for cache in options.calling.offers.iter().filter(|_| options.calling.extents.is_some()) {
+        inputs[cache.input] = 0;
+        cache.output.into_iter().for_each(|output| outputs[output] = 0);
+    }
+    let sizes = inputs.into_iter().chain(outputs);
     options.check_memory(
         sizes.chain([schedule.arena_bytes, schedule.data.all_bytes()]).fold(0, usize::saturating_add),
     )?;

@@ -1,6 +1,7 @@
 //! Results that later calls make longer in place, such as the keys and values of a decoder.
 
-use crate::padded::{Grid, no_memory};
+use crate::grid::Grid;
+use crate::native::no_memory;
 use crate::{Tensor, View};
 use cwise_driver::{DType, Result};
 use cwise_runtime::{Buffer, Locked, lock};

@@ -38,6 +38,7 @@ mod cuts;
 mod device;
 mod executable;
 mod generated;
+mod grid;
 #[allow(unsafe_code)]
 mod host;
 mod interrupt;

@@ -2,22 +2,18 @@
 
 use crate::cache::{Block, Input, Output};
 use crate::executable::Executable;
-use crate::native::{Native, NativeScratch};
-use crate::tensor::Tensor;
+use crate::grid::Grid;
+use crate::native::{Native, NativeScratch, no_memory};
+use crate::tensor::{CACHE_LINE, Tensor};
 use crate::view::Array;
 use cwise_driver::ranged::{Fit, Ranged};
 use cwise_driver::{DType, Error, Options, Result};
-use cwise_ir::Layout;
 use cwise_ir::table::Table;
 use cwise_optimize::padding::{Length, Padded, Part};
 use cwise_runtime::Buffer;
 use cwise_schedule::{Offer, OutputExtent};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-pub(crate) use crate::native::no_memory;
-
-const CACHE_LINE: usize = 64;
 
 pub struct PaddedCode {
     pub ranged: Arc<Ranged>,
@@ -36,31 +32,12 @@ pub struct PaddedCode {
 pub struct PaddedScratch {
     native: NativeScratch,
     staging: Buffer,
+    arena_bytes: usize,
 }
 
-/// The elements that a dense tensor and a padded one have in common.
-pub struct Grid {
-    elem_bytes: usize,
-    sizes: Vec<usize>,
-}
-
-impl Grid {
-    pub fn new(dtype: DType, sizes: &[usize]) -> Grid {
-        Grid { elem_bytes: dtype.elem().bytes(), sizes: sizes.to_vec() }
-    }
-
-    /// From the start of a dense block of one shape to that of another.
-    pub fn copy(&self, from: &[u8], from_shape: &[usize], to: &mut [u8], to_shape: &[usize]) {
-        let is_whole = |d: usize| from_shape[d] == self.sizes[d] && to_shape[d] == self.sizes[d];
-        let outer = (0..self.sizes.len()).rfind(|&d| !is_whole(d)).unwrap_or(0);
-        let run = self.sizes[outer..].iter().product::<usize>() * self.elem_bytes;
-        let starts = |shape: &[usize]| {
-            let stride = |d: usize| (shape[d + 1..].iter().product::<usize>() * self.elem_bytes) as i64;
-            Layout::from_dims((0..outer).map(|d| (self.sizes[d] as i64, stride(d))), 0)
-        };
-        for (source, target) in starts(from_shape).indices().zip(starts(to_shape).indices()) {
-            to[target as usize..][..run].copy_from_slice(&from[source as usize..][..run]);
-        }
+impl PaddedScratch {
+    pub fn bytes(&self) -> usize {
+        self.arena_bytes + self.staging.len()
     }
 }
 
@@ -147,9 +124,11 @@ impl PaddedCode {
             None => PaddedScratch {
                 native: NativeScratch::new(0, 1)?,
                 staging: Buffer::zeroed(0).map_err(no_memory)?,
+                arena_bytes: 0,
             },
         };
         scratch.native.grow(self.native.arena_bytes, self.native.threads)?;
+        scratch.arena_bytes = scratch.arena_bytes.max(self.native.arena_bytes);
         if scratch.staging.len() < self.staging_bytes {
             scratch.staging = Buffer::zeroed(self.staging_bytes).map_err(no_memory)?;
         }
@@ -164,9 +143,12 @@ impl PaddedCode {
     /// The inputs must have the types of the model's, and the shapes that gave `fit`.
     pub fn run(&self, scratch: &mut PaddedScratch, fit: &Fit, inputs: &[Input]) -> Result<Vec<Output>> {
         if !self.rewrites_caches.load(Relaxed) {
-            match self.try_run(scratch, fit, inputs, true)? {
-                Some(outputs) => return Ok(outputs),
-                None => self.rewrites_caches.store(true, Relaxed),
+            match self.try_run(scratch, fit, inputs, true) {
+                Ok(Some(outputs)) => return Ok(outputs),
+                Ok(None) => self.rewrites_caches.store(true, Relaxed),
+                // A check may have failed on the rows of a write that was held back.
+                Err(_) if self.reports_overwrites => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(self.try_run(scratch, fit, inputs, false)?.expect("no write is below a floor of 0"))
@@ -208,7 +190,14 @@ impl PaddedCode {
             scratch.staging.fill(0xff);
             scratch.native.fill(0xff);
         }
-        if !self.run_in_homes(scratch, fit, inputs, &input_homes, &mut output_homes, may_share)? {
+        let is_shared = |input: &Input| match input {
+            Input::Cache(cache) => {
+                output_homes.iter().filter_map(Home::block).any(|it| Arc::ptr_eq(it, &cache.block))
+            }
+            Input::View(_) => false,
+        };
+        let has_floor = inputs.iter().any(is_shared);
+        if !self.run_in_homes(scratch, fit, inputs, &input_homes, &mut output_homes, has_floor)? {
             return Ok(None);
         }
 
@@ -265,12 +254,12 @@ impl PaddedCode {
     /// Tells whether every write to a cache was made.
     fn run_in_homes(
         &self,
-        PaddedScratch { native, staging }: &mut PaddedScratch,
+        PaddedScratch { native, staging, .. }: &mut PaddedScratch,
         fit: &Fit,
         inputs: &[Input],
         input_homes: &[Home],
         output_homes: &mut [Home],
-        may_share: bool,
+        has_floor: bool,
     ) -> Result<bool> {
         let mut free = &mut staging[..];
         let mut staged = |home: &Home| free.split_off_mut(..home.staged_bytes()).expect("room for all");
@@ -287,13 +276,12 @@ impl PaddedCode {
             });
         }
         let value = |length: &Length| match length {
-            Length::Floor(_) if !may_share => Ok(0),
-            Length::Of(formula) | Length::Floor(formula) => i32::try_from(formula.evaluate(&fit.symbols)),
+            Length::Floor(_) if !has_floor => 0,
+            Length::Open(it) | Length::Derived(it) | Length::Floor(it) => it.evaluate(&fit.symbols) as i64,
         };
-        let lengths = self.lengths.iter().map(value).collect::<Result<Vec<_>, _>>();
-        let lengths =
-            lengths.map_err(|_| Error::new("a size that follows from the inputs' is 2^31 or more"))?;
-        sources.extend(lengths.iter().map(bytemuck::bytes_of));
+        let values = Vec::from_iter(self.lengths.iter().map(|length| value(length).to_le_bytes()));
+        sources
+            .extend(values.iter().zip(&self.lengths).map(|(bytes, length)| &bytes[..length.elem().bytes()]));
 
         // Blocks are locked only now that all copies are made. No other call can have claimed these, so none waits for long.
         let blocks = Vec::from_iter(output_homes.iter().filter_map(|home| home.block().cloned()));

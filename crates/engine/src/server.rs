@@ -1,9 +1,9 @@
 //! One entry of a model, for inputs of any shapes that it allows.
 
 use crate::cache::{Input, Output};
+use crate::compile;
 use crate::padded::{PaddedCode, PaddedScratch};
 use crate::state::{Exact, State};
-use crate::{Tensor, compile};
 use cwise_driver::ranged::{Fit, Place, Ranged};
 use cwise_driver::{Error, Model, Options, Result, TensorInfo};
 use cwise_runtime::{Buffer, lock};
@@ -36,6 +36,8 @@ struct Kept {
     exact: Vec<Arc<Exact>>,
     padded: Vec<Arc<PaddedCode>>,
     ranges: Vec<Arc<Ranged>>,
+    /// [`Kept::bytes`], as of the last change.
+    counted_bytes: usize,
 }
 
 /// The code for one call.
@@ -102,14 +104,10 @@ impl Server {
         }
         match ready {
             Ready::Exact(exact) => {
-                let dense = |input: &Input| {
-                    let mut tensor = Tensor::zeros(input.dtype(), input.shape())?;
-                    input.copy_to(tensor.bytes_mut(), input.shape());
-                    Ok(tensor)
-                };
-                let copies = inputs
-                    .iter()
-                    .map(|input| matches!(input, Input::Cache(_)).then(|| dense(input)).transpose());
+                let copies = inputs.iter().map(|input| match input {
+                    Input::Cache(cache) => cache.to_tensor().map(Some),
+                    Input::View(_) => Ok(None),
+                });
                 let copies = copies.collect::<Result<Vec<_>>>()?;
                 let views = Vec::from_iter(inputs.iter().zip(&copies).map(|pair| match pair {
                     (Input::View(view), _) => view.clone(),
@@ -128,9 +126,19 @@ impl Server {
                 let mut run = || code.run(&mut scratch, fit, inputs);
                 let reads_files = !code.native.constants.borrowed.is_empty();
                 let outputs = if reads_files { self.model.origin.reading(run) } else { run() };
-                lock(&self.idle).push(scratch);
+                self.put_back(scratch);
                 outputs
             }
+        }
+    }
+
+    /// One scratch is counted with the code. Those of further threads are kept as far as they fit.
+    fn put_back(&self, scratch: PaddedScratch) {
+        let kept = lock(&self.kept);
+        let mut idle = lock(&self.idle);
+        let further = || idle.iter().map(PaddedScratch::bytes).sum::<usize>();
+        if idle.is_empty() || self.options.check_memory(kept.counted_bytes + further()).is_ok() {
+            idle.push(scratch);
         }
     }
 
@@ -165,6 +173,7 @@ impl Server {
         let code = used(&mut kept.padded, |code| {
             Arc::ptr_eq(&code.ranged, &ranged) && code.capacities == fit.capacities
         })?;
+        used(&mut kept.ranges, |other| Arc::ptr_eq(other, &ranged));
         Some(Ready::Padded(code, fit))
     }
 
@@ -208,7 +217,9 @@ impl Server {
             None => {
                 let (ranged, padded) = Ranged::new(&self.model, &self.options, shapes, fixed)?;
                 let fit = ranged.fit(shapes)?;
-                (Arc::new(ranged), fit, padded)
+                let ranged = Arc::new(ranged);
+                lock(&self.kept).ranges.push(ranged.clone());
+                (ranged, fit, padded)
             }
         };
         let code =
@@ -229,7 +240,7 @@ impl Server {
         Ok(Ready::Exact(Arc::new(Exact::new(compile(&self.model, &options)?, shapes))))
     }
 
-    /// Adds new code, and drops the code that was used longest ago until all fits.
+    /// Adds new code, and drops what was used longest ago until all fits: first the code for single shapes.
     fn keep(&self, new: &Ready) {
         let kept = &mut *lock(&self.kept);
         match new {
@@ -256,6 +267,8 @@ impl Server {
                 lock(&self.idle).clear();
             }
         }
+        kept.counted_bytes = kept.bytes();
+        lock(&self.idle).truncate(1);
     }
 }
 

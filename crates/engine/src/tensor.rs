@@ -27,7 +27,7 @@ pub struct Tensor {
     storage: Vec<u8>,
 }
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 impl Tensor {
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor> {

@@ -116,7 +116,7 @@ impl Writer {
         let axes = self.list(&[d as i64]);
         let new_size = format!("n{}", self.lines.len());
         let same = x.sizes.clone();
-        Some(match self.rng.u8(..21) {
+        Some(match self.rng.u8(..25) {
             0 => {
                 let name = *self.rng.choice(&["Relu", "Neg", "Abs", "Sign"])?;
                 self.float(name, &[x.typed()], "", same)
@@ -230,6 +230,30 @@ impl Writer {
             20 if rank == 3 => {
                 let filter = self.weights(&[4, x.sizes[1].parse().ok()?, 3]);
                 self.float("Conv", &[x.typed(), filter], "pads = [1, 1]", x.with_size(1, "4".into()))
+            }
+            21 => {
+                let [start, end, step] = [-1, i64::MIN, -1].map(|bound| self.list(&[bound]));
+                self.float("Slice", &[x.typed(), start, end, axes, step], "", same)
+            }
+            22 | 23 if rank > 1 => {
+                // Two different cells of the first two dimensions.
+                let places = [0, self.rng.i64(-2..2), 1, self.rng.i64(-1..1)];
+                let places = self.constant(&places, "2x2x", "i64");
+                let sizes = [vec!["2".into()], same[2..].to_vec()].concat();
+                let cells = self.float("GatherND", &[x.typed(), places.clone()], "", sizes);
+                if self.rng.bool() {
+                    return Some(cells);
+                }
+                self.float("ScatterND", &[x.typed(), places, cells.typed()], "reduction = \"add\"", same)
+            }
+            24 if rank == 3 => {
+                let y = self.beside(&x, 2)?;
+                let (equation, sizes) = match self.rng.bool() {
+                    true => ("abc,abd->adc", vec![&same[0], &y.sizes[2], &same[2]]),
+                    false => ("abc,abd->cb", vec![&same[2], &same[1]]),
+                };
+                let attrs = format!("equation = {equation:?}");
+                self.float("Einsum", &[x.typed(), y.typed()], &attrs, sizes.into_iter().cloned().collect())
             }
             _ => return None,
         })
@@ -362,5 +386,43 @@ fn caches_grow_in_place_and_older_ones_never_change() {
             assert_eq!(kept.into_tensor().unwrap().bytes(), copy.bytes());
         }
         assert!(grown_in_place > 160, "{grown_in_place} of 200 steps with a batch of {batch}");
+    }
+}
+
+/// Each makes `%y` of `%x` and its `%shape`.
+const ONE_PROGRAM_SERVES: &[&str] = &[
+    // A reshape, as TFLite's converter writes that of an einsum.
+    r#"%ids = stablehlo.constant dense<[0, 0, 1]> : tensor<3xi32>
+       %count = stablehlo.constant dense<2> : tensor<i32>
+       %sizes = "tfl.unsorted_segment_prod"(%shape, %ids, %count) : (tensor<3xi32>, tensor<3xi32>, tensor<i32>) -> tensor<2xi32>
+       %y = "tfl.reshape"(%x, %sizes) : (tensor<?x?x6xf32>, tensor<2xi32>) -> tensor<*xf32>"#,
+    // Numbers that follow from the sizes, and wrap.
+    r#"%large = stablehlo.constant dense<1000000007> : tensor<3xi32>
+       %wrapped = stablehlo.multiply %shape, %large : tensor<3xi32>
+       %y = "tfl.cast"(%wrapped) : (tensor<3xi32>) -> tensor<*xf32>"#,
+    // All rows but one, as JAX exports that.
+    r#"%one = stablehlo.constant dense<[0, 1, 0]> : tensor<3xi32>
+       %sizes = stablehlo.subtract %shape, %one : tensor<3xi32>
+       %start = stablehlo.constant dense<5> : tensor<1xi32>
+       %y = "stablehlo.dynamic_gather"(%x, %start, %sizes) {dimension_numbers = #stablehlo.gather<offset_dims = [0, 1, 2],
+         start_index_map = [1], index_vector_dim = 0>} : (tensor<?x?x6xf32>, tensor<1xi32>, tensor<3xi32>) -> tensor<*xf32>"#,
+];
+
+#[test]
+fn what_exporters_compute_from_shapes_keeps_the_sizes_open() {
+    let mut rng = Rng::with_seed(0);
+    for ops in ONE_PROGRAM_SERVES {
+        let ty = input_type();
+        let shape = format!("%shape = \"tfl.shape\"(%x) : ({ty}) -> tensor<3xi32>");
+        let text =
+            format!("func.func @main(%x: {ty}) -> {FLOATS} {{\n{shape}\n{ops}\nreturn %y : {FLOATS}\n}}");
+        let model = cwise::load_bytes(text).unwrap();
+        let server = poisoned(&model, 1);
+        for [batch, length] in [[3, 20], [2, 31], [4, 19]] {
+            let x = whole_numbers(&mut rng, [batch, length, WIDTH]);
+            let got = server.run(&[(&x).into()]).unwrap().remove(0).into_tensor().unwrap();
+            assert_close(&got, &evaluated(&model, &[x]).unwrap()[0], ops);
+        }
+        assert_eq!(server.compiled_shapes().len(), 1, "{ops}");
     }
 }

@@ -93,8 +93,10 @@ pub(crate) fn is_small_op(graph: &Graph, op: Op, max_elements: i64) -> bool {
     let is_small = |&value: &Value| {
         graph.ty(value).fixed_dims().is_some_and(|dims| Layout::dense(dims).count() <= max_elements)
     };
-    let is_plain_reduction =
-        || name == "stablehlo.reduce" && cwise_stablehlo::applied_op(graph, op).is_some();
+    let is_plain_reduction = || {
+        matches!(name, "stablehlo.reduce" | "stablehlo.scatter")
+            && cwise_stablehlo::applied_op(graph, op).is_some()
+    };
     graph.results(op).iter().all(is_small)
         && (name == "stablehlo.get_dimension_size" || graph.operands(op).iter().all(is_small))
         && (graph.regions(op).is_empty() || is_plain_reduction())

@@ -4,7 +4,7 @@ use super::{MAX_ITEMS, Tensor, all_plain};
 use crate::sizes::SIZES;
 use cwise_ir::sizes::{Size, Sizes};
 use cwise_ir::{Dense, Elem, Graph, Layout, Op};
-use cwise_stablehlo::attrs;
+use cwise_stablehlo::{applied_op, attrs};
 use std::cmp::Ordering;
 
 /// The attribute of a [`SIZES`] op that lists its formulas.
@@ -66,6 +66,7 @@ pub(super) fn apply(graph: &Graph, op: Op, operands: &[Tensor]) -> Option<Tensor
             moved(graph, op, &operands[..1], &all_plain(&operands[1..])?)?
         }
         "reduce" => vec![reduced(graph, op, operands)?],
+        "scatter" => scattered(graph, op, operands)?,
         _ if cwise_reference::is_elementwise(name) => elementwise(graph, op, operands)?,
         _ => return None,
     };
@@ -126,6 +127,22 @@ fn reduced(graph: &Graph, op: Op, operands: &[Tensor]) -> Option<Item> {
         total = item(graph, step, &[&total, &term])?;
     }
     Some(total)
+}
+
+/// A scatter of single items into a list, with which TFLite's converter multiplies some sizes of a shape.
+fn scattered(graph: &Graph, op: Op, operands: &[Tensor]) -> Option<Vec<Item>> {
+    let [list, Tensor::Plain(places), updates] = operands else { return None };
+    let indexing = attrs::Scatter(graph.attrs(op)).indexing();
+    let is_list = graph.ty(graph.operands(op)[0]).dims()?.len() == 1;
+    let step = applied_op(graph, op)
+        .filter(|_| is_list && indexing.index_map == [0] && indexing.window_dims.is_empty())?;
+    let mut totals = items(graph, list)?;
+    for (place, update) in places.integers().into_iter().zip(items(graph, updates)?) {
+        if let Some(total) = usize::try_from(place).ok().and_then(|place| totals.get_mut(place)) {
+            *total = item(graph, step, &[total, &update])?;
+        }
+    }
+    Some(totals)
 }
 
 /// The evaluator gives the items whose operands are all plain, so a shape may be cast before its batch is cut off.

@@ -10,7 +10,7 @@ pub struct Cache {
     pub output: usize,
     /// The rows of the input and of the result.
     pub rows: [Formula; 2],
-    pub(super) axis: usize,
+    pub axis: usize,
     /// The op that gives the result.
     pub(super) write: Op,
 }
@@ -26,6 +26,8 @@ pub fn find(graph: &Graph, function: Op, sizes: &Sizes) -> Vec<Cache> {
         };
         let [before, after] = [base, result].map(|value| shape(graph, sizes, value));
         if let [axis] = Vec::from_iter((0..before.len()).filter(|&d| before[d] != after[d]))[..]
+            // A list of tokens or a mask is cheap to copy, and stays a plain result.
+            && before.len() > 2
             && is_open(&before[axis])
             && sizes.of(after[axis].minus(&before[axis])).decide(&sizes.number(0), |order| order.is_gt())
                 == Some(true)

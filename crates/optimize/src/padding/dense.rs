@@ -127,14 +127,17 @@ impl Wrapper<'_> {
 
     /// The open lengths come first.
     fn length(&mut self, length: Length) -> Result<Value> {
-        let Length::Of(formula) = &length else { return Ok(self.padder.zero(Elem::I32)) };
-        let mut value = self.value(formula)?;
-        let capacity = self.padder.capacities.get(self.lengths.len());
-        if let Some(&capacity) = capacity {
-            value = self.within(value, capacity)?;
-        }
-        value = self.padder.builder.convert(value, Elem::I32)?;
-        self.lengths.extend(capacity.map(|_| value));
+        let value = match &length {
+            Length::Floor(_) => return Ok(self.padder.zero(Elem::I32)),
+            Length::Derived(formula) => self.value(formula)?,
+            Length::Open(formula) => {
+                let wide = self.value(formula)?;
+                let within = self.within(wide, self.padder.capacities[self.lengths.len()])?;
+                let narrow = self.padder.builder.convert(within, Elem::I32)?;
+                self.lengths.push(narrow);
+                narrow
+            }
+        };
         self.padder.lengths.push((length, value));
         Ok(value)
     }

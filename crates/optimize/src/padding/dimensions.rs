@@ -83,6 +83,20 @@ impl Dimensions {
         self.parts(size).len() == 1
     }
 
+    /// For each length, whether a convolution has it, or a product in a loop or a branch.
+    pub fn in_unskipped_products(&self, graph: &Graph, function: Op, sizes: &Sizes) -> Vec<bool> {
+        let is_unskipped = |&op: &Op| match &**graph.name(op) {
+            "stablehlo.dot_general" | "stablehlo.einsum" | "cwise.block_product" => {
+                graph.owner(op) != Some(function)
+            }
+            name => name == "stablehlo.convolution",
+        };
+        let products = graph.walk(graph.body(function)).into_iter().filter(is_unskipped);
+        let all = products.flat_map(|op| shape(graph, sizes, graph.results(op)[0]));
+        let parts = Vec::from_iter(all.flat_map(|size| self.parts(&size)));
+        (0..self.lengths.len()).map(|number| parts.contains(&Part::Open(number))).collect()
+    }
+
     /// Gives each open size that no reshape has made a capacity of its own.
     fn note_whole(&mut self, shape: &[Formula]) {
         for size in shape.iter().filter(|size| is_open(size)) {

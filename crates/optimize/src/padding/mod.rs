@@ -12,6 +12,7 @@
 mod caches;
 mod dense;
 mod dimensions;
+mod indices;
 mod masks;
 mod moves;
 mod ops;
@@ -37,11 +38,13 @@ pub struct Template {
     sizes: Sizes,
     dimensions: Dimensions,
     pub caches: Vec<Cache>,
+    /// For each open length, whether a product will work on all its padding, as one in a loop does.
+    pub is_costly: Vec<bool>,
 }
 
 /// A template with capacities.
 pub struct Padded {
-    /// Its inputs are the template's, and then an `i32` for each of `lengths`. Those start with the open lengths.
+    /// Its inputs are the template's, and then a scalar for each of `lengths`. Those start with the open lengths.
     pub graph: Graph,
     pub lengths: Vec<Length>,
     /// They are the same for all capacities.
@@ -52,9 +55,17 @@ pub struct Padded {
 
 #[derive(Clone, PartialEq)]
 pub enum Length {
-    Of(Formula),
+    Open(Formula),
+    /// Any other number that follows from the sizes. It alone is an `i64`, and may wrap.
+    Derived(Formula),
     /// The rows of a cache that must not change: this many if others can see them, and else 0.
     Floor(Formula),
+}
+
+impl Length {
+    pub fn elem(&self) -> Elem {
+        if matches!(self, Length::Derived(_)) { Elem::I64 } else { Elem::I32 }
+    }
 }
 
 impl Template {
@@ -69,7 +80,8 @@ impl Template {
         let function = entry(&graph, None)?;
         let dimensions = Dimensions::of(&graph, function, &sizes)?;
         let caches = caches::find(&graph, function, &sizes);
-        Ok(Template { graph, function, sizes, dimensions, caches })
+        let is_costly = dimensions.in_unskipped_products(&graph, function, &sizes);
+        Ok(Template { graph, function, sizes, dimensions, caches, is_costly })
     }
 
     /// The lengths that each have a capacity.
@@ -97,7 +109,7 @@ impl Template {
         let body = graph.body(self.function);
         let mut padder = Padder::new(self, capacities, Builder::before(&mut graph, table, self.function));
         for length in self.open_lengths() {
-            padder.input(Length::Of(length.clone()));
+            padder.input(Length::Open(length.clone()));
         }
         padder.pad_all()?;
         let Padder { lengths, guards, overwrites, mut builder, .. } = padder;
@@ -191,7 +203,7 @@ impl<'a> Padder<'a> {
             return *known;
         }
         let body = self.builder.graph.body(self.template.function);
-        let input = self.builder.graph.add_argument(body, Type::tensor([], Elem::I32));
+        let input = self.builder.graph.add_argument(body, Type::tensor([], length.elem()));
         self.lengths.push((length, input));
         input
     }
@@ -201,8 +213,10 @@ impl<'a> Padder<'a> {
         match formula.as_number() {
             Some(number) => Ok(self.scalar(elem, number as u64)),
             None => {
-                let input = self.input(Length::Of(formula.clone()));
-                if elem == Elem::I32 { Ok(input) } else { self.builder.convert(input, elem) }
+                let is_length = self.template.open_lengths().contains(formula);
+                let input =
+                    self.input(if is_length { Length::Open } else { Length::Derived }(formula.clone()));
+                if elem == self.elem(input) { Ok(input) } else { self.builder.convert(input, elem) }
             }
         }
     }

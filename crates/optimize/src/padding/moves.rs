@@ -1,20 +1,20 @@
-//! The rows of the ops that cut, join and index tensors. An index is clamped to a length, and not to a capacity.
+//! The rows of the ops that cut, join and turn tensors. An index is clamped to a length, and not to a capacity.
 
 use super::caches::{Cache, is_zero};
 use super::ops::Site;
 use super::{Length, Padder, is_open};
 use crate::build::ints;
 use cwise_ir::sizes::Formula;
-use cwise_ir::{Attrs, Elem, NewOp, Result, Type, Value};
+use cwise_ir::{Attrs, Elem, Result};
 use cwise_stablehlo::attrs;
 
 impl<'a> Padder<'a> {
-    fn cache_of(&self, site: &Site) -> Option<&'a Cache> {
+    pub fn cache_of(&self, site: &Site) -> Option<&'a Cache> {
         self.template.caches.iter().find(|cache| cache.write == site.op)
     }
 
     /// Refuses quantized tensors, whose zeros and scalars have types of their own.
-    fn need_plain(&self, site: &Site) -> Result<()> {
+    pub fn need_plain(&self, site: &Site) -> Result<()> {
         cwise_ir::ensure!(
             self.builder.graph.ty(site.operands[0]).quant().is_none(),
             "this op cannot be padded"
@@ -175,94 +175,22 @@ pub fn dynamic_update_slice(padder: &mut Padder, site: &Site) -> Result<()> {
     padder.replace(site, written)
 }
 
-pub fn gather(padder: &mut Padder, site: &Site) -> Result<()> {
-    let indexing = attrs::Gather(site.attrs).indexing();
-    let windows = padder.formulas(site, "slice_sizes");
-    padder.need_fixed(site.shapes[1].get(indexing.index_vector_dim as usize))?;
-    let mut places = site.operands[1];
-    for (d, (size, window)) in site.shapes[0].iter().zip(&windows).enumerate() {
-        if size == window || indexing.operand_batch_dims.contains(&(d as i64)) {
-            continue;
-        }
-        padder.need_fixed([window])?;
-        if is_open(size) {
-            padder.need_whole([size])?;
-            padder.guard_order(window, size);
-            if indexing.index_map.contains(&(d as i64)) {
-                padder.need_fixed((indexing.index_map.len() > 1).then_some(size))?;
-                places = padder.clamped(places, &size.minus(window))?;
-            }
-        }
+/// All rows are reversed, and then the padding is at the start.
+pub fn reverse(padder: &mut Padder, site: &Site) -> Result<()> {
+    let dims = attrs::Reverse(site.attrs).dimensions();
+    let open = site.open(0, dims);
+    if open.is_empty() {
+        return Ok(());
     }
-    let capacities = ints(windows.iter().map(|window| padder.capacity(window)));
-    padder.builder.graph.attrs_mut(site.op).set("slice_sizes", capacities);
-    padder.builder.graph.set_operand(site.op, 1, places);
-    Ok(())
-}
-
-/// An update in the padding, or aimed at it, is sent to -1 and so left out.
-pub fn scatter(padder: &mut Padder, site: &Site) -> Result<()> {
-    let indexing = attrs::Scatter(site.attrs).indexing();
-    let at = site.operands.len() / 2;
-    let (whole, grid, updates) = (&site.shapes[0], &site.shapes[at], &site.shapes[at + 1]);
-    padder.need_fixed(grid.get(indexing.index_vector_dim as usize))?;
-    if indexing.index_map.is_empty() || padder.elem(site.operands[at]) == Elem::UInt(64) {
-        return Err(padder.refusal(site.shapes.iter().flatten()));
+    padder.need_plain(site)?;
+    padder.need_whole(site.picked(0, dims))?;
+    let attrs = Attrs::default().with("dimensions", ints(dims.iter().copied()));
+    let mut x = padder.builder.op("stablehlo.reverse", &site.operands, attrs, None)?;
+    for d in open {
+        let size = &site.result[d];
+        let start =
+            padder.number(&Formula::from(i128::from(padder.capacity(size))).minus(size), Elem::I32)?;
+        x = padder.read_rows(x, d, start, size)?;
     }
-    let mut places = padder.builder.convert(site.operands[at], Elem::I64)?;
-    let nowhere = padder.scalar(Elem::I64, u64::MAX);
-    places = padder.masked(places, grid, &Vec::from_iter(0..grid.len()), nowhere)?;
-
-    let mut windows = site.picked(at + 1, indexing.window_dims);
-    let one = Formula::from(1);
-    for (d, size) in (0..).zip(whole).filter(|(d, _)| !indexing.operand_batch_dims.contains(d)) {
-        let window =
-            if indexing.dropped_dims.contains(&d) { &one } else { windows.next().expect("a verified op") };
-        match indexing.index_map {
-            _ if !is_open(size) && !is_open(window) => {}
-            _ if size == window && !indexing.index_map.contains(&d) => {}
-            &[only] if only == d && *window == one => {
-                padder.need_whole([size])?;
-                let length = padder.number(size, Elem::I64)?;
-                let is_within = padder.with_scalar("compare LT", places, length)?;
-                places = padder.or_else(is_within, places, nowhere)?;
-            }
-            _ => return Err(padder.refusal([size, window])),
-        }
-    }
-
-    if let Some(cache) = padder.cache_of(site) {
-        // Only a body that gives the update is sure to leave zeros where it is given them.
-        let (graph, body) = (&padder.template.graph, padder.template.graph.body(site.op));
-        if indexing.index_map != [cache.axis as i64] || graph.returned(body) != &graph.arguments(body)[1..] {
-            return Err(padder.refusal(&cache.rows));
-        }
-        places = above_floor(padder, cache, places, nowhere)?;
-        let cleaned = padder.cleaned(site.operands[2], updates)?;
-        padder.builder.graph.set_operand(site.op, 2, cleaned);
-        padder.keep_zeros(site.op);
-    }
-    padder.builder.graph.set_operand(site.op, at, places);
-    Ok(())
-}
-
-/// Holds back the updates that are aimed below a cache's floor, and notes whether there are any.
-fn above_floor(padder: &mut Padder, cache: &Cache, places: Value, nowhere: Value) -> Result<Value> {
-    let floor = padder.input(Length::Floor(cache.rows[0].clone()));
-    let floor = padder.builder.convert(floor, Elem::I64)?;
-    let is_above = padder.with_scalar("compare GE", places, floor)?;
-    let is_dropped = padder.with_scalar("compare LE", places, nowhere)?;
-    let is_fine = padder.builder.plain("stablehlo.or", &[is_above, is_dropped])?;
-    let is_below = padder.builder.plain("stablehlo.not", &[is_fine])?;
-
-    let truth = Type::tensor([], Elem::Bool);
-    let region = padder.builder.region(&[truth.clone(), truth.clone()], |builder, pair| {
-        Ok(vec![builder.plain("stablehlo.or", &pair)?])
-    })?;
-    let all_dims = ints(0..padder.builder.dims(places)?.len() as i64);
-    let no = padder.zero(Elem::Bool);
-    let any = NewOp { regions: vec![region], ..NewOp::new("stablehlo.reduce", [is_below, no], [truth]) };
-    let any = padder.builder.add(any.with("dimensions", all_dims))[0];
-    padder.overwrites.push(any);
-    padder.or_else(is_above, places, nowhere)
+    padder.replace(site, x)
 }

@@ -1,11 +1,11 @@
 //! A row for each op that can have open sizes. By the time it runs, all types have their capacities.
 
-use super::{Padder, is_open, moves};
+use super::{Padder, Template, indices, is_open, moves};
 use crate::build::ints;
 use crate::evaluate::{ITEMS, literal};
 use cwise_ir::sizes::Formula;
 use cwise_ir::{Attr, Attrs, Elem, Layout, Op, Place, Result, Value};
-use cwise_stablehlo::{applied_op, attrs, cumulated_dimension};
+use cwise_stablehlo::{Einsum, applied_op, attrs, cumulated_dimension};
 
 /// An op of the template that touches open sizes.
 pub struct Site<'a> {
@@ -31,21 +31,21 @@ const ROWS: &[(&str, Row)] = &[
     ("stablehlo.iota", |padder, site| {
         padder.need_whole([&site.result[attrs::Iota(site.attrs).iota_dimension() as usize]])
     }),
-    ("stablehlo.reverse", |padder, site| {
-        padder.need_fixed(site.picked(0, attrs::Reverse(site.attrs).dimensions()))
-    }),
+    ("stablehlo.reverse", moves::reverse),
     ("stablehlo.sort", sort),
     ("stablehlo.reduce", reduce),
     ("stablehlo.reduce_window", reduce_window),
     ("stablehlo.dot_general", dot_general),
+    ("stablehlo.einsum", einsum),
+    ("stablehlo.unary_einsum", einsum),
     ("stablehlo.convolution", convolution),
     ("stablehlo.slice", moves::slice),
     ("stablehlo.pad", moves::pad),
     ("stablehlo.concatenate", moves::concatenate),
     ("stablehlo.dynamic_slice", moves::dynamic_slice),
     ("stablehlo.dynamic_update_slice", moves::dynamic_update_slice),
-    ("stablehlo.gather", moves::gather),
-    ("stablehlo.scatter", moves::scatter),
+    ("stablehlo.gather", indices::gather),
+    ("stablehlo.scatter", indices::scatter),
 ];
 
 /// These only move their first operand's elements, so padding of zeros stays so.
@@ -79,6 +79,9 @@ pub fn pad(padder: &mut Padder, op: Op) -> Result<()> {
         padder.keep_zeros(op);
         return Ok(());
     }
+    if hides_lengths(template, op) {
+        mask_computed_operands(padder, op)?;
+    }
     if HARMLESS.contains(&name) || padder.builder.table.get(name).is_some_and(|row| row.has_trait("cwise")) {
         return Ok(());
     }
@@ -95,6 +98,36 @@ pub fn pad(padder: &mut Padder, op: Op) -> Result<()> {
     }
 }
 
+/// Whether the scheduler cannot tell from an op's results which rows of its operands are padding.
+fn hides_lengths(template: &Template, op: Op) -> bool {
+    let graph = &template.graph;
+    let changes_a_length = || {
+        let [from, to] = [graph.operands(op)[0], graph.results(op)[0]].map(|x| template.shape(x));
+        from.iter().zip(&to).any(|(from, to)| from != to && (is_open(from) || is_open(to)))
+    };
+    match graph.name(op).strip_prefix("stablehlo.") {
+        Some("slice" | "pad" | "concatenate") => changes_a_length(),
+        Some("gather" | "scatter" | "dynamic_slice" | "dynamic_update_slice" | "reverse" | "sort") => true,
+        Some("reduce_window" | "convolution" | "while") => true,
+        _ => &**graph.name(op) == "chlo.top_k",
+    }
+}
+
+/// These masks change no result. Without them, all that leads to the op would be computed for its padding too.
+fn mask_computed_operands(padder: &mut Padder, op: Op) -> Result<()> {
+    let Template { graph, function, .. } = padder.template;
+    for (at, &x) in graph.operands(op).iter().enumerate().filter(|_| graph.owner(op) == Some(*function)) {
+        if graph.producer(x).is_some() && graph.ty(x).quant().is_none() && !padder.has_zero_padding(op, at) {
+            let shape = padder.template.shape(x);
+            if shape.iter().any(is_open) {
+                let masked = padder.cleaned(padder.builder.graph.operands(op)[at], &shape)?;
+                padder.builder.graph.set_operand(op, at, masked);
+            }
+        }
+    }
+    Ok(())
+}
+
 impl Site<'_> {
     /// Some sizes of an operand.
     pub fn picked<'s>(&'s self, operand: usize, dims: &'s [i64]) -> impl Iterator<Item = &'s Formula> {
@@ -102,7 +135,7 @@ impl Site<'_> {
     }
 
     /// Those of some dimensions of an operand that are open.
-    fn open(&self, operand: usize, dims: &[i64]) -> Vec<usize> {
+    pub fn open(&self, operand: usize, dims: &[i64]) -> Vec<usize> {
         dims.iter().map(|&d| d as usize).filter(|&d| is_open(&self.shapes[operand][d])).collect()
     }
 }
@@ -282,17 +315,28 @@ fn reduce_window(padder: &mut Padder, site: &Site) -> Result<()> {
 
 fn dot_general(padder: &mut Padder, site: &Site) -> Result<()> {
     let dot = attrs::DotGeneral(site.attrs);
-    for (operand, dims) in
-        [dot.lhs_contracting_dimensions(), dot.rhs_contracting_dimensions()].into_iter().enumerate()
-    {
-        // Both are masked, since 0 times NaN is NaN.
-        let open = site.open(operand, dims);
-        if !open.is_empty() && !padder.has_zero_padding(site.op, operand) {
-            let zero = identity(padder, "stablehlo.add", site.operands[operand])?;
-            padder.mask_operand(site, operand, &open, zero)?;
-        }
+    zero_terms(padder, site, 0, dot.lhs_contracting_dimensions())?;
+    zero_terms(padder, site, 1, dot.rhs_contracting_dimensions())
+}
+
+fn einsum(padder: &mut Padder, site: &Site) -> Result<()> {
+    let ranks = Vec::from_iter(site.shapes.iter().map(Vec::len));
+    let Einsum { inputs, output } = Einsum::parse(attrs::Einsum(site.attrs).einsum_config(), &ranks)?;
+    for (operand, labels) in inputs.iter().enumerate() {
+        let summed = (0..).zip(labels).filter(|(_, label)| !output.contains(label)).map(|(d, _)| d);
+        zero_terms(padder, site, operand, &Vec::from_iter(summed))?;
     }
     Ok(())
+}
+
+/// Both factors of a sum of products need this, since 0 times NaN is NaN.
+fn zero_terms(padder: &mut Padder, site: &Site, operand: usize, summed: &[i64]) -> Result<()> {
+    let open = site.open(operand, summed);
+    if open.is_empty() || padder.has_zero_padding(site.op, operand) {
+        return Ok(());
+    }
+    let zero = identity(padder, "stablehlo.add", site.operands[operand])?;
+    padder.mask_operand(site, operand, &open, zero)
 }
 
 /// Only the batch may be open.

@@ -136,3 +136,56 @@ def test_a_few_programs_serve_many_lengths():
         np.testing.assert_allclose(y, theirs.run(None, {"x": x})[0], 1e-4, 1e-6, strict=True)
         assert y.flags.writeable and y.flags.c_contiguous
     assert len(ours._cached_shapes()) <= 5
+
+
+IDIOMS = {
+    "a mask that is read at two indices": """pairs = Concat<axis = -1>(items, places)  y = GatherND(x, pairs)""",
+    "a mask that is flattened first": """flat = Flatten<axis = 2>(x)  starts = Mul(items, length)
+        both = Add(starts, places)  y = Gather(flat, both)""",
+    "an einsum": """y = Einsum<equation = "abc,abd->acd">(x, x)""",
+    "a reversal": """y = Slice(x, back, far, second, back)""",
+}
+
+
+@pytest.mark.parametrize("idiom", IDIOMS)
+def test_one_program_serves_what_exporters_write(idiom):
+    proto = parsed(f"""g (float[batch, length, 4] x, int64[batch, length, 1] items, int64[batch, length, 1] places)
+        => (float[] y) <int64[1] second = {{1}}, int64[1] back = {{-1}}, int64[1] far = {{-9223372036854775807}}> {{
+        length = Shape<start = 1, end = 2>(x)
+        {IDIOMS[idiom]}
+    }}""").SerializeToString()
+    ours, theirs, rng = cwise.load(proto), onnxruntime.InferenceSession(proto), np.random.default_rng(7)
+    for batch, length in [(3, 20), (2, 31), (4, 17)]:
+        items, places = (rng.integers(0, size, (batch, length, 1)) for size in (batch, length))
+        inputs = {"x": floats(rng, batch, length, 4), "items": items, "places": places}
+        np.testing.assert_allclose(ours(**inputs), theirs.run(None, inputs)[0], 1e-4, 1e-5, strict=True)
+    assert len(ours._cached_shapes()) == 1
+
+
+def test_appended_tokens_are_a_plain_array():
+    text = "g (int64[batch, length] ids, int64[batch, 1] end) => (int64[batch, ?] y) { y = Concat<axis = 1>(ids, end) }"
+    y = cwise.load(parsed(text).SerializeToString())(np.ones((2, 5), np.int64), np.zeros((2, 1), np.int64))
+    assert y.tolist() == [[1, 1, 1, 1, 1, 0]] * 2 and y.flags.writeable and y.flags.c_contiguous
+
+
+def test_a_cache_does_not_count_as_memory():
+    text = "g (float[1, rows, 4096] past, float[1, 1, 4096] new) => (float[1, ?, 4096] y) { y = Concat<axis = 1>(past, new) }"
+    ours = cwise.load(parsed(text).SerializeToString(), max_memory=1 << 20)
+    cache = np.zeros((1, 2, 4096), np.float32)
+    for step in range(5):
+        cache = ours(cache, np.full((1, 1, 4096), step, np.float32))
+    assert cache[0, :, -1].tolist() == [0, 0, 0, 1, 2, 3, 4] and len(ours._cached_shapes()) == 1
+
+
+def test_a_check_sees_the_rows_that_a_call_overwrites():
+    proto = parsed("""g (int64[1, rows, 1] past, int64[1, 1, 1] new, int64[1, 1, 1] at, int64 shift)
+        => (int64[1, ?, 1] present, float[1, ?, 1] y) <int64[6] margins = {0, 0, 0, 0, 1, 0}, float[4] table = {5, 6, 7, 8},
+                                                       int64[1] flat = {1}> {
+        wider = Pad(past, margins)  row = Reshape(at, flat)  present = TensorScatter<axis = 1>(wider, new, row)
+        places = Add(present, shift)  y = Gather(table, places)
+    }""")
+    proto.opset_import[0].version = 24
+    ours = cwise.load(proto.SerializeToString())
+    cache, _ = ours(np.zeros((1, 5, 1), np.int64), [[[2]]], [[[5]]], 0)
+    _, y = ours(cache, [[[0]]], [[[5]]], 3)
+    assert y.ravel().tolist() == [8] * 7 and cache[0, 5, 0] == 2
