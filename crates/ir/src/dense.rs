@@ -183,19 +183,13 @@ impl Dense {
 
     /// The narrowest of bf16, f16 and the stored type that holds every stored element exactly.
     pub fn narrowest_float(&self) -> Elem {
-        let holds_all = |holds: fn(u32) -> bool| {
-            let mut runs = self.0.source.as_chunks::<4>().0.chunks(1024);
+        fn all(source: &[u8], holds: impl Fn(u32) -> bool) -> bool {
+            let mut runs = source.as_chunks::<4>().0.chunks(1024);
             runs.all(|run| run.iter().fold(true, |all, &word| all & holds(u32::from_le_bytes(word))))
-        };
-        let search = || match () {
-            _ if holds_all(|bits| bits & 0xffff == 0) => Elem::BF16,
-            // A NaN is left out, since widening it might change its bits.
-            _ if holds_all(|bits| {
-                half::f16::from_f32(f32::from_bits(bits)).to_f32() == f32::from_bits(bits)
-            }) =>
-            {
-                Elem::F16
-            }
+        }
+        let search = || match &self.0.source {
+            source if all(source, |bits| bits & 0xffff == 0) => Elem::BF16,
+            source if all(source, crate::halves::fits) => Elem::F16,
             _ => Elem::F32,
         };
         self.0.narrowest.as_ref().map_or(self.0.stored, |known| *known.get_or_init(search))
@@ -314,7 +308,9 @@ impl Dense {
             (4, 4) => copy.run::<4, 4>(&source, out, |x| x),
             (8, 8) => copy.run::<8, 8>(&source, out, |x| x),
             (4, 2) if *elem == Elem::BF16 => copy.run(&source, out, |[_, _, low, high]: [u8; 4]| [low, high]),
-            (4, 2) => copy.run(&source, out, |x| half::f16::from_f32(f32::from_le_bytes(x)).to_le_bytes()),
+            (4, 2) => {
+                copy.run(&source, out, |x| crate::halves::narrowed(u32::from_le_bytes(x)).to_le_bytes())
+            }
             (2, 4) => copy.run(&source, out, |x| half::f16::from_le_bytes(x).to_f32_const().to_le_bytes()),
             (1, 2) => match copy.in_groups(2) {
                 Some(pairs) => pairs

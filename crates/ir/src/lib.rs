@@ -23,6 +23,7 @@ pub mod flatbuffer;
 mod float;
 pub mod form;
 mod graph;
+mod halves;
 mod layout;
 mod number;
 mod protobuf;
