@@ -115,3 +115,20 @@ fn a_failed_check_takes_back_the_rows_that_were_updated_in_place() {
         assert_eq!(run(&mut session, &[1.0, 2.0]), [[1001.0]]);
     }
 }
+
+#[test]
+fn a_large_product_of_constants_is_computed_once() {
+    let text = "func.func @main(%x: tensor<400xf32>) -> tensor<400xf32> {
+      %rows = stablehlo.iota dim = 0 : tensor<400x400xf32>
+      %columns = stablehlo.iota dim = 1 : tensor<400x400xf32>
+      %signs = stablehlo.sign %columns : tensor<400x400xf32>
+      %table = stablehlo.dot_general %rows, %signs, contracting_dims = [1] x [0] : (tensor<400x400xf32>, tensor<400x400xf32>) -> tensor<400x400xf32>
+      %y = stablehlo.dot_general %table, %x, contracting_dims = [1] x [0] : (tensor<400x400xf32>, tensor<400xf32>) -> tensor<400xf32>
+      return %y : tensor<400xf32>
+    }";
+    let program = cwise::load_bytes(text).unwrap().compile(&Options::default()).unwrap();
+    let x = Vec::from_iter((0..400).map(|at| if at < 3 { 1.0 } else { 0.0 }));
+    let expected = Vec::from_iter((0..400).map(|row| 800.0 * row as f32));
+    assert_eq!(run(&mut program.session().unwrap(), &x), [expected]);
+    assert!(program.arena_bytes() < 400 * 400, "the table is made in each run");
+}

@@ -40,6 +40,7 @@ impl Executable {
             check_reference(&graph, options)?;
             return Ok(Executable::Reference(Box::new(graph), function));
         }
+        crate::precompute::precompute(&mut graph, function, table, options)?;
         Ok(Executable::Native(Box::new(Native::compile(&graph, function, options)?)))
     }
 

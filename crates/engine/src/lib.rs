@@ -50,6 +50,7 @@ mod native;
 mod orders;
 mod padded;
 mod placed;
+mod precompute;
 mod program;
 mod replicas;
 mod server;

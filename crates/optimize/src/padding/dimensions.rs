@@ -83,16 +83,21 @@ impl Dimensions {
         self.parts(size).len() == 1
     }
 
-    /// For each length, whether a convolution has it, or a product in a loop or a branch.
-    pub fn in_unskipped_products(&self, graph: &Graph, function: Op, sizes: &Sizes) -> Vec<bool> {
+    /// For each length, whether a convolution has it, a product in a loop or a branch, or a gather from attention scores.
+    pub fn in_costly_ops(&self, graph: &Graph, function: Op, sizes: &Sizes) -> Vec<bool> {
         let is_unskipped = |&op: &Op| match &**graph.name(op) {
             "stablehlo.dot_general" | "stablehlo.einsum" | "cwise.block_product" => {
                 graph.owner(op) != Some(function)
             }
+            "stablehlo.gather" => {
+                let open = |x: Value| shape(graph, sizes, x).into_iter().filter(is_open).count();
+                let is_float = graph.ty(graph.results(op)[0]).elem().is_some_and(|elem| elem.is_float());
+                is_float && open(graph.operands(op)[0]) > 1 && open(graph.results(op)[0]) > 1
+            }
             name => name == "stablehlo.convolution",
         };
-        let products = graph.walk(graph.body(function)).into_iter().filter(is_unskipped);
-        let all = products.flat_map(|op| shape(graph, sizes, graph.results(op)[0]));
+        let costly = graph.walk(graph.body(function)).into_iter().filter(is_unskipped);
+        let all = costly.flat_map(|op| shape(graph, sizes, graph.results(op)[0]));
         let parts = Vec::from_iter(all.flat_map(|size| self.parts(&size)));
         (0..self.lengths.len()).map(|number| parts.contains(&Part::Open(number))).collect()
     }

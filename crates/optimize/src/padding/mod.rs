@@ -38,7 +38,7 @@ pub struct Template {
     sizes: Sizes,
     dimensions: Dimensions,
     pub caches: Vec<Cache>,
-    /// For each open length, whether a product will work on all its padding, as one in a loop does.
+    /// For each open length, whether a costly op will work on all its padding, as a product in a loop does.
     pub is_costly: Vec<bool>,
 }
 
@@ -80,7 +80,7 @@ impl Template {
         let function = entry(&graph, None)?;
         let dimensions = Dimensions::of(&graph, function, &sizes)?;
         let caches = caches::find(&graph, function, &sizes);
-        let is_costly = dimensions.in_unskipped_products(&graph, function, &sizes);
+        let is_costly = dimensions.in_costly_ops(&graph, function, &sizes);
         Ok(Template { graph, function, sizes, dimensions, caches, is_costly })
     }
 
