@@ -3,6 +3,7 @@
 use super::{is_open, shape};
 use cwise_ir::sizes::{Cause, Formula, Sizes};
 use cwise_ir::{Error, Graph, Op, Result, Value};
+use cwise_stablehlo::attrs;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -89,7 +90,7 @@ impl Dimensions {
             "stablehlo.dot_general" | "stablehlo.einsum" | "cwise.block_product" => {
                 graph.owner(op) != Some(function)
             }
-            "stablehlo.gather" => {
+            "stablehlo.gather" if attrs::Gather(graph.attrs(op)).indexing().window_dims.is_empty() => {
                 let open = |x: Value| shape(graph, sizes, x).into_iter().filter(is_open).count();
                 let is_float = graph.ty(graph.results(op)[0]).elem().is_some_and(|elem| elem.is_float());
                 is_float && open(graph.operands(op)[0]) > 1 && open(graph.results(op)[0]) > 1
