@@ -8,15 +8,16 @@ mod builder;
 mod contract;
 mod node;
 mod operands;
+mod piece;
 mod print;
 
 pub(crate) use builder::{FlowBuilder, I16};
 pub use contract::{Blocks, Contract, Dim, Filters, Operand, Operands, Transform, WeightSums};
 pub use node::{
-    AlgorithmCall, Body, Case, Encoding, Fields, Kind, Node, Pad, PadAxis, Piece, Reduce, Region, Scatter,
-    Scope, View, While,
+    AlgorithmCall, Body, Case, Kind, Node, Pad, PadAxis, Reduce, Region, Scatter, Scope, View, While,
 };
 pub(crate) use operands::Reading;
+pub use piece::{Encoding, Fields, Piece};
 pub(crate) use print::{describe, layout_text, list_text};
 
 use crate::element::ElementOp;
