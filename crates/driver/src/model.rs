@@ -24,6 +24,12 @@ pub struct Model {
 }
 
 impl Model {
+    /// The options, with which all programs share this model's packed weights.
+    #[doc(hidden)]
+    pub fn sharing_weights(&self, options: &Options) -> Options {
+        Options { weights: self.weights.clone(), ..options.clone() }
+    }
+
     /// A model of a graph that was derived from this one's.
     pub fn with_graph(&self, graph: Graph) -> Model {
         Model {

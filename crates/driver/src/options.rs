@@ -79,11 +79,6 @@ pub struct Options {
 }
 
 impl Options {
-    #[doc(hidden)]
-    pub fn sharing_weights_of(self, model: &crate::Model) -> Options {
-        Options { weights: model.weights.clone(), ..self }
-    }
-
     /// Refuses a need for more memory than is allowed.
     #[doc(hidden)]
     pub fn check_memory(&self, bytes: usize) -> Result<()> {

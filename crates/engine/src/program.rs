@@ -53,7 +53,7 @@ pub struct Session {
 
 /// Compiles the entry that the options name.
 pub fn compile(model: &Model, options: &Options) -> Result<Program> {
-    let mut options = options.clone().sharing_weights_of(model);
+    let mut options = model.sharing_weights(options);
     model.origin.reading(|| {
         let Shaped { mut graph, function, inputs, mut outputs, state, staged } = model.shaped(&options)?;
         let first_state = state.iter().map(Tensor::from_dense).collect::<Result<_>>()?;

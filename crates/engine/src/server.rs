@@ -78,7 +78,7 @@ impl Server {
     pub fn new(model: Arc<Model>, options: &Options, state: Arc<State>) -> Result<Server> {
         Ok(Server {
             inputs: model.inputs(options.entry.as_deref())?,
-            options: Options::clone(options).sharing_weights_of(&model),
+            options: model.sharing_weights(options),
             model,
             state,
             kept: Mutex::default(),
