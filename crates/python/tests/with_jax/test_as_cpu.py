@@ -74,8 +74,16 @@ def test_dlpack_copies_nothing(dtype):
     assert_array_equal(imported, view, strict=True)
 
 
-def test_dlpack_takes_any_layout_and_device():
-    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+LOSES_LAYOUT = pytest.mark.xfail(
+    jax.__version__ == "0.6.2", reason="JAX itself misreads an aligned, transposed array", strict=True
+)
+
+
+@pytest.mark.parametrize("misalignment", [pytest.param(0, marks=LOSES_LAYOUT), 16])
+def test_dlpack_takes_any_layout_and_device(misalignment):
+    room = np.empty(64, np.float32)
+    x = room[(misalignment - room.ctypes.data) % 64 // 4 :][:6].reshape(2, 3)
+    x[:] = np.arange(6).reshape(2, 3)
     for device in (None, jax.devices()[1], jax.devices("cpu")[0]):
         imported = jnp.from_dlpack(x.T, device=device)
         assert imported.device == (device or jax.devices()[0])
