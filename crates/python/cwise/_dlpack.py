@@ -4,6 +4,7 @@ jaxlib speaks it only for the platforms that it knows. So both ways go through a
 same memory.
 """
 
+import ctypes
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -68,9 +69,50 @@ def _checking(original: Callable[..., Any]) -> Callable[..., Any]:
     return check
 
 
+class _Tensor(ctypes.Structure):
+    """The start of a `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("dtype", ctypes.c_uint32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def _keeping_strides(original: Callable[..., Any]) -> Callable[..., Any]:
+    """An old jaxlib takes all memory that it need not copy to be row-major."""
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, ctypes.c_char_p)
+    open_capsule = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+    def read(capsule: Any, *rest: Any, **options: Any) -> Any:
+        tensor = open_capsule(capsule, b"dltensor").contents
+        start = (tensor.data or 0) + tensor.byte_offset
+        strides = tensor.strides[: tensor.rank] if tensor.strides else []
+        array = original(capsule, *rest, **options)
+        order = sorted(range(len(strides)), key=lambda dim: -strides[dim])
+        long_dims = [dim for dim in order if array.shape[dim] > 1]
+        if long_dims == sorted(long_dims) or array.unsafe_buffer_pointer() != start:
+            return array
+        if array.device.client.platform != "cpu" or not np.asarray(array).flags.c_contiguous:
+            return array
+        stored = np.asarray(array).reshape([array.shape[dim] for dim in order])
+        return _on_cpu(stored.transpose(np.argsort(order)).copy())
+
+    return read
+
+
 def install() -> None:
+    import jax
     from jax._src import dlpack
     from jax._src.array import ArrayImpl
+    from jax._src.lib import _jax
+
+    if jax.__version_info__ < (0, 8, 2):
+        _jax.dlpack_managed_tensor_to_buffer = _keeping_strides(_jax.dlpack_managed_tensor_to_buffer)
 
     array: Any = ArrayImpl
     array.__dlpack__ = _exporting(array.__dlpack__)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import subprocess
 from pathlib import Path
 
@@ -74,12 +75,7 @@ def test_dlpack_copies_nothing(dtype):
     assert_array_equal(imported, view, strict=True)
 
 
-LOSES_LAYOUT = pytest.mark.xfail(
-    jax.__version__ == "0.6.2", reason="JAX itself misreads an aligned, transposed array", strict=True
-)
-
-
-@pytest.mark.parametrize("misalignment", [pytest.param(0, marks=LOSES_LAYOUT), 16])
+@pytest.mark.parametrize("misalignment", [0, 16])
 def test_dlpack_takes_any_layout_and_device(misalignment):
     room = np.empty(64, np.float32)
     x = room[(misalignment - room.ctypes.data) % 64 // 4 :][:6].reshape(2, 3)
@@ -88,6 +84,10 @@ def test_dlpack_takes_any_layout_and_device(misalignment):
         imported = jnp.from_dlpack(x.T, device=device)
         assert imported.device == (device or jax.devices()[0])
         assert_array_equal(imported + 0, x.T)
+    cube = room[(misalignment - room.ctypes.data) % 64 // 4 :][:24].reshape(2, 3, 1, 4)
+    cube[:] = np.arange(24).reshape(cube.shape)
+    for order in itertools.permutations(range(4)):
+        assert_array_equal(jnp.from_dlpack(cube.transpose(order)), cube.transpose(order))
     halves = jnp.arange(3, dtype=jnp.bfloat16)
     assert_array_equal(jnp.from_dlpack(halves), halves, strict=True)
 
