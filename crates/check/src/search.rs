@@ -120,7 +120,7 @@ impl Outcome {
     }
 
     pub fn ill_typed(ops: usize, error: cwise_ir::Error) -> Outcome {
-        Outcome::Short([ops, 0, 0], error.message)
+        Outcome::Short([ops, 0, 0], error.message.clone())
     }
 
     pub fn declined([clauses, steps]: [usize; 2]) -> Outcome {

@@ -23,7 +23,7 @@ fn devices() -> impl TypedValueParser<Value = Device> {
 
 fn description(path: &Path) -> Result<Description> {
     Description::parse(&read_text(path)?)
-        .map_err(|error| io_error("use the description", path, error.message))
+        .map_err(|error| io_error("use the description", path, error.message.clone()))
 }
 
 #[derive(clap::Args)]

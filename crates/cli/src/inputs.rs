@@ -128,7 +128,7 @@ pub fn shapes(
 }
 
 pub fn about(subject: impl std::fmt::Display, error: Error) -> Error {
-    Error { message: format!("{subject}: {}", error.message), ..error }
+    error.about(subject)
 }
 
 impl Inputs {

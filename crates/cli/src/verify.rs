@@ -45,12 +45,10 @@ pub fn verify(
         };
         differs = remaining;
     }
-    let error = judge.first_layer().ok().flatten().map_or(differs.clone(), |layer| Error {
-        message: format!("{}\nIn the end, {}", layer.message, differs.message),
-        ..layer
+    let error = judge.first_layer().ok().flatten().map_or(differs.clone(), |layer| {
+        layer.changed(|it| it.message += &format!("\nIn the end, {}", differs.message))
     });
-    let error =
-        Error { message: format!("native code differs from the reference: {}", error.message), ..error };
+    let error = error.about("native code differs from the reference");
     Err(if options.strict { error } else { error.help("`--strict` shows whether rounding is the cause") })
 }
 

@@ -88,7 +88,7 @@ fn calls_keep_their_order_and_the_first_failure_ends_the_run() {
     let (mut session, log) = compile(&countdown(), 1).unwrap();
     let mut run = |x: f32| {
         let outcome = session.run(&[Tensor::from_f32(&[], &[x]).unwrap()]);
-        (outcome.err().map(|error| error.0.message), std::mem::take(&mut *log.lock().unwrap()))
+        (outcome.err().map(|error| error.0.message.clone()), std::mem::take(&mut *log.lock().unwrap()))
     };
     // This loop never meets 0.
     assert_eq!(run(7.0), (Some("it is negative".into()), vec![7.0, 7.0, 3.0, 1.0, -1.0]));

@@ -68,6 +68,6 @@ fn least_tied(
         let message = format!("a size that has a bound cannot vary: {}", error.message);
         let help =
             "sizes that must be equal need equal bounds; otherwise fix the size, or run the model in memory";
-        cwise_ir::Error { message, ..error }.help(help).into()
+        error.changed(|it| it.message = message).help(help).into()
     })
 }

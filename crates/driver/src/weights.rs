@@ -3,13 +3,15 @@
 //! A constant is known by how it is packed and by which stored elements it views. What a pass has computed is another
 //! constant in each compilation, so that is packed again and compared.
 
-use cwise_ir::Identity;
+use cwise_ir::{Identity, parallel};
 use cwise_runtime::{Buffer, lock, release_pages};
 use cwise_schedule::{Constant, Form};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 const CACHE_LINE: usize = 64;
+/// Packed bytes that repay starting a thread for them. Tuned.
+const BYTES_PER_THREAD: usize = 512 << 10;
 
 /// Its clones share all. It keeps no memory alive that no program uses.
 #[derive(Clone, Default)]
@@ -29,7 +31,7 @@ pub struct Packed {
 
 impl Weights {
     /// Finds each constant, or packs it.
-    pub fn pack(&self, constants: &[&Constant]) -> std::io::Result<Vec<Packed>> {
+    pub fn pack(&self, constants: &[&Constant], threads: usize) -> std::io::Result<Vec<Packed>> {
         let mut entries = lock(&self.0);
         entries.retain(|_, alike| {
             alike.retain(|entry| entry.slab.strong_count() > 0);
@@ -42,11 +44,11 @@ impl Weights {
             constants.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(constant, _)| constant)
         };
         let mut slab = Buffer::zeroed(missing().map(|constant| room(constant)).sum())?;
-        let mut offset = 0;
-        for constant in missing() {
-            write(constant, &mut slab[offset..]);
-            offset += room(constant);
-        }
+        let threads = threads.min(slab.len() / BYTES_PER_THREAD);
+        let mut rest = &mut slab[..];
+        let places =
+            missing().map(|constant| (constant, rest.split_off_mut(..room(constant)).expect("room")));
+        parallel::map(threads, places.collect(), |_: &mut (), (constant, out)| write(constant, out));
 
         let slab = Arc::new(slab);
         let mut next = 0;

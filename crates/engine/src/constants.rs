@@ -19,7 +19,7 @@ pub struct Constants {
 }
 
 impl Constants {
-    pub fn pack(data: &Data, options: &Options) -> std::io::Result<Constants> {
+    pub fn pack(data: &Data, options: &Options, threads: usize) -> std::io::Result<Constants> {
         let mut constants = Constants { own: Buffer::zeroed(data.bytes())?, slabs: vec![], borrowed: vec![] };
         data.write(&mut constants.own);
 
@@ -38,7 +38,8 @@ impl Constants {
                 }
             }
         }
-        for (slot, Packed { slab, offset }) in slots.into_iter().zip(options.weights.pack(&packed)?) {
+        for (slot, Packed { slab, offset }) in slots.into_iter().zip(options.weights.pack(&packed, threads)?)
+        {
             constants.point(slot, &slab[offset..]);
             if !constants.slabs.iter().any(|known| Arc::ptr_eq(known, &slab)) {
                 constants.slabs.push(slab);

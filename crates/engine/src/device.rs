@@ -42,7 +42,7 @@ fn fall_back<T>(options: &Options, gpu: Result<T>) -> Result<Result<T, String>> 
     match gpu {
         Err(error) if options.device != Device::Gpu => {
             tracing::info!("the CPU runs it all: {error}");
-            Ok(Err(error.0.message))
+            Ok(Err(error.0.message.clone()))
         }
         gpu => gpu.map(Ok),
     }

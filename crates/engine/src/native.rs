@@ -115,9 +115,9 @@ impl Native {
         let options = &options;
         let schedule = schedule(graph, function, &cpu, threads, options)?;
         let [input_bytes, output_bytes] = tensor_bytes(graph, function);
-        let machine = timed("assemble", || cwise_machine::compile(schedule.module, &cpu));
+        let machine = timed("assemble", || cwise_machine::compile(schedule.module, &cpu, threads));
         let constants =
-            timed("pack weights", || Constants::pack(&schedule.data, options)).map_err(no_memory)?;
+            timed("pack weights", || Constants::pack(&schedule.data, options, threads)).map_err(no_memory)?;
         let (code_bytes, weight_bytes) = (machine.bytes.len(), schedule.data.all_bytes());
         tracing::info!("{code_bytes} bytes of code for {}, {weight_bytes} of weights", cpu.name());
         let has_loops = schedule.kernels.iter().any(|kernel| kernel.kind == KernelKind::Loop);
@@ -245,7 +245,7 @@ pub fn peak_multiply_adds(options: &Options) -> Result<f64> {
         memory.store(0, sum);
     }
     let machine =
-        cwise_machine::compile(cwise_kernel::Module { functions: vec![builder.finish(None)] }, &cpu);
+        cwise_machine::compile(cwise_kernel::Module { functions: vec![builder.finish(None)] }, &cpu, 1);
     let code = Code::new(&machine.bytes).map_err(no_memory)?;
     let mut memory = [0f32; cwise_kernel::MAX_LANES];
     // SAFETY: the function that was just built has this signature.

@@ -115,9 +115,7 @@ pub(crate) fn file(
         ..Extras::default()
     };
     let file = timed("write", || cwise_tflite::write(parts, &extras))?;
-    Options::default()
-        .check_memory(file.size())
-        .map_err(|error| cwise_ir::Error { help: None, ..error.0 })?;
+    Options::default().check_memory(file.size()).map_err(|error| error.0.changed(|it| it.help = None))?;
     let origin = model.origin.with_rules(&options.rules);
     Ok(Converted { contents: Contents::Tflite(file, labelled), notes, origin })
 }

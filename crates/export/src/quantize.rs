@@ -184,7 +184,7 @@ fn quantize_entry(
     };
     let runner = Samples { model, samples, progress };
     let outcome = cwise_quantize::quantize(parts.remove(0).graph, model.table, &settings, &runner)
-        .map_err(|error| cwise_ir::Error { help: error.help.or(flaw), ..error })?;
+        .map_err(|error| error.changed(|it| it.help = it.help.take().or(flaw)))?;
     notes.extend(outcome.notes);
     let (mut graph, [float_time, time]) = (outcome.graph, outcome.times);
     cwise_convert::finish(&mut graph, model.table)?;

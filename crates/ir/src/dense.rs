@@ -122,7 +122,8 @@ impl Dense {
 
     /// A tensor whose elements are the low bits of each item. Panics unless there is one item, or one per element.
     pub fn from_bits(elem: Elem, shape: &[i64], items: impl IntoIterator<Item = u64>) -> Dense {
-        let (mut bytes, width) = (vec![], elem.bytes().min(8));
+        let (items, width) = (items.into_iter(), elem.bytes().min(8));
+        let mut bytes = Vec::with_capacity(items.size_hint().0 * width + 8);
         for bits in items {
             bytes.extend(bits.to_le_bytes());
             bytes.truncate(bytes.len() - (8 - width));
@@ -176,6 +177,8 @@ impl Dense {
         let is_lazy = match self.0.stored {
             Elem::F16 => matches!(elem, Elem::F16 | Elem::F32),
             Elem::I8 => matches!(elem, Elem::Int(8 | 16 | 32) | Elem::F32),
+            Elem::UInt(8) => matches!(elem, Elem::UInt(8) | Elem::Int(16 | 32) | Elem::F32),
+            Elem::Int(16) => matches!(elem, Elem::Int(16 | 32) | Elem::F32),
             _ => false,
         };
         is_lazy.then(|| Dense(Arc::new(View { elem, ..View::clone(&self.0) })))
@@ -254,6 +257,7 @@ impl Dense {
     /// Each element's bits, zero-extended. For a complex type, those of its first 8 bytes.
     pub fn bits(&self) -> Vec<u64> {
         match self.elem().bytes() {
+            8 => self.bytes().as_chunks().0.iter().copied().map(u64::from_le_bytes).collect(),
             4 => self.bytes().as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes).into()).collect(),
             width => self.bytes().chunks_exact(width).map(word).collect(),
         }
@@ -304,6 +308,7 @@ impl Dense {
                 (_, Some(eights)) => eights.run::<8, 8>(&source, out, |x| x),
                 _ => copy.run::<1, 1>(&source, out, |x| x),
             },
+            (2, 2) if let Some(pairs) = copy.in_groups(2) => pairs.run::<4, 4>(&source, out, |x| x),
             (2, 2) => copy.run::<2, 2>(&source, out, |x| x),
             (4, 4) => copy.run::<4, 4>(&source, out, |x| x),
             (8, 8) => copy.run::<8, 8>(&source, out, |x| x),
@@ -311,18 +316,30 @@ impl Dense {
             (4, 2) => {
                 copy.run(&source, out, |x| crate::halves::narrowed(u32::from_le_bytes(x)).to_le_bytes())
             }
+            (1, _) if *stored == Elem::UInt(8) => widen(copy, &source, out, *elem, |[x]| x.into()),
+            (2, 4) if stored.is_integer() => widen(copy, &source, out, *elem, i16::from_le_bytes),
             (2, 4) => copy.run(&source, out, |x| half::f16::from_le_bytes(x).to_f32_const().to_le_bytes()),
-            (1, 2) => match copy.in_groups(2) {
-                Some(pairs) => pairs
-                    .run(&source, out, |[x, y]: [u8; 2]| [x, (x as i8 >> 7) as u8, y, (y as i8 >> 7) as u8]),
-                None => copy.run(&source, out, |x| i16::from(i8::from_le_bytes(x)).to_le_bytes()),
-            },
-            (1, 4) if *elem == Elem::F32 => {
-                copy.run(&source, out, |x| f32::from(i8::from_le_bytes(x)).to_le_bytes())
+            (1, 2) if let Some(pairs) = copy.in_groups(2) => {
+                pairs.run(&source, out, |[x, y]: [u8; 2]| [x, (x as i8 >> 7) as u8, y, (y as i8 >> 7) as u8])
             }
-            (1, 4) => copy.run(&source, out, |x| i32::from(i8::from_le_bytes(x)).to_le_bytes()),
+            (1, _) => widen(copy, &source, out, *elem, |x| i8::from_le_bytes(x).into()),
             _ => copy.run::<16, 16>(&source, out, |x| x),
         }
+    }
+}
+
+/// Copies small integers as i16, i32 or f32.
+fn widen<const N: usize>(
+    copy: Transfer,
+    source: &[u8],
+    out: &mut [u8],
+    elem: Elem,
+    read: impl Fn([u8; N]) -> i16,
+) {
+    match elem {
+        Elem::F32 => copy.run(source, out, |x| f32::from(read(x)).to_le_bytes()),
+        Elem::I32 => copy.run(source, out, |x| i32::from(read(x)).to_le_bytes()),
+        _ => copy.run(source, out, |x| read(x).to_le_bytes()),
     }
 }
 

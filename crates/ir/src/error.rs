@@ -22,8 +22,12 @@ pub struct Location {
     pub wants_gpu: Option<bool>,
 }
 
+/// It is boxed so that a `Result` is small: rules hand on millions of those.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error {
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Details {
     /// What was found.
     pub message: String,
     pub location: Location,
@@ -34,8 +38,19 @@ pub struct Error {
 }
 
 impl Error {
+    #[cold]
     pub fn new(message: impl Into<String>) -> Self {
-        Error { message: message.into(), location: Location::default(), file: None, help: None }
+        Error(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    pub fn changed(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    /// Puts `subject` and a colon before the message.
+    pub fn about(self, subject: impl fmt::Display) -> Self {
+        self.changed(|error| error.message = format!("{subject}: {}", error.message))
     }
 
     /// Places the error, unless a more exact place is known already.
@@ -47,16 +62,30 @@ impl Error {
     }
 
     /// Places the error in a file other than the model's, unless a more exact place is known already.
-    pub fn in_file(self, file: &Name, position: Position) -> Self {
-        if self.file.is_some() {
-            self
-        } else {
-            Error { file: Some(file.clone()), location: position.into(), ..self }
+    pub fn in_file(mut self, file: &Name, position: Position) -> Self {
+        if self.file.is_none() {
+            self.file = Some(file.clone());
+            self.location = position.into();
         }
+        self
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Error { help: Some(help.into()), ..self }
+        self.changed(|error| error.help = Some(help.into()))
+    }
+}
+
+impl std::ops::Deref for Error {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Error {
+    fn deref_mut(&mut self) -> &mut Details {
+        &mut self.0
     }
 }
 

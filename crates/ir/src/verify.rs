@@ -132,9 +132,7 @@ pub fn refined_results(graph: &Graph, row: &OpDef, op: Op) -> Result<Vec<Type>> 
         };
         inferred.iter().zip(&stated).map(meet).collect()
     };
-    refine().map_err(|error| {
-        Error { message: format!("{}: {}", row.name, error.message), ..error }.at(graph.location(op))
-    })
+    refine().map_err(|error| error.about(&row.name).at(graph.location(op)))
 }
 
 fn check_arity(row: &OpDef, found: usize) -> Result<()> {

@@ -28,5 +28,5 @@ pub use interpret::{Interpreter, lane_result};
 pub use lanes::transposed;
 pub use op::{Access, Op, Scalar, Stored, Ty};
 pub use operators::Operand;
-pub use rewrite::{Rewriter, RuleSource};
+pub use rewrite::{Memo, Rewriter, RuleSource};
 pub use target::{Arithmetic, Broadcast, LINE_BYTES, MAX_LANES, Multiply, Target, ceil_div};

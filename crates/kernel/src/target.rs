@@ -23,7 +23,7 @@ pub enum Broadcast {
 }
 
 /// The numbers that a sum of products is made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Arithmetic {
     F32,
     F64,
@@ -54,7 +54,7 @@ impl Arithmetic {
 }
 
 /// A way to add a group of products to each lane of a vector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Multiply {
     pub arithmetic: Arithmetic,
     pub op: Op,

@@ -23,7 +23,7 @@ impl InnerLoop {
 
 pub fn inner_loops(function: Function, cpu: &Cpu) -> Vec<InnerLoop> {
     let (mut loops, mut head, mut round) = (Vec::new(), None, InnerLoop::default());
-    for line in crate::translate(function, cpu.isa(), &mut Default::default()).lines {
+    for line in crate::translate(function, cpu.isa(), &mut Default::default()).0.lines {
         match line {
             Line::HotLabel(label) => (head, round) = (Some(label), InnerLoop::default()),
             Line::Jump(_, label) if head == Some(label) => loops.push(std::mem::take(&mut round)),

@@ -26,7 +26,7 @@ mod x86;
 
 use std::ops::Range;
 
-use cwise_kernel::{Function, Inst, Module, Rewriter};
+use cwise_kernel::{Function, Inst, Memo, Module, Rewriter};
 
 use allocate::{Allocated, Registers};
 pub use cpu::{Architecture, Cpu, UnsupportedHost};
@@ -83,28 +83,36 @@ trait Assembler {
     fn finish(self: Box<Self>) -> (Code, Vec<String>);
 }
 
-pub fn compile(module: Module, cpu: &Cpu) -> Code {
-    assemble(module, cpu.isa(), false).0
+/// Instructions of kernel IR that repay starting a thread for them. Tuned.
+const INSTS_PER_THREAD: usize = 3000;
+
+/// It may use so many threads, which changes no byte.
+pub fn compile(module: Module, cpu: &Cpu, threads: usize) -> Code {
+    assemble(module, cpu.isa(), threads, false).0
 }
 
 /// The instructions that [`compile`] makes of each function, as text. Function N is called `function_N` there.
 pub fn listing(module: Module, cpu: &Cpu) -> Vec<String> {
-    assemble(module, cpu.isa(), true).1
+    assemble(module, cpu.isa(), 1, true).1
 }
 
-fn assemble(module: Module, isa: &dyn Isa, lists: bool) -> (Code, Vec<String>) {
-    let (mut assembler, mut constants) = (isa.assembler(lists), Constants::default());
-    for function in module.functions {
-        assembler.function(&translate(function, isa, &mut constants), &constants);
+fn assemble(module: Module, isa: &dyn Isa, threads: usize, lists: bool) -> (Code, Vec<String>) {
+    let insts: usize = module.functions.iter().map(|function| function.insts.len()).sum();
+    let threads = threads.min(insts / INSTS_PER_THREAD);
+    let mut assembler = isa.assembler(lists);
+    let translated = |memo: &mut Memo, function| translate(function, isa, memo);
+    for (function, constants) in cwise_ir::parallel::map(threads, module.functions, translated) {
+        assembler.function(&function, &constants);
     }
     assembler.finish()
 }
 
-fn translate(mut function: Function, isa: &dyn Isa, constants: &mut Constants) -> Allocated {
+fn translate(mut function: Function, isa: &dyn Isa, memo: &mut Memo) -> (Allocated, Constants) {
     debug_assert_eq!(function.verify(), Ok(()), "in {function}");
-    isa.rewriter().run(&mut function, &|function, inst| isa.supports(function, inst));
+    isa.rewriter().run(&mut function, &|function, inst| isa.supports(function, inst), memo);
     debug_assert_eq!(function.verify(), Ok(()), "after rewriting, in {function}");
-    let mut steps = lower::lower(&function, isa, constants);
+    let mut constants = Constants::default();
+    let mut steps = lower::lower(&function, isa, &mut constants);
     isa.reorder(&mut steps);
-    allocate::allocate(steps, isa.table(), isa.registers())
+    (allocate::allocate(steps, isa.table(), isa.registers()), constants)
 }

@@ -167,7 +167,7 @@ pub struct ConstantId(pub u32);
 /// A register's content, as little-endian words.
 pub type Words = SmallVec<[i32; 4]>;
 
-/// The distinct constants of a module.
+/// The distinct constants of a function.
 #[derive(Default)]
 pub struct Constants {
     pub words: Vec<Words>,

@@ -51,7 +51,7 @@ fn compile_entry(model: &Model, name: &str, target: Target, options: &Options) -
         let message = format!("a shape depends on the values of the inputs: {}", cause.0.message);
         let help = "an object has fixed shapes and a fixed arena; `cwise run` and the Rust API can run this \
                         model, since they compile as the shapes become known";
-        return Err(cwise_ir::Error { message, ..cause.0 }.help(help).into());
+        return Err(cause.0.changed(|it| it.message = message).help(help).into());
     }
     cwise_driver::ports::check_fixed(&outputs)?;
     let request = Request { name, target, inputs, outputs, state: &state };
@@ -104,7 +104,8 @@ impl Request<'_> {
             let functions = names.iter().zip(cwise_machine::listing(module.clone(), &cpu)).enumerate();
             functions.map(|(number, (name, text))| format!("{name}:\nfunction_{number}:\n{text}\n")).collect()
         });
-        let code = timed("assemble", || cwise_machine::compile(module, &cpu));
+        let code =
+            timed("assemble", || cwise_machine::compile(module, &cpu, cwise_runtime::default_threads()));
         if code.bytes.len() > MAX_CODE_BYTES {
             return Err(Error::new(format!("an object holds at most {} MiB of code", MAX_CODE_BYTES >> 20)));
         }

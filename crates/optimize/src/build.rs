@@ -37,7 +37,7 @@ impl<'a> Builder<'a> {
         let Some(infer) = self.table.get(name).and_then(|row| row.infer) else { bail!("{name} has no row") };
         let results = stated.as_ref().map(std::slice::from_ref);
         let results = infer(&Signature { graph: self.graph, operands, attrs: &attrs, regions: &[], results })
-            .map_err(|error| Error { message: format!("{name}: {}", error.message), ..error })?;
+            .map_err(|error| error.about(name))?;
         results.iter().try_for_each(check_type)?;
         Ok(self.add(NewOp { attrs, ..NewOp::new(name, operands, results) })[0])
     }

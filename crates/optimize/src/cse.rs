@@ -2,7 +2,9 @@
 
 use cwise_ir::table::Table;
 use cwise_ir::{Attrs, Block, Graph, Name, Op, Result, Type, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+use std::hash::BuildHasher;
 
 pub fn cse(graph: &mut Graph, table: &Table) -> Result<()> {
     for func in graph.ops(graph.top()).collect::<Vec<_>>() {
@@ -71,21 +73,41 @@ fn key(graph: &Graph, table: &Table, op: Op) -> Option<Vec<Token>> {
     is_pure(graph, table, op).then_some(tokens)
 }
 
-/// `scopes` has the ops seen so far in each block around this one.
-fn merge(graph: &mut Graph, table: &Table, block: Block, scopes: &mut Vec<FxHashMap<Vec<Token>, Op>>) {
+/// A hash that equal ops share. Most ops have no equal, and need no more than this.
+fn digest(graph: &Graph, table: &Table, op: Op) -> Option<u64> {
+    if !graph.regions(op).is_empty() {
+        return key(graph, table, op).map(|key| FxBuildHasher.hash_one(key));
+    }
+    let row = table.get(graph.name(op));
+    let mut operands = SmallVec::<[Value; 4]>::from_slice(graph.operands(op));
+    if row.is_some_and(|row| row.has_trait("commutative")) {
+        operands.sort();
+    }
+    let ty = graph.results(op).first().map(|&result| graph.ty(result));
+    is_pure(graph, table, op).then(|| FxBuildHasher.hash_one((graph.name(op), graph.attrs(op), operands, ty)))
+}
+
+/// `scopes` has the ops seen so far in each block around this one, by their digests.
+fn merge(
+    graph: &mut Graph,
+    table: &Table,
+    block: Block,
+    scopes: &mut Vec<FxHashMap<u64, SmallVec<[Op; 1]>>>,
+) {
     let depth = scopes.len();
     scopes.push(FxHashMap::default());
     for op in graph.ops(block).collect::<Vec<_>>() {
         for inner in graph.regions(op).concat() {
             merge(graph, table, inner, scopes);
         }
-        let Some(key) = key(graph, table, op) else { continue };
-        match scopes.iter().find_map(|scope| scope.get(&key)) {
+        let Some(digest) = digest(graph, table, op) else { continue };
+        let mut alike = scopes.iter().filter_map(|scope| scope.get(&digest)).flatten();
+        match alike.find(|&&earlier| key(graph, table, earlier) == key(graph, table, op)) {
             Some(&earlier) => {
                 let results = graph.results(earlier).to_vec();
                 graph.replace(op, &results)
             }
-            None => _ = scopes[depth].insert(key, op),
+            None => scopes[depth].entry(digest).or_default().push(op),
         }
     }
     scopes.pop();

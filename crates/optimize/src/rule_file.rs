@@ -3,7 +3,7 @@
 use crate::rules::{VIEWS, known};
 use cwise_ir::form::{self, Form};
 use cwise_ir::table::Table;
-use cwise_ir::{Error, Graph, Name, Result};
+use cwise_ir::{Graph, Name, Result};
 use cwise_rules::Rules;
 
 /// The newest version of the format. A file that states none has the first.
@@ -21,7 +21,7 @@ impl RuleFile {
     pub fn parse(name: &str, text: &str, table: &Table) -> Result<RuleFile> {
         let forms = form::parse(&cwise_ir::text::with_line_feeds(text))
             .and_then(without_version)
-            .map_err(|error| Error { file: Some(name.into()), ..error })?;
+            .map_err(|error| error.changed(|it| it.file = Some(name.into())))?;
         let file = RuleFile { name: name.into(), forms };
         file.rules(table)?;
         Ok(file)
@@ -36,10 +36,8 @@ impl RuleFile {
     pub fn apply(&self, graph: &mut Graph, table: &Table) -> Result<bool> {
         let has_fired = crate::annotations::rewrite(&self.rules(table)?, graph, table, &known)?;
         if has_fired {
-            cwise_ir::verify(graph, table).map_err(|error| Error {
-                message: format!("after the rules of {}: {}", self.name, error.message),
-                ..error
-            })?;
+            cwise_ir::verify(graph, table)
+                .map_err(|error| error.about(format_args!("after the rules of {}", self.name)))?;
         }
         Ok(has_fired)
     }

@@ -56,7 +56,7 @@ fn inlining_takes_long_chains_and_refuses_runaway_ones() {
 #[test]
 fn an_unclear_entry_lists_the_choices() {
     let mut graph = read("func.func @a() { return } func.func @b() { return }");
-    assert!(select_entry(&mut graph, None).unwrap_err().help.unwrap().contains(r#""a", "b""#));
+    assert!(select_entry(&mut graph, None).unwrap_err().help.clone().unwrap().contains(r#""a", "b""#));
     select_entry(&mut graph, Some("b")).unwrap();
     assert_eq!(graph.symbol("a"), None);
 }

@@ -151,9 +151,7 @@ fn replace(graph: &mut Graph, find: impl Fn(&Graph, Op) -> Option<Routine>) -> R
         let Some(routine) = find(graph, op) else { continue };
         let name = attrs::call_target(graph.attrs(op)).unwrap_or(graph.name(op)).to_string();
         let placed = rewrite(graph, op, |site| run(site, routine));
-        placed.map_err(|error| {
-            Error { message: format!("{name}: {}", error.message), ..error }.at(graph.location(op))
-        })?;
+        placed.map_err(|error| error.about(&name).at(graph.location(op)))?;
     }
     Ok(())
 }

@@ -91,7 +91,7 @@ builtins! { host a:
     "is-list" (Any) -> Bool = matches!(a[0], Datum::List(_));
     "is-open" (Any) -> Bool = a[0].is_open();
     "fail" (Any) "..." -> Any = Err::<Datum, _>(failure(a))?;
-    "text" (Any) "..." -> Any = Datum::Str(failure(a).message.into());
+    "text" (Any) "..." -> Any = Datum::Str(failure(a).message.clone().into());
     "require" (Bool Any) "..." -> Bool = a[0].bool()? || Err(failure(&a[1..]))?;
 
     "length" (List) -> Int = a[0].list()?.len();
@@ -144,7 +144,7 @@ builtins! { host a:
     "is-known" (Value) -> Bool = host.constant(a[0].value()?).is_some() || host.open_elements(a[0].value()?).is_some();
     "elements" (Any) -> List = elements_of(host, &a[0])?;
     "splat-of" (Any) -> Any = match constant(host, &a[0]).filter(Dense::is_splat) {
-        Some(dense) => decode(dense.elem(), dense.view(&Layout::dense(&[])).bits()[0])?,
+        Some(dense) => decode(dense.elem(), dense.first_bits())?,
         None => Datum::None,
     };
     "dense" (Typed Any) -> Any = dense(type_of(host, &a[0])?.ty()?, a[1].spread())?;

@@ -359,7 +359,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
     }
 
     fn builtin(&mut self, item: &Sexpr, builtin: &'static Builtin, args: &[Sexpr]) -> Typed {
-        builtin.check_count(args.len()).map_err(|error| item.error(error.message))?;
+        builtin.check_count(args.len()).map_err(|error| item.error(error.message.clone()))?;
         let kinds = builtin.parameters.iter().chain(builtin.parameters.last().into_iter().cycle());
         let args =
             args.iter().zip(kinds).map(|(arg, &kind)| self.expect(arg, kind)).collect::<Result<_>>()?;
@@ -464,7 +464,7 @@ impl<'r, 'a> Compiler<'r, 'a> {
             Target::Op(op) => self.rules.row(op),
             Target::Variable(_) => return Ok(()),
         };
-        crate::eval::check_operand_count(row, found).map_err(|error| item.error(error.message))
+        crate::eval::check_operand_count(row, found).map_err(|error| item.error(error.message.clone()))
     }
 
     /// Gives each item of `[a b name: c]` the number and kind of its attribute.

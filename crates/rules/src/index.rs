@@ -115,7 +115,7 @@ impl<'a> Rules<'a> {
     pub fn with_file(mut self, file: &Name, forms: impl IntoIterator<Item = &'a Form>) -> Result<Rules<'a>> {
         self.file = Some(file.clone());
         let checked = self.add_forms(forms).and_then(|()| self.check_forms(true));
-        checked.map(|()| self).map_err(|error| Error { file: Some(file.clone()), ..error })
+        checked.map(|()| self).map_err(|error| error.changed(|it| it.file = Some(file.clone())))
     }
 
     fn add_forms(&mut self, forms: impl IntoIterator<Item = &'a Form>) -> Result<()> {
@@ -279,8 +279,7 @@ impl<'a> Rules<'a> {
                 };
                 let values = machine.replacement(rule).map_err(|error| {
                     let culprit = if is_meaning { "" } else { "rule " };
-                    let error =
-                        Error { message: format!("{culprit}{}: {}", entry.name, error.message), ..error };
+                    let error = error.about(format_args!("{culprit}{}", entry.name));
                     position.into_iter().fold(error, |error, position| self.place(error, position))
                 })?;
                 if is_meaning {
@@ -390,5 +389,5 @@ pub(crate) fn head(form: &Sexpr) -> Option<(&str, &[Sexpr])> {
 }
 
 fn within<T>(name: &str, result: Result<T>) -> Result<T> {
-    result.map_err(|error| Error { message: format!("in `{name}`: {}", error.message), ..error })
+    result.map_err(|error| error.about(format_args!("in `{name}`")))
 }

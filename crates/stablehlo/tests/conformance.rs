@@ -70,7 +70,7 @@ fn bytecode_reads_as_the_same_module_as_its_text() {
     for path in files("vhlo", "bc") {
         let from_bytecode = portable::read(Bytes::new(std::fs::read(&path).unwrap()), table());
         let Ok(source) = std::fs::read_to_string(path.with_extension("")) else {
-            let message = from_bytecode.err().unwrap().message;
+            let message = from_bytecode.err().unwrap().message.clone();
             assert!(message.contains("2.0.0") && message.contains("1.25.3"), "{message}");
             continue;
         };

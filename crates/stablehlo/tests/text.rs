@@ -20,7 +20,7 @@ fn function(arguments: &str, body: &str) -> String {
 
 #[track_caller]
 fn assert_refused(source: &str, reason: &str) {
-    let message = read(source).err().expect("an error").message;
+    let message = read(source).err().expect("an error").message.clone();
     assert!(message.contains(reason), "{message}");
 }
 

@@ -90,13 +90,13 @@ impl GraphRules<'_> {
         };
         let first = match lowered {
             Ok(graph) => graph,
-            Err(error) => return Outcome::undefined(error.message),
+            Err(error) => return Outcome::undefined(error.message.clone()),
         };
         let after = self.rewritten(subject, program.clone(), root);
         if self.may_refuse
             && let Err(error) = after
         {
-            return Outcome::undefined(error.message);
+            return Outcome::undefined(error.message.clone());
         }
         match after.and_then(|after| Ok(((self.lower)(after.graph.clone())?, after))) {
             Ok((second, after)) => {
@@ -148,8 +148,8 @@ impl Sides {
     fn compare(&self, inputs: &[Dense]) -> Outcome {
         let (wanted, found) = match [0, 1].map(|side| self.run(side, inputs)) {
             [Ok(wanted), Ok(found)] => (wanted, found),
-            [Err(error), _] => return Outcome::undefined(error.message),
-            [_, Err(error)] => return Outcome::Differed(error.message),
+            [Err(error), _] => return Outcome::undefined(error.message.clone()),
+            [_, Err(error)] => return Outcome::Differed(error.message.clone()),
         };
         for (wanted, found) in wanted.iter().zip(&found) {
             if (wanted.elem(), wanted.shape()) != (found.elem(), found.shape()) {

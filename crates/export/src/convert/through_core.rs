@@ -86,7 +86,7 @@ pub(super) fn explained(model: &Model, error: Error, name: Option<&str>, options
     }
     let message = format!("a shape depends on the values of the inputs: {}", error.0.message);
     let help = "such a shape is kept only from one .tflite file to another; `cwise run` can run this model";
-    cwise_ir::Error { message, ..error.0 }.help(help).into()
+    error.0.changed(|it| it.message = message).help(help).into()
 }
 
 fn lowered_to_tfl(model: &Model, mut graph: Graph, options: &ConvertOptions, job: &Job) -> Result<Graph> {

@@ -126,7 +126,7 @@ impl Placement {
             let own = extract(graph, &inputs, &Vec::from_iter(constants.into_iter().chain(ops)), &outputs);
             let entry = own.symbol("main").expect("the function of a part");
             let plan = is_gpu.then(|| fuse(cwise_schedule::lower(&own, entry, None, false)?, &limits));
-            let plan = plan.transpose().map_err(|error| (numbers.clone(), error.message))?;
+            let plan = plan.transpose().map_err(|error| (numbers.clone(), error.message.clone()))?;
             let mut work: Work = steps.iter().map(|step| step.work).sum();
             work.kernels = plan.as_ref().map_or(work.kernels, |plan| plan.kernels.len() as f64);
             let copies = own.ops(own.body(entry)).filter(|&op| !is_constant(&own, op));

@@ -76,7 +76,7 @@ impl<'a> Parser<'a> {
     pub fn over<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
         let (source, table) = (Bytes::new(text.to_owned()), Table::default());
         read(&mut Parser::new(&source, &table))
-            .map_err(|error| Error { location: Location::default(), ..error })
+            .map_err(|error| error.changed(|it| it.location = Location::default()))
     }
 
     pub(super) fn rest(&self) -> &'a [u8] {

@@ -47,7 +47,7 @@ impl Parser<'_> {
             self.skip_named("a type")?;
             return Ok(Type::Opaque(self.since(start)));
         };
-        self.visit(start, |parser| check_type(&ty).map_err(|error| parser.error(error.message)))?;
+        self.visit(start, |parser| check_type(&ty).map_err(|error| parser.error(error.message.clone())))?;
         Ok(ty)
     }
 

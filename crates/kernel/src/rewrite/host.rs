@@ -63,13 +63,25 @@ fn ty_of(datum: &Datum, word: Elem) -> Result<Ty> {
     }
 }
 
+impl Pass<'_, '_> {
+    fn look_at(&self, node: NodeId) -> &Inst {
+        self.recording.borrow_mut().look_at(self.function, Value(node));
+        &self.function[Value(node)]
+    }
+
+    fn type_of(&self, value: Value) -> Ty {
+        self.recording.borrow_mut().look_at_type(self.function, value);
+        self.function[value].ty
+    }
+}
+
 impl Host for Pass<'_, '_> {
     fn producer(&self, value: ValueId) -> Option<NodeId> {
         Some(value)
     }
 
     fn op(&self, node: NodeId) -> Option<OpId> {
-        let inst = &self.function[Value(node)];
+        let inst = self.look_at(node);
         if inst.op.is_machine() {
             return self.rewriter.machine_ids.iter().find(|(imm, _)| *imm == inst.imm).map(|&(_, id)| id);
         }
@@ -77,7 +89,7 @@ impl Host for Pass<'_, '_> {
     }
 
     fn operands(&self, node: NodeId) -> Values {
-        self.function[Value(node)].operands().iter().map(|operand| operand.0).collect()
+        self.look_at(node).operands().iter().map(|operand| operand.0).collect()
     }
 
     fn results(&self, node: NodeId) -> Values {
@@ -85,15 +97,18 @@ impl Host for Pass<'_, '_> {
     }
 
     fn attr(&self, node: NodeId, _: &AttrDef) -> Datum {
-        let inst = &self.function[Value(node)];
+        let inst = self.look_at(node);
         match inst.op {
-            Op::Table | Op::Shuffle => self.function.tables[inst.imm as usize].iter().copied().collect(),
+            Op::Table | Op::Shuffle => {
+                self.recording.borrow_mut().is_spoilt = true;
+                self.function.tables[inst.imm as usize].iter().copied().collect()
+            }
             _ => inst.imm.into(),
         }
     }
 
     fn ty(&self, value: ValueId) -> Datum {
-        let ty = self.function[Value(value)].ty;
+        let ty = self.type_of(Value(value));
         Datum::Lanes(if ty.scalar == Scalar::I32 { self.word } else { ty.scalar.elem() }, ty.lanes.into())
     }
 
@@ -105,7 +120,7 @@ impl Host for Pass<'_, '_> {
     fn build(&mut self, new: Build) -> Result<Values> {
         let (op, mut imm) = self.rewriter.ops[new.op as usize];
         let operands: SmallVec<[Value; 3]> = new.operands.iter().map(|&operand| Value(operand)).collect();
-        let operand = |i: usize| self.function[operands[i]].ty;
+        let operand = |i: usize| self.type_of(operands[i]);
         let ty = match (new.types, &*new.row.type_rule) {
             (Some([ty]), _) => ty_of(ty, self.word)?,
             (_, "first") => operand(0),
@@ -126,6 +141,9 @@ impl Host for Pass<'_, '_> {
             (_, [attr]) => imm = attr.i64()?,
             _ => {}
         }
-        Ok(smallvec![self.add(Inst::new(op, ty, &operands, imm)).0])
+        let inst = Inst::new(op, ty, &operands, imm);
+        let result = self.add(inst);
+        self.recording.get_mut().build(inst, result);
+        Ok(smallvec![result.0])
     }
 }

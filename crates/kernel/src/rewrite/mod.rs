@@ -5,13 +5,18 @@
 
 mod expand;
 mod host;
+mod memo;
+
+pub use memo::Memo;
 
 use cwise_ir::Elem;
 use cwise_ir::form::{self, Form};
 use cwise_ir::sexpr::Sexpr;
 use cwise_ir::table::Table;
 use cwise_rules::{Host, OpId, Rules};
+use memo::{Recording, RuleSet};
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 
 use crate::{Access, Block, Callee, Function, Inst, Op, Stmt, Ty, Value};
 
@@ -106,7 +111,7 @@ impl<'a> Rewriter<'a> {
         work(&mut Pass {
             lacking: Lacking::Ignored,
             word: Elem::Int(bits as u8),
-            ..self.pass(function, &|_, _| true)
+            ..self.pass(function, &|_, _| true, &mut Memo::default())
         })
     }
 
@@ -114,12 +119,15 @@ impl<'a> Rewriter<'a> {
         &'p self,
         function: &'p mut Function,
         supports: &'p dyn Fn(&Function, &Inst) -> bool,
+        memo: &'p mut Memo,
     ) -> Pass<'p, 'a> {
         let (replaced, block, built) = Default::default();
         Pass {
             rewriter: self,
             function,
             supports,
+            memo,
+            recording: RefCell::default(),
             replaced,
             block,
             built,
@@ -129,8 +137,8 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Rewrites `function` until all of its ops are ones that the target `supports`.
-    pub fn run(&self, function: &mut Function, supports: &dyn Fn(&Function, &Inst) -> bool) {
-        let mut pass = self.pass(function, supports);
+    pub fn run(&self, function: &mut Function, supports: &dyn Fn(&Function, &Inst) -> bool, memo: &mut Memo) {
+        let mut pass = self.pass(function, supports, memo);
         pass.run();
         if pass.lacking == Lacking::Kept {
             pass.lacking = Lacking::Expanded;
@@ -153,6 +161,9 @@ struct Pass<'p, 'a> {
     rewriter: &'p Rewriter<'a>,
     function: &'p mut Function,
     supports: &'p dyn Fn(&Function, &Inst) -> bool,
+    memo: &'p mut Memo,
+    /// Of the rules that are being tried.
+    recording: RefCell<Recording>,
     /// What became of each value that the function began with.
     replaced: Vec<Value>,
     /// The statements so far of the block that is being rewritten.
@@ -218,7 +229,7 @@ impl Pass<'_, '_> {
         let triggers = rewriter.triggers[inst.op as usize];
         if triggers != 0
             && inst.operands().iter().any(|&operand| triggers >> self.function[operand].op as u32 & 1 == 1)
-            && let Some(simpler) = self.apply(&rewriter.simplify, value)
+            && let Some(simpler) = self.apply(RuleSet::Simplify, value)
         {
             return simpler;
         }
@@ -229,7 +240,7 @@ impl Pass<'_, '_> {
             matches!(inst.op, Op::Load | Op::Store) && inst.ty.is_vector() && inst.access.lanes == 0;
         if accesses_nothing || !(self.supports)(self.function, &inst) {
             if self.lacking == Lacking::Expanded {
-                return self.apply(&rewriter.expand, value).unwrap_or_else(|| self.expand(inst));
+                return self.apply(RuleSet::Expand, value).unwrap_or_else(|| self.expand(inst));
             }
             self.lacking = Lacking::Kept;
         }
@@ -265,10 +276,16 @@ impl Pass<'_, '_> {
         }
     }
 
-    fn apply(&mut self, rules: &Rules, value: Value) -> Option<Value> {
-        let rewrite =
-            rules.rewrite(self, value.0).unwrap_or_else(|error| panic!("a kernel rule failed: {error}"))?;
-        Some(Value(rewrite.values[0]))
+    fn apply(&mut self, set: RuleSet, value: Value) -> Option<Value> {
+        if let Some((script, met)) = self.memo.recall(set, self.function, value) {
+            return Some(script?.replay(&met, |inst| self.add(inst)));
+        }
+        let outer = self.recording.replace(Recording::new(self.function, value));
+        let rewrite = self.rewriter.rules()[set as usize].rewrite(self, value.0);
+        let rewrite = rewrite.unwrap_or_else(|error| panic!("a kernel rule failed: {error}"));
+        let result = rewrite.map(|rewrite| Value(rewrite.values[0]));
+        self.memo.remember(set, self.recording.replace(outer), result);
+        result
     }
 
     fn add(&mut self, inst: Inst) -> Value {

@@ -23,7 +23,7 @@ fn run(function: &Function, memory: &[u8]) -> Vec<u8> {
 
 fn rewritten(function: &Function, lacks: impl Fn(&Inst) -> bool) -> Function {
     let mut function = function.clone();
-    REWRITER.run(&mut function, &|_, inst| !lacks(inst));
+    REWRITER.run(&mut function, &|_, inst| !lacks(inst), &mut Default::default());
     function
 }
 

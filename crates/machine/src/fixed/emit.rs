@@ -8,7 +8,7 @@ use super::encode::{Operands, Word, at};
 use super::layout::{Label, Layout, Reach};
 use super::select::vector_kind;
 use crate::allocate::{Allocated, Line, Memory, Move, Place, members};
-use crate::steps::{Address, ConstantId, Constants, Reg, Shape};
+use crate::steps::{Address, ConstantId, Constants, Reg, Shape, Words};
 use crate::table::{Class, Kind};
 use crate::{Assembler, Code};
 
@@ -26,8 +26,8 @@ pub struct Emitter<'a> {
     pairs: Vec<(u16, u16, usize)>,
     functions: u32,
     first_label: u32,
-    /// The constants that are yet to be placed, by their number of words.
-    pool: FxHashMap<(ConstantId, usize), u32>,
+    /// The constants that are yet to be placed.
+    pool: FxHashMap<Words, u32>,
     pooled: Vec<Vec<i32>>,
     first_constant: u32,
     last_pool: usize,
@@ -163,7 +163,7 @@ impl<'a> Emitter<'a> {
         let row = self.isa.first_row(self.isa.table.named("constant", Kind::I32s));
         let operands = Operands { width: 16, regs: [reg; 4], imm: words[0].into(), ..Operands::NONE };
         if words.iter().any(|&word| word != words[0]) || !self.attempt(row, operands) {
-            let number = *self.pool.entry((id, words.len())).or_insert_with(|| {
+            let number = *self.pool.entry(words.into()).or_insert_with(|| {
                 self.pooled.push(words.into());
                 self.first_constant + self.pooled.len() as u32 - 1
             });

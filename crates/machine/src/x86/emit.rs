@@ -9,7 +9,7 @@ use super::encode::{Memory, Operands};
 use super::text::{self, CONDITIONS};
 use super::{RAX, RSP, X86};
 use crate::allocate::{self, Allocated, Label, Line, Move, Place, members};
-use crate::steps::{Address, Condition, ConstantId, Constants, Reg, Shape};
+use crate::steps::{Address, Condition, ConstantId, Constants, Reg, Shape, Words};
 use crate::table::{ChoiceId, Class, Kind, OpId};
 use crate::{Assembler, Code};
 
@@ -40,8 +40,7 @@ pub struct Emitter<'a> {
     functions: Vec<Range<usize>>,
     calls: Vec<Reference<u32>>,
     pool: Vec<u8>,
-    /// By constant and number of words.
-    pool_offsets: FxHashMap<(ConstantId, usize), usize>,
+    pool_offsets: FxHashMap<Words, usize>,
     pool_references: Vec<Reference<usize>>,
     labels: Vec<Option<usize>>,
     jumps: Vec<Reference<Label>>,
@@ -121,9 +120,9 @@ impl<'a> Emitter<'a> {
         Reference { at: self.bytes.len() - trailing - 4, trailing, target }
     }
 
-    /// Emits an instruction that reads the first `count` words of a constant.
-    fn encode_with_constant(&mut self, row: u16, operands: Operands, id: ConstantId, words: &[i32]) {
-        let offset = *self.pool_offsets.entry((id, words.len())).or_insert_with(|| {
+    /// Emits an instruction that reads these words.
+    fn encode_with_constant(&mut self, row: u16, operands: Operands, words: &[i32]) {
+        let offset = *self.pool_offsets.entry(words.into()).or_insert_with(|| {
             let offset = self.pool.len().next_multiple_of(size_of_val(words));
             self.pool.resize(offset, 0);
             self.pool.extend(words.iter().flat_map(|word| word.to_le_bytes()));
@@ -158,11 +157,10 @@ impl<'a> Emitter<'a> {
             self.encode_with_constant(
                 self.row(table.get(Op::Splat.into(), Kind::F32)),
                 operands,
-                id,
                 &words[..1],
             );
         } else {
-            self.encode_with_constant(self.row(table.get(Op::Load.into(), kind(shape))), operands, id, words);
+            self.encode_with_constant(self.row(table.get(Op::Load.into(), kind(shape))), operands, words);
         }
     }
 
@@ -280,7 +278,6 @@ impl<'a> Emitter<'a> {
                         return self.encode_with_constant(
                             row,
                             operands,
-                            id,
                             if broadcasts { &words[..1] } else { words },
                         );
                     }

@@ -25,7 +25,7 @@ struct Native {
 
 impl Native {
     fn new(module: Module, cpu: &Cpu) -> Native {
-        let code = cwise_machine::compile(module, cpu);
+        let code = cwise_machine::compile(module, cpu, 2);
         let entry = code.functions[code.functions.len() - 1].start;
         Native { cpu: *cpu, code: cwise_runtime::Code::new(&code.bytes).unwrap(), bytes: code.bytes, entry }
     }

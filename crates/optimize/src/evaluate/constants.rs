@@ -129,7 +129,8 @@ fn elementwise(
     let corner = Layout { shape: compact, ..Layout::dense(dims) };
     let cut = |x: &Dense| if x.shape().is_empty() { Some(x.clone()) } else { x.try_view(&corner) };
     let operands: Vec<Dense> = operands.iter().map(cut).collect::<Option<_>>()?;
-    let value = cwise_reference::evaluate(graph, op, &operands).ok()?.pop()?;
+    let value = super::tables::by_table(graph, op, &operands)
+        .or_else(|| cwise_reference::evaluate(graph, op, &operands).ok()?.pop())?;
     value.try_view(&result.broadcast(dims, &Vec::from_iter(0..dims.len() as i64)))
 }
 

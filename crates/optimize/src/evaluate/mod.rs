@@ -13,6 +13,7 @@
 mod constants;
 mod control;
 mod open;
+mod tables;
 
 pub(crate) use constants::{MAX_STEPS, SMALL, apply, apply_up_to, fixed_dimension, stored};
 pub(crate) use open::{ITEMS, Item};

@@ -31,7 +31,7 @@ const ANY: u8 = BOOL | INT | FLOAT;
 
 macro_rules! element_ops {
     ($($(#[$doc:meta])* $op:ident $name:literal $kinds:expr, $instructions:literal, $body:expr;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum ElementOp {
             $($(#[$doc])* $op,)*
         }

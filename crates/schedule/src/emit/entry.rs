@@ -3,6 +3,7 @@
 //! After the planned buffers, the arena holds the profile, the workers' counters, a kernel's arguments, and
 //! copies of the registers that kernels read.
 
+use super::signature::{self, Signature};
 use super::tasks::{self, Tasks};
 use super::tensors::{Parameters, Tensors};
 use super::{Schedule, kernel, pipeline};
@@ -30,6 +31,7 @@ struct Entry<'a, 'b> {
     profile_offset: i64,
     arguments_offset: i64,
     functions: RefCell<FxHashMap<Function, FunctionId>>,
+    kernels: RefCell<FxHashMap<Signature, FunctionId>>,
     launcher: OnceCell<FunctionId>,
     reports: RefCell<Vec<KernelInfo>>,
 }
@@ -125,6 +127,7 @@ pub fn emit(plan: &Plan) -> Schedule {
         profile_offset,
         arguments_offset,
         functions: RefCell::default(),
+        kernels: RefCell::default(),
         launcher: OnceCell::new(),
         reports: RefCell::default(),
     };
@@ -162,7 +165,12 @@ impl<'b> Entry<'_, 'b> {
     }
 
     fn function(&self, kernel: &Kernel) -> FunctionId {
-        self.share(kernel::function(&self.plan.fusion, kernel, &|function| self.share(function)))
+        let fusion = &self.plan.fusion;
+        let build = || self.share(kernel::function(fusion, kernel, &|function| self.share(function)));
+        let Some(signature) = signature::of(fusion, kernel) else { return build() };
+        let mut kernels = self.kernels.borrow_mut();
+        let known = kernels.entry(signature).and_modify(|known| debug_assert_eq!(*known, build()));
+        *known.or_insert_with(build)
     }
 
     fn steps(&self, steps: &[Step]) {

@@ -5,7 +5,7 @@
 //! around it, one for each kind of `Work`, which [`kernel`] picks from.
 //!
 //! A parallel kernel is a list of independent tasks ([`tasks`]). Kernels take their tensors as arguments, so equal
-//! kernels are compiled once.
+//! kernels are made once ([`signature`]).
 
 mod access;
 mod algorithm;
@@ -23,6 +23,7 @@ mod reader;
 mod reduce;
 mod scan;
 mod scatter;
+mod signature;
 mod tasks;
 mod tensors;
 mod transform;

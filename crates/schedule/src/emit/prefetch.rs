@@ -13,7 +13,7 @@ use crate::order::{Kernel, Launch, Work};
 use cwise_kernel::{Op, Ty};
 
 /// A tensor that a work prefetches at its own index, plus `ahead` elements.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Prefetch {
     tensor: Id,
     ahead: i64,
@@ -43,7 +43,8 @@ pub fn choose(fusion: &Fusion, kernel: &Kernel) -> Vec<Vec<Prefetch>> {
         }
         works => chooser.for_group(works),
     };
-    prefetches.sort_unstable();
+    // Equal kernels get equal code, whatever the numbers of their nodes.
+    prefetches.sort_by_key(|each| (kernel.operands.iter().position(|&id| id == each.tensor), each.ahead));
     prefetches.dedup();
     let mut each = vec![vec![]; kernel.works.len()];
     each[at] = prefetches;

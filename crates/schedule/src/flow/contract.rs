@@ -13,14 +13,14 @@ pub enum Operand {
 }
 
 /// Something for each [`Operand`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Operands<T> {
     pub input: T,
     pub weights: T,
 }
 
 /// A dimension of a contraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim {
     pub size: i64,
     pub strides: Operands<i64>,
@@ -75,6 +75,7 @@ pub struct Filters {
 }
 
 /// Winograd's transform of each square of inputs, or of products.
+#[derive(Hash)]
 pub struct Transform {
     pub source: Id,
     pub variant: &'static Variant,

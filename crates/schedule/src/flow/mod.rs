@@ -27,8 +27,15 @@ use cwise_ir::{Dense, Elem, Layout};
 pub(crate) const MAX_ZIPPED: usize = 8;
 
 /// A node's number. Its operands, and all the nodes in its regions, have lower ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id(pub usize);
+
+/// In a width that nothing else in a plan has, by which `emit::signature` knows it.
+impl std::hash::Hash for Id {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        state.write_u128(self.0 as u128);
+    }
+}
 
 #[derive(Default)]
 pub struct Flow {

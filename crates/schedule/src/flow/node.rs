@@ -64,6 +64,7 @@ pub enum Kind {
 }
 
 /// Element `i` is element `layout(i) + shift[i]` of `source`.
+#[derive(Hash)]
 pub struct View {
     pub source: Id,
     /// In as few dimensions as possible.
@@ -72,7 +73,7 @@ pub struct View {
 }
 
 /// `source` at the elements that `inside` names, and the scalar `fill` at those of `borders`.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Pad {
     pub source: Id,
     pub fill: Id,
@@ -88,7 +89,7 @@ pub struct Pad {
 }
 
 /// A dimension of a padded tensor: its size, and where along it the source's elements are.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct PadAxis {
     pub size: i64,
     pub start: i64,
@@ -96,6 +97,7 @@ pub struct PadAxis {
 }
 
 /// An element-wise function of scalars, made of nodes that only it uses.
+#[derive(Hash)]
 pub struct Body {
     pub params: Vec<Id>,
     pub results: Vec<Id>,
@@ -106,6 +108,7 @@ pub struct Body {
 }
 
 /// Folds each run of `terms` consecutive elements.
+#[derive(Hash)]
 pub struct Reduce {
     pub inputs: Vec<Id>,
     pub inits: Vec<Id>,

@@ -11,7 +11,7 @@ use cwise_ir::{Dense, Elem, Layout};
 use smallvec::SmallVec;
 
 /// Element `i` is needed only if `i / stride % size` is less than the scalar `length`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Extent {
     pub stride: i64,
     pub size: i64,

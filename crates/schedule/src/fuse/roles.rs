@@ -17,7 +17,7 @@ const MAX_NODES: u32 = 1024;
 /// The most pieces of a concatenation that each get a loop of their reader's.
 const MAX_PIECES: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// Nothing needs it.
     Dead,

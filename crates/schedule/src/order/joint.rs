@@ -7,7 +7,7 @@ use crate::fuse::Fusion;
 use std::ops::Range;
 
 /// One loop of a kernel.
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub struct Joint {
     /// By their numbers.
     pub works: Range<usize>,

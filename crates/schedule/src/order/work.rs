@@ -5,6 +5,7 @@ use crate::fuse::{Extents, Fusion, Reads, Role, Transposition};
 use crate::product::Product;
 use cwise_ir::Layout;
 
+#[derive(Hash)]
 pub enum Work {
     /// Stores a node's own expression in its place.
     Compute(Id),

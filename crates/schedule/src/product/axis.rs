@@ -10,7 +10,7 @@ pub enum Tensor {
     Result,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Hash)]
 pub struct PerTensor<T> {
     pub input: T,
     pub weights: T,
@@ -18,13 +18,13 @@ pub struct PerTensor<T> {
 }
 
 /// Some parts of one size.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub struct Parts {
     pub count: i64,
     pub size: i64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Axis {
     pub size: i64,
     pub strides: PerTensor<i64>,

@@ -7,7 +7,7 @@ use crate::fuse::Added;
 use cwise_ir::{Dense, Elem, Layout};
 
 /// What a tile reads once for each block, beside the codes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct BlockTables {
     pub scales: Id,
     pub zeros: Option<Id>,

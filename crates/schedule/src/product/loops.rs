@@ -6,7 +6,7 @@ use crate::cost::tile::{self, Band};
 use crate::numbers::{ceil_div, common_divisor};
 use cwise_kernel::Target;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Loops {
     /// Terms in a round of the innermost loop.
     pub unroll: i64,

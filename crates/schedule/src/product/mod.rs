@@ -35,7 +35,7 @@ use packing::Panels;
 use rustc_hash::FxHashMap;
 
 /// A contraction and its epilogue, ready to be emitted.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Product {
     /// The node that is stored. It is `contract` if there is no epilogue.
     pub root: Id,

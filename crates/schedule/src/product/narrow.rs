@@ -5,7 +5,7 @@ use crate::flow::Fields;
 use cwise_ir::{Dense, Elem};
 use cwise_kernel::{Arithmetic, Multiply, Target};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Narrow {
     /// f16, which a load widens.
     Halves,

@@ -11,7 +11,7 @@ use crate::fuse::Added;
 use cwise_ir::{Dense, Elem, Layout};
 
 /// A copy of some weights into their panels.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Packing {
     /// A view of the weights.
     pub value: Id,

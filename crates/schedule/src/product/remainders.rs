@@ -12,7 +12,7 @@ use crate::numbers::saturation_excess;
 use cwise_ir::{Bytes, Dense, Elem, Layout};
 
 /// The terms that follow a tile's own.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Remainders {
     /// For each vector of each panel, the number of its first term. Each has at least one.
     pub firsts: Id,

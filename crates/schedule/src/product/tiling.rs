@@ -12,7 +12,7 @@ use cwise_kernel::{Multiply, Target};
 /// No target has a narrower vector.
 const FEWEST_LANES: i64 = 4;
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Tiling {
     pub operands: Operands<Id>,
     pub offsets: PerTensor<i64>,

@@ -29,10 +29,7 @@ pub fn check(graph: &Graph) -> Result<()> {
         [precision, shapes, bounds, calls::check, quantized::check]
             .iter()
             .try_for_each(|check| check(&site))
-            .map_err(|error| {
-                Error { message: format!("{}: {}", graph.name(op), error.message), ..error }
-                    .at(graph.location(op))
-            })?;
+            .map_err(|error| error.about(graph.name(op)).at(graph.location(op)))?;
     }
     Ok(())
 }

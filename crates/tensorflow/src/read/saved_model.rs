@@ -7,7 +7,7 @@ use super::proto::{FunctionBody, MetaGraph, Node, SavedModel, TensorInfo, decode
 use super::references::{self, last_read_name};
 use super::{Port, Reader, text, values, variable_symbol};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Attrs, Dense, Error, Graph, NewOp, Result, Type, bail, ensure};
+use cwise_ir::{Attr, Attrs, Dense, Graph, NewOp, Result, Type, bail, ensure};
 use cwise_stablehlo::build;
 use prost::bytes::Bytes;
 use rustc_hash::FxHashSet;
@@ -61,11 +61,7 @@ pub fn read_saved_model(files: Files, table: &Table, evaluate: Evaluate) -> Resu
         let wanted = Vec::from_iter(outputs.iter().flat_map(|(_, names)| names).map(|name| Edge::new(name)));
         let new_reader = || Reader::new(definition, table);
         let changed = after_main_op(new_reader, &nodes, main, &wanted, &values, evaluate);
-        let explained = |error: Error| Error {
-            message: format!("in the SavedModel's main op: {}", error.message),
-            ..error
-        };
-        values.extend(changed.map_err(explained)?);
+        values.extend(changed.map_err(|error| error.about("in the SavedModel's main op"))?);
     }
     reader.declare(&values);
     usable.sort_by_key(|(key, _)| *key != DEFAULT);

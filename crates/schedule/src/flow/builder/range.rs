@@ -1,6 +1,6 @@
 //! Bounds on a tensor's values, which let conversions skip their checks and integer sums use narrower arithmetic.
 
-use super::FlowBuilder;
+use super::{FlowBuilder, I16};
 use crate::element::ElementOp;
 use crate::flow::{Contract, Id, Kind};
 use cwise_ir::{Dense, Elem};
@@ -36,12 +36,28 @@ impl Range {
         if values.stored_elem().bits() == 8 && values.count() > 1 {
             return Range::of_type(values.stored_elem());
         }
-        if !(elem.is_integer() || elem == Elem::F32 && values.count() <= MAX_FLOATS) {
-            return None;
+        let stored = values.widen(values.stored_elem()).filter(|it| it.elem() == I16);
+        match (stored, elem) {
+            (Some(stored), _) => Range::of_integers(&stored, |bytes| i16::from_le_bytes(bytes).into()),
+            (_, Elem::I32) => Range::of_integers(values, i32::from_le_bytes),
+            _ if elem.is_integer() || elem == Elem::F32 && values.count() <= MAX_FLOATS => {
+                Range::of_any(values)
+            }
+            _ => None,
         }
+    }
+
+    /// The quick way, for weights and biases.
+    fn of_integers<const N: usize>(values: &Dense, read: impl Fn([u8; N]) -> i32) -> Option<Range> {
+        let bytes = values.bytes();
+        let numbers = || bytes.as_chunks().0.iter().map(|&bytes| read(bytes));
+        Some(Range { low: numbers().min()?.into(), high: numbers().max()?.into(), is_whole: true })
+    }
+
+    fn of_any(values: &Dense) -> Option<Range> {
         let mut range: Option<Range> = None;
         for bits in values.bits() {
-            let value = Some(elem.decode(bits)).filter(|value| value.abs() < EXACT)?;
+            let value = Some(values.elem().decode(bits)).filter(|value| value.abs() < EXACT)?;
             let point = Range { low: value, high: value, is_whole: value == value as i64 as f64 };
             range = Some(range.map_or(point, |range| range.join(point)));
         }
