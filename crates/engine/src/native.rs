@@ -9,7 +9,7 @@ use cwise_driver::{Error, Kernel, MAX_THREADS, Options, Result, layer_name, sche
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
 use cwise_optimize::checks::{self, Check};
-use cwise_runtime::{Buffer, Code, Pool};
+use cwise_runtime::{Buffer, Code, Pace, Pool};
 use cwise_schedule::{BufferInfo, Donation, KernelKind};
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU32;
@@ -44,6 +44,7 @@ pub struct Native {
     output_bytes: Vec<usize>,
     /// 1 if no kernel is worth sharing out.
     pub threads: usize,
+    pace: Pace,
     pub arena_bytes: usize,
     ticks_offset: Option<usize>,
     pub kernels: Vec<Kernel>,
@@ -129,6 +130,7 @@ impl Native {
             input_bytes,
             output_bytes,
             threads: if schedule.kernels.iter().any(|kernel| kernel.is_parallel) { threads } else { 1 },
+            pace: Pace::default(),
             arena_bytes: schedule.arena_bytes,
             ticks_offset: options.profile.then_some(schedule.ticks_offset),
             buffers: schedule.buffers.into_iter().map(|info| report_buffer(graph, info)).collect(),
@@ -203,19 +205,23 @@ impl Native {
         }
         drop(outputs);
         let (inputs, outputs) = scratch.addresses.split_at(self.input_bytes.len());
-        let pool = scratch.pool.as_mut().map_or(std::ptr::null(), Pool::descriptor);
+        let arena = scratch.arena.as_mut_ptr();
         // SAFETY: the code at `entry` has this signature, and was made for a CPU that this machine is. It stays
         // within buffers of the sizes that were just checked, and writes only the outputs and the arena.
-        unsafe {
+        let call = |pool| unsafe {
             let entry = std::mem::transmute::<*const u8, Entry>(self.code.at(self.entry));
             entry(
                 inputs.as_ptr().cast(),
                 outputs.as_ptr().cast(),
-                scratch.arena.as_mut_ptr(),
+                arena,
                 pool,
                 self.constants.own.as_ptr(),
                 context,
             );
+        };
+        match &mut scratch.pool {
+            Some(pool) if self.threads > 1 => self.pace.run(pool, call),
+            _ => call(std::ptr::null()),
         }
         context.outcome()?;
         status.outcome(&self.checks)

@@ -98,6 +98,8 @@ pub struct Target {
     pub multiplies: Vec<Multiply>,
     /// Whether it has instructions that round vectors to f16.
     pub rounds_to_f16: bool,
+    /// Whether one instruction loads bytes into lanes of 32 bits.
+    pub widens_on_load: bool,
     /// Loads that can start in one cycle.
     pub load_ports: u8,
     /// Bytes of data cache that one core has to itself.

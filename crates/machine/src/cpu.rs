@@ -94,8 +94,7 @@ impl Cpu {
     /// The most capable CPU whose code runs here, with this machine's caches.
     pub fn host() -> Result<Cpu, UnsupportedHost> {
         static HOST: LazyLock<Option<Cpu>> = LazyLock::new(|| {
-            // No AVX-VNNI code has been executed, so it is made only on request.
-            let usual = *Cpu::ALL.iter().rfind(|cpu| cpu.level != Level::AvxVnni && cpu.runs_here())?;
+            let usual = *Cpu::ALL.iter().rfind(|cpu| cpu.runs_here())?;
             let [l1, l2] = host::cache_bytes();
             Some(Cpu {
                 l1_bytes: l1.unwrap_or(usual.l1_bytes),
@@ -156,6 +155,7 @@ impl Cpu {
             fma_latency,
             multiplies: [&[Multiply::F32, Multiply::I32], wide, narrow].concat(),
             rounds_to_f16: self.architecture() == Architecture::X86_64,
+            widens_on_load: self.architecture() == Architecture::X86_64,
             load_ports,
             l1_bytes,
             l2_bytes,

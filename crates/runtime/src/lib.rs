@@ -8,6 +8,7 @@ mod mapped;
 mod memory;
 #[allow(unsafe_code)]
 mod mpi;
+mod pace;
 #[allow(unsafe_code)]
 mod pool;
 #[allow(unsafe_code)]
@@ -17,5 +18,6 @@ pub use fork::{Locked, NoFork, guard_forks, lock};
 pub use mapped::{MappedFile, release_pages};
 pub use memory::{Buffer, Code, physical_memory, prefer_huge_pages};
 pub use mpi::{Group, Mpi, abort_without_mpi};
+pub use pace::Pace;
 pub use pool::{Pool, default_threads};
 pub use signals::{Hold, defer_signals};

@@ -1,12 +1,14 @@
 //! The thread pool behind generated code's parallel calls.
 //!
-//! The caller runs every task that no worker has claimed, so a worker that is asleep or descheduled delays
-//! nobody. Idle workers spin for a moment, because the next layer is usually microseconds away, and then park.
+//! Each worker always gets the task with its own number, so that it finds that task's data in its cache. The caller takes
+//! back what a worker has not started, so one that is asleep or descheduled delays nobody. Idle workers spin for a moment,
+//! because the next layer is usually microseconds away, and then park.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, fence};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -22,21 +24,29 @@ struct Descriptor {
     run: unsafe extern "C" fn(context: *const Team, task: Task, argument: *mut c_void, count: c_int),
 }
 
+/// The states of a [`Desk`].
+const IDLE: u8 = 0;
+const OFFERED: u8 = 1;
+const TAKEN: u8 = 2;
+const CLOSED: u8 = 3;
+
+/// All that the caller and one worker tell each other, in a line of its own.
 #[derive(Default)]
-#[repr(align(64))]
-struct Job {
+#[repr(align(128))]
+struct Desk {
+    state: AtomicU8,
+    is_asleep: AtomicBool,
     task: AtomicPtr<c_void>,
     argument: AtomicPtr<c_void>,
-    /// Tasks `1..=unclaimed` are yet to be started. Task 0 is the caller's.
-    unclaimed: AtomicUsize,
-    unfinished: AtomicUsize,
-    sleepers: AtomicUsize,
-    is_closed: AtomicBool,
+    count: AtomicUsize,
+    /// If there are more tasks than threads, each takes every so many.
+    step: AtomicUsize,
 }
 
 struct Team {
-    job: Arc<Job>,
-    threads: Vec<JoinHandle<()>>,
+    /// Those from number 1 on. The caller is number 0.
+    workers: Vec<(Arc<Desk>, JoinHandle<()>)>,
+    launches: Cell<u64>,
 }
 
 pub struct Pool {
@@ -59,23 +69,30 @@ pub fn default_threads() -> usize {
 impl Pool {
     /// A pool of `workers` threads, counting the caller's. It has fewer if the system refuses to start some.
     pub fn new(workers: usize) -> Pool {
-        let job = Arc::new(Job::default());
-        let start = |_| {
-            let job = job.clone();
-            thread::Builder::new().name("cwise".into()).spawn(move || job.serve()).ok()
+        let start = |number| {
+            let desk = Arc::new(Desk::default());
+            let own = desk.clone();
+            Some((desk, thread::Builder::new().name("cwise".into()).spawn(move || own.serve(number)).ok()?))
         };
-        let team = Box::new(Team { threads: (1..workers).map_while(start).collect(), job });
+        let team =
+            Box::new(Team { workers: (1..workers).map_while(start).collect(), launches: Cell::new(0) });
         Pool {
-            descriptor: Descriptor { context: &*team, workers: team.threads.len() as c_int + 1, run },
+            descriptor: Descriptor { context: &*team, workers: 1, run },
             team,
             process: std::process::id(),
         }
     }
 
-    /// The `cwise_pool` to hand to generated code, for one call at a time.
-    pub fn descriptor(&mut self) -> *const c_void {
+    /// The `cwise_pool` to hand to generated code, for one call at a time. Unless it `shares`, it offers only the caller.
+    pub fn descriptor(&mut self, shares: bool) -> *const c_void {
         self.descriptor.context = &*self.team;
+        self.descriptor.workers = if shares { self.team.workers.len() as c_int + 1 } else { 1 };
         (&raw const self.descriptor).cast()
+    }
+
+    /// How often it has been given tasks since it was last asked.
+    pub fn take_launches(&mut self) -> u64 {
+        self.team.launches.take()
     }
 
     /// Calls `work` with each item and its number, on all threads. A panic in it aborts.
@@ -97,11 +114,13 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         if self.process != std::process::id() {
-            return std::mem::forget(std::mem::take(&mut self.team.threads));
+            return std::mem::forget(std::mem::take(&mut self.team.workers));
         }
-        self.team.job.is_closed.store(true, SeqCst);
-        for worker in self.team.threads.drain(..) {
+        for (desk, worker) in &self.team.workers {
+            desk.state.store(CLOSED, SeqCst);
             worker.thread().unpark();
+        }
+        for (_, worker) in self.team.workers.drain(..) {
             let _cannot_panic = worker.join();
         }
     }
@@ -112,20 +131,35 @@ impl Drop for Pool {
 /// number below `count`, from any threads at once.
 unsafe extern "C" fn run(context: *const Team, task: Task, argument: *mut c_void, count: c_int) {
     // SAFETY: the caller's promise.
-    let Team { job, threads } = unsafe { &*context };
-    let Ok(others) = usize::try_from(count - 1) else { return };
-    job.task.store(task as *mut c_void, Relaxed);
-    job.argument.store(argument, Relaxed);
-    job.unfinished.store(others, Relaxed);
-    job.unclaimed.store(others, SeqCst);
-    if job.sleepers.load(SeqCst) > 0 {
-        threads.iter().for_each(|worker| worker.thread().unpark());
+    let Team { workers, launches } = unsafe { &*context };
+    launches.set(launches.get() + 1);
+    let Ok(count @ 1..) = usize::try_from(count) else { return };
+    let helpers = &workers[..workers.len().min(count - 1)];
+    let step = helpers.len() + 1;
+    for (desk, _) in helpers {
+        desk.task.store(task as *mut c_void, Relaxed);
+        desk.argument.store(argument, Relaxed);
+        desk.count.store(count, Relaxed);
+        desk.step.store(step, Relaxed);
+        desk.state.store(OFFERED, Release);
     }
-    // SAFETY: the caller's promise.
-    unsafe { task(argument, 0) };
-    while job.help() {}
-    let is_done = || job.unfinished.load(Acquire) == 0;
-    while !spin_until(is_done) {}
+    if !helpers.is_empty() {
+        // Either a worker sees its offer before it sleeps, or this sees that it does.
+        fence(SeqCst);
+    }
+    for (_, worker) in helpers.iter().filter(|(desk, _)| desk.is_asleep.load(Relaxed)) {
+        worker.thread().unpark();
+    }
+    for number in (0..count).step_by(step) {
+        // SAFETY: the caller's promise.
+        unsafe { task(argument, number as c_int) };
+    }
+    for (number, (desk, _)) in (1..).zip(helpers) {
+        desk.take(number);
+    }
+    for (desk, _) in helpers {
+        while !spin_until(|| desk.state.load(Acquire) == IDLE) {}
+    }
 }
 
 /// Waits a moment for a condition. It offers the core to other threads meanwhile: on a busy machine the one
@@ -146,31 +180,33 @@ fn spin_until(condition: impl Fn() -> bool) -> bool {
     }
 }
 
-impl Job {
-    /// Runs one unclaimed task, if there is one.
-    fn help(&self) -> bool {
-        let Ok(number) = self.unclaimed.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1)) else {
-            return false;
-        };
-        // SAFETY: `run` stored a `Task` and its argument before it offered this number, and does not return or
-        // store others until `unfinished` falls to zero.
-        unsafe {
-            let task = std::mem::transmute::<*mut c_void, Task>(self.task.load(Relaxed));
-            task(self.argument.load(Relaxed), number as c_int);
+impl Desk {
+    /// Runs the tasks of the worker with this number, if they are on offer.
+    fn take(&self, number: usize) {
+        if self.state.fetch_update(Acquire, Relaxed, |state| (state == OFFERED).then_some(TAKEN)).is_err() {
+            return;
         }
-        self.unfinished.fetch_sub(1, Release);
-        true
+        for number in (number..self.count.load(Relaxed)).step_by(self.step.load(Relaxed)) {
+            // SAFETY: `run` stored a `Task` and its argument before it made the offer, and does not return or store
+            // others until the desk is idle.
+            unsafe {
+                let task = std::mem::transmute::<*mut c_void, Task>(self.task.load(Relaxed));
+                task(self.argument.load(Relaxed), number as c_int);
+            }
+        }
+        self.state.store(IDLE, Release);
     }
 
-    fn serve(&self) {
-        let is_wanted = || self.unclaimed.load(SeqCst) > 0 || self.is_closed.load(SeqCst);
-        while !self.is_closed.load(Relaxed) {
-            if !self.help() && !spin_until(is_wanted) {
-                self.sleepers.fetch_add(1, SeqCst);
+    fn serve(&self, number: usize) {
+        let is_wanted = || matches!(self.state.load(SeqCst), OFFERED | CLOSED);
+        while self.state.load(Relaxed) != CLOSED {
+            self.take(number);
+            if !spin_until(is_wanted) {
+                self.is_asleep.store(true, SeqCst);
                 if !is_wanted() {
                     thread::park();
                 }
-                self.sleepers.fetch_sub(1, SeqCst);
+                self.is_asleep.store(false, Relaxed);
             }
         }
     }

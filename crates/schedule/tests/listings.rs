@@ -40,6 +40,7 @@ fn target(name: &str) -> Target {
         memory_bytes_per_cycle: 5.0,
         sharing_cycles: 12_000,
         rounds_to_f16: true,
+        widens_on_load: true,
     }
 }
 

@@ -191,6 +191,7 @@ fn made_up(lanes: u8, vector_registers: u8, broadcast: Broadcast) -> Target {
         memory_bytes_per_cycle: 5.0,
         sharing_cycles: 50,
         rounds_to_f16: lanes > 4,
+        widens_on_load: lanes > 4,
     }
 }
 

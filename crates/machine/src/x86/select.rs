@@ -256,7 +256,33 @@ impl X86 {
         to.emit(choice, width, result, &[Virtual::MEMORY], address, 0);
     }
 
+    /// If `value` is a float that is raised to about 0 or more, cut to 255 and rounded: the one before it is cut. A store
+    /// that saturates can do that, even where the conversion overflows.
+    fn uncut_byte(&self, to: &Lowering, value: Value) -> Option<Value> {
+        let function = to.function;
+        let bound = |value: Value, op: Op| {
+            let Inst { args: [bound, rest, _], .. } = *Some(&function[value]).filter(|inst| inst.op == op)?;
+            (function[bound].op == Op::Const).then(|| (f32::from_bits(function[bound].imm as u32), rest))
+        };
+        let rounding = &function[value];
+        let is_rounded =
+            rounding.op == Op::Machine1 && rounding.imm == self.table.op("round-to-integer")?.0.into();
+        let (high, raised) =
+            bound(rounding.args[0], Op::Min).filter(|_| is_rounded && to.is_absorbable(value))?;
+        (high == 255.0 && bound(raised, Op::Max)?.0 > -0.5).then_some(raised)
+    }
+
     fn store(&self, to: &mut Lowering, inst: &Inst) {
+        let is_of_bytes = inst.access.stored.bytes(inst.ty.scalar) == 1 && inst.access.lanes == inst.ty.lanes;
+        if is_of_bytes
+            && self.has_avx512
+            && let Some(uncut) = self.uncut_byte(to, inst.args[1])
+        {
+            let (rounded, width) = (to.temporary(inst.ty), bytes(inst.ty));
+            to.run_on_values(self.table.named("round-to-integer", Kind::F32s), width, rounded, &[uncut], 0);
+            let (choice, address) = (self.table.named("saturating-store-8", Kind::I32s), to.address(inst));
+            return to.emit(choice, width, Virtual::NONE, &[Virtual::MEMORY, rounded], Some(address), 0);
+        }
         let (address, mut value) = (Some(to.address(inst)), to.register(inst.args[1]));
         if inst.access.stored == Stored::F16 {
             let choice = self.table.named("store-f16", Kind::I32s);

@@ -3,12 +3,14 @@
 use crate::numbers::ceil_div;
 use cwise_kernel::Target;
 
+/// Cycles that a byte of such traffic adds, beyond what prefetching hides. Tuned.
+pub const CYCLES_PER_BYTE: f64 = 0.05;
 /// Rounds that a stage's call and its cold start cost as much as filling L2 once. Tuned.
 const STAGE_CALLS_PER_L2: i64 = 256;
 /// Pipelines that cost as much to set up. Tuned.
 const PIPELINES_PER_L2: i64 = 16;
 /// The share of a pipeline's cycles that its workers may spend on rows that another also computes. Tuned.
-const MAX_REPEATED_SHARE: f64 = 0.15;
+const MAX_REPEATED_SHARE: f64 = 0.3;
 /// Bytes that sliding may copy for each byte of the whole tensors. Tuned.
 const MAX_SLIDING: i64 = 3;
 /// Segments for each worker, which even out their loads. Tuned.
@@ -29,9 +31,9 @@ pub fn window_room(weight_bytes: i64, target: &Target) -> i64 {
     }
 }
 
-/// What a tensor would be written out and read back with, if it were stored whole.
-pub fn traffic(bytes: i64, target: &Target) -> f64 {
-    2.0 * bytes as f64 * super::miss_rate(bytes, target)
+/// What a tensor would be written out and read back with, if it were stored whole, and each worker had a part.
+pub fn traffic(bytes: i64, workers: i64, target: &Target) -> f64 {
+    2.0 * bytes as f64 * super::miss_rate(bytes / workers, target)
 }
 
 /// The cost of some stages that hand each other `tensor_bytes`, and read `weight_bytes` in every round.
@@ -65,9 +67,9 @@ pub struct Burden {
 }
 
 impl Burden {
-    /// The windows must save a third of the tensors that they stand for. Tuned.
-    pub fn is_worth_it(&self, tensor_bytes: i64, cycles: i64) -> bool {
-        self.window_bytes * 3 <= tensor_bytes * 2
+    /// For one worker, the windows must save a third of the tensors that they stand for. Tuned.
+    pub fn is_worth_it(&self, tensor_bytes: i64, cycles: i64, workers: i64) -> bool {
+        (workers > 1 || self.window_bytes * 3 <= tensor_bytes * 2)
             && self.slid_bytes <= MAX_SLIDING * tensor_bytes
             && self.repeated_cycles <= MAX_REPEATED_SHARE * cycles as f64
     }

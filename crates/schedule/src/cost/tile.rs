@@ -49,7 +49,7 @@ pub const MANY_ROWS: i64 = 840;
 /// Results for each weight from which a copy into panels pays in every run. Tuned.
 pub const REUSE_TO_PACK: i64 = 32;
 /// Instructions of an epilogue from which a store and a load more do not slow it. Tuned.
-const LONG_EPILOGUE: i64 = 16;
+const LONG_EPILOGUE: i64 = 20;
 /// Rows of a tile from which a loop over them saves code. Counted.
 const ROWS_TO_LOOP_OVER: i64 = 3;
 
@@ -72,6 +72,8 @@ pub struct Product<'t> {
     pub terms: i64,
     /// If each lane has its own input, how many taps are in registers at once.
     pub lanewise_taps: Option<i64>,
+    /// The loads that each of its inputs is put together from.
+    pub gathered: i64,
     pub panels: i64,
     pub panel_bytes: i64,
     /// Elements of the input from one row of a tile to the next.
@@ -120,7 +122,8 @@ impl Product<'_> {
     pub fn term(&self, height: i64, vectors: i64) -> Term {
         let target = self.target;
         let (loads, folded_loads) = self.loads(height, vectors);
-        let multiplies = (height * vectors * i64::from(self.multiply.instructions)) as f64;
+        let gathering = if self.gathered > 1 { loads - vectors as f64 } else { 0.0 };
+        let multiplies = (height * vectors * i64::from(self.multiply.instructions)) as f64 + gathering;
         let mut term = Term {
             multiplying: multiplies / f64::from(target.fma_ports),
             loading: loads / f64::from(target.load_ports),
@@ -142,7 +145,9 @@ impl Product<'_> {
         let weights = vectors as f64;
         match self.lanewise_taps {
             // Neighbouring rows share all but one of their taps' inputs.
-            Some(taps) => (weights * (1.0 + (inputs + taps as f64 - 1.0) / taps as f64), 0.0),
+            Some(taps) => {
+                (weights * (1.0 + self.gathered as f64 * (inputs + taps as f64 - 1.0) / taps as f64), 0.0)
+            }
             None if height == 1 => (inputs + weights, weights),
             None if vectors == 1 && can_fold_inputs => (inputs + weights, inputs),
             None => (inputs + weights, 0.0),
@@ -249,6 +254,8 @@ impl Band {
     }
 }
 
+/// Blocks or panels that each worker of a team gets at least, so that they end together. Tuned.
+pub const BLOCKS_PER_WORKER: i64 = 4;
 /// Tiles that share the fetching of the next panel, where all later ones may be skipped. Tuned.
 pub const RAGGED_TURNS: i64 = 3;
 /// Blocks beyond which the weights are in L2 for nearly all of them. Tuned.

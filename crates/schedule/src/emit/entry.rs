@@ -16,7 +16,7 @@ use crate::plan::Plan;
 use crate::report::{BufferInfo, KernelInfo};
 use cwise_kernel::{Builder, Callee, Function, FunctionId, Module, Op, Ty, V};
 use rustc_hash::FxHashMap;
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 
 /// The builder's loops and branches take closures that run beside each other, so what changes is in cells.
 struct Entry<'a, 'b> {
@@ -32,7 +32,8 @@ struct Entry<'a, 'b> {
     arguments_offset: i64,
     functions: RefCell<FxHashMap<Function, FunctionId>>,
     kernels: RefCell<FxHashMap<Signature, FunctionId>>,
-    launcher: OnceCell<FunctionId>,
+    /// For each size of team.
+    launchers: RefCell<FxHashMap<i64, FunctionId>>,
     reports: RefCell<Vec<KernelInfo>>,
 }
 
@@ -128,7 +129,7 @@ pub fn emit(plan: &Plan) -> Schedule {
         arguments_offset,
         functions: RefCell::default(),
         kernels: RefCell::default(),
-        launcher: OnceCell::new(),
+        launchers: RefCell::default(),
         reports: RefCell::default(),
     };
     if options.profile {
@@ -166,7 +167,7 @@ impl<'b> Entry<'_, 'b> {
 
     fn function(&self, kernel: &Kernel) -> FunctionId {
         let fusion = &self.plan.fusion;
-        let build = || self.share(kernel::function(fusion, kernel, &|function| self.share(function)));
+        let build = || self.share(kernel::function(self.plan, kernel, &|function| self.share(function)));
         let Some(signature) = signature::of(fusion, kernel) else { return build() };
         let mut kernels = self.kernels.borrow_mut();
         let known = kernels.entry(signature).and_modify(|known| debug_assert_eq!(*known, build()));
@@ -209,7 +210,8 @@ impl<'b> Entry<'_, 'b> {
             self.parameters.arena.store(place, self.context.expect("a context"));
         }
         let function = self.function(kernel);
-        self.call(function, &kernel.operands, kernel.launch == Launch::Parallel);
+        self.pass(&kernel.operands);
+        self.call(function, kernel.workers());
         self.report(KernelInfo::of(self.plan, kernel, Some(function)));
     }
 
@@ -223,9 +225,8 @@ impl<'b> Entry<'_, 'b> {
         {
             in_memory.retain(|&id| id == *into || !is_register(id));
         }
-        self.tensors.with_reader(&in_memory, |reader| {
-            kernel::body(reader, kernel, &Tasks::alone(self.builder), self.builder.index(0))
-        });
+        self.tensors
+            .with_reader(&in_memory, |reader| kernel::body(reader, kernel, &Tasks::alone(self.builder)));
     }
 
     fn pipeline(&self, pipeline: &Pipeline) {
@@ -240,22 +241,35 @@ impl<'b> Entry<'_, 'b> {
             );
         }
         let first_report = self.reports.borrow().len();
-        let function = self.share(pipeline::function(fusion, pipeline, &stages, first_report));
-        self.call(function, &pipeline.operands, is_parallel);
+        let function = self.share(pipeline::function(self.plan, pipeline, &stages, first_report));
+        self.pass(&pipeline.operands);
+        if pipeline.alone_from > 0 {
+            let number = pipeline.operands.iter().position(|&id| id == pipeline.table).expect("an operand");
+            let [shared, alone] =
+                [0, pipeline.alone_from].map(|entry| self.builder.index(INDEX_BYTES * entry));
+            let start = tasks::is_alone(self.parameters.pool).select(alone, shared);
+            let table = self.tensors.pointer(pipeline.table).offset(start);
+            arena.store(self.arguments_offset + abi::argument(number), table);
+        }
+        self.call(function, pipeline.workers);
         for (stage, function) in pipeline.stages.iter().zip(stages) {
             self.report(KernelInfo { is_parallel, ..KernelInfo::of(self.plan, stage, Some(function)) });
         }
     }
 
-    fn call(&self, function: FunctionId, operands: &[Id], is_parallel: bool) {
-        let builder = self.builder;
+    fn pass(&self, operands: &[Id]) {
         let arguments = self.parameters.arena.offset(self.arguments_offset);
         for (number, &id) in operands.iter().enumerate() {
             arguments.store(abi::argument(number), self.tensors.pointer(id));
         }
-        if is_parallel {
-            let launcher =
-                *self.launcher.get_or_init(|| self.share(tasks::launcher(self.plan.fusion.workers())));
+    }
+
+    fn call(&self, function: FunctionId, workers: i64) {
+        let builder = self.builder;
+        let arguments = self.parameters.arena.offset(self.arguments_offset);
+        if workers > 1 {
+            let mut launchers = self.launchers.borrow_mut();
+            let launcher = *launchers.entry(workers).or_insert_with(|| self.share(tasks::launcher(workers)));
             let address = builder.op(Op::FunctionAddress, Ty::PTR, &[], function.0.into());
             builder.call(Callee::Function(launcher), &[self.parameters.pool, address, arguments]);
         } else {

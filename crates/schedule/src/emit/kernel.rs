@@ -8,43 +8,42 @@ use super::reader::Reader;
 use super::tasks::{Frame, Tasks, each_between};
 use super::{elementwise, product, reduce, scan, scatter, transform};
 use crate::abi;
-use crate::fuse::{Fusion, NarrowFloats};
-use crate::order::{Kernel, Launch, Work};
+use crate::flow::Id;
+use crate::fuse::NarrowFloats;
+use crate::order::{Kernel, Work};
+use crate::plan::Plan;
 use cwise_kernel::{Builder, Function, Ty, V};
 
 /// Its arguments are its operands and then, for a stage, its first unit and its end, or for a host call the context.
-pub fn function(fusion: &Fusion, kernel: &Kernel, define: Define) -> Function {
+pub fn function(plan: &Plan, kernel: &Kernel, define: Define) -> Function {
+    let fusion = &plan.fusion;
     let builder = &Builder::default();
-    let workers = if kernel.launch == Launch::Parallel { fusion.workers() } else { 1 };
-    let Frame { arguments, worker, mut tasks } = Frame::new(builder, workers);
+    let Frame { arguments, stall, mut tasks, .. } =
+        Frame::new(builder, kernel.workers(), plan.memory.stall_bytes);
     let argument = |number: usize, ty: Ty| arguments.load(abi::argument(number), ty);
-    let pointers =
-        kernel.operands.iter().enumerate().map(|(number, &id)| (id, argument(number, Ty::PTR))).collect();
+    let pointer = |(number, &id): (usize, &Id)| {
+        let is_own = kernel.scratch() == Some(id) || kernel.local.contains(&id);
+        (id, if is_own { argument(number, Ty::PTR).offset(stall) } else { argument(number, Ty::PTR) })
+    };
+    let pointers = kernel.operands.iter().enumerate().map(pointer).collect();
     if kernel.is_stage() {
         let count = kernel.operands.len();
         tasks.units = Some(argument(count, Ty::I64)..argument(count + 1, Ty::I64));
     }
-    let mut reader =
-        Reader { fusion, builder, pointers, registers: None, narrow_floats: NarrowFloats::Exact };
+    let reader = Reader { fusion, builder, pointers, registers: None, narrow_floats: NarrowFloats::Exact };
     if let [Work::Algorithm { node, scratch }] = kernel.works[..] {
-        let own = reader.pointers[&scratch].offset(worker * (fusion[scratch].bytes() / workers));
-        reader.pointers.insert(scratch, own);
         let call = fusion.flow.algorithm(node);
         let context = call.takes_context.then(|| argument(kernel.operands.len(), Ty::PTR));
         algorithm::run(&reader, call, scratch, context, &tasks, define);
     } else {
-        body(reader, kernel, &tasks, worker);
+        body(reader, kernel, &tasks);
     }
     builder.finish(None)
 }
 
-pub fn body<'b>(mut reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, worker: V<'b>) {
+pub fn body<'b>(reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>) {
     let Reader { fusion, builder, .. } = reader;
     let prefetches = prefetch::choose(fusion, kernel);
-    if let Some(scratch) = kernel.works[0].product().and_then(|product| product.scratch) {
-        let own = reader.pointers[&scratch].offset(worker * (fusion[scratch].bytes() / fusion.workers()));
-        reader.pointers.insert(scratch, own);
-    }
     let all_loops = |reader: &Reader<'_, 'b>, tasks: &Tasks<'b>, slice: Slice<'b>| {
         for joint in &kernel.joints {
             let works = &kernel.works[joint.works.clone()];
@@ -66,7 +65,7 @@ pub fn body<'b>(mut reader: Reader<'_, 'b>, kernel: &Kernel, tasks: &Tasks<'b>, 
         let mut reader = reader.clone();
         for &id in &kernel.local {
             // The tensor is imagined to start where that puts this slice of it in the worker's scratch.
-            let scratch = reader.pointers[&id].offset(worker * kernel.scratch_bytes(fusion, id));
+            let scratch = reader.pointers[&id];
             reader.pointers.insert(id, scratch.offset(number * -(fusion[id].bytes() / kernel.slices)));
         }
         all_loops(&reader, &Tasks::alone(builder), Slice { number, count: kernel.slices });

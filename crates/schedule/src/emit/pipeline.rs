@@ -5,6 +5,7 @@ use crate::abi::{self, INDEX_BYTES, LANE_BYTES, LINE_BYTES};
 use crate::flow::Id;
 use crate::fuse::Fusion;
 use crate::order::{Pipeline, STAGE_ENTRIES, WINDOW_ENTRIES};
+use crate::plan::Plan;
 use cwise_kernel::{Builder, Callee, Function, FunctionId, Op, Scalar, Ty, V};
 
 /// Adds the ticks since the last call to counter number `kernel` of the profile.
@@ -25,14 +26,10 @@ struct Round<'a, 'b> {
 }
 
 /// When profiling, the argument after the operands is the profile, whose counters for the stages start at `first_report`.
-pub fn function(
-    fusion: &Fusion,
-    pipeline: &Pipeline,
-    stages: &[FunctionId],
-    first_report: usize,
-) -> Function {
+pub fn function(plan: &Plan, pipeline: &Pipeline, stages: &[FunctionId], first_report: usize) -> Function {
     let builder = &Builder::default();
-    let frame = &Frame::new(builder, pipeline.workers);
+    let fusion = &plan.fusion;
+    let frame = &Frame::new(builder, pipeline.workers, plan.memory.stall_bytes);
     let row_entries = WINDOW_ENTRIES * pipeline.windows.len() as i64 + STAGE_ENTRIES * stages.len() as i64;
     frame.tasks.each(&[pipeline.segments], &|segment| {
         builder.each(pipeline.rounds_per_segment, |number| {
@@ -73,7 +70,7 @@ impl<'b> Round<'_, 'b> {
         let entries = WINDOW_ENTRIES * number as i64;
         let kept_bytes = self.entry(entries + 2);
         builder.when(kept_bytes.gt(0), || {
-            let start = self.operand(window.buffer).offset(self.frame.worker * window.bytes);
+            let start = self.operand(window.buffer).offset(self.frame.stall);
             let kept = start.offset(self.entry(entries + 1));
             let lanes = self.fusion.target().lanes;
             each_between(builder.index(0), kept_bytes >> i64::from(LINE_BYTES.ilog2()), |line| {
@@ -92,8 +89,7 @@ impl<'b> Round<'_, 'b> {
         let buffer = self.fusion.place(id).buffer;
         let mut offset = self.row.builder.index(0);
         if let Some(number) = self.pipeline.windows.iter().position(|window| window.buffer == buffer) {
-            offset = self.frame.worker * self.pipeline.windows[number].bytes
-                - self.entry(WINDOW_ENTRIES * number as i64);
+            offset = self.frame.stall - self.entry(WINDOW_ENTRIES * number as i64);
         }
         pointer.offset(offset)
     }
@@ -105,8 +101,7 @@ impl<'b> Round<'_, 'b> {
         let first = self.entry(entries);
         let end = self.entry(entries + 1);
         builder.when(first.lt(end), || {
-            let frame_bytes = fusion[pipeline.frames].bytes() / pipeline.workers;
-            let arguments = self.operand(pipeline.frames).offset(frame.worker * frame_bytes);
+            let arguments = self.operand(pipeline.frames).offset(frame.stall);
             let operands = &pipeline.stages[number].operands;
             for (at, &id) in operands.iter().enumerate() {
                 arguments.store(abi::argument(at), self.argument(id));

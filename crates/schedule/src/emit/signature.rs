@@ -42,7 +42,7 @@ impl Hasher for Writer {
 pub fn of(fusion: &Fusion, kernel: &Kernel) -> Option<Signature> {
     let writer = &mut Writer::default();
     let Kernel { works, joints, slices, local, unstored, operands, launch, dying: _, cycles: _ } = kernel;
-    (operands, local, unstored, works, joints, slices, std::mem::discriminant(launch)).hash(writer);
+    (operands, local, unstored, works, joints, slices, kernel.is_stage(), kernel.workers()).hash(writer);
     let windows = if let Launch::Stage { windows } = launch { &windows[..] } else { &[] };
 
     let mut computed = Vec::from_iter(works.iter().filter_map(Work::root));

@@ -30,15 +30,17 @@ struct Team<'b> {
 pub struct Frame<'b> {
     pub arguments: V<'b>,
     pub worker: V<'b>,
+    /// The bytes from the first worker's own buffers to this one's.
+    pub stall: V<'b>,
     pub tasks: Tasks<'b>,
 }
 
 impl<'b> Frame<'b> {
-    pub fn new(builder: &'b Builder, workers: i64) -> Frame<'b> {
+    pub fn new(builder: &'b Builder, workers: i64, stall_bytes: i64) -> Frame<'b> {
         let arguments = builder.param(Ty::PTR);
         let worker = builder.param(Ty::I32).convert(Scalar::I64);
         let team = (workers > 1).then(|| Team { arguments, worker, workers, shared_loops: Cell::new(0) });
-        Frame { arguments, worker, tasks: Tasks { builder, team, units: None } }
+        Frame { arguments, worker, stall: worker * stall_bytes, tasks: Tasks { builder, team, units: None } }
     }
 }
 
@@ -64,6 +66,13 @@ pub fn launcher(workers: i64) -> Function {
     };
     builder.branch(pool.bitcast(Scalar::I64).eq(0), alone, shared);
     builder.finish(None)
+}
+
+/// Whether the caller will be the only worker.
+pub fn is_alone(pool: V) -> V {
+    let builder = pool.builder;
+    let offered = || vec![pool.load(POOL_WORKERS, Ty::I32)];
+    builder.branch(pool.bitcast(Scalar::I64).eq(0), || vec![builder.bits(Ty::I32, 1)], offered)[0].le(1)
 }
 
 fn nested<'b>(builder: &'b Builder, counts: &[i64], outer: &[V<'b>], body: &dyn Fn(&[V<'b>])) {

@@ -106,7 +106,8 @@ impl Printer<'_> {
         let info = KernelInfo::of(self.plan, kernel, None);
         let launch = match kernel.launch {
             Launch::Inline => ", within the entry",
-            Launch::Parallel => ", on all threads",
+            Launch::Parallel(workers) if workers == self.fusion.workers() => ", on all threads",
+            Launch::Parallel(_) => ", on some threads",
             Launch::Call | Launch::Stage { .. } => "",
         };
         let slices = if kernel.slices > 1 { format!(", in {} slices", kernel.slices) } else { String::new() };

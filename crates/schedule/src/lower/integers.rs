@@ -3,8 +3,9 @@
 //! | Arithmetic | When |
 //! | --- | --- |
 //! | bytes, four to a lane | the target has such a product, and the operands span at most 256 values before a zero point is taken off |
+//! | the same, gathered | in a depthwise convolution of two to four rows: a lane takes one byte from each |
 //! | 16 bits, two to a lane | both operands fit. Winograd's method runs on these, scaled to whole numbers. |
-//! | whole numbers in f32 | terms do not come in pairs, as in a depthwise convolution, and every sum stays below 2^24 |
+//! | whole numbers in f32 | terms do not come in pairs, and every sum stays below 2^24 |
 
 use super::terms::with_terms_in_rows;
 use crate::cost::forms::{self, LEAST_TERMS_WITH_REMAINDERS};
@@ -43,6 +44,9 @@ pub fn add_contract(flow: &mut FlowBuilder, target: &Target, mut contract: Contr
         && let Some(sums) =
             in_quads(flow, &contract, count).or_else(|| less_zero_points(flow, &contract, count))
     {
+        return sums;
+    }
+    if let Some(sums) = in_gathered_quads(flow, target, &contract, count) {
         return sums;
     }
     let factor = match sum_bound(flow, &contract) {
@@ -89,6 +93,19 @@ fn in_quads(flow: &mut FlowBuilder, contract: &Contract, count: i64) -> Option<I
     let operands = Operands { input: bytes.id, weights: flow.as_factor(contract.operands.weights, Elem::I8) };
     let contract = Contract { operands, input_bias: bytes.bias, ..contract.clone() };
     Some(flow.add(Kind::Contract(Box::new(contract)), Elem::I32, count))
+}
+
+/// The rows of the window become the innermost terms. Neighbouring results then share the quads of its columns.
+fn in_gathered_quads(flow: &mut FlowBuilder, target: &Target, contract: &Contract, count: i64) -> Option<Id> {
+    let quads =
+        target.multiply(Arithmetic::Quads).filter(|quads| !quads.saturates() && target.widens_on_load)?;
+    let &[down, across] = &contract.sum[..] else { return None };
+    let weights = contract.operands.weights;
+    let is_depthwise = contract.out.last()?.strides.input == 1 && flow.is_constant(weights);
+    if !is_depthwise || down.size > quads.arithmetic.group() || !flow.fits(weights, Elem::I8) {
+        return None;
+    }
+    in_quads(flow, &Contract { sum: vec![across, down], ..contract.clone() }, count)
 }
 
 /// For an input of bytes less a zero point that only running tells, and that is the same for all terms of a result:

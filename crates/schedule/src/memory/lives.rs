@@ -10,6 +10,8 @@ use std::ops::RangeInclusive;
 pub struct Life {
     pub buffer: Id,
     pub bytes: i64,
+    /// Whether each worker of a team has such a buffer.
+    pub is_per_worker: bool,
     /// Time passes with each step, and each time that a loop or a branch reads its own operands.
     pub times: RangeInclusive<usize>,
     pub steps: RangeInclusive<usize>,
@@ -48,18 +50,18 @@ impl Walk<'_> {
     }
 
     fn touch(&mut self, id: Id) {
-        self.touch_part(id, self.fusion[self.aliases.buffer(self.fusion, id)].bytes());
+        self.touch_part(id, self.fusion[self.aliases.buffer(self.fusion, id)].bytes(), false);
     }
 
     /// The first touch of a buffer says how many bytes it needs.
-    fn touch_part(&mut self, id: Id, bytes: i64) {
+    fn touch_part(&mut self, id: Id, bytes: i64, is_per_worker: bool) {
         let Walk { fusion, time, step, .. } = *self;
         let buffer = self.aliases.buffer(fusion, id);
         if fusion.role(id) == Role::Stored
             && !fusion[buffer].is_given()
             && fusion.output_number(buffer).is_none()
         {
-            let life = Life { buffer, bytes, times: time..=time, steps: step..=step };
+            let life = Life { buffer, bytes, is_per_worker, times: time..=time, steps: step..=step };
             self.lives.entry(buffer).or_insert(life).extend(time, step);
             self.touched.push(buffer);
         }
@@ -83,7 +85,7 @@ impl Walk<'_> {
                         self.touch(leaf);
                     }
                 }
-                Step::Kernel(kernel) => self.kernel(kernel),
+                Step::Kernel(kernel) => self.kernel(kernel, kernel.workers()),
                 Step::Pipeline(pipeline) => self.pipeline(pipeline),
                 Step::Moves(moves) => self.moves(moves),
                 Step::While { node, condition, body, carry } => {
@@ -101,13 +103,12 @@ impl Walk<'_> {
         }
     }
 
-    fn kernel(&mut self, kernel: &Kernel) {
+    fn kernel(&mut self, kernel: &Kernel, workers: i64) {
         for &id in &kernel.operands {
             if kernel.local.contains(&id) {
-                self.touch_part(
-                    id,
-                    kernel.scratch_bytes(self.fusion, id).saturating_mul(self.fusion.workers()),
-                );
+                self.touch_part(id, kernel.scratch_bytes(self.fusion, id), workers > 1);
+            } else if kernel.scratch() == Some(id) {
+                self.touch_part(id, self.fusion[id].bytes(), workers > 1);
             } else {
                 self.touch(id);
             }
@@ -115,19 +116,20 @@ impl Walk<'_> {
     }
 
     fn pipeline(&mut self, pipeline: &Pipeline) {
+        let is_shared = pipeline.workers > 1;
         for window in &pipeline.windows {
-            self.touch_part(window.buffer, window.bytes * pipeline.workers);
+            self.touch_part(window.buffer, window.bytes, is_shared);
         }
         for stage in &pipeline.stages {
-            self.kernel(stage);
+            self.kernel(stage, pipeline.workers);
         }
-        self.touch(pipeline.frames);
+        self.touch_part(pipeline.frames, self.fusion[pipeline.frames].bytes(), is_shared);
     }
 
     fn moves(&mut self, moves: &Moves) {
         for copy in self.aliases.copies(moves) {
             self.next_step();
-            self.kernel(copy);
+            self.kernel(copy, copy.workers());
         }
     }
 

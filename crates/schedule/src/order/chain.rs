@@ -1,5 +1,6 @@
-//! Chooses which stretches of consecutive kernels become pipelines, and in how many rounds.
+//! Consecutive kernels: what they hand each other, and the rounds in which some of them run as a pipeline.
 
+use super::division;
 use super::footprint::Footprint;
 use super::kernel::Kernel;
 use super::rounds::{Rounds, Stages};
@@ -12,61 +13,69 @@ use crate::numbers::ceil_div;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// Bounds on the table, and on the time to make it.
-const MAX_STAGES: usize = 24;
+/// A bound on the table, and on the time to make it.
 const MAX_ROUNDS: i64 = 1024;
 
-/// Some kernels of a chain that should be a pipeline.
-pub struct Stretch {
-    pub kernels: Range<usize>,
-    /// Into how many slices each is cut.
+/// Some kernels of a chain that run as one step.
+pub enum Stretch {
+    Kernel {
+        workers: i64,
+    },
+    Pipeline(Piped),
+    /// A kernel whose pipeline turned out not to pay.
+    Undecided,
+}
+
+pub struct Piped {
+    /// Into how many slices each stage is cut.
     pub slices: Vec<i64>,
     pub rounds: Rounds,
+    pub workers: i64,
 }
 
-/// A buffer that a chain writes and nothing else uses.
-struct Link {
+/// A buffer that a chain writes.
+pub struct Link {
     /// The first and the last kernel that touch it.
-    first: usize,
-    last: usize,
+    pub first: usize,
+    pub last: usize,
     buffer: Id,
+    pub bytes: i64,
+    /// Whether nothing else uses it.
+    pub is_private: bool,
 }
 
-struct Chain<'a> {
-    fusion: &'a Fusion,
-    kernels: &'a [Kernel],
+pub struct Chain<'a> {
+    pub fusion: &'a Fusion,
+    pub kernels: &'a [Kernel],
     slices: Vec<i64>,
-    footprints: Vec<Footprint>,
+    pub footprints: Vec<Footprint>,
     /// In order.
-    links: Vec<Link>,
+    pub links: Vec<Link>,
+    /// For each kernel, the numbers of those that it touches.
+    pub links_of: Vec<Vec<usize>>,
+    /// For each kernel, the largest share of a link that its units on both sides of a cut read.
+    pub halos: Vec<f64>,
     /// For each kernel, the buffers that it reads most of however little it does, such as its weights.
     read_whole: Vec<Vec<Id>>,
 }
 
-/// The best way to run the first so many kernels of a chain.
-#[derive(Clone, Copy)]
-struct Choice {
-    saved_bytes: f64,
-    /// Where its last stretch starts. One of a single kernel is no pipeline.
-    last_start: usize,
-}
-
-/// The stretches that save the most memory traffic, in order. `is_private` says that only these kernels use a buffer.
+/// The quickest way to run these kernels, in order. `is_private` says that only they use a buffer.
 pub fn stretches(fusion: &Fusion, kernels: &[Kernel], is_private: impl Fn(Id) -> bool) -> Vec<Stretch> {
     let chain = Chain::new(fusion, kernels, is_private);
-    let choices = chain.choices();
     let mut stretches = vec![];
-    let mut end = kernels.len();
-    while end > 0 {
-        let kernels = choices[end].last_start..end;
-        end = kernels.start;
-        if kernels.len() > 1
-            && let Some(rounds) = chain.rounds(&kernels)
-        {
-            stretches.push(Stretch { slices: chain.slices[kernels.clone()].to_vec(), kernels, rounds });
+    for (kernels, workers) in division::divide(&chain) {
+        if kernels.len() == 1 {
+            stretches.push(Stretch::Kernel { workers });
+        } else if let Some(rounds) = chain.rounds(&kernels, workers) {
+            stretches.push(Stretch::Pipeline(Piped {
+                slices: chain.slices[kernels].to_vec(),
+                rounds,
+                workers,
+            }));
+        } else {
+            stretches.extend(kernels.map(|_| Stretch::Undecided));
         }
     }
-    stretches.reverse();
     stretches
 }
 
@@ -77,21 +86,32 @@ impl<'a> Chain<'a> {
             kernels.iter().zip(&slices).map(|(kernel, &slices)| Footprint::of(fusion, kernel, slices)),
         );
 
-        let mut links = FxHashMap::<Id, Link>::default();
-        for (number, footprint) in footprints.iter().enumerate() {
+        let mut links = Vec::<Link>::new();
+        let mut link_numbers = FxHashMap::<Id, usize>::default();
+        let mut links_of = vec![vec![]; kernels.len()];
+        let mut halos = vec![0f64; kernels.len()];
+        for (kernel, footprint) in footprints.iter().enumerate() {
             for access in &footprint.accesses {
-                if let Some(link) = links.get_mut(&access.buffer) {
-                    link.last = number;
-                } else if access.is_write {
-                    links.insert(access.buffer, Link { first: number, last: number, buffer: access.buffer });
+                let buffer = access.buffer;
+                if access.is_write && !link_numbers.contains_key(&buffer) {
+                    link_numbers.insert(buffer, links.len());
+                    let (bytes, is_private) = (fusion[buffer].bytes(), is_private(buffer));
+                    links.push(Link { first: kernel, last: kernel, buffer, bytes, is_private });
+                }
+                let Some(&number) = link_numbers.get(&buffer) else { continue };
+                links[number].last = kernel;
+                if !links_of[kernel].contains(&number) {
+                    links_of[kernel].push(number);
+                }
+                if !access.is_write && fusion.workers() > 1 {
+                    halos[kernel] =
+                        halos[kernel].max(footprint.halo(access) as f64 / fusion[buffer].count as f64);
                 }
             }
         }
-        let mut links = Vec::from_iter(links.into_values().filter(|link| is_private(link.buffer)));
-        links.sort_unstable_by_key(|link| (link.first, link.last, link.buffer));
 
         let read_whole = footprints.iter().map(|footprint| read_whole(fusion, footprint)).collect();
-        Chain { fusion, kernels, slices, footprints, links, read_whole }
+        Chain { fusion, kernels, slices, footprints, links, links_of, halos, read_whole }
     }
 
     /// The buffers that only these kernels use, which a pipeline of them would slide.
@@ -99,7 +119,7 @@ impl<'a> Chain<'a> {
         let from = self.links.partition_point(|link| link.first < kernels.start);
         let end = kernels.end;
         let starting_here = self.links[from..].iter().take_while(move |link| link.first < end);
-        starting_here.filter(move |link| link.last < end).map(|link| link.buffer)
+        starting_here.filter(move |link| link.last < end && link.is_private).map(|link| link.buffer)
     }
 
     fn inner_bytes(&self, kernels: &Range<usize>) -> i64 {
@@ -107,43 +127,13 @@ impl<'a> Chain<'a> {
     }
 
     /// What these kernels read again in every round.
-    fn weight_bytes(&self, kernels: &Range<usize>) -> i64 {
+    pub fn weight_bytes(&self, kernels: &Range<usize>) -> i64 {
         self.read_whole[kernels.clone()].iter().flatten().map(|&buffer| self.fusion[buffer].bytes()).sum()
-    }
-
-    /// The best choice for none of the kernels, for the first, for the first two, and so on.
-    fn choices(&self) -> Vec<Choice> {
-        let target = self.fusion.target();
-        let mut choices = vec![Choice { saved_bytes: 0.0, last_start: 0 }];
-        let mut earliest = 0;
-        for last in 0..self.kernels.len() {
-            earliest = self.earliest_start(earliest, last).max((last + 1).saturating_sub(MAX_STAGES));
-            let mut best = Choice { last_start: last, ..choices[last] };
-            for (first, before) in choices.iter().enumerate().take(last).skip(earliest) {
-                let kernels = first..last + 1;
-                let traffic: f64 = self
-                    .inner(&kernels)
-                    .map(|buffer| cost::traffic(self.fusion[buffer].bytes(), target))
-                    .sum();
-                let overhead = cost::overhead(
-                    kernels.len() as i64,
-                    self.inner_bytes(&kernels),
-                    self.weight_bytes(&kernels),
-                    target,
-                );
-                let saved_bytes = before.saved_bytes + traffic - overhead;
-                if saved_bytes > best.saved_bytes {
-                    best = Choice { saved_bytes, last_start: first };
-                }
-            }
-            choices.push(best);
-        }
-        choices
     }
 
     /// The first kernel from `earliest` on that can be in a pipeline with `last`. No round can start before all is there
     /// of a buffer that `last` reads whole. But a copy that packs such a buffer may be a stage, if its own source is whole.
-    fn earliest_start(&self, mut earliest: usize, last: usize) -> usize {
+    pub fn earliest_start(&self, mut earliest: usize, last: usize) -> usize {
         // A round of a padded program has fewer rows than it has room for, too few to fetch all weights for.
         let has_constant_weights =
             |kernel: &Kernel| kernel.works[0].product().is_some_and(|it| it.tiling.is_padded);
@@ -169,11 +159,10 @@ impl<'a> Chain<'a> {
     }
 
     /// Rounds that are as few as the cache allows, if they keep the windows small and the workers busy.
-    fn rounds(&self, kernels: &Range<usize>) -> Option<Rounds> {
+    fn rounds(&self, kernels: &Range<usize>, workers: i64) -> Option<Rounds> {
         let target = self.fusion.target();
         let each_cycles = Vec::from_iter(self.kernels[kernels.clone()].iter().map(|kernel| kernel.cycles));
         let cycles = each_cycles.iter().copied().fold(0, i64::saturating_add);
-        let workers = if cycles >= target.sharing_cycles { self.fusion.workers() } else { 1 };
         let most = self.footprints[kernels.end - 1].units().min(MAX_ROUNDS);
         if most < workers {
             return None;
@@ -209,7 +198,7 @@ impl<'a> Chain<'a> {
                 best = finer;
             }
         }
-        best.burden.is_worth_it(tensor_bytes, cycles).then_some(best)
+        best.burden.is_worth_it(tensor_bytes, cycles, workers).then(|| stages.with_table_for_one(best))
     }
 }
 

@@ -259,6 +259,15 @@ impl Footprint {
         self.accesses.iter().filter(|access| !access.is_write)
     }
 
+    /// The elements that the first half of the units and the second both reach by this access.
+    pub fn halo(&self, access: &Access) -> i64 {
+        let middle = self.units() / 2;
+        match (self.span(access, 0..middle), self.span(access, middle..self.units())) {
+            (Some(first), Some(second)) => (first.end - second.start).max(0),
+            _ => 0,
+        }
+    }
+
     /// A range of the buffer's elements that holds all that some units touch by this access, unless they touch none.
     pub fn span(&self, access: &Access, units: Range<i64>) -> Option<Range<i64>> {
         let parts = self.rows.parts();

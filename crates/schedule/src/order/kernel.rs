@@ -3,7 +3,7 @@
 use super::joint::{Joint, joints};
 use super::work::Work;
 use crate::abi;
-use crate::cost::{self, loops::MAX_INLINE_VECTORS};
+use crate::cost::{self, loops::MAX_INLINE_VECTORS, team};
 use crate::flow::{AlgorithmCall, Id};
 use crate::fuse::{Added, Fusion};
 use cwise_ir::Elem;
@@ -33,13 +33,19 @@ pub enum Launch {
     /// It is so small that it goes in the entry function.
     Inline,
     Call,
-    /// All workers share it.
-    Parallel,
+    /// So many workers share it.
+    Parallel(i64),
     /// It runs the *units* that a pipeline asks for: a range of its slices, or of a product's bands.
     Stage {
         /// The buffers that the pipeline keeps in the cache.
         windows: Vec<Id>,
     },
+}
+
+impl Launch {
+    fn on(workers: i64) -> Launch {
+        if workers > 1 { Launch::Parallel(workers) } else { Launch::Call }
+    }
 }
 
 impl Kernel {
@@ -53,9 +59,8 @@ impl Kernel {
         let target = fusion.target();
         let tasks = algorithm.tasks(target);
         let cycles = algorithm.cycles(target).saturating_mul(tasks);
-        let is_parallel = tasks > 1 && fusion.workers() > 1 && cycles >= target.sharing_cycles;
-        let workers = if is_parallel { fusion.workers() } else { 1 };
-        let scratch = added.buffer(Elem::I8, abi::align_up(algorithm.scratch_bytes(target)) * workers);
+        let workers = team::for_lone_kernel(cycles, fusion.workers().min(tasks).max(1), target);
+        let scratch = added.buffer(Elem::I8, abi::align_up(algorithm.scratch_bytes(target)));
         let mut operands = [&operands[..], results, &[scratch]].concat();
         operands.sort_unstable();
         operands.dedup();
@@ -68,7 +73,7 @@ impl Kernel {
             operands,
             dying: vec![],
             cycles,
-            launch: if is_parallel { Launch::Parallel } else { Launch::Call },
+            launch: Launch::on(workers),
         }
     }
 
@@ -89,14 +94,20 @@ impl Kernel {
                 work.extents(fusion).into_iter().flat_map(|(_, extents)| extents).map(|it| it.length),
             );
             operands.extend(leaves.into_iter().filter(|&leaf| fusion.needs_address(leaf)));
-            cycles =
-                cycles.saturating_add(cost::pass_cycles(effort(fusion, work), instructions, fusion.target()));
+            let computing = cost::pass_cycles(effort(fusion, work), instructions, fusion.target());
+            let waiting = cost::waiting_cycles(work.elements(fusion), fusion.target());
+            let fetching = work.product().map_or(0, |product| {
+                let tiling = &product.tiling;
+                let read = work.elements(fusion).saturating_mul(tiling.terms() * tiling.lane_bytes());
+                cost::streaming_cycles(fusion[tiling.operands.weights].bytes().min(read), fusion.target())
+            });
+            cycles = cycles.saturating_add(computing.max(fetching)).saturating_add(waiting);
         }
         operands.extend(works.iter().flat_map(|work| work.written(fusion)));
         let mut seen = FxHashSet::default();
         operands.retain(|&id| seen.insert(id));
         let joints = joints(fusion, &works);
-        let launch = launch(fusion, &works, joints.len(), slices, cycles);
+        let launch = if is_tiny(fusion, &works) && slices == 1 { Launch::Inline } else { Launch::Call };
         Kernel {
             works,
             joints,
@@ -112,6 +123,41 @@ impl Kernel {
 
     pub fn written<'a>(&'a self, fusion: &'a Fusion) -> impl Iterator<Item = Id> + 'a {
         self.works.iter().flat_map(|work| work.written(fusion)).copied()
+    }
+
+    /// Whether workers can share it.
+    pub fn has_tasks(&self) -> bool {
+        let is_one_nest = self.joints.len() == 1
+            && matches!(
+                self.works[0],
+                Work::Compute(_) | Work::Copy { .. } | Work::Reduce(_) | Work::Product(_)
+            );
+        self.launch != Launch::Inline && (self.slices > 1 || is_one_nest)
+    }
+
+    /// Gives it to these workers, or to as many as suit it by itself.
+    pub(super) fn shared(mut self, fusion: &Fusion, workers: Option<i64>) -> Kernel {
+        let workers =
+            workers.unwrap_or(team::for_lone_kernel(self.cycles, fusion.workers(), fusion.target()));
+        if self.has_tasks() && workers > 1 {
+            self.launch = Launch::on(workers);
+            if let Work::Product(product) = &mut self.works[0] {
+                product.loops = product.loops.for_team(&product.tiling, workers, fusion.target());
+            }
+        }
+        self
+    }
+
+    /// The buffer in which a worker keeps a tile's sums, or an algorithm's own tensors.
+    pub fn scratch(&self) -> Option<Id> {
+        match &self.works[0] {
+            Work::Algorithm { scratch, .. } => Some(*scratch),
+            work => work.product()?.scratch,
+        }
+    }
+
+    pub fn workers(&self) -> i64 {
+        if let Launch::Parallel(workers) = self.launch { workers } else { 1 }
     }
 
     pub fn is_stage(&self) -> bool {
@@ -130,17 +176,7 @@ fn effort(fusion: &Fusion, work: &Work) -> i64 {
     weight * work.elements(fusion)
 }
 
-fn launch(fusion: &Fusion, works: &[Work], loops: usize, slices: i64, cycles: i64) -> Launch {
+fn is_tiny(fusion: &Fusion, works: &[Work]) -> bool {
     let effort = works.iter().map(|work| effort(fusion, work)).fold(0, i64::saturating_add);
-    let has_tiles = works.iter().any(|work| work.product().is_some());
-    let has_tasks = slices > 1
-        || loops == 1
-            && matches!(works[0], Work::Compute(_) | Work::Copy { .. } | Work::Reduce(_) | Work::Product(_));
-    if slices == 1 && !has_tiles && effort <= MAX_INLINE_VECTORS * fusion.lanes().full() {
-        Launch::Inline
-    } else if has_tasks && fusion.workers() > 1 && cycles >= fusion.target().sharing_cycles {
-        Launch::Parallel
-    } else {
-        Launch::Call
-    }
+    effort <= MAX_INLINE_VECTORS * fusion.lanes().full() && works.iter().all(|work| work.product().is_none())
 }

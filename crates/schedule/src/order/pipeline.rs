@@ -5,7 +5,7 @@
 //! moves to its start. So nothing is computed twice, and the kernels address it as they would the whole, where a ring
 //! would make each wrap its addresses.
 
-use super::chain::Stretch;
+use super::chain::Piped;
 use super::kernel::{Kernel, Launch};
 use super::rounds::{STAGE_ENTRIES, Window};
 use super::work::Work;
@@ -20,6 +20,8 @@ pub struct Pipeline {
     pub windows: Vec<Window>,
     /// A constant with a row for each round.
     pub table: Id,
+    /// As `Rounds::alone_from`.
+    pub alone_from: i64,
     /// Where each worker writes a stage's arguments.
     pub frames: Id,
     pub segments: i64,
@@ -31,16 +33,11 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub(super) fn new(
-        fusion: &Fusion,
-        mut stages: Vec<Kernel>,
-        stretch: Stretch,
-        added: &mut Added,
-    ) -> Pipeline {
-        let rounds = stretch.rounds;
+    pub(super) fn new(fusion: &Fusion, mut stages: Vec<Kernel>, piped: Piped, added: &mut Added) -> Pipeline {
+        let Piped { slices, rounds, workers } = piped;
         let sliding = Vec::from_iter(rounds.windows.iter().map(|window| window.buffer));
         for (number, stage) in stages.iter_mut().enumerate() {
-            stage.slices = stretch.slices[number];
+            stage.slices = slices[number];
             stage.launch = Launch::Stage { windows: sliding.clone() };
             if let Work::Product(product) = &mut stage.works[0] {
                 product.loops =
@@ -48,12 +45,10 @@ impl Pipeline {
             }
         }
 
-        let workers = if rounds.segments > 1 { fusion.workers() } else { 1 };
         let most_arguments =
             stages.iter().map(|stage| stage.operands.len()).max().unwrap_or(0) + STAGE_ENTRIES as usize;
         let table = added.indices(&rounds.table);
-        let frames =
-            added.buffer(Elem::I64, workers * abi::align_up(abi::argument(most_arguments)) / INDEX_BYTES);
+        let frames = added.buffer(Elem::I64, abi::align_up(abi::argument(most_arguments)) / INDEX_BYTES);
         let mut operands = [&sliding[..], &[table, frames]].concat();
         for &id in stages.iter().flat_map(|stage| &stage.operands) {
             if !operands.contains(&id) {
@@ -64,6 +59,7 @@ impl Pipeline {
             stages,
             windows: rounds.windows,
             table,
+            alone_from: rounds.alone_from,
             frames,
             segments: rounds.segments,
             rounds_per_segment: rounds.count / rounds.segments,

@@ -31,6 +31,8 @@ pub struct Rounds {
     pub segments: i64,
     pub windows: Vec<Window>,
     pub table: Vec<i64>,
+    /// The entry at which the rows start for one worker who takes all segments in turn, and so repeats nothing.
+    pub alone_from: i64,
     /// The most units that each stage runs at once.
     pub longest: Vec<i64>,
     pub burden: Burden,
@@ -79,6 +81,7 @@ impl<'a> Stages<'a> {
             segments,
             windows: self.sliding.iter().map(|&buffer| Window { buffer, bytes: 0 }).collect(),
             table: vec![],
+            alone_from: 0,
             longest: vec![1; self.footprints.len()],
             burden: Burden::default(),
         };
@@ -88,6 +91,18 @@ impl<'a> Stages<'a> {
             self.add_segment(&mut rounds, &progress[first], &progress[first + 1..=first + length]);
         }
         rounds.burden.window_bytes = rounds.windows.iter().map(|window| window.bytes).sum();
+        rounds
+    }
+
+    pub fn with_table_for_one(&self, mut rounds: Rounds) -> Rounds {
+        if rounds.burden.repeated_cycles > 0.0 {
+            let alone = self.in_rounds(rounds.count, 1);
+            rounds.alone_from = rounds.table.len() as i64;
+            rounds.table.extend(alone.table);
+            for (window, needed) in rounds.windows.iter_mut().zip(alone.windows) {
+                window.bytes = window.bytes.max(needed.bytes);
+            }
+        }
         rounds
     }
 

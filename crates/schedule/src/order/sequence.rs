@@ -3,13 +3,14 @@
 //! A work waits in `group` while the next may share its rows, and then as a kernel in `chain` while the next may join
 //! it in a pipeline. Whatever needs all earlier results, such as a loop or an update, first flushes both.
 
+use super::chain::{self, Stretch};
 use super::group::Group;
 use super::kernel::{Kernel, Launch};
 use super::liveness::LastReaders;
 use super::pipeline::Pipeline;
+use super::slices;
 use super::work::Work;
 use super::{Move, Moves, Step};
-use super::{chain, slices};
 use crate::cost;
 use crate::flow::{Id, Kind, Region};
 use crate::fuse::{Added, Fusion, Role};
@@ -250,7 +251,7 @@ impl Sequencer<'_> {
 
     /// Nothing may be waiting.
     fn at_once(&mut self, work: Work) {
-        self.steps.push(Step::Kernel(Kernel::of(self.fusion, work)));
+        self.steps.push(Step::Kernel(Kernel::of(self.fusion, work).shared(self.fusion, None)));
     }
 
     /// Turns all waiting work into steps.
@@ -259,27 +260,32 @@ impl Sequencer<'_> {
         let chain = std::mem::take(&mut self.chain);
         let stretches = self.stretches(&chain);
         let mut kernels = chain.into_iter();
-        let mut taken = 0;
         for stretch in stretches {
-            for kernel in kernels.by_ref().take(stretch.kernels.start - taken) {
-                self.alone(kernel);
+            let mut next = || kernels.next().expect("one for each stage");
+            match stretch {
+                Stretch::Kernel { workers } => self.alone(next(), Some(workers)),
+                Stretch::Undecided => self.alone(next(), None),
+                Stretch::Pipeline(piped) => {
+                    let stages = piped.slices.iter().map(|_| next()).collect();
+                    self.steps.push(Step::Pipeline(Pipeline::new(
+                        self.fusion,
+                        stages,
+                        piped,
+                        &mut self.added,
+                    )));
+                }
             }
-            taken = stretch.kernels.end;
-            let stages = kernels.by_ref().take(stretch.kernels.len()).collect();
-            self.steps.push(Step::Pipeline(Pipeline::new(self.fusion, stages, stretch, &mut self.added)));
-        }
-        for kernel in kernels {
-            self.alone(kernel);
         }
     }
 
-    fn stretches(&self, chain: &[Kernel]) -> Vec<chain::Stretch> {
+    fn stretches(&self, chain: &[Kernel]) -> Vec<Stretch> {
         let fusion = self.fusion;
         let written = Vec::from_iter(chain.iter().flat_map(|kernel| kernel.written(fusion)));
-        if chain.len() < 2
-            || written.iter().all(|&id| cost::miss_rate(fusion[id].bytes(), fusion.target()) == 0.0)
-        {
-            return vec![];
+        let cycles = chain.iter().map(|kernel| kernel.cycles).fold(0, i64::saturating_add);
+        let is_for_one = cost::team::for_lone_kernel(cycles, fusion.workers(), fusion.target()) == 1;
+        let is_cached = written.iter().all(|&id| cost::miss_rate(fusion[id].bytes(), fusion.target()) == 0.0);
+        if chain.len() < 2 || is_for_one && is_cached {
+            return chain.iter().map(|_| Stretch::Undecided).collect();
         }
         let products = chain.iter().filter_map(|kernel| kernel.works[0].product());
         let panels = FxHashSet::from_iter(
@@ -303,7 +309,8 @@ impl Sequencer<'_> {
     }
 
     /// Adds a kernel that is in no pipeline.
-    fn alone(&mut self, mut kernel: Kernel) {
+    fn alone(&mut self, kernel: Kernel, workers: Option<i64>) {
+        let mut kernel = kernel.shared(self.fusion, workers);
         if kernel.launch != Launch::Inline
             && kernel.works.iter().all(|work| work.extents(self.fusion).is_some())
         {

@@ -23,7 +23,6 @@ pub enum Work {
     Scatter(Id),
     Algorithm {
         node: Id,
-        /// It has an equal part for each worker that takes part.
         scratch: Id,
     },
     /// Winograd's transform `node`, with the expression from it to `root` applied to each cell.

@@ -27,6 +27,16 @@ impl Loops {
         Loops { unroll: unroll(tiling), block, prefetches }
     }
 
+    /// With enough blocks to keep a team busy. A worker then has the rows that it had of the layer before, unless the
+    /// weights are so many that each had better fetch only some panels.
+    pub fn for_team(self, tiling: &Tiling, workers: i64, target: &Target) -> Loops {
+        let has_large_weights = tile::crowds_l2(tiling.weight_bytes(), target);
+        let panels = if has_large_weights { tiling.columns.parts() } else { 1 };
+        let other_tasks = tiling.outer.iter().map(|axis| axis.size).fold(panels, i64::saturating_mul);
+        let blocks = ceil_div(tile::BLOCKS_PER_WORKER * workers, other_tasks);
+        Loops { block: self.block.min(ceil_div(tiling.rows.parts(), blocks)), ..self }
+    }
+
     /// For a pipeline that runs at most `bands` at once.
     pub fn in_pipeline(self, tiling: &Tiling, bands: i64, target: &Target) -> Loops {
         // Large weights are fetched once for each block, so a round is one block.

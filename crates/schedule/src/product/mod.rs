@@ -214,7 +214,7 @@ impl Chooser<'_> {
             return None;
         }
         let bytes = abi::align_up(tiling.height() * tiling.padded_width() * tiling.lane_bytes());
-        Some(self.added.buffer(elem, bytes / tiling.lane_bytes() * self.fusion.workers()))
+        Some(self.added.buffer(elem, bytes / tiling.lane_bytes()))
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Panels {
     to: Layout,
     /// The dimension that counts the panels.
     panel_dim: usize,
+    /// The factors of a lane that are not padding.
+    filled: i64,
     columns: Axis,
     narrow: Option<Narrow>,
 }
@@ -53,10 +55,14 @@ impl Panels {
             factor_stride = innermost.strides.weights / tiling.group();
         }
         dims.push((tiling.padded_width(), columns.strides.weights));
-        dims.push((tiling.group() * terms_per_lane, factor_stride));
+        dims.push((
+            tiling.group() * terms_per_lane,
+            tiling.gathered.map_or(factor_stride, |dim| dim.strides.weights),
+        ));
 
         let from = Layout::from_dims(dims, tiling.offsets.weights);
-        Panels { to: Layout::dense(&from.shape), from, panel_dim, columns, narrow: tiling.narrow }
+        let filled = tiling.factors_per_term() * terms_per_lane;
+        Panels { to: Layout::dense(&from.shape), from, filled, panel_dim, columns, narrow: tiling.narrow }
     }
 
     /// How many packed factors take the room of one of the weights' type.
@@ -80,6 +86,7 @@ impl Panels {
                 part.offset += first_panel * whole.strides[self.panel_dim];
                 part.shape[self.panel_dim] = panels.count;
                 part.shape[column_dim] = panels.size;
+                part.shape[column_dim + 1] = self.filled;
                 part
             };
             parts.push(Part { from: cut(&self.from), to: cut(&self.to) });

@@ -75,7 +75,12 @@ impl Tiling {
         let for_multiplying = (i64::from(self.multiply.instructions) - 1).min(most_for_multiplying);
         let needs_mask = self.columns.size % self.lanes != 0 && (self.is_lanewise() || !self.is_padded);
         let for_widening = self.narrow.map_or(0, Narrow::instructions);
-        i64::from(target.vector_registers) - for_multiplying - i64::from(needs_mask) - for_widening
+        let for_gathering = self.gathered.map_or(0, |dim| dim.size - 1);
+        i64::from(target.vector_registers)
+            - for_multiplying
+            - i64::from(needs_mask)
+            - for_widening
+            - for_gathering
     }
 
     fn for_costing<'t>(&self, target: &'t Target) -> tile::Product<'t> {
@@ -85,6 +90,7 @@ impl Tiling {
             lanes: self.lanes,
             terms: self.terms(),
             lanewise_taps: self.lanewise_taps(),
+            gathered: self.gathered.map_or(1, |dim| dim.size),
             panels: self.columns.parts(),
             panel_bytes: self.panel_bytes(),
             row_stride: if self.pixels.size > 1 {

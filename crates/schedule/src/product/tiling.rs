@@ -28,6 +28,8 @@ pub struct Tiling {
     pub columns: Axis,
     /// A term of its last dimension is a whole group of factors.
     pub sum: Vec<Dim>,
+    /// In a lanewise tile, the factors that are put together as such a group. They are not in `sum`.
+    pub gathered: Option<Dim>,
     pub multiply: Multiply,
     /// The lanes of the tile's vectors.
     pub lanes: i64,
@@ -63,7 +65,8 @@ impl Tiling {
         outer.sort_by_key(|axis| !is_batch(axis));
 
         let mut sum = contract.sum.clone();
-        if let Some(innermost) = sum.last_mut() {
+        let gathered = sum.pop_if(|_| columns.strides.input != 0 && multiply.arithmetic.group() > 1);
+        if let Some(innermost) = sum.last_mut().filter(|_| gathered.is_none()) {
             *innermost = innermost.every(multiply.arithmetic.group());
         }
         let enough_lanes = (columns.size as u64).next_power_of_two() as i64;
@@ -80,6 +83,7 @@ impl Tiling {
             pixels,
             columns,
             sum,
+            gathered,
             multiply,
             lanes: enough_lanes.max(FEWEST_LANES).min(target.lanes_of(multiply.arithmetic.lane_bytes())),
             is_padded: false,
@@ -112,6 +116,11 @@ impl Tiling {
     /// The factors in a lane.
     pub fn group(&self) -> i64 {
         self.multiply.arithmetic.group()
+    }
+
+    /// Those that are not padding.
+    pub fn factors_per_term(&self) -> i64 {
+        self.gathered.map_or(self.group(), |dim| dim.size)
     }
 
     pub fn lane_bytes(&self) -> i64 {
@@ -201,7 +210,8 @@ impl Tiling {
             Tensor::Result => return Layout::from_dims(dims, 0),
         };
         dims.extend(self.sum.iter().map(|dim| dim.of(operand)));
-        dims.push((self.group(), 1));
+        let gathered = self.gathered.filter(|_| operand == Operand::Input);
+        dims.push(gathered.map_or((self.group(), 1), |dim| dim.of(operand)));
         Layout::from_dims(dims, self.offsets[tensor])
     }
 }

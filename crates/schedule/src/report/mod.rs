@@ -8,7 +8,7 @@ pub use kind::{KernelKind, ProductKind, WorkKind};
 
 use crate::flow::Id;
 use crate::fuse::Role;
-use crate::order::{Kernel, Launch, Work};
+use crate::order::{Kernel, Work};
 use crate::plan::Plan;
 use cwise_ir::Op;
 use cwise_kernel::FunctionId;
@@ -62,8 +62,9 @@ impl KernelInfo {
         for work in &kernel.works {
             match work {
                 Work::Product(product) => {
-                    multiply_adds +=
-                        fusion[product.root].count * product.tiling.terms() * product.tiling.group();
+                    multiply_adds += fusion[product.root].count
+                        * product.tiling.terms()
+                        * product.tiling.factors_per_term();
                     nodes.extend([product.contract, product.root]);
                 }
                 _ => nodes.push(work.written(fusion)[0]),
@@ -84,7 +85,7 @@ impl KernelInfo {
             bytes: sizes.fold(0, i64::saturating_add),
             reads: kernel.operands.iter().filter(|id| !written.contains(id)).map(|id| id.0).collect(),
             writes: written.iter().flat_map(|&id| [id.0, plan.memory.aliases.buffer(fusion, id).0]).collect(),
-            is_parallel: kernel.launch == Launch::Parallel,
+            is_parallel: kernel.workers() > 1,
         }
     }
 }

@@ -18,6 +18,6 @@ func.func @main(%x: tensor<256x512xf32>) -> tensor<256x512xf32> {
 //   fuses  %11 = view %10 [256:1, 512:0] : f32[131072]
 //   stores %12 = divide %2, %11 : f32[131072]
 //   place  %12 is output 0
-// arena: 16.1 KiB
-//   bytes 0..16384 in steps 1 to 1: %2
-//   bytes 16384..16512 in steps 1 to 1: %10
+// arena: 24.1 KiB
+//   bytes 4096..12288 in steps 1 to 1: %2
+//   bytes 12288..12352 in steps 1 to 1: %10

@@ -17,7 +17,7 @@ func.func @main(%x: tensor<1x56x56x16xf32>) -> tensor<1x56x56x16xf32> {
 // step 1: pipeline, in 2 segments of 8 rounds
 //   window %7: 130.5 KiB of 1261.5 KiB, for each thread
 //   window %8: 84 KiB of 1176 KiB, for each thread
-//   sliding copies 693 KiB, and segments repeat 6791 cycles
+//   sliding copies 693 KiB, and segments repeat 11092 cycles
 //   matmul 4x96, piped
 //     stores %5 = contract %0, %1 out [56:896/0, 56:16/0, 96:0/1] sum [16:1/96] : f32[301056]
 //     place  %5 is in %7 from element 5664, as [56:5568, 5376:1]
@@ -52,7 +52,7 @@ func.func @main(%x: tensor<1x56x56x16xf32>) -> tensor<1x56x56x16xf32> {
 //            195750  188698 7052 17.40    14.50 15.00  8.89    4.00   2.40   0.00  0.00  84 of 29x1x16, 25 of 28x1x16
 //     panels 1 of 6 KiB in %13, packed when compiling
 //     loops  1 term a round, 1 band a block
-// arena: 429.1 KiB
-//   bytes 0..267264 in steps 1 to 1: %5, %7
-//   bytes 267264..439296 in steps 1 to 1: %8
-//   bytes 439296..439424 in steps 1 to 1: %15, the arguments of the stages
+// arena: 437.1 KiB
+//   bytes 4096..137728 in steps 1 to 1: %5, %7
+//   bytes 137728..223744 in steps 1 to 1: %8
+//   bytes 223744..223808 in steps 1 to 1: %15, the arguments of the stages

@@ -126,12 +126,21 @@ impl Sums<'_> {
                 (0..self.unroll).map(|tap| self.weights(pointers.weights, steps.weights, tap, column)),
             );
             for sharing in uses.chunk_by(|one, other| one.input == other.input) {
-                let input = self.load(pointers.input, sharing[0].input + column.first, column.active);
+                let input =
+                    self.lanewise_input(pointers.input, sharing[0].input + column.first, column.active);
                 for each in sharing {
                     self.add_product(&mut sums[each.row * self.columns.len() + at], input, taps[each.tap]);
                 }
             }
         }
+    }
+
+    /// One element in each lane, or the bytes that are gathered there.
+    fn lanewise_input<'b>(&self, pointer: V<'b>, factor: i64, active: i64) -> V<'b> {
+        let Some(gathered) = self.tiling.gathered else { return self.load(pointer, factor, active) };
+        let access = Access { stored: Stored::U8, lanes: active as u8 };
+        let byte = |at: i64| pointer.load_as(factor + at * gathered.strides.input, self.ty, access);
+        (1..gathered.size).fold(byte(0), |quad, at| quad | byte(at) << (8 * at))
     }
 
     fn add_product<'b>(&self, sum: &mut V<'b>, input: V<'b>, weights: V<'b>) {
