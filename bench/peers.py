@@ -28,11 +28,13 @@ def litert(threads: int) -> Opener:
     return opened
 
 
-def openvino(threads: int) -> Opener:
+def openvino(threads: int, may_round: bool = False) -> Opener:
     import openvino
 
     core = openvino.Core()
-    core.set_property("CPU", {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"})
+    core.set_property("CPU", {"INFERENCE_NUM_THREADS": threads})
+    if not may_round:
+        core.set_property("CPU", {"INFERENCE_PRECISION_HINT": "f32"})
 
     def opened(path: str, arrays: list[np.ndarray]) -> Runner:
         model = core.read_model(path)

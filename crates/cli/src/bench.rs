@@ -1,7 +1,7 @@
 //! `cwise bench`.
 
 use crate::job::Job;
-use crate::profile::{KernelTime, Timed, Times};
+use crate::profile::{KernelTime, Profile, Timed, Times};
 use crate::ranks;
 use crate::report::{output, table};
 use crate::summary::number;
@@ -15,7 +15,7 @@ pub struct Bench {
     /// How long to keep running the model
     #[arg(long, value_name = "S", default_value = "1", value_parser = duration)]
     seconds: Duration,
-    /// List each kernel's layers, time and share of the machine's peak
+    /// List each kernel's layers, time and share of the peak that binds it
     #[arg(long, conflicts_with = "mpi")]
     by_op: bool,
     /// Print one JSON object
@@ -67,38 +67,43 @@ impl Bench {
             text += &format!("ranks    {ranks}\nin collectives  {} ms\n", number(ms));
         }
         if self.by_op {
-            let (_, kernels) = timed.kernels(&compiled.model, &compiled.options, median_ms)?;
-            let peak = 2e-9 * cwise_engine::peak_multiply_adds(&compiled.options)? * threads as f64;
+            let Profile { kernels, peak_gflops: peak, .. } =
+                timed.kernels(&compiled.model, &compiled.options, median_ms)?;
             object["peak_gflops"] = peak.into();
-            object["ops"] = kernels.iter().map(|time| kernel_json(time, peak)).collect();
-            let heading = ["ms", "time", "GFLOP/s", "of peak", "kernel", "layers"].map(String::from).to_vec();
-            let rows: Vec<_> =
-                [heading].into_iter().chain(kernels.iter().map(|time| kernel_row(time, peak))).collect();
+            object["ops"] = kernels.iter().map(kernel_json).collect();
+            let heading = ["ms", "time", "GFLOP/s", "of peak", "bound by", "kernel", "layers"]
+                .map(String::from)
+                .to_vec();
+            let rows: Vec<_> = [heading].into_iter().chain(kernels.iter().map(kernel_row)).collect();
             text += &format!("peak     {peak:.1} GFLOP/s\n\n{}", table(&rows, &[0, 1, 2, 3]));
         }
         output(&if self.json { format!("{object}\n") } else { text })
     }
 }
 
-fn kernel_json(time: &KernelTime, peak: f64) -> serde_json::Value {
+fn kernel_json(time: &KernelTime) -> serde_json::Value {
     let Kernel { kind, layers, multiply_adds, bytes, .. } = &time.kernel;
+    let (bound, share_of_bound) = time.bound();
     json!({
         "kernel": kind, "layers": layers, "multiply_adds": multiply_adds, "bytes": bytes,
-        "ms": time.ms, "share_of_time": time.share, "share_of_peak": time.gflops / peak,
+        "ms": time.ms, "share_of_time": time.share, "share_of_peak": time.share_of_peak(),
+        "bound_by": bound, "share_of_bound": share_of_bound,
     })
 }
 
-fn kernel_row(time: &KernelTime, peak: f64) -> Vec<String> {
+fn kernel_row(time: &KernelTime) -> Vec<String> {
     let if_arithmetic = |text: String| if time.kernel.multiply_adds > 0 { text } else { "-".into() };
     let layers = match &time.kernel.layers[..] {
         [first, rest @ ..] if !rest.is_empty() => format!("{first} (and {} more)", rest.len()),
         layers => layers.concat(),
     };
+    let (bound, share_of_bound) = time.bound();
     vec![
         format!("{:.4}", time.ms),
         format!("{:.1}%", 100.0 * time.share),
         if_arithmetic(format!("{:.1}", time.gflops)),
-        if_arithmetic(format!("{:.0}%", 100.0 * time.gflops / peak)),
+        format!("{:.0}%", 100.0 * share_of_bound),
+        bound.into(),
         time.kernel.kind.clone(),
         layers,
     ]

@@ -29,6 +29,9 @@ pub struct Emit {
     /// Fuse and reorder no arithmetic
     #[arg(long, requires = "emit")]
     strict: bool,
+    /// Round the factors of f32 products to bf16 or f16, where that is quicker
+    #[arg(long, value_name = "TYPE", value_parser = cwise_driver::precision_named, requires = "emit")]
+    precision: Option<cwise_driver::Precision>,
     /// The function or signature [default: the only one, or main]
     #[arg(long, value_name = "NAME", requires = "emit")]
     entry: Option<String>,
@@ -42,6 +45,7 @@ impl Emit {
         let mut options = Options::default();
         options.entry = self.entry.clone();
         options.strict = self.strict;
+        options.precision = self.precision.unwrap_or_default();
         options.rules = rules.to_vec();
         let declared = model.inputs(self.entry.as_deref())?;
         options.input_shapes = inputs::shapes(&Port::all("input", &declared), &self.shape, None)?;

@@ -4,7 +4,7 @@ use crate::inputs::Inputs;
 use crate::parse::{size, threads};
 use crate::port::Port;
 use crate::ranks;
-use cwise_driver::{Engine, Model, Options, Rules};
+use cwise_driver::{Engine, Model, Options, Precision, Rules};
 use cwise_engine::{Program, Tensor};
 use cwise_ir::Result;
 use std::hash::{DefaultHasher, Hasher};
@@ -54,6 +54,9 @@ pub struct Common {
     /// Fuse and reorder no arithmetic, for the same bits on every CPU
     #[arg(long)]
     strict: bool,
+    /// Round the factors of f32 products to bf16 or f16, where that is quicker; sums stay f32 [default: f32]
+    #[arg(long, value_name = "TYPE", value_parser = cwise_driver::precision_named, conflicts_with = "strict")]
+    precision: Option<Precision>,
     /// Refuse a model that needs more memory, as in 512M or 4G [default: what the machine has]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_memory: Option<usize>,
@@ -108,6 +111,7 @@ impl Common {
         let mut options = Options::default();
         options.entry = self.entry.clone();
         options.strict = self.strict;
+        options.precision = self.precision.unwrap_or_default();
         options.max_memory = self.max_memory;
         options
     }

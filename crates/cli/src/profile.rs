@@ -2,7 +2,7 @@
 
 use crate::ranks::follow;
 use cwise_driver::{Kernel, Model, Options};
-use cwise_engine::{Program, Session, Tensor};
+use cwise_engine::{Floor, Peaks, Program, Session, Tensor};
 use cwise_ir::Result;
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,32 @@ pub struct KernelTime {
     pub ms: f64,
     pub share: f64,
     pub gflops: f64,
+    floor: Floor,
+}
+
+impl KernelTime {
+    fn share_of(&self, seconds: f64) -> f64 {
+        if self.ms > 0.0 { 1e3 * seconds / self.ms } else { 0.0 }
+    }
+
+    /// Of the peak of its own arithmetic.
+    pub fn share_of_peak(&self) -> f64 {
+        self.share_of(self.floor.multiplying)
+    }
+
+    /// What binds it, and how much of its time that accounts for.
+    pub fn bound(&self) -> (&'static str, f64) {
+        let Floor { multiplying, moving } = self.floor;
+        (if multiplying > moving { "arithmetic" } else { "memory" }, self.share_of(multiplying.max(moving)))
+    }
+}
+
+pub struct Profile {
+    pub program: Program,
+    /// The slowest first.
+    pub kernels: Vec<KernelTime>,
+    /// That of f32, on all the threads in use.
+    pub peak_gflops: f64,
 }
 
 pub struct Timed<'a> {
@@ -56,12 +82,7 @@ impl Timed<'_> {
     }
 
     /// Shares out the time of a run by the median ticks that a second, instrumented program counts for each kernel.
-    pub fn kernels(
-        &self,
-        model: &Model,
-        options: &Options,
-        run_ms: f64,
-    ) -> Result<(Program, Vec<KernelTime>)> {
+    pub fn kernels(&self, model: &Model, options: &Options, run_ms: f64) -> Result<Profile> {
         let mut options = options.clone();
         options.profile = true;
         let program = cwise_engine::compile(model, &options)?;
@@ -80,13 +101,17 @@ impl Timed<'_> {
         };
         let ticks: Vec<u64> = (0..totals[0].len()).map(median).collect();
         let total = ticks.iter().sum::<u64>().max(1) as f64;
+        let mut peaks = Peaks::new(&options)?;
+        let peak_gflops = 2e-9 * peaks.f32_multiply_adds()? * program.threads() as f64;
+        let given_bytes = program.kernels().iter().map(|kernel| kernel.given_bytes).sum();
         let time = |(kernel, &ticks): (&Kernel, &u64)| {
             let share = ticks as f64 / total;
             let gflops = if ticks == 0 { 0.0 } else { 2e-6 * kernel.multiply_adds as f64 / (share * run_ms) };
-            KernelTime { kernel: kernel.clone(), ms: share * run_ms, share, gflops }
+            let floor = peaks.floor(kernel, given_bytes)?;
+            Ok(KernelTime { kernel: kernel.clone(), ms: share * run_ms, share, gflops, floor })
         };
-        let mut times: Vec<KernelTime> = program.kernels().iter().zip(&ticks).map(time).collect();
+        let mut times = program.kernels().iter().zip(&ticks).map(time).collect::<Result<Vec<_>>>()?;
         times.sort_by(|a, b| b.ms.total_cmp(&a.ms));
-        Ok((program, times))
+        Ok(Profile { program, kernels: times, peak_gflops })
     }
 }

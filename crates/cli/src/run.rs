@@ -72,7 +72,11 @@ impl Run {
         output(&ports.iter().zip(&results).map(describe).collect::<String>())?;
         if let Some(model) = &model {
             crate::verify::verify(model, &options, &inputs, &results, &self.tolerance)?;
-            note("the reference evaluator agrees".into());
+            let is_narrow = options.precision != cwise_driver::Precision::F32;
+            note(format!(
+                "the reference evaluator agrees{}",
+                if is_narrow { " with the results in f32" } else { "" }
+            ));
         }
         if let Some(expected) = expected {
             for ((port, got), want) in ports.iter().zip(&results).zip(&expected) {

@@ -2,8 +2,8 @@
 
 use crate::port::Port;
 use crate::report::note;
-use crate::summary::Tolerance;
-use cwise_driver::{Engine, Model, Options, Probe, TensorInfo};
+use crate::summary::{Tolerance, number};
+use cwise_driver::{Engine, Model, Options, Precision, Probe, TensorInfo};
 use cwise_engine::Tensor;
 use cwise_ir::{Dense, Error, Result};
 
@@ -29,6 +29,9 @@ pub fn verify(
     results: &[Dense],
     tolerance: &Tolerance,
 ) -> Result<()> {
+    if options.precision != Precision::F32 {
+        return verify_in_f32(model, options, inputs, results, tolerance);
+    }
     let mut reference = options.clone();
     reference.engine = Engine::Reference;
     reference.rules = vec![];
@@ -52,6 +55,59 @@ pub fn verify(
     Err(if options.strict { error } else { error.help("`--strict` shows whether rounding is the cause") })
 }
 
+/// No bound suits a narrower precision, so this tells its error, and checks the code that the model has without it.
+fn verify_in_f32(
+    model: &Model,
+    options: &Options,
+    inputs: &[Tensor],
+    results: &[Dense],
+    tolerance: &Tolerance,
+) -> Result<()> {
+    let mut options = options.clone();
+    options.precision = Precision::F32;
+    options.mpi = None;
+    let (infos, exact) = run(model, &options, inputs)?;
+    verify(model, &options, inputs, &exact, tolerance)?;
+    let ports = Port::all("output", &infos);
+    for (port, (got, want)) in ports.iter().zip(results.iter().zip(&exact)) {
+        note(format!("under `--precision`, {} {}", port.title(), cost(got, want)));
+        if tolerance.is_given() {
+            tolerance.check(port, got, want)?;
+        }
+    }
+    Ok(())
+}
+
+/// How far a result is from the one in f32.
+fn cost(got: &Dense, want: &Dense) -> String {
+    if got.shape() != want.shape() {
+        return format!("has the shape {:?} in place of {:?}", got.shape(), want.shape());
+    }
+    let [got, want] = [got, want].map(Dense::as_pairs);
+    let elem = want.elem();
+    let pairs = Vec::from_iter(
+        got.bits().into_iter().zip(want.bits()).map(|(x, y)| [x, y].map(|it| elem.decode(it))),
+    );
+    let differing = || pairs.iter().filter(|[x, y]| x != y && !(x.is_nan() && y.is_nan()));
+    if differing().next().is_none() {
+        return "is unchanged".into();
+    }
+    if !elem.is_float() {
+        return format!("differs in {} of {} elements", differing().count(), pairs.len());
+    }
+    let errors = || differing().map(|[x, y]| (x - y).abs());
+    let energy: f64 = pairs.iter().map(|[_, y]| y * y).filter(|square| square.is_finite()).sum();
+    let share = (errors().map(|error| error * error).sum::<f64>() / energy).sqrt();
+    let largest = errors().max_by(f64::total_cmp).unwrap_or(0.0);
+    format!("has an RMS error of {}%, and at most {} in one element", number(100.0 * share), number(largest))
+}
+
+fn run(model: &Model, options: &Options, inputs: &[Tensor]) -> Result<(Vec<TensorInfo>, Vec<Dense>)> {
+    let program = cwise_engine::compile(model, options)?;
+    let results = program.session()?.run(inputs)?;
+    Ok((program.outputs().to_vec(), results.iter().map(Tensor::to_dense).collect()))
+}
+
 fn is_quantized(model: &Model) -> bool {
     let graph = &model.graph;
     let mut values = graph.walk(graph.top()).into_iter().flat_map(|op| graph.results(op));
@@ -60,16 +116,10 @@ fn is_quantized(model: &Model) -> bool {
 
 impl Judge<'_> {
     fn difference(&self, results: &[Dense]) -> Result<Option<Error>> {
-        let (infos, wanted) = self.run(self.model, &self.reference)?;
+        let (infos, wanted) = run(self.model, &self.reference, self.inputs)?;
         let ports = Port::all("output", &infos);
         let mut each = ports.iter().zip(&infos).zip(results.iter().zip(&wanted));
         Ok(each.find_map(|((port, info), (got, want))| self.compare(port, info, got, want).err()))
-    }
-
-    fn run(&self, model: &Model, options: &Options) -> Result<(Vec<TensorInfo>, Vec<Dense>)> {
-        let program = cwise_engine::compile(model, options)?;
-        let results = program.session()?.run(self.inputs)?;
-        Ok((program.outputs().to_vec(), results.iter().map(Tensor::to_dense).collect()))
     }
 
     fn compare(&self, port: &Port, info: &TensorInfo, got: &Dense, want: &Dense) -> Result<()> {
@@ -92,7 +142,7 @@ impl Judge<'_> {
     fn first_layer(&self) -> Result<Option<Error>> {
         let probe = Probe::new(self.model, self.reference.entry.as_deref())?;
         let all = Vec::from_iter(0..probe.layers.len());
-        let (infos, wanted) = self.run(&probe.returning(&all), &self.reference)?;
+        let (infos, wanted) = run(&probe.returning(&all), &self.reference, self.inputs)?;
         let mut options = self.options.clone();
         let mut first = None;
         let mut range = 0..all.len();
@@ -101,7 +151,7 @@ impl Judge<'_> {
             let middle = range.start.midpoint(range.end);
             let needed =
                 Vec::from_iter((0..=middle).filter(|&number| probe.layers[number].needed_until > middle));
-            let (_, found) = self.run(&probe.returning(&needed), &options)?;
+            let (_, found) = run(&probe.returning(&needed), &options, self.inputs)?;
             let differs = needed.iter().zip(&found).find_map(|(&number, got)| {
                 let layer = &probe.layers[number];
                 let info = &infos[number];

@@ -16,7 +16,7 @@
 pub mod build;
 mod model;
 
-pub use cwise_driver::{DType, Device, Engine, Error, Options, Quantization, Rules, TensorInfo};
+pub use cwise_driver::{DType, Device, Engine, Error, Options, Precision, Quantization, Rules, TensorInfo};
 pub use cwise_engine::{Cache, Element, Input, Output, Program, Server, Session, Tensor, View, ViewMut};
 pub use cwise_export::{
     ConvertOptions, Converted, LayerError, QuantizeMode, QuantizeOptions, Quantized, Runtime,

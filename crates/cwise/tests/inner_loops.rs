@@ -70,6 +70,7 @@ fn product_kernel(text: String, cpu: &Cpu) -> Function {
         threads: 2,
         strict: false,
         profile: false,
+        precision: Default::default(),
         interruptible: false,
         calling: Default::default(),
     };
@@ -146,22 +147,29 @@ fn a_product_of_bytes_multiplies_four_at_a_time_with_no_move_or_spill() {
     }
 }
 
-/// The multiply-adds that llvm-mca's Cortex-A76 finishes in a cycle of this loop, if llvm-mca is installed.
-fn simulated_rate(lines: &[&str]) -> Option<f64> {
+#[test]
+fn a_product_of_bytes_multiplies_squares_with_no_move_or_spill() {
+    let cpu = Cpu::named("neoverse-v1").unwrap();
+    for shape in [[96, 256, 128], [49, 960, 160], [784, 96, 16], [128, 3072, 768]] {
+        let loops = summing_loops(product_kernel(integer_product(shape), &cpu), &cpu);
+        let widest = loops.iter().max_by_key(|round| round.count("smmla")).unwrap();
+        assert_eq!([widest.moves, widest.stack_accesses], [0, 0], "{shape:?}: {widest:?}");
+        // Pairing rows takes the same pipes as multiplying.
+        assert!(widest.count("smmla") > 5 * widest.count("zip"), "{shape:?}: {widest:?}");
+    }
+}
+
+/// How many `instruction`s llvm-mca's model of a CPU finishes in a cycle of this loop, if llvm-mca is installed.
+fn simulated_rate(lines: &[&str], instruction: &str, cpu: &str) -> Option<f64> {
     let mut command = Command::new("llvm-mca");
-    command.args([
-        "-mtriple=aarch64",
-        "-mcpu=cortex-a76",
-        "-iterations=100",
-        "-all-views=false",
-        "-summary-view",
-    ]);
+    command.args(["-mtriple=aarch64", "-iterations=100", "-all-views=false", "-summary-view"]);
+    command.arg(format!("-mcpu={cpu}"));
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().ok()?;
     child.stdin.take().unwrap().write_all(lines.join("\n").as_bytes()).unwrap();
     let report = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
     let cycles = report.lines().find_map(|line| line.strip_prefix("Total Cycles:")).unwrap();
-    let multiply_adds = lines.iter().filter(|line| line.contains("fmla")).count();
-    Some(100.0 * multiply_adds as f64 / cycles.trim().parse::<f64>().unwrap())
+    let count = lines.iter().filter(|line| line.contains(instruction)).count();
+    Some(100.0 * count as f64 / cycles.trim().parse::<f64>().unwrap())
 }
 
 /// The lines from each label to a branch back to it, with no label between.
@@ -178,22 +186,26 @@ fn listed_loops(text: &str) -> Vec<Vec<&str>> {
 }
 
 #[test]
-fn a_product_is_near_the_peak_of_a_simulated_cortex_a76() {
-    let independent: Vec<String> = (0..30).map(|sum| format!("fmla v{sum}.4s, v30.4s, v31.s[0]")).collect();
-    let Some(peak) = simulated_rate(&independent.iter().map(String::as_str).collect::<Vec<_>>()) else {
-        return cwise_testing::left_out("the simulation, which needs llvm-mca");
-    };
-    let cpu = Cpu::named("cortex-a76").unwrap();
-    for shape in [[96, 256, 128], [49, 960, 160], [784, 96, 16], [128, 3072, 768]] {
-        let functions = vec![product_kernel(product_with_heavy_epilogue(shape), &cpu)];
-        let text = listing(Module { functions }, &cpu).remove(0);
-        let widest = listed_loops(&text)
-            .into_iter()
-            .filter(|lines| !lines.concat().contains("fdiv"))
-            .max_by_key(Vec::len)
-            .unwrap();
-        let share = simulated_rate(&widest).unwrap() / peak;
-        println!("{shape:?}: {:.0}% of {peak:.2} multiply-adds a cycle", 100.0 * share);
-        assert!(share >= 0.85, "{}", widest.join("\n"));
+fn products_are_near_the_peaks_of_simulated_arm_cores() {
+    let floats = product_with_heavy_epilogue as fn([i64; 3]) -> String;
+    for (name, model, instruction, operands) in [
+        ("cortex-a76", floats, "fmla", "v30.4s, v31.s[0]"),
+        ("cortex-a76", integer_product, "sdot", "v30.16b, v31.4b[0]"),
+    ] {
+        let independent = Vec::from_iter((0..30).map(|sum| format!("{instruction} v{sum}.4s, {operands}")));
+        let independent = Vec::from_iter(independent.iter().map(String::as_str));
+        let Some(peak) = simulated_rate(&independent, instruction, name) else {
+            return cwise_testing::left_out("the simulation, which needs llvm-mca");
+        };
+        let cpu = Cpu::named(name).unwrap();
+        for shape in [[96, 256, 128], [49, 960, 160], [784, 96, 16], [128, 3072, 768]] {
+            let functions = vec![product_kernel(model(shape), &cpu)];
+            let text = listing(Module { functions }, &cpu).remove(0);
+            let loops = listed_loops(&text).into_iter().filter(|lines| !lines.concat().contains("fdiv"));
+            let widest = loops.max_by_key(|lines| lines.concat().matches(instruction).count()).unwrap();
+            let share = simulated_rate(&widest, instruction, name).unwrap() / peak;
+            println!("{shape:?}: {:.0}% of {peak:.2} {instruction} a cycle", 100.0 * share);
+            assert!(share >= 0.85, "{shape:?} on {name}:\n{}", widest.join("\n"));
+        }
     }
 }

@@ -46,7 +46,7 @@ pub use front_end::{all_ops, model_files, onnx, rule_sets, supported_ops, tflite
 pub use host::{HostCall, HostFunction, host_calls};
 pub use load::{load, load_bytes, load_graph_def, load_mlir};
 pub use model::{Model, Shaped};
-pub use options::{Device, Engine, Options};
+pub use options::{Device, Engine, Options, PRECISIONS, Precision, precision_named};
 pub use origin::Origin;
 pub use packed::is_packed;
 pub use pass::{Need, Pass};

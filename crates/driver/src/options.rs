@@ -1,6 +1,7 @@
 //! How to compile.
 
-use crate::{Result, Rules};
+use crate::{Error, Result, Rules};
+pub use cwise_schedule::Precision;
 
 /// What runs a model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub struct Options {
     pub threads: Option<usize>,
     /// Fuse no product into a sum and reorder no sum.
     pub strict: bool,
+    /// Lets native code on a CPU round the factors of f32 products. It cannot go with `strict`.
+    pub precision: Precision,
     pub engine: Engine,
     pub device: Device,
     /// Such as `x86-64-v3` (AVX2) or `x86-64-v4` (AVX-512). By default, the best that this machine runs.
@@ -76,6 +79,17 @@ pub struct Options {
     pub poisons_padding: bool,
     #[doc(hidden)]
     pub mpi: Option<&'static cwise_runtime::Mpi>,
+}
+
+/// For those who give it by name.
+pub const PRECISIONS: [(&str, Precision); 3] =
+    [("f32", Precision::F32), ("bf16", Precision::Bf16), ("f16", Precision::F16)];
+
+pub fn precision_named(name: &str) -> Result<Precision> {
+    let known = PRECISIONS.into_iter().find(|(known, _)| *known == name);
+    known
+        .map(|(_, it)| it)
+        .ok_or_else(|| Error::new(format!("the precision must be f32, bf16 or f16, not {name:?}")))
 }
 
 impl Options {

@@ -2,10 +2,10 @@
 
 use crate::dump::timed;
 use crate::function::tensor_bytes;
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Precision, Result};
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
-use cwise_schedule::{KernelInfo, Plan, Schedule};
+use cwise_schedule::{Arithmetic, KernelInfo, KernelKind, Plan, Schedule};
 
 pub const MAX_THREADS: usize = 1024;
 
@@ -17,8 +17,13 @@ pub struct Kernel {
     /// The user's names for what it computes, the weightiest first.
     pub layers: Vec<String>,
     pub multiply_adds: u64,
-    /// The size of the tensors that it reads and writes.
+    pub arithmetic: Option<Arithmetic>,
+    /// What it reads and writes, and how much of that is weights and inputs.
     pub bytes: u64,
+    pub given_bytes: u64,
+    /// Whether it is a stage of a pipeline, whose tensors stay in the cache.
+    pub is_stage: bool,
+    pub workers: u64,
     /// Numbers that stand for those tensors.
     pub reads: Vec<usize>,
     pub writes: Vec<usize>,
@@ -32,7 +37,11 @@ impl Kernel {
             kind: info.kind.to_string(),
             layers,
             multiply_adds: info.multiply_adds as u64,
+            arithmetic: info.arithmetic,
             bytes: info.bytes as u64,
+            given_bytes: info.given_bytes as u64,
+            is_stage: matches!(info.kind, KernelKind::Works { is_stage: true, .. }),
+            workers: info.workers as u64,
             reads: info.reads,
             writes: info.writes,
         }
@@ -73,6 +82,9 @@ pub fn cpu_named(name: Option<&str>) -> Result<Cpu> {
 /// Decides how a lowered function runs.
 pub fn plan(graph: &Graph, function: Op, cpu: &Cpu, threads: usize, options: &Options) -> Result<Plan> {
     check_threads(threads)?;
+    if options.strict && options.precision != Precision::F32 {
+        return Err(Error::new("strict code has no other precision than its model's"));
+    }
     if options.is_for_object
         && let Some(call) = crate::host_calls(graph).next()
     {
@@ -83,6 +95,7 @@ pub fn plan(graph: &Graph, function: Op, cpu: &Cpu, threads: usize, options: &Op
         target: cpu.target(),
         threads,
         strict: options.strict,
+        precision: options.precision,
         profile: options.profile,
         interruptible: options.interruptible,
         calling: options.calling.clone(),

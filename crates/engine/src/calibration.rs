@@ -39,7 +39,7 @@ fn cpu_rates() -> Result<CpuRates> {
     };
     Ok(CpuRates {
         memory_gb_per_s: 2e-9 * BYTES as f64 / (0..16).map(copy).fold(f64::INFINITY, f64::min),
-        gflops: 2e-9 * EFFICIENCY * crate::native::peak_multiply_adds(&Options::default())?,
+        gflops: 2e-9 * EFFICIENCY * crate::Peaks::new(&Options::default())?.f32_multiply_adds()?,
     })
 }
 

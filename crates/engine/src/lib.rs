@@ -49,6 +49,8 @@ mod local;
 mod native;
 mod orders;
 mod padded;
+#[allow(unsafe_code)]
+mod peaks;
 mod placed;
 mod precompute;
 mod program;
@@ -69,7 +71,8 @@ pub use executable::run_once;
 pub use generated::{accepted_inputs, accepted_samples};
 pub use interrupt::{interrupt, interrupts};
 pub use jit::{Jitted, Prepared, Workspace};
-pub use native::{ArenaBuffer, peak_multiply_adds};
+pub use native::ArenaBuffer;
+pub use peaks::{Floor, Peaks};
 pub use placed::{Placed, share_on_gpu};
 pub use program::{Program, Session, compile};
 pub use server::{Ready, Server};

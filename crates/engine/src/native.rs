@@ -129,7 +129,7 @@ impl Native {
             in_place: schedule.in_place,
             input_bytes,
             output_bytes,
-            threads: if schedule.kernels.iter().any(|kernel| kernel.is_parallel) { threads } else { 1 },
+            threads: if schedule.kernels.iter().any(|kernel| kernel.workers > 1) { threads } else { 1 },
             pace: Pace::default(),
             arena_bytes: schedule.arena_bytes,
             ticks_offset: options.profile.then_some(schedule.ticks_offset),
@@ -232,38 +232,4 @@ impl Native {
         let counters = self.ticks_offset.map_or(&[][..], |offset| scratch.arena[offset + 8..].as_chunks().0);
         counters.iter().take(self.kernels.len()).map(|&bytes| u64::from_le_bytes(bytes)).collect()
     }
-}
-
-/// The most f32 multiply-adds that one core does in a second, from the best of a few short runs.
-pub fn peak_multiply_adds(options: &Options) -> Result<f64> {
-    const RUNS: usize = 40;
-    const ROUNDS: i64 = 100_000;
-    const SUMS: i64 = 12;
-    let cpu = choose_cpu(options)?;
-    let builder = cwise_kernel::Builder::default();
-    let memory = builder.param(cwise_kernel::Ty::PTR);
-    let ty = cwise_kernel::Ty::new(cwise_kernel::Scalar::F32, cpu.target().lanes);
-    let factor = memory.load(0, ty);
-    let sums = (0..SUMS).map(|_| memory.load(0, ty)).collect::<Vec<_>>();
-    let sums =
-        builder.fold(ROUNDS, &sums, |_, sums| sums.iter().map(|&sum| factor.fma(factor, sum)).collect());
-    for sum in sums {
-        memory.store(0, sum);
-    }
-    let machine =
-        cwise_machine::compile(cwise_kernel::Module { functions: vec![builder.finish(None)] }, &cpu, 1);
-    let code = Code::new(&machine.bytes).map_err(no_memory)?;
-    let mut memory = [0f32; cwise_kernel::MAX_LANES];
-    // SAFETY: the function that was just built has this signature.
-    let function = unsafe {
-        std::mem::transmute::<*const u8, unsafe extern "C" fn(*mut f32)>(code.at(machine.functions[0].start))
-    };
-    let mut least_seconds = f64::INFINITY;
-    for _ in 0..RUNS {
-        let start = std::time::Instant::now();
-        // SAFETY: it accesses one vector at the pointer.
-        unsafe { function(memory.as_mut_ptr()) };
-        least_seconds = least_seconds.min(start.elapsed().as_secs_f64());
-    }
-    Ok((ROUNDS * SUMS * i64::from(ty.lanes)) as f64 / least_seconds)
 }

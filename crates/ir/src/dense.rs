@@ -1,7 +1,7 @@
 //! Constants, as lazy views of the bytes that the model file holds.
 
 use crate::transfer::Transfer;
-use crate::{Elem, Layout, Result, ensure};
+use crate::{Elem, Layout, Result, ensure, halves};
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
@@ -175,6 +175,7 @@ impl Dense {
     /// The same values in a type as wide as the stored one or wider, for the conversions that weights go through.
     pub fn widen(&self, elem: Elem) -> Option<Dense> {
         let is_lazy = match self.0.stored {
+            Elem::F32 => elem == Elem::F32,
             Elem::F16 => matches!(elem, Elem::F16 | Elem::F32),
             Elem::I8 => matches!(elem, Elem::Int(8 | 16 | 32) | Elem::F32),
             Elem::UInt(8) => matches!(elem, Elem::UInt(8) | Elem::Int(16 | 32) | Elem::F32),
@@ -192,15 +193,26 @@ impl Dense {
         }
         let search = || match &self.0.source {
             source if all(source, |bits| bits & 0xffff == 0) => Elem::BF16,
-            source if all(source, crate::halves::fits) => Elem::F16,
+            source if all(source, halves::fits) => Elem::F16,
             _ => Elem::F32,
         };
         self.0.narrowest.as_ref().map_or(self.0.stored, |known| *known.get_or_init(search))
     }
 
-    /// The same values in that type.
-    pub fn narrowed(&self) -> Dense {
-        Dense(Arc::new(View { elem: self.narrowest_float(), ..View::clone(&self.0) }))
+    /// Whether the stored f32 keep their digits in f16: none is too large, and the largest is far from subnormal.
+    pub fn is_within_f16(&self) -> bool {
+        let magnitudes =
+            self.0.source.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word).abs().to_bits());
+        !self.0.is_hex && (1.0 / 1024.0..=65504.0).contains(&f32::from_bits(magnitudes.max().unwrap_or(0)))
+    }
+
+    /// These f32 as the nearest bf16, or as the nearest f16 if they are within its range.
+    pub fn rounded(&self, elem: Elem) -> Dense {
+        if ![elem, Elem::F32].contains(&self.0.stored) {
+            let plain = Dense::new(Elem::F32, self.shape(), Bytes::new(self.bytes().into_owned()));
+            return plain.expect("its own bytes").rounded(elem);
+        }
+        Dense(Arc::new(View { elem, ..View::clone(&self.0) }))
     }
 
     /// The row-major bytes, as a list of i32.
@@ -312,10 +324,10 @@ impl Dense {
             (2, 2) => copy.run::<2, 2>(&source, out, |x| x),
             (4, 4) => copy.run::<4, 4>(&source, out, |x| x),
             (8, 8) => copy.run::<8, 8>(&source, out, |x| x),
-            (4, 2) if *elem == Elem::BF16 => copy.run(&source, out, |[_, _, low, high]: [u8; 4]| [low, high]),
-            (4, 2) => {
-                copy.run(&source, out, |x| crate::halves::narrowed(u32::from_le_bytes(x)).to_le_bytes())
+            (4, 2) if *elem == Elem::BF16 => {
+                copy.run(&source, out, |x| halves::to_bf16(u32::from_le_bytes(x)).to_le_bytes())
             }
+            (4, 2) => copy.run(&source, out, |x| halves::to_f16(u32::from_le_bytes(x)).to_le_bytes()),
             (1, _) if *stored == Elem::UInt(8) => widen(copy, &source, out, *elem, |[x]| x.into()),
             (2, 4) if stored.is_integer() => widen(copy, &source, out, *elem, i16::from_le_bytes),
             (2, 4) => copy.run(&source, out, |x| half::f16::from_le_bytes(x).to_f32_const().to_le_bytes()),

@@ -23,7 +23,7 @@ pub mod flatbuffer;
 mod float;
 pub mod form;
 mod graph;
-mod halves;
+pub mod halves;
 mod layout;
 mod number;
 pub mod parallel;

@@ -162,9 +162,14 @@ ops! {
     /// Like `DotMixed`, but the sums of the first two products and of the last two saturate to 16 bits.
     DotSaturating "dot-saturating" 2 Pure;
 
-    /// Takes each lane of the `F32` vectors `a` and `b` as two bf16, and adds the products of like halves to `c`, the upper
-    /// one first. It takes subnormals for zeros, and gives none. Only a target that lists it as a multiply has it.
+    /// Takes each lane of the `F32` vectors `a` and `b` as two bf16, and adds the products of like halves to `c`. It takes
+    /// subnormals for zeros, and gives none. The last bit is the CPU's affair. Only a target that lists it as a multiply has it.
     DotBf16 "dot-bf16" 3 Pure;
+    /// On vectors of four lanes: `a` is two rows of two lanes each, and `b` two such columns. Adds their product to `c`, row
+    /// by row, with `DotQuads` for each pair of lanes. Only a target that lists it in a multiply has it.
+    SquareQuads "square-quads" 3 Pure;
+    /// Likewise with `DotBf16`.
+    SquareBf16 "square-bf16" 3 Pure;
     Div "div" 2 Pure;
     Sqrt "sqrt" 1 Pure;
     /// `a * b + c`, rounded once.

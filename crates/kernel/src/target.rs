@@ -1,6 +1,6 @@
 //! What the kernel generators know of a CPU.
 
-use crate::Op;
+use crate::{Op, Scalar, V};
 
 /// The most lanes that any target has.
 pub const MAX_LANES: usize = 16;
@@ -20,6 +20,8 @@ pub enum Broadcast {
     Register,
     /// The instruction can load it by itself.
     Memory,
+    /// The instruction takes it from any lane of a register, so that one load serves several terms.
+    Lane,
 }
 
 /// The numbers that a sum of products is made of.
@@ -47,6 +49,15 @@ impl Arithmetic {
         }
     }
 
+    pub fn sum(self) -> Scalar {
+        match self {
+            Arithmetic::F32 | Arithmetic::Bf16 => Scalar::F32,
+            Arithmetic::F64 => Scalar::F64,
+            Arithmetic::I32 | Arithmetic::Pairs | Arithmetic::Quads => Scalar::I32,
+            Arithmetic::I64 => Scalar::I64,
+        }
+    }
+
     /// The size of a sum, and of such a group.
     pub fn lane_bytes(self) -> i64 {
         if matches!(self, Arithmetic::F64 | Arithmetic::I64) { 8 } else { 4 }
@@ -60,22 +71,41 @@ pub struct Multiply {
     pub op: Op,
     /// How many instructions the op and the addition take.
     pub instructions: u8,
+    /// An op that does twice the work, on squares of two rows by two columns.
+    pub in_squares: Option<Op>,
 }
 
 impl Multiply {
-    pub const F32: Multiply = Multiply { arithmetic: Arithmetic::F32, op: Op::Fma, instructions: 1 };
-    pub const I32: Multiply = Multiply { arithmetic: Arithmetic::I32, op: Op::Mul, instructions: 3 };
+    pub const F32: Multiply = Multiply::new(Arithmetic::F32, Op::Fma, 1);
+    pub const I32: Multiply = Multiply::new(Arithmetic::I32, Op::Mul, 3);
 
-    pub const F64: Multiply = Multiply { arithmetic: Arithmetic::F64, op: Op::Fma, instructions: 1 };
-    pub const I64: Multiply = Multiply { arithmetic: Arithmetic::I64, op: Op::Mul, instructions: 3 };
-    pub const BF16: Multiply = Multiply { arithmetic: Arithmetic::Bf16, op: Op::DotBf16, instructions: 1 };
+    pub const F64: Multiply = Multiply::new(Arithmetic::F64, Op::Fma, 1);
+    pub const I64: Multiply = Multiply::new(Arithmetic::I64, Op::Mul, 3);
+    pub const BF16: Multiply = Multiply::new(Arithmetic::Bf16, Op::DotBf16, 1);
+
+    pub const fn new(arithmetic: Arithmetic, op: Op, instructions: u8) -> Multiply {
+        Multiply { arithmetic, op, instructions, in_squares: None }
+    }
 
     pub const fn pairs(instructions: u8) -> Multiply {
-        Multiply { arithmetic: Arithmetic::Pairs, op: Op::DotPairs, instructions }
+        Multiply::new(Arithmetic::Pairs, Op::DotPairs, instructions)
     }
 
     pub const fn quads(op: Op, instructions: u8) -> Multiply {
-        Multiply { arithmetic: Arithmetic::Quads, op, instructions }
+        Multiply::new(Arithmetic::Quads, op, instructions)
+    }
+
+    pub const fn with_squares(self, op: Op) -> Multiply {
+        Multiply { in_squares: Some(op), ..self }
+    }
+
+    /// `sum` with one more term.
+    pub fn add<'b>(self, sum: V<'b>, input: V<'b>, weights: V<'b>) -> V<'b> {
+        match self.op {
+            Op::Fma => input.fma(weights, sum),
+            Op::DotBf16 => sum.builder.op(Op::DotBf16, sum.ty(), &[input, weights, sum], 0),
+            op => sum + input.binary(op, weights),
+        }
     }
 
     /// Whether a sum of two of its products is cut to 16 bits.

@@ -165,6 +165,8 @@ impl Function {
             AddPairs | SubPairs | MinPairs | AddQuads | SubQuads | MinQuads | DotPairs | DotQuads
             | DotMixed | DotSaturating => is_uniform && ty.scalar == Scalar::I32 && ty.is_vector(),
             DotBf16 | RoundF16 => is_uniform && ty.scalar == Scalar::F32 && ty.is_vector(),
+            SquareQuads => is_uniform && ty == Ty::new(Scalar::I32, 4),
+            SquareBf16 => is_uniform && ty == Ty::new(Scalar::F32, 4),
             And | Or | Xor => is_uniform && ty != Ty::PTR,
             Eq | Ne => compares,
             Lt | Le => compares && a.scalar != Scalar::Bool,

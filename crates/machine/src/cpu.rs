@@ -132,7 +132,8 @@ impl Cpu {
             Level::Avx2 | Level::AvxVnni => (8, 16, Broadcast::Register),
             Level::Avx512 | Level::Avx512Vnni | Level::Avx512Bf16 => (16, 32, Broadcast::Memory),
             // One register of the 32 is for the scalar that is loaded early.
-            Level::Neon | Level::Dotprod | Level::I8mm => (4, 31, Broadcast::Register),
+            Level::Neon => (4, 31, Broadcast::Register),
+            Level::Dotprod | Level::I8mm => (4, 32, Broadcast::Lane),
             Level::Power9 => (4, 32, Broadcast::Register),
         };
         let narrow: &[Multiply] = match self.level {
@@ -142,7 +143,12 @@ impl Cpu {
             }
             Level::Avx512Bf16 => &[Multiply::pairs(1), Multiply::quads(Op::DotMixed, 1), Multiply::BF16],
             Level::Neon => &[Multiply::pairs(3)],
-            Level::Dotprod | Level::I8mm => &[Multiply::pairs(3), Multiply::quads(Op::DotQuads, 1)],
+            Level::Dotprod => &[Multiply::pairs(3), Multiply::quads(Op::DotQuads, 1)],
+            Level::I8mm => &[
+                Multiply::pairs(3),
+                Multiply::quads(Op::DotQuads, 1).with_squares(Op::SquareQuads),
+                Multiply::BF16.with_squares(Op::SquareBf16),
+            ],
         };
         // Only AVX-512 multiplies vectors of 64-bit integers.
         let wide: &[Multiply] = if lanes == 16 { &[Multiply::F64, Multiply::I64] } else { &[Multiply::F64] };
@@ -235,7 +241,7 @@ mod host {
         match level {
             Level::Neon => true,
             Level::Dotprod => has!("dotprod"),
-            Level::I8mm => has!("dotprod") && has!("i8mm"),
+            Level::I8mm => has!("dotprod") && has!("i8mm") && has!("bf16"),
             _ => false,
         }
     }

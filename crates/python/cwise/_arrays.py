@@ -1,5 +1,6 @@
 """What users pass, as arrays that a model can read."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ._lazy import imported
 from ._types import Error
 
+_LINE_BYTES = 64
 _KINDS = {"I": "int", "U": "uint", "F": "float"}
 # The kinds of number that can become each kind.
 _SOURCES = {"b": "b", "i": "iub", "u": "iub", "f": "fiu", "c": "cfiu"}
@@ -56,3 +58,9 @@ def prepare(value: Any, wanted: np.dtype[Any], name: str, is_quantized: bool) ->
     if lost.any():
         raise Error(f'the input "{name}" holds {array[lost][0]}, which does not fit in {wanted.name}')
     return converted
+
+
+def aligned_zeros(shape: list[int], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """They start at a cache line, and are a view, which nobody can resize."""
+    room = np.zeros(math.prod(shape) * dtype.itemsize + _LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE_BYTES)

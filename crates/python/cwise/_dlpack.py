@@ -100,7 +100,7 @@ def _keeping_strides(original: Callable[..., Any]) -> Callable[..., Any]:
         if array.device.client.platform != "cpu" or not np.asarray(array).flags.c_contiguous:
             return array
         stored = np.asarray(array).reshape([array.shape[dim] for dim in order])
-        return _on_cpu(stored.transpose(np.argsort(order)).copy())
+        return _on_cpu(stored.transpose(np.argsort(order).tolist()).copy())
 
     return read
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from . import _native
 from ._lazy import imported
 from ._model import Path, PathOrBytes, describe, listed, read
-from ._types import Error, LayerError, Quantized, TensorInfo
+from ._types import Error, LayerError, Precision, Quantized, TensorInfo
 
 T = TypeVar("T")
 Shapes: TypeAlias = Mapping[str, Sequence[int]] | Sequence[Sequence[int] | None]
@@ -61,6 +61,7 @@ def compile(
     entry: str | None = None,
     threads: int | None = None,
     strict: bool = False,
+    precision: Precision = "f32",
     cpu: str | None = None,
     max_memory: int | None = None,
     rules: Path | Sequence[Path] = (),
@@ -72,7 +73,7 @@ def compile(
     A size such as `slice(128)` is a bound: the object takes the size itself as an argument.
     """
     source, (stem, extension) = read(model, feeds, fetches), os.path.splitext(output)
-    options = _native.Options(entry, listed(rules), threads, strict, cpu, max_memory)
+    options = _native.Options(entry, listed(rules), threads, strict, cpu, max_memory, precision)
     largest = [None if shape is None else list(shape) for shape in _shapes(source, entry, shapes)]
     bounded = []
     for at, shape in enumerate(largest):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._lazy import imported
-from ._types import Error, Quantization, TensorInfo
+from ._types import Error, Precision, Quantization, TensorInfo
 
 Path: TypeAlias = str | os.PathLike[str]
 PathOrBytes: TypeAlias = Path | bytes | bytearray | memoryview
@@ -89,6 +89,7 @@ def load(
     entry: str | None = None,
     threads: int | None = None,
     strict: bool = False,
+    precision: Precision = "f32",
     cpu: str | None = None,
     max_memory: int | None = None,
     rules: Path | Sequence[Path] = (),
@@ -101,4 +102,5 @@ def load(
     """
     rules = listed(rules)
     options = {"threads": threads, "strict": strict, "cpu": cpu, "max_memory": max_memory, "rules": rules}
+    options["precision"] = precision
     return Model._new(read(model, feeds, fetches), entry, options, _native.State())

@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
+from typing import Any, get_args
 
 from . import _dlpack, _lowering, _native, _platform
 from ._platform import NAME
+from ._types import Precision
 
 
 def _options() -> dict[str, int]:
@@ -23,6 +24,10 @@ def _options() -> dict[str, int]:
             if not text.isdecimal():
                 raise ValueError(f"{variable} must be a whole number, not {text!r}")
             options[option] = int(text)
+    if precision := os.environ.get("CWISE_PRECISION", "").strip():
+        if precision not in get_args(Precision):
+            raise ValueError(f"CWISE_PRECISION must be f32, bf16 or f16, not {precision!r}")
+        options[precision] = 1
     return options
 
 

@@ -42,6 +42,8 @@ class _Entry:
         self.values: dict[int, np.ndarray] = {}
         self.runner: _native.Runner | None = None
         """`None` until the tensors are allocated."""
+        self.wired: _native.Wired | None = None
+        """A call that reads and writes `values` in place, if their shapes allow one."""
         self._runners: dict[bool, _native.Runner] = {}
 
     def checked(self, index: int) -> int:
@@ -66,7 +68,7 @@ class _Entry:
         if any(size < 0 for size in shape):
             raise ValueError(f"{shape} is not a shape")
         if shape != self.shapes[index]:
-            self.shapes[index], self.runner = shape, None
+            self.shapes[index], self.runner, self.wired = shape, None, None
             self.values.pop(index, None)
 
     def allocate(self) -> None:
@@ -78,18 +80,24 @@ class _Entry:
             runner = self._runners[is_reshaped] = self._runners.get(is_reshaped) or self._compile(
                 self.name, is_reshaped
             )
-            shapes = runner._prepare([self.shapes[index] for index in graph.inputs])
+            given = [self.shapes[index] for index in graph.inputs]
+            shapes, ports = runner._prepare(given), graph.inputs + graph.outputs
+            # An output may be an input too, or be listed twice.
+            self.wired, arrays = (len(set(ports)) == len(ports) and runner._wire(given)) or (None, [])
         except Error as error:
             raise RuntimeError(str(error)) from error
         for index, shape in zip(graph.outputs, shapes or []):
             self.shapes[index] = shape
-        for index in graph.inputs + graph.outputs:
-            if index not in graph.inputs or index not in self.values:
-                self.values[index] = np.zeros(self.shapes[index], graph.tensors[index].type)
+        zeros = arrays or [np.zeros(self.shapes[index], graph.tensors[index].type) for index in ports]
+        for index, array in zip(ports, zeros):
+            if index in graph.inputs and index in self.values:
+                array[...] = self.values[index]
+            self.values[index] = array
         self.runner = runner
 
     def set(self, index: int, value: Any) -> None:
         if index not in self.graph.inputs:
+            self.checked(index)
             raise ValueError(f"Cannot set tensor: tensor {index} is not an input")
         if index not in self.values:
             raise ValueError("Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first")
@@ -107,17 +115,25 @@ class _Entry:
 
     def get(self, index: int) -> np.ndarray:
         value = self.values.get(index)
-        if value is None and (value := self.graph.tensors[index].constant()) is None:
+        if value is None and (value := self.graph.tensors[self.checked(index)].constant()) is None:
             raise ValueError(
                 f"Tensor data is null. Run allocate_tensors() first. Tensor {index} must be an input, an output "
                 "or a dense constant: compiled code keeps no others"
             )
         return value
 
+    def lend(self, index: int) -> np.ndarray:
+        if index in self.graph.outputs:
+            # The caller may keep it, so later results need arrays of their own.
+            self.wired = None
+        return self.get(index)
+
     def run(self) -> None:
         if not self.runner:
             raise RuntimeError("Invoke called on model that is not ready. Call allocate_tensors() first")
         try:
+            if self.wired:
+                return self.wired.run()
             results = self.runner(*(self.values[index] for index in self.graph.inputs))
         except Error as error:
             raise RuntimeError(str(error)) from error
@@ -234,16 +250,17 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copies the value."""
-        self._main.set(self._main.checked(tensor_index), value)
+        self._main.set(operator.index(tensor_index), value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
         """A copy of an input, an output or a constant. Without dimensions it is a NumPy scalar."""
-        entry = self._entry(subgraph_index)
-        return entry.get(entry.checked(tensor_index)).copy()[()]
+        entry = self._entry(subgraph_index) if subgraph_index else self._main
+        value = entry.get(operator.index(tensor_index))
+        return value.copy() if value.ndim else value[()]
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives the tensor itself. Call it anew after `allocate_tensors` and `invoke`."""
-        return lambda: self._main.get(self._main.checked(tensor_index))
+        return lambda: self._main.lend(self._main.checked(tensor_index))
 
     def invoke(self) -> None:
         self._main.run()

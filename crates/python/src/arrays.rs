@@ -12,17 +12,21 @@ use smallvec::SmallVec;
 pub type Few<T> = SmallVec<[T; 4]>;
 
 /// The memory of a dense, row-major array, which can be neither freed nor resized while this lives.
-pub struct Buffer<'py> {
+pub struct Buffer {
     raw: Box<ffi::Py_buffer>,
-    _attached: Python<'py>,
 }
 
-impl<'py> Buffer<'py> {
-    fn new(array: &Bound<'py, PyAny>, flags: std::ffi::c_int) -> PyResult<Buffer<'py>> {
+// SAFETY: the description never changes, and only dropping it needs the interpreter.
+unsafe impl Send for Buffer {}
+// SAFETY: likewise.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    fn new(array: &Bound<PyAny>, flags: std::ffi::c_int) -> PyResult<Buffer> {
         let mut raw = Box::new(ffi::Py_buffer::new());
         // SAFETY: the object is live, and the box keeps the description in one place until it is released.
         match unsafe { ffi::PyObject_GetBuffer(array.as_ptr(), &mut *raw, flags | ffi::PyBUF_C_CONTIGUOUS) } {
-            0 => Ok(Buffer { raw, _attached: array.py() }),
+            0 => Ok(Buffer { raw }),
             _ => Err(PyErr::fetch(array.py())),
         }
     }
@@ -48,6 +52,21 @@ impl<'py> Buffer<'py> {
         View::from_bytes(dtype, self.shape(), self.bytes()).map_err(raise)
     }
 
+    fn parts(&mut self) -> (&[usize], &mut [u8]) {
+        assert!(!self.is_read_only());
+        let bytes = match self.raw.len {
+            0 => &mut [],
+            // SAFETY: as in `bytes`, and it is writable. Only an array that was made for one output is written.
+            length => unsafe { std::slice::from_raw_parts_mut(self.raw.buf.cast(), length as usize) },
+        };
+        (self.shape(), bytes)
+    }
+
+    pub fn view_mut(&mut self, dtype: DType) -> PyResult<ViewMut<'_>> {
+        let (shape, bytes) = self.parts();
+        ViewMut::from_bytes(dtype, shape, bytes).map_err(raise)
+    }
+
     pub fn to_tensor(&self, dtype: DType) -> PyResult<Tensor> {
         Tensor::from_bytes(dtype, self.shape(), self.bytes()).map_err(raise)
     }
@@ -57,10 +76,10 @@ impl<'py> Buffer<'py> {
     }
 }
 
-impl Drop for Buffer<'_> {
+impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: it was got once, and `Python` shows that this thread is attached.
-        unsafe { ffi::PyBuffer_Release(&mut *self.raw) }
+        // SAFETY: it was got once, and this thread is attached.
+        Python::attach(|_| unsafe { ffi::PyBuffer_Release(&mut *self.raw) })
     }
 }
 
@@ -103,12 +122,12 @@ impl Kind {
     }
 
     /// The elements of a dense array of this type.
-    pub fn read_as_it_is<'py>(&self, value: &Bound<'py, PyAny>) -> PyResult<Option<Buffer<'py>>> {
+    pub fn read_as_it_is<'py>(&self, value: &Bound<'py, PyAny>) -> PyResult<Option<Buffer>> {
         Ok(if self.is_array_of_it(value)? { Buffer::new(value, 0).ok() } else { None })
     }
 
     /// The elements of anything else that can be the input called `name`. They are copied only if they have to be.
-    pub fn read_converted<'py>(&self, value: &Bound<'py, PyAny>, name: &str) -> PyResult<Buffer<'py>> {
+    pub fn read_converted<'py>(&self, value: &Bound<'py, PyAny>, name: &str) -> PyResult<Buffer> {
         Buffer::new(&self.prepare.bind(value.py()).call1((value, &self.numpy, name, self.is_quantized))?, 0)
     }
 
@@ -122,13 +141,20 @@ impl Kind {
     }
 
     pub fn blank<'py>(&self, shape: &Bound<'py, PyTuple>) -> PyResult<Blank<'py>> {
-        let array = self.empty.bind(shape.py()).call1((shape, &self.numpy))?;
+        self.to_fill(self.empty.bind(shape.py()).call1((shape, &self.numpy))?)
+    }
+
+    pub fn aligned_zeros<'py>(&self, py: Python<'py>, shape: &[usize]) -> PyResult<Blank<'py>> {
+        self.to_fill(py.import("cwise._arrays")?.call_method1("aligned_zeros", (shape, &self.numpy))?)
+    }
+
+    fn to_fill<'py>(&self, array: Bound<'py, PyAny>) -> PyResult<Blank<'py>> {
         Ok(Blank { buffer: Buffer::new(&array, ffi::PyBUF_WRITABLE)?, array, dtype: self.dtype })
     }
 
     pub fn copy<'py>(&self, py: Python<'py>, tensor: &Tensor) -> PyResult<Blank<'py>> {
         let mut blank = self.blank(&PyTuple::new(py, tensor.shape())?)?;
-        blank.parts().1.copy_from_slice(tensor.bytes());
+        blank.buffer.parts().1.copy_from_slice(tensor.bytes());
         Ok(blank)
     }
 }
@@ -136,23 +162,12 @@ impl Kind {
 /// A new array, which nobody else has seen.
 pub struct Blank<'py> {
     pub array: Bound<'py, PyAny>,
-    buffer: Buffer<'py>,
+    pub buffer: Buffer,
     dtype: DType,
 }
 
 impl Blank<'_> {
-    fn parts(&mut self) -> (&[usize], &mut [u8]) {
-        let bytes = match self.buffer.raw.len {
-            0 => &mut [],
-            // SAFETY: the buffer is writable, is this many bytes, and is reached through `self` alone.
-            length => unsafe { std::slice::from_raw_parts_mut(self.buffer.raw.buf.cast(), length as usize) },
-        };
-        (self.buffer.shape(), bytes)
-    }
-
     pub fn view_mut(&mut self) -> PyResult<ViewMut<'_>> {
-        let dtype = self.dtype;
-        let (shape, bytes) = self.parts();
-        ViewMut::from_bytes(dtype, shape, bytes).map_err(raise)
+        self.buffer.view_mut(self.dtype)
     }
 }

@@ -33,7 +33,7 @@ pub struct Options(pub cwise_driver::Options);
 #[pymethods]
 impl Options {
     #[new]
-    #[pyo3(signature = (entry=None, rules=vec![], threads=None, strict=false, cpu=None, max_memory=None))]
+    #[pyo3(signature = (entry=None, rules=vec![], threads=None, strict=false, cpu=None, max_memory=None, precision="f32"))]
     fn new(
         entry: Option<String>,
         rules: Vec<PathBuf>,
@@ -41,11 +41,13 @@ impl Options {
         strict: bool,
         cpu: Option<String>,
         max_memory: Option<usize>,
+        precision: &str,
     ) -> PyResult<Options> {
         let mut options = cwise_driver::Options::default();
         options.entry = entry;
         options.threads = threads;
         options.strict = strict;
+        options.precision = cwise_driver::precision_named(precision).map_err(raise)?;
         options.cpu = cpu;
         options.max_memory = max_memory;
         options.rules = rules.iter().map(Rules::load).collect::<Result<_, _>>().map_err(raise)?;

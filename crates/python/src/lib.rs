@@ -13,6 +13,7 @@ mod runner;
 mod shared;
 #[allow(unsafe_code)]
 mod signals;
+mod wired;
 
 use pyo3::prelude::*;
 use std::ffi::OsString;
@@ -46,6 +47,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<files::Source>()?;
     module.add_class::<files::Options>()?;
     module.add_class::<runner::Runner>()?;
+    module.add_class::<wired::Wired>()?;
     module.add_class::<runner::State>()?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

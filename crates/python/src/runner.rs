@@ -6,6 +6,7 @@
 use crate::arrays::{Blank, Few, Kind};
 use crate::files::{Options, Source};
 use crate::shared::{Argument, array_of};
+use crate::wired::Wired;
 use crate::{raise, signals};
 use cwise_driver::{Error, TensorInfo};
 use cwise_engine::{Ready, Server};
@@ -43,7 +44,7 @@ impl State {
 
 #[pyclass(frozen, subclass, module = "cwise._native")]
 pub struct Runner {
-    server: Server,
+    pub server: Server,
     inputs: Vec<(TensorInfo, Kind)>,
     /// Only lowering tells all their types.
     outputs: PyOnceLock<Vec<Kind>>,
@@ -71,6 +72,20 @@ impl Runner {
             .output_shapes()
             .map(|all| all.into_iter().map(|shape| PyTuple::new(py, shape)).collect())
             .transpose()
+    }
+
+    /// A call for these input shapes with its arrays, unless its code serves other shapes too, or values decide those.
+    fn _wire<'py>(
+        this: &Bound<'py, Self>,
+        shapes: Vec<Vec<usize>>,
+    ) -> PyResult<Option<(Wired, Vec<Bound<'py, PyAny>>)>> {
+        let runner = this.get();
+        let ready = runner.prepare(this.py(), &Vec::from_iter(shapes.iter().map(Vec::as_slice)))?;
+        let Some(output_shapes) = ready.output_shapes().filter(|_| matches!(ready, Ready::Exact(_))) else {
+            return Ok(None);
+        };
+        let kinds = runner.inputs.iter().map(|(_, kind)| kind).chain(runner.output_kinds(this.py(), &ready)?);
+        Wired::new(this, ready, kinds.zip(shapes.iter().chain(&output_shapes)), shapes.len()).map(Some)
     }
 
     fn _cached_shapes(&self) -> Vec<Vec<Vec<usize>>> {
@@ -124,7 +139,7 @@ impl Runner {
         &self,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Few<Argument<'py>>> {
+    ) -> PyResult<Few<Argument>> {
         let misfit = |problem: String| {
             let names = Vec::from_iter(self.inputs.iter().map(|(info, _)| &info.name));
             PyTypeError::new_err(format!("{problem}; the model takes {names:?}"))
@@ -168,7 +183,11 @@ impl Runner {
 
 /// A run that is interrupted leaves the state as it was. So where the signal raises nothing, as on any thread
 /// but the main one, the run starts again.
-fn run<T: Send>(py: Python, ready: &Ready, mut run: impl FnMut() -> Result<T, Error> + Send) -> PyResult<T> {
+pub fn run<T: Send>(
+    py: Python,
+    ready: &Ready,
+    mut run: impl FnMut() -> Result<T, Error> + Send,
+) -> PyResult<T> {
     loop {
         let interrupts = cwise_engine::interrupts();
         if ready.may_loop() {

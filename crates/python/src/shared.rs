@@ -50,13 +50,13 @@ pub fn array_of<'py>(py: Python<'py>, kind: &Kind, mut output: Output) -> PyResu
     kind.as_array(Bound::new(py, Memory { output, address, typestr })?.into_any())
 }
 
-pub enum Argument<'py> {
-    Dense(Buffer<'py>),
+pub enum Argument {
+    Dense(Buffer),
     Cache(Cache),
 }
 
-impl<'py> Argument<'py> {
-    pub fn read(value: &Bound<'py, PyAny>, kind: &Kind, name: &str) -> PyResult<Argument<'py>> {
+impl Argument {
+    pub fn read(value: &Bound<PyAny>, kind: &Kind, name: &str) -> PyResult<Argument> {
         match kind.read_as_it_is(value)? {
             Some(buffer) if !buffer.is_read_only() => Ok(Argument::Dense(buffer)),
             buffer => match (whole_cache(value, kind)?, buffer) {

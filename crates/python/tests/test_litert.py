@@ -74,6 +74,17 @@ def test_the_usual_script(digits, seven):
     assert scores.argmax() == 7 and seven.any()
 
 
+def test_no_result_changes_in_a_later_call(digits, seven):
+    interpreter = Interpreter(model_path=str(digits))
+    interpreter.allocate_tensors()
+    model = cwise.load(digits)
+    copied = run(interpreter, seven)
+    run(interpreter, -seven)
+    lent = interpreter.tensor(ports(interpreter)[1])()
+    np.testing.assert_array_equal(run(interpreter, 0 * seven), model(0 * seven))
+    np.testing.assert_array_equal([copied, lent], [model(seven), model(-seven)])
+
+
 def test_details_give_the_quantization(digits, seven, tmp_path):
     cwise.quantize(digits, tmp_path / "int8.tflite", np.concatenate([seven, 1 - seven]), integer_io=True)
     interpreter = Interpreter(tmp_path / "int8.tflite")

@@ -116,9 +116,10 @@ mod tests {
     fn it_follows_the_quicker_way_as_that_changes() {
         let phase = &mut Phase::default();
         for times in [[130e-6, 70e-6], [50e-6, 70e-6], [900e-6, 600e-6], [10e-6, 11e-6]] {
-            total(phase, 20_000, times);
-            let best = 50_000.0 * f64::min(times[0], times[1]);
-            assert!(total(phase, 50_000, times) < 1.02 * best, "{times:?}");
+            let best = f64::min(times[0], times[1]);
+            let runs_in_two_seconds = (2.0 / best) as usize;
+            total(phase, runs_in_two_seconds, times);
+            assert!(total(phase, 50_000, times) < 1.02 * 50_000.0 * best, "{times:?}");
         }
     }
 

@@ -32,6 +32,7 @@ mod product;
 mod report;
 mod winograd;
 
+pub use cwise_kernel::Arithmetic;
 pub use data::{Constant, Data, Form};
 pub use emit::{Schedule, emit};
 pub use listing::{flow_listing, plan_listing};
@@ -49,11 +50,23 @@ pub struct Options {
     pub threads: usize,
     /// Keep the evaluator's order and rounding.
     pub strict: bool,
+    pub precision: Precision,
     /// Count the ticks that each kernel takes.
     pub profile: bool,
     /// End every loop once the context's count of interrupts changes.
     pub interruptible: bool,
     pub calling: Calling,
+}
+
+/// The narrowest type to which the factors of f32 products may be rounded, where that is quicker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Nothing is rounded.
+    #[default]
+    F32,
+    Bf16,
+    F16,
 }
 
 /// What the caller of code in memory offers beyond the plain way of calling it.

@@ -3,7 +3,7 @@
 //!
 //! `G` is scaled to whole numbers, so that the same steps are exact on integers. The last step takes the scale out.
 
-use cwise_ir::{Dense, Elem, Layout};
+use cwise_ir::{Dense, Elem, Layout, halves};
 use cwise_kernel::V;
 use std::ops::{Add, Mul};
 
@@ -119,28 +119,33 @@ impl Variant {
     /// Writes transformed filters. They are `[3][3][panels][...]`, and `layout` has one dimension of cells for the
     /// first two.
     pub fn write_filters(&self, filters: &Dense, layout: &Layout, out: &mut [u8]) {
-        if filters.elem() == Elem::F32 {
-            let scale = 0.5f32.powi(self.shift as i32);
-            self.write(filters, layout, out, scale, f32::from_le_bytes, f32::to_le_bytes)
-        } else {
-            self.write(filters, layout, out, 1, i16::from_le_bytes, i16::to_le_bytes)
+        let scale = 0.5f32.powi(self.shift as i32);
+        match filters.elem() {
+            Elem::F32 => self.write(filters, layout, out, scale, f32::from_le_bytes, f32::to_le_bytes),
+            // They are rounded once, after the transform.
+            Elem::BF16 => {
+                let exact = filters.widen(Elem::F32).expect("rounded from f32");
+                let encode = |weight: f32| halves::to_bf16(weight.to_bits()).to_le_bytes();
+                self.write(&exact, layout, out, scale, f32::from_le_bytes, encode)
+            }
+            _ => self.write(filters, layout, out, 1, i16::from_le_bytes, i16::to_le_bytes),
         }
     }
 
-    fn write<T, const N: usize>(
+    fn write<T, const N: usize, const M: usize>(
         &self,
         filters: &Dense,
         layout: &Layout,
         out: &mut [u8],
         scale: T,
         decode: impl Fn([u8; N]) -> T,
-        encode: impl Fn(T) -> [u8; N],
+        encode: impl Fn(T) -> [u8; M],
     ) where
         T: Copy + From<i8> + Add<Output = T> + Mul<Output = T>,
     {
         /// Filters that are transformed together, in the first-level cache.
         const RUN: usize = 256;
-        let out = out.as_chunks_mut::<N>().0;
+        let out = out.as_chunks_mut::<M>().0;
         let whole = Layout::dense(filters.shape());
         let panel_length = layout.shape[2] * layout.strides[2];
         let tap_strides = [&[3 * panel_length, panel_length, 0], &layout.strides[2..]].concat();

@@ -75,6 +75,7 @@ fn listing(source: &str, heading: &str) -> String {
         threads,
         strict: false,
         profile: false,
+        precision: Default::default(),
         interruptible: false,
         calling: Default::default(),
     };

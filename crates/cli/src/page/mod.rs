@@ -4,7 +4,7 @@ mod drawings;
 
 use crate::html::{REPORT_HEAD, escaped};
 use crate::port::{Port, describe};
-use crate::profile::{KernelTime, Timed};
+use crate::profile::{KernelTime, Profile, Timed};
 use crate::summary::number;
 use cwise_driver::{Kernel, Model, Options, Probe};
 use cwise_engine::Tensor;
@@ -29,7 +29,7 @@ fn section(id: &str, title: &str, remark: &str, body: &str) -> String {
     format!("<section id=\"{id}\"><h2>{title}</h2><p>{remark}</p>{body}</section>\n")
 }
 
-fn kernel_row(time: &KernelTime, peak: f64) -> Vec<String> {
+fn kernel_row(time: &KernelTime) -> Vec<String> {
     let bar = |kind: &str, share: f64| {
         format!(
             "<span class=\"bar {kind}\"><i style=\"width:{:.0}%\"></i></span>{:.1}%",
@@ -37,11 +37,13 @@ fn kernel_row(time: &KernelTime, peak: f64) -> Vec<String> {
             100.0 * share
         )
     };
-    let Kernel { kind, layers, multiply_adds, bytes, .. } = &time.kernel;
+    let Kernel { kind, layers, bytes, .. } = &time.kernel;
+    let (bound, share_of_bound) = time.bound();
     vec![
         format!("{:.4}", time.ms),
         bar("", time.share),
-        if *multiply_adds > 0 { bar("peak", time.gflops / peak) } else { String::new() },
+        bar("peak", share_of_bound),
+        bound.into(),
         if time.ms > 0.0 { format!("{:.1}", *bytes as f64 / time.ms / 1e6) } else { String::new() },
         escaped(kind),
         escaped(&layers.join(", ")),
@@ -122,8 +124,8 @@ pub fn page(path: &Path, model: &Model, options: &Options, placement: Option<&st
     let timed = Timed { inputs: &inputs, seconds: TIMING };
     let ms = timed.runs(&mut program.session()?)?.median_ms;
     let threads = program.threads();
-    let (profiled, kernel_times) = timed.kernels(model, options, ms)?;
-    let peak = 2e-9 * cwise_engine::peak_multiply_adds(options)? * threads as f64;
+    let Profile { program: profiled, kernels: kernel_times, peak_gflops: peak } =
+        timed.kernels(model, options, ms)?;
     let (graph, ops) = probe.ops();
     let kernels = profiled.kernels();
     let buffers = profiled.buffers();
@@ -131,7 +133,7 @@ pub fn page(path: &Path, model: &Model, options: &Options, placement: Option<&st
     let figures = [
         ("one run", format!("{} ms", number(ms))),
         ("threads", threads.to_string()),
-        ("peak", format!("{peak:.0} GFLOP/s")),
+        ("float32 peak", format!("{peak:.0} GFLOP/s")),
         ("arena", size(program.arena_bytes())),
         ("ops", ops.len().to_string()),
         ("kernels", kernels.len().to_string()),
@@ -139,8 +141,8 @@ pub fn page(path: &Path, model: &Model, options: &Options, placement: Option<&st
     let figures = figures.map(|(name, value)| format!("<div><dt>{name}</dt><dd>{value}</dd></div>")).concat();
     let pane = |content: String| format!("<div class=\"pane\">{content}</div>");
     let times = table(
-        &["ms", "of the time", "of the peak", "GB/s", "kernel", "layers"],
-        kernel_times.iter().map(|time| kernel_row(time, peak)),
+        &["ms", "of the time", "of the peak", "bound by", "GB/s", "kernel", "layers"],
+        kernel_times.iter().map(kernel_row),
     );
     let title = escaped(&path.display().to_string());
     let is_cut = ops.len().max(kernels.len()).max(buffers.len()) > MOST_SHOWN;
@@ -149,7 +151,7 @@ pub fn page(path: &Path, model: &Model, options: &Options, placement: Option<&st
             "{REPORT_HEAD}<title>{title}</title>\n<h1>{title}</h1>\n<dl>{figures}</dl>\n"
         ),
         if is_cut { format!("<p>Each part shows its first {MOST_SHOWN} items.</p>") } else { String::new() },
-        section("kernels", "Kernels", "Slowest first, on this CPU with random inputs. The peak is that of float32, which integers can pass.", &times),
+        section("kernels", "Kernels", "Slowest first, on this CPU with random inputs. A kernel's peak is that of its own arithmetic or of memory, whichever binds it.", &times),
         "<div class=\"pair\">".into(),
         section(
             "before",

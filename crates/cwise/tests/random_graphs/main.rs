@@ -11,6 +11,7 @@ mod networks;
 mod open_sizes;
 mod ops;
 mod outliers;
+mod precision;
 mod routines;
 mod sorts;
 mod targets;
@@ -72,7 +73,7 @@ fn compare(case: &Case, got: &[Dense], want: &[Dense]) -> Result<(), String> {
 
 /// Checks what `engine` gives for each seed's graph. Odd seeds are strict.
 fn check(
-    seeds: Range<u64>,
+    seeds: impl Iterator<Item = u64>,
     (grow, limit): (fn(&mut Generator), i64),
     mut engine: impl FnMut(&Model, &Case, bool) -> Vec<Result<Vec<Dense>, String>>,
 ) {
@@ -171,6 +172,7 @@ fn scheduled_for(target: Target, threads: usize, strict: bool) -> cwise_schedule
         threads,
         strict,
         profile: false,
+        precision: Default::default(),
         interruptible: false,
         calling: Default::default(),
     }
@@ -200,13 +202,19 @@ fn with_quads(mut target: Target, op: Op) -> Target {
     target
 }
 
+fn with_squares(mut target: Target) -> Target {
+    let quads = Multiply::quads(Op::DotQuads, 1).with_squares(Op::SquareQuads);
+    target.multiplies.extend([quads, Multiply::BF16.with_squares(Op::SquareBf16), Multiply::I64]);
+    target
+}
+
 #[test]
 fn code_for_other_targets_equals_the_evaluator_in_the_interpreter() {
     let mut fusions = BTreeSet::new();
     let mut engine = |model: &Model, case: &Case, strict| {
         let targets = [
             (with_quads(made_up(4, 32, Broadcast::Register), Op::DotSaturating), 1),
-            (with_quads(made_up(4, 32, Broadcast::Register), Op::DotQuads), 3),
+            (with_squares(made_up(4, 32, Broadcast::Lane)), 3),
             (with_quads(made_up(16, 32, Broadcast::Memory), Op::DotMixed), 2),
         ];
         targets

@@ -31,22 +31,18 @@ fn evaluated(seed: u64, strict: bool) -> Known {
     (seed, case, want)
 }
 
-fn shaped(mut graph: Graph) -> Graph {
+pub fn shaped(mut graph: Graph) -> Graph {
     let shaping = PASSES.iter().filter(|pass| pass.need == Need::Shaping);
     shaping.for_each(|pass| pass.apply(&mut graph, cwise_driver::all_ops()).unwrap());
     graph
 }
 
-/// The targets whose tools are here, with their CPUs.
-fn linkable() -> Vec<(Target, &'static [&'static str])> {
-    let is_here = |&(target, _): &(Target, _)| {
-        let can_link = cwise_object::linked::can_link(target);
-        if !can_link {
-            cwise_testing::left_out(format!("objects for {target}, which need its gcc and qemu"));
-        }
-        can_link
-    };
-    CPUS.into_iter().filter(is_here).collect()
+pub fn can_link(target: Target) -> bool {
+    let can_link = cwise_object::linked::can_link(target);
+    if !can_link {
+        cwise_testing::left_out(format!("objects for {target}, which need its gcc and qemu"));
+    }
+    can_link
 }
 
 /// Runs the cases in one program for each target, on the CPU whose turn it is.
@@ -54,7 +50,7 @@ pub fn check_objects(cases: &[Known], strict: bool, turn: usize) {
     let graph = |case: &Case| shaped(cwise::load_bytes(case.text.clone()).unwrap().graph.clone());
     let calls = Vec::from_iter(cases.iter().map(|(_, case, _)| (graph(case), case.inputs.clone())));
     let mut failures = vec![];
-    for (target, cpus) in linkable() {
+    for (target, cpus) in CPUS.into_iter().filter(|&(target, _)| can_link(target)) {
         let cpu = cpus[turn % cpus.len()];
         let options = options(|o| (o.strict, o.cpu) = (strict, Some(cpu.into())));
         let results = cwise_object::linked::run(calls.clone(), target, &options).unwrap();

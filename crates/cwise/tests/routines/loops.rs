@@ -58,6 +58,7 @@ fn updating_a_slice_of_a_carried_tensor_costs_the_slice() {
         threads: 2,
         strict: false,
         profile: false,
+        precision: Default::default(),
         interruptible: false,
         calling: Default::default(),
     };

@@ -122,3 +122,18 @@ pub fn lane_result(op: Op, from: Scalar, to: Scalar, width: u32, operands: [i64;
     };
     Some(to.normal_bits(result))
 }
+
+/// Lane number `lane` of a product of squares.
+pub fn square_result(op: Op, lane: usize, [a, b, c]: [&[i64]; 3]) -> i64 {
+    let add = |sum: i64, term: usize| {
+        let [x, y] = [a[lane / 2 * 2 + term], b[lane % 2 * 2 + term]];
+        match op {
+            Op::SquareBf16 => dot_bf16([x, y, sum]),
+            _ => {
+                let products = lane_result(Op::DotQuads, Scalar::I32, Scalar::I32, 32, [x, y, 0]);
+                Scalar::I32.normal_bits(sum + products.expect("it is always defined"))
+            }
+        }
+    };
+    (0..2).fold(c[lane], add)
+}

@@ -14,10 +14,12 @@ use crate::steps::{Address, Reg};
 
 const DOT_PRODUCT: Feature = ("dotprod", include_str!("dotprod.rules"));
 const MIXED_SIGNS: Feature = ("i8mm", include_str!("i8mm.rules"));
+const BF16: Feature = ("bf16", include_str!("bf16.rules"));
 
 pub static NEON: LazyLock<Fixed> = LazyLock::new(|| Fixed::new(&DESCRIPTION, &[]));
 pub static DOTPROD: LazyLock<Fixed> = LazyLock::new(|| Fixed::new(&DESCRIPTION, &[DOT_PRODUCT]));
-pub static I8MM: LazyLock<Fixed> = LazyLock::new(|| Fixed::new(&DESCRIPTION, &[DOT_PRODUCT, MIXED_SIGNS]));
+pub static I8MM: LazyLock<Fixed> =
+    LazyLock::new(|| Fixed::new(&DESCRIPTION, &[DOT_PRODUCT, MIXED_SIGNS, BF16]));
 
 /// `x19` to `x28`.
 const PRESERVED: u64 = 0x3ff << 19;

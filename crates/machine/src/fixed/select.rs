@@ -220,6 +220,8 @@ impl Fixed {
             [2, 6, 3, 7] => "zip-high",
             [0, 2, 4, 6] => "even-words",
             [1, 3, 5, 7] => "odd-words",
+            [0, 1, 4, 5] => "first-halves",
+            [2, 3, 6, 7] => "second-halves",
             _ => return false,
         };
         let Some(choice) = self.optional(name, Kind::I32s) else { return false };

@@ -11,7 +11,7 @@ from jax.extend.mlir import ir
 from .. import _files
 from .._model import Path
 from .._platform import NAME
-from .._types import Error
+from .._types import Error, Precision
 from . import _checks
 
 
@@ -32,6 +32,7 @@ def compile(
     target: str | None = None,
     threads: int | None = None,
     strict: bool = False,
+    precision: Precision = "f32",
     cpu: str | None = None,
 ) -> None:
     """Writes `OUTPUT.o` and `OUTPUT.h` for `f`, as `cwise compile` does. `output` is by default the name of `f`.
@@ -50,4 +51,4 @@ def compile(
     module = lowered.compiler_ir()
     _name_inputs(module, traced.jaxpr.debug_info.arg_names or ())
     text = module.operation.get_asm(binary=True, enable_debug_info=True)
-    _files.compile(text, output, target=target, threads=threads, strict=strict, cpu=cpu)
+    _files.compile(text, output, target=target, threads=threads, strict=strict, precision=precision, cpu=cpu)

@@ -135,6 +135,8 @@ impl Client {
         let mut options = cwise_driver::Options::default();
         options.threads = option("threads").map(|threads| threads as usize);
         options.strict = option("strict").is_some_and(|flag| flag != 0);
+        let precision = cwise_driver::PRECISIONS.into_iter().find(|(name, _)| option(name).is_some());
+        options.precision = precision.map(|(_, precision)| precision).unwrap_or_default();
         options.interruptible = true;
         Ok(Client { devices, is_strict: options.strict, workspace: Arc::new(Workspace::new(options)?) })
     }

@@ -35,6 +35,8 @@ pub const READS_TO_STORE_SCATTERED: i64 = 8;
 pub const REUSE_TO_WIDEN_ON_THE_WAY: i64 = 2;
 /// Terms from which products in pairs repay their packing, and a kernel for an odd one. Tuned.
 pub const LEAST_TERMS_IN_PAIRS: i64 = 16;
+/// Results for each element of both operands from which rounding and packing them in every run pays. Tuned.
+pub const REUSE_TO_ROUND: i64 = 192;
 /// Terms of an input element that cost as much as transposing it. Tuned.
 pub const TERMS_PER_TRANSPOSED: i64 = 4;
 /// Neighbouring elements from which packing transposes whole squares, and does not gather. Counted.
@@ -115,7 +117,8 @@ impl Convolution<'_> {
         // Small integers can also be multiplied as floats.
         let is_usable = |direct: &&Multiply| {
             direct.arithmetic == Arithmetic::F32
-                || self.multiply.arithmetic != Arithmetic::F32 && !direct.saturates()
+                || direct.arithmetic == self.multiply.arithmetic
+                || self.multiply.arithmetic == Arithmetic::Pairs && !direct.saturates()
         };
         let rates = self.target.multiplies.iter().filter(is_usable).map(|&direct| rate(direct, self.target));
         let direct = self.products(self.batch * self.height * self.width, 9, rates.fold(0.0, f64::max));

@@ -74,6 +74,10 @@ pub struct Product<'t> {
     pub lanewise_taps: Option<i64>,
     /// The loads that each of its inputs is put together from.
     pub gathered: i64,
+    /// The terms of a row that one load brings.
+    pub terms_per_load: i64,
+    /// Whether an instruction takes two of them in two rows, which one more has joined.
+    pub is_in_squares: bool,
     pub panels: i64,
     pub panel_bytes: i64,
     /// Elements of the input from one row of a tile to the next.
@@ -123,12 +127,15 @@ impl Product<'_> {
         let target = self.target;
         let (loads, folded_loads) = self.loads(height, vectors);
         let gathering = if self.gathered > 1 { loads - vectors as f64 } else { 0.0 };
-        let multiplies = (height * vectors * i64::from(self.multiply.instructions)) as f64 + gathering;
+        let multiplies = match self.is_in_squares {
+            true => (ceil_div(height, 2) * (2 * vectors + 1)) as f64 / 2.0,
+            false => (height * vectors * i64::from(self.multiply.instructions)) as f64 + gathering,
+        };
         let mut term = Term {
             multiplying: multiplies / f64::from(target.fma_ports),
             loading: loads / f64::from(target.load_ports),
             issuing: (multiplies + loads - folded_loads + LOOP_INSTRUCTIONS) / ISSUE_RATE,
-            latency: target.fma_latency.into(),
+            latency: f64::from(target.fma_latency) / if self.is_in_squares { 2.0 } else { 1.0 },
             load_overhead: CYCLES_PER_LOAD * loads,
             streaming: self.streaming(height, vectors),
             conflicts: 0.0,
@@ -141,7 +148,7 @@ impl Product<'_> {
     fn loads(&self, height: i64, vectors: i64) -> (f64, f64) {
         let can_fold_inputs =
             self.target.broadcast == Broadcast::Memory && self.multiply.arithmetic.group() == 1;
-        let inputs = height as f64;
+        let inputs = height as f64 / self.terms_per_load as f64;
         let weights = vectors as f64;
         match self.lanewise_taps {
             // Neighbouring rows share all but one of their taps' inputs.

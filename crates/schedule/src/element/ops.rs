@@ -6,7 +6,7 @@ use super::functions::{
     Args, bitcast, convert, count_leading_zeros, count_ones, integer_power, is_shift, is_unsigned, maximum,
     minimum, ordered, round_away, sign, total_order,
 };
-use super::storage::{held_as, rounded, rounded_to_bf16};
+use super::storage::{held_as, quickly_to_bf16, rounded, rounded_to_bf16};
 use cwise_ir::{Elem, Specials};
 use cwise_kernel::{V, math};
 
@@ -60,6 +60,8 @@ element_ops! {
     Convert "convert" ANY, 2, convert;
     /// `convert`, of whole numbers that the result can hold in 32 bits.
     Exact "exact" INT | F32, 1, |a| a.x.convert(held_as(a.to));
+    /// `convert` to bf16 in fewer instructions: a tie goes away from zero, and all NaNs become one.
+    Narrow "narrow" F32, 3, |a| quickly_to_bf16(a.x);
     BitcastConvert "bitcast_convert" INT | FLOAT, 1, bitcast;
 
     And "and" BOOL | INT, 1, |a| a.x & a.y;
@@ -140,7 +142,7 @@ impl ElementOp {
     /// What stands before its name in that of a graph's op, unless no graph has such an op.
     pub fn dialect(self) -> Option<&'static str> {
         match self {
-            ElementOp::Exact | ElementOp::Rectify | ElementOp::TotalOrder => None,
+            ElementOp::Exact | ElementOp::Narrow | ElementOp::Rectify | ElementOp::TotalOrder => None,
             _ if self.is_comparison() => None,
             ElementOp::Erf | ElementOp::Erfc => Some("chlo."),
             _ => Some("stablehlo."),
@@ -169,7 +171,7 @@ impl ElementOp {
         let result = (self.row().body)(Args { x: operand(0), y: operand(1), z: operand(2), from, to });
         // A lane may be wider than the result's type, so the result is rounded or wrapped, unless it must fit.
         match self {
-            ElementOp::Select | ElementOp::BitcastConvert | ElementOp::Exact => result,
+            ElementOp::Select | ElementOp::BitcastConvert | ElementOp::Exact | ElementOp::Narrow => result,
             ElementOp::Abs | ElementOp::Negate | ElementOp::Maximum | ElementOp::Minimum
                 if matches!(to, Elem::F16 | Elem::BF16) =>
             {

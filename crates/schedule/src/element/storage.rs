@@ -72,6 +72,11 @@ pub fn rounded_to_bf16(value: V) -> V {
     ((bits + 0x7fff + (bits.ushr(16) & 1)) & !0xffff).bitcast(Scalar::F32)
 }
 
+pub fn quickly_to_bf16(value: V) -> V {
+    let raised = value.eq(value).select(as_integer(value) + 0x8000, i64::from(f32::NAN.to_bits()));
+    (raised & !0xffff).bitcast(Scalar::F32)
+}
+
 fn rounded_to_f16(value: V) -> V {
     const FRACTION_BITS: i64 = 10;
     const LEAST_EXPONENT: i64 = -14;

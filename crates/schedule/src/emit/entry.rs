@@ -232,7 +232,6 @@ impl<'b> Entry<'_, 'b> {
     fn pipeline(&self, pipeline: &Pipeline) {
         let fusion = &self.plan.fusion;
         let arena = self.parameters.arena;
-        let is_parallel = pipeline.workers > 1;
         let stages = Vec::from_iter(pipeline.stages.iter().map(|stage| self.function(stage)));
         if fusion.options.profile {
             arena.store(
@@ -253,7 +252,10 @@ impl<'b> Entry<'_, 'b> {
         }
         self.call(function, pipeline.workers);
         for (stage, function) in pipeline.stages.iter().zip(stages) {
-            self.report(KernelInfo { is_parallel, ..KernelInfo::of(self.plan, stage, Some(function)) });
+            self.report(KernelInfo {
+                workers: pipeline.workers,
+                ..KernelInfo::of(self.plan, stage, Some(function))
+            });
         }
     }
 

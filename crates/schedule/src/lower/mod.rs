@@ -29,6 +29,7 @@ mod other_lanes;
 mod padding;
 mod parts;
 mod phases;
+mod precision;
 mod products;
 mod quads;
 mod scans;
@@ -39,6 +40,7 @@ mod terms;
 mod tiles;
 mod winograd;
 
+use crate::Precision;
 use crate::element::{self, ElementOp};
 use crate::flow::{Body, Flow, FlowBuilder, Id, Kind, Region, Scope};
 use cwise_ir::{Attrs, Block, Elem, Error, Graph, Op, Result, Value};
@@ -101,6 +103,7 @@ struct Lowerer<'a> {
     /// The CPU to suit. Without one, sums and products keep their plain forms.
     target: Option<&'a Target>,
     strict: bool,
+    precision: Precision,
     /// As `Calling::varies_sizes`.
     varies_sizes: bool,
     flow: FlowBuilder,
@@ -155,11 +158,11 @@ fn product(sizes: &[i64]) -> i64 {
 
 /// Restates a verified function that has fixed shapes and no calls.
 pub fn lower(graph: &Graph, function: Op, target: Option<&Target>, strict: bool) -> Result<Flow> {
-    lower_for(graph, function, target, strict, false)
+    lower_for(graph, function, target, strict, None)
 }
 
 pub(crate) fn for_cpu(graph: &Graph, function: Op, options: &crate::Options) -> Result<Flow> {
-    lower_for(graph, function, Some(&options.target), options.strict, options.calling.varies_sizes)
+    lower_for(graph, function, Some(&options.target), options.strict, Some(options))
 }
 
 fn lower_for(
@@ -167,7 +170,7 @@ fn lower_for(
     function: Op,
     target: Option<&Target>,
     strict: bool,
-    varies_sizes: bool,
+    options: Option<&crate::Options>,
 ) -> Result<Flow> {
     let nodes = vec![None; graph.value_capacity()];
     let quads = target.and_then(|target| target.multiply(Arithmetic::Quads));
@@ -177,7 +180,8 @@ fn lower_for(
         graph,
         target,
         strict,
-        varies_sizes,
+        precision: options.map_or(Precision::F32, |options| options.precision),
+        varies_sizes: options.is_some_and(|options| options.calling.varies_sizes),
         flow: FlowBuilder::new(byte),
         nodes,
         scopes: 0,

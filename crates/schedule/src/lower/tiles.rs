@@ -1,7 +1,7 @@
 //! Whether a contraction suits register tiles, and the types and layouts in which they then get its operands.
 
 use super::terms::{can_copy_to_rows, with_terms_in_rows};
-use super::{Lowerer, integers};
+use super::{Lowerer, integers, precision};
 use crate::cost::forms;
 use crate::flow::{Contract, Dim, Id, Kind, Operand};
 use cwise_ir::Elem;
@@ -73,6 +73,7 @@ pub fn add(lowerer: &mut Lowerer, mut contract: Contract, elem: Elem) -> Id {
         if elem == Elem::I32 {
             return integers::add_contract(&mut lowerer.flow, target, contract, count);
         }
+        precision::narrow_factors(lowerer, &mut contract);
         let has_pairs = suits_bf16_pairs(lowerer, target, &contract);
         if needs_input_in_rows(lowerer, target, &contract, has_pairs) {
             contract = with_terms_in_rows(&mut lowerer.flow, &contract, Operand::Input);
@@ -90,7 +91,9 @@ fn suits_bf16_pairs(lowerer: &Lowerer, target: &Target, contract: &Contract) -> 
         && !lowerer.strict
         && target.multiply(Arithmetic::Bf16).is_some()
         && contract.out.last().is_some_and(|columns| columns.strides.input == 0)
-        && contract.sum.last().is_some_and(|dim| dim.size >= forms::LEAST_TERMS_IN_PAIRS)
+        && contract.sum.last().is_some_and(|dim| {
+            (if dim.size % 2 == 0 { contract.terms() } else { dim.size }) >= forms::LEAST_TERMS_IN_PAIRS
+        })
 }
 
 fn needs_input_in_rows(lowerer: &Lowerer, target: &Target, contract: &Contract, has_pairs: bool) -> bool {

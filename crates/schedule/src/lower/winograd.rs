@@ -1,8 +1,8 @@
 //! A 3x3 convolution by Winograd's method, where that is exact enough and quicker.
 
 use super::sweep::{Sweep, has_groups, padded_input};
-use super::{Lowerer, Site};
-use crate::abi::LINE_BYTES;
+use super::{Lowerer, Site, precision};
+use crate::abi::{LANE_BYTES, LINE_BYTES};
 use crate::cost::forms::Convolution;
 use crate::flow::{Contract, Dim, Filters, FlowBuilder, I16, Id, Kind, Operands, Transform};
 use crate::numbers::ceil_div;
@@ -16,6 +16,7 @@ const FEWEST_OUTPUTS: i64 = 4;
 
 pub fn by_winograd(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Option<Id> {
     let target = lowerer.target?;
+    let is_in_bf16 = precision::multiplies_in_bf16(lowerer);
     let flow = &mut lowerer.flow;
     let (&[batch, height, width, outputs], &[.., inputs]) = (op.result_shape(), op.shape(0)) else {
         return None;
@@ -31,6 +32,7 @@ pub fn by_winograd(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Option
         return None;
     }
     let arithmetic = match op.elem() {
+        Elem::F32 if is_in_bf16 && inputs % 2 == 0 => Arithmetic::Bf16,
         Elem::F32 if !lowerer.strict => Arithmetic::F32,
         Elem::I32 if inputs % 2 == 0 => Arithmetic::Pairs,
         _ => return None,
@@ -41,7 +43,7 @@ pub fn by_winograd(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Option
         Vec::from_iter(VARIANTS.iter().filter(|variant| sizes.cycles_by(variant) < sizes.cycles_to_beat()));
     quicker.sort_by(|a, b| sizes.cycles_by(a).total_cmp(&sizes.cycles_by(b)));
     let variant = quicker.into_iter().find(|variant| match arithmetic {
-        Arithmetic::F32 => variant.keeps_to_window && !is_masked(flow, op, sweeps),
+        Arithmetic::F32 | Arithmetic::Bf16 => variant.keeps_to_window && !is_masked(flow, op, sweeps),
         _ => is_exact(flow, op, &sizes, variant),
     })?;
     add_nodes(flow, op, sweeps, &sizes, variant)
@@ -156,18 +158,20 @@ fn add_nodes(
     let weights = flow.as_factor(op.ids[1], factor);
 
     // A line between the squares keeps a tile's rows from competing for one set of the cache.
-    let pitch = cells * inputs + LINE_BYTES / factor.bytes() as i64;
+    let pitch = cells * inputs + LINE_BYTES / LANE_BYTES * sizes.multiply.arithmetic.group();
     let from = squares.in_image(&image.layout, side + 2);
     let transform =
         Transform { source, variant, from, to: squares.in_turn(inputs, pitch), result_size: None };
     let input = flow.add(Kind::Transform(Box::new(transform)), factor, count * pitch);
+    let is_in_bf16 = sizes.multiply.arithmetic == Arithmetic::Bf16;
+    let operands = Operands { input, weights }.map(|id| if is_in_bf16 { flow.in_bf16(id) } else { id });
 
     let output_stride = filter_stride(op, attrs.kernel_output_feature_dimension());
     let out =
         vec![Dim::new(count, pitch, 0), Dim::new(cells, inputs, 1), Dim::new(outputs, 0, output_stride)];
     let sum = vec![Dim::new(inputs, 1, filter_stride(op, attrs.kernel_input_feature_dimension()))];
     let filters = Some(Filters { variant, tap_strides: [sweeps[0].tap_stride, sweeps[1].tap_stride] });
-    let contract = Contract { filters, ..Contract::new(Operands { input, weights }, out, sum) };
+    let contract = Contract { filters, ..Contract::new(operands, out, sum) };
     let source = flow.add(Kind::Contract(Box::new(contract)), op.elem(), count * cells * outputs);
 
     let result = Layout::dense(op.result_shape());

@@ -1,6 +1,5 @@
 //! Consecutive kernels: what they hand each other, and the rounds in which some of them run as a pipeline.
 
-use super::division;
 use super::footprint::Footprint;
 use super::kernel::Kernel;
 use super::rounds::{Rounds, Stages};
@@ -16,23 +15,6 @@ use std::ops::Range;
 /// A bound on the table, and on the time to make it.
 const MAX_ROUNDS: i64 = 1024;
 
-/// Some kernels of a chain that run as one step.
-pub enum Stretch {
-    Kernel {
-        workers: i64,
-    },
-    Pipeline(Piped),
-    /// A kernel whose pipeline turned out not to pay.
-    Undecided,
-}
-
-pub struct Piped {
-    /// Into how many slices each stage is cut.
-    pub slices: Vec<i64>,
-    pub rounds: Rounds,
-    pub workers: i64,
-}
-
 /// A buffer that a chain writes.
 pub struct Link {
     /// The first and the last kernel that touch it.
@@ -47,7 +29,7 @@ pub struct Link {
 pub struct Chain<'a> {
     pub fusion: &'a Fusion,
     pub kernels: &'a [Kernel],
-    slices: Vec<i64>,
+    pub slices: Vec<i64>,
     pub footprints: Vec<Footprint>,
     /// In order.
     pub links: Vec<Link>,
@@ -59,28 +41,8 @@ pub struct Chain<'a> {
     read_whole: Vec<Vec<Id>>,
 }
 
-/// The quickest way to run these kernels, in order. `is_private` says that only they use a buffer.
-pub fn stretches(fusion: &Fusion, kernels: &[Kernel], is_private: impl Fn(Id) -> bool) -> Vec<Stretch> {
-    let chain = Chain::new(fusion, kernels, is_private);
-    let mut stretches = vec![];
-    for (kernels, workers) in division::divide(&chain) {
-        if kernels.len() == 1 {
-            stretches.push(Stretch::Kernel { workers });
-        } else if let Some(rounds) = chain.rounds(&kernels, workers) {
-            stretches.push(Stretch::Pipeline(Piped {
-                slices: chain.slices[kernels].to_vec(),
-                rounds,
-                workers,
-            }));
-        } else {
-            stretches.extend(kernels.map(|_| Stretch::Undecided));
-        }
-    }
-    stretches
-}
-
 impl<'a> Chain<'a> {
-    fn new(fusion: &'a Fusion, kernels: &'a [Kernel], is_private: impl Fn(Id) -> bool) -> Chain<'a> {
+    pub fn new(fusion: &'a Fusion, kernels: &'a [Kernel], is_private: impl Fn(Id) -> bool) -> Chain<'a> {
         let slices = Vec::from_iter(kernels.iter().map(|kernel| slices::of(fusion, kernel)));
         let footprints = Vec::from_iter(
             kernels.iter().zip(&slices).map(|(kernel, &slices)| Footprint::of(fusion, kernel, slices)),
@@ -159,7 +121,7 @@ impl<'a> Chain<'a> {
     }
 
     /// Rounds that are as few as the cache allows, if they keep the windows small and the workers busy.
-    fn rounds(&self, kernels: &Range<usize>, workers: i64) -> Option<Rounds> {
+    pub fn rounds(&self, kernels: &Range<usize>, workers: i64) -> Option<Rounds> {
         let target = self.fusion.target();
         let each_cycles = Vec::from_iter(self.kernels[kernels.clone()].iter().map(|kernel| kernel.cycles));
         let cycles = each_cycles.iter().copied().fold(0, i64::saturating_add);

@@ -4,11 +4,32 @@
 //! tensors on the core that made them, and has one launch for all stages, but neighbours both compute the rows between them.
 
 use super::chain::Chain;
+use super::kernel::Kernel;
+use super::rounds::Rounds;
 use crate::cost::{pipeline as cost, team};
+use crate::flow::Id;
+use crate::fuse::Fusion;
 use std::ops::Range;
 
 /// A bound on the table of rounds, and on the time to choose.
 const MAX_STAGES: usize = 24;
+
+/// Some kernels of a chain that run as one step.
+pub enum Stretch {
+    Kernel {
+        workers: i64,
+    },
+    Pipeline(Piped),
+    /// A kernel whose pipeline turned out not to pay.
+    Undecided,
+}
+
+pub struct Piped {
+    /// Into how many slices each stage is cut.
+    pub slices: Vec<i64>,
+    pub rounds: Rounds,
+    pub workers: i64,
+}
 
 /// The best way to run the first so many kernels of a chain.
 #[derive(Clone, Copy, Default)]
@@ -37,8 +58,28 @@ struct Tally {
     met_links: Vec<usize>,
 }
 
+/// The quickest way to run these kernels, in order. `is_private` says that only they use a buffer.
+pub fn stretches(fusion: &Fusion, kernels: &[Kernel], is_private: impl Fn(Id) -> bool) -> Vec<Stretch> {
+    let chain = Chain::new(fusion, kernels, is_private);
+    let mut stretches = vec![];
+    for (kernels, workers) in divide(&chain) {
+        if kernels.len() == 1 {
+            stretches.push(Stretch::Kernel { workers });
+        } else if let Some(rounds) = chain.rounds(&kernels, workers) {
+            stretches.push(Stretch::Pipeline(Piped {
+                slices: chain.slices[kernels].to_vec(),
+                rounds,
+                workers,
+            }));
+        } else {
+            stretches.extend(kernels.map(|_| Stretch::Undecided));
+        }
+    }
+    stretches
+}
+
 /// Each stretch with its workers, in order.
-pub fn divide(chain: &Chain) -> Vec<(Range<usize>, i64)> {
+fn divide(chain: &Chain) -> Vec<(Range<usize>, i64)> {
     let choices = choices(chain);
     let mut stretches = vec![];
     let mut end = chain.kernels.len();

@@ -5,7 +5,7 @@
 //! moves to its start. So nothing is computed twice, and the kernels address it as they would the whole, where a ring
 //! would make each wrap its addresses.
 
-use super::chain::Piped;
+use super::division::Piped;
 use super::kernel::{Kernel, Launch};
 use super::rounds::{STAGE_ENTRIES, Window};
 use super::work::Work;

@@ -3,7 +3,7 @@
 //! A work waits in `group` while the next may share its rows, and then as a kernel in `chain` while the next may join
 //! it in a pipeline. Whatever needs all earlier results, such as a loop or an update, first flushes both.
 
-use super::chain::{self, Stretch};
+use super::division::{self, Stretch};
 use super::group::Group;
 use super::kernel::{Kernel, Launch};
 use super::liveness::LastReaders;
@@ -294,7 +294,7 @@ impl Sequencer<'_> {
         // The nodes that the chain is made of. Panels are numbered after all of them, and serve one product.
         let own = || written.iter().copied().filter(|id| !panels.contains(id));
         let nodes = own().min().expect("a kernel that packs nothing")..=own().max().expect("likewise");
-        chain::stretches(fusion, chain, |buffer| {
+        division::stretches(fusion, chain, |buffer| {
             panels.contains(&buffer) || self.is_used_only_by(&nodes, buffer)
         })
     }

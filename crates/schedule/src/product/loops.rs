@@ -1,6 +1,5 @@
 //! The loops around and inside a tile.
 
-use super::narrow::Narrow;
 use super::tiling::Tiling;
 use crate::cost::tile::{self, Band};
 use crate::numbers::{ceil_div, common_divisor};
@@ -60,8 +59,8 @@ fn unroll(tiling: &Tiling) -> i64 {
     }
     let terms = tiling.sum.last().map_or(1, |dim| dim.size);
     let instructions = i64::from(tiling.multiply.instructions) * tiling.height() * tiling.vectors();
-    // Terms whose weights share a lane must be in one round.
-    let least = tiling.narrow.map_or(1, Narrow::terms_per_lane);
+    // Terms whose weights share a lane, or that are loaded together, must be in one round.
+    let least = tiling.terms_per_column().max(tiling.feed.terms());
     if tiling.has_blocks() {
         return common_divisor([terms, tile::MAX_UNROLL]).max(least);
     }

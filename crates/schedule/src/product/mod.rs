@@ -9,6 +9,7 @@
 
 mod axis;
 mod blocks;
+mod feed;
 mod loops;
 mod narrow;
 mod packing;
@@ -18,6 +19,7 @@ mod tiling;
 
 pub use axis::{Axis, Parts, PerTensor, Tensor};
 pub use blocks::BlockTables;
+pub use feed::Feed;
 pub use loops::Loops;
 pub use narrow::Narrow;
 pub use packing::Packing;
@@ -91,20 +93,21 @@ impl Chooser<'_> {
         let mut cuts = epilogue.cuts_into(root);
         cuts.extend(fusion.extents(root).iter().map(|extent| extent.period()));
         let mut tiling = Tiling::new(&contract, &cuts, multiply, target);
+        let varies = fusion.options.calling.varies_sizes;
         if let Some(values) = weights.constant() {
-            let varies = fusion.options.calling.varies_sizes;
             tiling.is_padded = true;
             if let Some(blocks) = &contract.blocks {
                 tiling.narrow =
                     Some(Narrow::Codes(Fields { bits: blocks.bits, slot_bits: 32 / tiling.group() }));
             } else if contract.filters.is_none() {
                 let usage = tiling.weight_use(self.constant_bytes, varies);
-                tiling.narrow = usage.and_then(|usage| narrow::choose(values, &usage, target));
-            }
-            if varies && !tiling.is_lanewise() {
-                tiling.fixed_vectors = Some(search::width_for_any_rows(&tiling, target));
+                tiling.narrow = usage.and_then(|usage| narrow::choose(values, &usage, &fusion.options));
             }
         }
+        if varies && tiling.is_padded && !tiling.is_lanewise() {
+            tiling.fixed_vectors = Some(search::width_for_any_rows(&tiling, target));
+        }
+        tiling.feed = tiling.best_feed(varies, target);
         let mut tiling = search::cheapest(tiling, target);
         let is_ragged = tiling.is_padded && tiling.prepare_for_extents(&fusion.extents(root));
 
@@ -182,7 +185,7 @@ impl Chooser<'_> {
             _ => Arithmetic::I32,
         };
         if self.fusion.options.strict && factor.is_float() {
-            return Multiply { arithmetic, op: Op::Mul, instructions: 2 };
+            return Multiply::new(arithmetic, Op::Mul, 2);
         }
         self.fusion.target().multiply(arithmetic).expect("lowering asked the target")
     }

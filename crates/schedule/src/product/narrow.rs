@@ -2,8 +2,9 @@
 
 use crate::cost;
 use crate::flow::Fields;
+use crate::{Options, Precision};
 use cwise_ir::{Dense, Elem};
-use cwise_kernel::{Arithmetic, Multiply, Target};
+use cwise_kernel::{Arithmetic, Multiply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Narrow {
@@ -58,7 +59,8 @@ impl Narrow {
 }
 
 /// The form in which constant weights are quickest to read, unless it is that of their products.
-pub fn choose(weights: &Dense, usage: &WeightUse, target: &Target) -> Option<Narrow> {
+pub fn choose(weights: &Dense, usage: &WeightUse, options: &Options) -> Option<Narrow> {
+    let target = &options.target;
     let WeightUse { multiply, lanes, reuse, terms, innermost_terms, varies, constant_bytes } = *usage;
     // Floats widen so cheaply that the form for one row also serves many.
     let reuse = if varies && multiply.arithmetic == Arithmetic::F32 { 1 } else { reuse };
@@ -69,7 +71,7 @@ pub fn choose(weights: &Dense, usage: &WeightUse, target: &Target) -> Option<Nar
         return None;
     }
     let narrow = match (weights.stored_elem(), multiply.arithmetic) {
-        (Elem::F16 | Elem::F32, Arithmetic::F32) => match weights.narrowest_float() {
+        (Elem::F16 | Elem::F32, Arithmetic::F32) => match narrowest_allowed(weights, options.precision) {
             // Panels are addressed in whole f32.
             Elem::F16 if terms % 2 == 0 => Narrow::Halves,
             Elem::BF16 if innermost_terms % 2 == 0 => Narrow::UpperHalves,
@@ -86,6 +88,15 @@ pub fn choose(weights: &Dense, usage: &WeightUse, target: &Target) -> Option<Nar
         _ => return None,
     };
     waits(narrow.instructions()).then_some(narrow)
+}
+
+/// A type that holds the weights exactly, or else the one that they may be rounded to.
+fn narrowest_allowed(weights: &Dense, precision: Precision) -> Elem {
+    match (weights.narrowest_float(), precision) {
+        (Elem::F32, Precision::Bf16) => Elem::BF16,
+        (Elem::F32, Precision::F16) if weights.is_within_f16() => Elem::F16,
+        (exact, _) => exact,
+    }
 }
 
 /// The fewest bits, as a power of two, that hold each of these signed bytes.

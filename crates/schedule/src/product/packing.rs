@@ -47,7 +47,7 @@ impl Panels {
         dims.push((columns.parts(), columns.main.size * columns.strides.weights));
 
         // The innermost terms that share a lane move behind the columns.
-        let terms_per_lane = tiling.narrow.map_or(1, Narrow::terms_per_lane);
+        let terms_per_lane = tiling.terms_per_column();
         let mut factor_stride = 0;
         if let Some((innermost, others)) = tiling.sum.split_last() {
             dims.extend(others.iter().map(|dim| dim.of(Operand::Weights)));
@@ -98,7 +98,8 @@ impl Panels {
     /// The packed form of constant weights. They are not read until the data is written.
     pub fn pieces(&self, weights: &Dense, filters: Option<Filters>) -> Vec<Piece> {
         let as_stored = self.narrow.and_then(|narrow| match narrow {
-            Narrow::Halves | Narrow::UpperHalves => Some(weights.narrowed()),
+            Narrow::Halves => Some(weights.rounded(Elem::F16)),
+            Narrow::UpperHalves => Some(weights.rounded(Elem::BF16)),
             Narrow::Fields(_) | Narrow::Codes(_) => weights.widen(weights.stored_elem()),
         });
         let weights = as_stored.as_ref().unwrap_or(weights);
@@ -136,8 +137,9 @@ impl Panels {
         for (dim, stride) in tiling.sum.iter_mut().zip(&others[1..]) {
             dim.strides.weights = stride / self.ratio();
         }
+        let side_by_side = tiling.terms_per_column();
         if let Some(innermost) = tiling.sum.last_mut() {
-            innermost.strides.weights /= self.narrow.map_or(1, Narrow::terms_per_lane);
+            innermost.strides.weights /= side_by_side;
         }
         // This stride only ever finds a panel's first column, which is a whole number of widths in.
         tiling.columns.strides.weights = tiling.terms() * tiling.group() / self.ratio();

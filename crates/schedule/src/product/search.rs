@@ -1,6 +1,7 @@
 //! Finds the cheapest tile that fits in the registers.
 
 use super::axis::{Axis, Parts};
+use super::feed::Feed;
 use super::narrow::Narrow;
 use super::tiling::Tiling;
 use crate::cost::tile::{self, Estimate, Term, Tiles};
@@ -27,28 +28,32 @@ pub fn cheapest(tiling: Tiling, target: &Target) -> Tiling {
 /// The width of panel that follows from the weights and the target alone: the best for many rows. Few rows wait for
 /// memory, whatever the tile.
 pub fn width_for_any_rows(tiling: &Tiling, target: &Target) -> i64 {
-    let many = Tiling {
+    let mut many = Tiling {
         outer: vec![],
         rows: Axis::of_size(tile::MANY_ROWS),
         pixels: Axis::of_size(1),
         ..tiling.clone()
     };
+    many.feed = many.best_feed(true, target);
     cheapest(many, target).vectors()
 }
 
 /// Every width of tile, each with the heights that use a third of the registers or more.
 pub fn candidates(tiling: &Tiling, target: &Target) -> Vec<Candidate> {
     let registers = tiling.free_registers(target);
-    let widest =
-        ceil_div(tiling.columns.size, tiling.lanes).min(registers / if tiling.has_blocks() { 4 } else { 2 });
+    let widest = ceil_div(tiling.columns.size, tiling.lanes)
+        .min(registers / if tiling.has_blocks() || tiling.feed != Feed::Scalars { 4 } else { 2 });
     let mut trial = tiling.clone();
     let mut all = vec![];
     for vectors in tiling.fixed_vectors.map_or(1..=widest, |fixed| fixed..=fixed) {
         trial.columns = tiling.columns.in_parts_of(vectors * tiling.lanes);
-        // One register for an input, and those for a term's weights.
-        let for_operands = 1 + tiling.lanewise_taps().unwrap_or(vectors);
-        let for_row = if tiling.has_blocks() { 2 * vectors } else { vectors };
-        let tallest = ((registers - for_operands - (for_row - vectors)) / for_row).max(1);
+        let tallest = match tiling.lanewise_taps() {
+            Some(taps) => (registers - 1 - taps) / vectors,
+            // Each result has a total too, and each vector of weights a scale.
+            None if tiling.has_blocks() => (registers - 1 - 2 * vectors) / (2 * vectors),
+            None => tiling.feed.tallest(registers, vectors),
+        };
+        let tallest = tallest.max(1);
         for height in (tallest / 3).max(1)..=tallest {
             // A tile takes several rows only if it takes all their pixels.
             trial.pixels = tiling.pixels.in_even_parts(height);
@@ -91,6 +96,8 @@ impl Tiling {
             terms: self.terms(),
             lanewise_taps: self.lanewise_taps(),
             gathered: self.gathered.map_or(1, |dim| dim.size),
+            terms_per_load: self.feed.terms(),
+            is_in_squares: matches!(self.feed, Feed::Squares(_)),
             panels: self.columns.parts(),
             panel_bytes: self.panel_bytes(),
             row_stride: if self.pixels.size > 1 {

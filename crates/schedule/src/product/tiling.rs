@@ -1,13 +1,15 @@
 //! A contraction as axes that tiles are cut from.
 
 use super::axis::{Axis, PerTensor, Tensor};
+use super::feed::{self, Feed};
 use super::narrow::{Narrow, WeightUse};
+use crate::abi::LANE_BYTES;
 use crate::cost::tile::MAX_HELD_TAPS;
 use crate::flow::{Contract, Dim, Id, Operand, Operands};
 use crate::fuse::Extent;
 use crate::numbers::ceil_div;
 use cwise_ir::Layout;
-use cwise_kernel::{Multiply, Target};
+use cwise_kernel::{Broadcast, Multiply, Target};
 
 /// No target has a narrower vector.
 const FEWEST_LANES: i64 = 4;
@@ -31,6 +33,7 @@ pub struct Tiling {
     /// In a lanewise tile, the factors that are put together as such a group. They are not in `sum`.
     pub gathered: Option<Dim>,
     pub multiply: Multiply,
+    pub feed: Feed,
     /// The lanes of the tile's vectors.
     pub lanes: i64,
     /// Whether the weights are constant, and so padded with zeros to whole vectors.
@@ -85,10 +88,30 @@ impl Tiling {
             sum,
             gathered,
             multiply,
+            feed: Feed::Scalars,
             lanes: enough_lanes.max(FEWEST_LANES).min(target.lanes_of(multiply.arithmetic.lane_bytes())),
             is_padded: false,
             narrow: None,
             fixed_vectors: None,
+        }
+    }
+
+    /// `varies` says that other code uses the same packed weights for another number of rows.
+    pub fn best_feed(&self, varies: bool, target: &Target) -> Feed {
+        let Some(terms) = self.sum.last().filter(|dim| dim.strides.input == self.group()) else {
+            return Feed::Scalars;
+        };
+        let has_rows = self.reuse() > 1;
+        let names_lane = target.broadcast == Broadcast::Lane
+            && self.multiply.instructions == 1
+            && self.lane_bytes() == LANE_BYTES;
+        match self.multiply.in_squares {
+            _ if self.is_lanewise() || self.has_blocks() || self.lanes != feed::LANES => Feed::Scalars,
+            Some(op) if terms.size % 2 == 0 && self.narrow.is_none() && (has_rows || varies) => {
+                Feed::Squares(op)
+            }
+            _ if names_lane && terms.size % feed::LANES == 0 && has_rows => Feed::Lanes,
+            _ => Feed::Scalars,
         }
     }
 
@@ -118,7 +141,16 @@ impl Tiling {
         self.multiply.arithmetic.group()
     }
 
-    /// Those that are not padding.
+    /// The terms whose weights lie side by side in a panel, for each column.
+    pub fn terms_per_column(&self) -> i64 {
+        if let Feed::Squares(_) = self.feed {
+            self.feed.terms()
+        } else {
+            self.narrow.map_or(1, Narrow::terms_per_lane)
+        }
+    }
+
+    /// Those of a group that are not padding.
     pub fn factors_per_term(&self) -> i64 {
         self.gathered.map_or(self.group(), |dim| dim.size)
     }

@@ -128,7 +128,8 @@ impl Display for WorkKind {
                 };
                 let groups = match arithmetic {
                     Arithmetic::F32 | Arithmetic::F64 | Arithmetic::I32 | Arithmetic::I64 => "",
-                    Arithmetic::Bf16 | Arithmetic::Pairs => " in pairs",
+                    Arithmetic::Bf16 => " in bf16",
+                    Arithmetic::Pairs => " in pairs",
                     Arithmetic::Quads => " in quads",
                 };
                 write!(f, "{name} {height}x{width}{groups}")

@@ -11,7 +11,7 @@ use crate::fuse::Role;
 use crate::order::{Kernel, Work};
 use crate::plan::Plan;
 use cwise_ir::Op;
-use cwise_kernel::FunctionId;
+use cwise_kernel::{Arithmetic, FunctionId};
 
 /// One call of a kernel, or a loop of the entry function.
 #[derive(Clone, Debug)]
@@ -23,12 +23,16 @@ pub struct KernelInfo {
     /// The ops that it computes, the weightiest first.
     pub ops: Vec<Op>,
     pub multiply_adds: i64,
-    /// The size of the tensors that it reads and writes.
+    /// That of its product, if it has one.
+    pub arithmetic: Option<Arithmetic>,
+    /// What it reads and writes of its tensors.
     pub bytes: i64,
+    /// Those of them that are the model's weights and inputs.
+    pub given_bytes: i64,
     /// Numbers that stand for those tensors.
     pub reads: Vec<usize>,
     pub writes: Vec<usize>,
-    pub is_parallel: bool,
+    pub workers: i64,
 }
 
 /// A part of the arena, and the steps that need it.
@@ -48,10 +52,12 @@ impl KernelInfo {
             function: None,
             ops: Vec::from_iter(op),
             multiply_adds: 0,
+            arithmetic: None,
             bytes: 0,
+            given_bytes: 0,
             reads: vec![],
             writes: vec![],
-            is_parallel: false,
+            workers: 1,
         }
     }
 
@@ -74,7 +80,14 @@ impl KernelInfo {
         ops.dedup();
 
         let is_in_memory = |&&id: &&Id| fusion.role(id) == Role::Stored && !kernel.local.contains(&id);
-        let sizes = kernel.operands.iter().filter(is_in_memory).map(|&id| fusion[id].bytes());
+        let product = kernel.works[0].product();
+        // A gather, a slice or an update touches only some elements of its tensor.
+        let most = match kernel.works[0] {
+            Work::Algorithm { .. } => i64::MAX,
+            _ => kernel.works.iter().map(|work| work.elements(fusion)).fold(multiply_adds, i64::max),
+        };
+        let touched = |&id: &Id| fusion[id].count.min(most).saturating_mul(fusion[id].elem.bytes() as i64);
+        let in_memory = || kernel.operands.iter().filter(is_in_memory);
         let written = Vec::from_iter(kernel.written(fusion));
         KernelInfo {
             kind: KernelKind::of(fusion, kernel),
@@ -82,10 +95,15 @@ impl KernelInfo {
             function,
             ops,
             multiply_adds,
-            bytes: sizes.fold(0, i64::saturating_add),
+            arithmetic: product.map(|product| product.tiling.multiply.arithmetic),
+            bytes: in_memory().map(touched).fold(0, i64::saturating_add),
+            given_bytes: in_memory()
+                .filter(|&&id| fusion[id].is_given())
+                .map(touched)
+                .fold(0, i64::saturating_add),
             reads: kernel.operands.iter().filter(|id| !written.contains(id)).map(|id| id.0).collect(),
             writes: written.iter().flat_map(|&id| [id.0, plan.memory.aliases.buffer(fusion, id).0]).collect(),
-            is_parallel: kernel.workers() > 1,
+            workers: kernel.workers(),
         }
     }
 }

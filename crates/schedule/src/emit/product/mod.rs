@@ -4,6 +4,7 @@
 //! has those, [`tile`] what comes before and after a tile's sums, and [`sums`] the loops over their terms.
 
 mod blocks;
+mod squares;
 mod sums;
 mod tile;
 

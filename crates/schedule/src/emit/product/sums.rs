@@ -2,12 +2,13 @@
 
 use crate::abi::{INDEX_BYTES, LANE_BYTES, LINE_BYTES};
 use crate::flow::{Dim, Fields, Operands};
-use crate::product::{Narrow, Tiling};
+use crate::product::{Feed, Narrow, Tiling};
 use cwise_kernel::{Access, Op, Scalar, Stored, Ty, V};
 
 const F16_BYTES: i64 = 2;
 
 /// The sums of one shape of tile. They are listed row by row, with a vector for each of `columns`.
+#[derive(Clone)]
 pub struct Sums<'a> {
     pub tiling: &'a Tiling,
     pub unroll: i64,
@@ -67,8 +68,12 @@ impl Sums<'_> {
         if self.tiling.is_lanewise() {
             self.lanewise_round(steps, pointers, sums);
         } else {
-            for term in 0..self.unroll {
-                self.term(term, steps, pointers, sums);
+            for term in (0..self.unroll).step_by(self.tiling.feed.terms() as usize) {
+                match self.tiling.feed {
+                    Feed::Scalars => self.term(term, steps, pointers, sums),
+                    Feed::Lanes => self.terms_by_lane(term, steps, pointers, sums),
+                    Feed::Squares(op) => self.square_terms(op, term, steps, pointers, sums),
+                }
             }
         }
         self.prefetch(others);
@@ -109,6 +114,26 @@ impl Sums<'_> {
         }
     }
 
+    /// One load gives each row a vector of terms. Each vector of weights is then used at once, by all rows.
+    fn terms_by_lane<'b>(
+        &self,
+        first: i64,
+        steps: Operands<i64>,
+        pointers: Operands<V<'b>>,
+        sums: &mut [V<'b>],
+    ) {
+        let terms_of = |&row: &i64| pointers.input.load(self.bytes(row + first * steps.input), self.ty);
+        let inputs = Vec::from_iter(self.input_rows.iter().map(terms_of));
+        for lane in 0..self.ty.lanes {
+            for (at, &column) in self.columns.iter().enumerate() {
+                let weights = self.weights(pointers.weights, steps.weights, first + i64::from(lane), column);
+                for (input, sums) in inputs.iter().zip(sums.chunks_mut(self.columns.len())) {
+                    self.add_product(&mut sums[at], input.lane(lane.into()).splat(self.ty.lanes), weights);
+                }
+            }
+        }
+    }
+
     /// Neighbouring results read the same inputs, so each input is loaded once for all the sums that need it.
     fn lanewise_round<'b>(&self, steps: Operands<i64>, pointers: Operands<V<'b>>, sums: &mut [V<'b>]) {
         let mut uses = vec![];
@@ -144,11 +169,7 @@ impl Sums<'_> {
     }
 
     fn add_product<'b>(&self, sum: &mut V<'b>, input: V<'b>, weights: V<'b>) {
-        *sum = match self.tiling.multiply.op {
-            Op::Fma => input.fma(weights, *sum),
-            Op::DotBf16 => sum.builder.op(Op::DotBf16, self.ty, &[input, weights, *sum], 0),
-            op => *sum + input.binary(op, weights),
-        };
+        *sum = self.tiling.multiply.add(*sum, input, weights);
     }
 
     /// Adds the terms that `product::remainders` lists, from the tables at these addresses. `firsts` is this panel's part.

@@ -12,7 +12,7 @@ use crate::emit::prefetch::{self, Prefetch};
 use crate::emit::reader::Reader;
 use crate::flow::{Blocks, Id, Operand, Operands};
 use crate::numbers::ceil_div;
-use crate::product::{Narrow, PerTensor, Product, Tensor, Tiling};
+use crate::product::{Feed, Narrow, PerTensor, Product, Tensor, Tiling};
 use cwise_kernel::{Ty, V};
 
 /// Sums that go through the epilogue together. It needs registers of its own.
@@ -78,6 +78,9 @@ impl<'b> Tile<'_, 'b> {
         let mut totals = match (&reader.fusion.flow.contract(product.contract).blocks, tiling.narrow) {
             (Some(blocks), Some(Narrow::Codes(fields))) => BlockSums { sums: &sums, blocks, fields }
                 .add_blocks(&self.block_starts(reader, product, blocks, factors), state),
+            _ if matches!(tiling.feed, Feed::Squares(_)) => {
+                sums.clone().add_terms_in_squares(&tiling.sum, factors, state)
+            }
             _ => sums.add_terms(&tiling.sum, factors, state),
         };
         if let Some(remainders) = product.remainders {

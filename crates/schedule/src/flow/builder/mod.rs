@@ -31,6 +31,8 @@ pub struct FlowBuilder {
     narrowed: FxHashMap<Id, Narrowed>,
     /// The bytes that a node has been turned into for a product.
     bytes: FxHashMap<Id, narrowing::Bytes>,
+    /// Likewise its bf16.
+    rounded: FxHashMap<Id, Id>,
     ranges: RefCell<FxHashMap<Id, Option<Range>>>,
 }
 
@@ -57,6 +59,7 @@ impl FlowBuilder {
             byte,
             narrowed: FxHashMap::default(),
             bytes: FxHashMap::default(),
+            rounded: FxHashMap::default(),
             ranges: RefCell::default(),
         }
     }

@@ -1,4 +1,4 @@
-//! Whole numbers in narrower types, as the factors of integer products.
+//! Numbers in narrower types, as the factors of products.
 
 use super::FlowBuilder;
 use super::range::Range;
@@ -82,6 +82,25 @@ impl FlowBuilder {
         let bytes = known.or(earlier).unwrap_or_else(|| self.biased_bytes(id, bias));
         self.bytes.insert(id, bytes);
         Some(bytes)
+    }
+
+    /// A tensor of f32, rounded where it is made. Several products of one input share that.
+    pub fn in_bf16(&mut self, id: Id) -> Id {
+        if let Some(&earlier) =
+            self.rounded.get(&id).filter(|&&earlier| self[earlier].scope == Scope::Function)
+        {
+            return earlier;
+        }
+        let rounded = if let Some(values) = self[id].constant() {
+            self.constant(&values.rounded(Elem::BF16))
+        } else if let Some(pad) = self.single_pad(id) {
+            let [source, fill] = [pad.source, pad.fill].map(|id| self.in_bf16(id));
+            self.add(Kind::Pad(Box::new(Pad { source, fill, ..pad })), Elem::BF16, self[id].count)
+        } else {
+            self.apply(ElementOp::Narrow, Elem::BF16, &[id])
+        };
+        self.rounded.insert(id, rounded);
+        rounded
     }
 
     /// A padding of what is not a padding itself.
