@@ -73,9 +73,20 @@ fn verify_in_f32(
         note(format!("under `--precision`, {} {}", port.title(), cost(got, want)));
         if tolerance.is_given() {
             tolerance.check(port, got, want)?;
+        } else if got.shape() == want.shape() && count_not_finite(got) > count_not_finite(want) {
+            return Err(Error::new(format!(
+                "{} is not finite under `--precision`, but is in f32",
+                port.title()
+            )));
         }
     }
     Ok(())
+}
+
+fn count_not_finite(values: &Dense) -> usize {
+    let numbers = values.as_pairs();
+    let elem = numbers.elem();
+    numbers.bits().into_iter().filter(|&bits| elem.is_float() && !elem.decode(bits).is_finite()).count()
 }
 
 /// How far a result is from the one in f32.

@@ -221,6 +221,7 @@ impl<'w> Writer<'w> {
             [([Factor::Symbol(symbol)], 1)] => match self.sizes.origin(*symbol) {
                 Origin::Largest(members) => ("tfl.maximum", members.into_iter().collect()),
                 Origin::Input { argument, axis } => return self.dimension(self.inputs[argument], axis, elem),
+                Origin::Count { .. } => unreachable!("converting allows no counts"),
             },
             [(factors, 1)] => ("tfl.mul", factors.iter().map(|factor| factor.clone().into()).collect()),
             [(factors, count)] => ("tfl.mul", vec![Formula::term(factors.to_vec(), 1), count.into()]),

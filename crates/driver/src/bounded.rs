@@ -1,9 +1,11 @@
-//! An entry whose sizes are arguments, up to bounds: what an object serves a range of shapes with.
+//! An entry whose sizes are arguments, up to bounds: what an object serves a range of shapes with. Sizes that the model
+//! counts, as after `WHERE`, have bounds of their own.
 
 use crate::ports::{inputs, with_fixed_batches};
 use crate::ranged::{Place, Ranged, Ties, attempt};
 use crate::{DType, Error, Model, Options, Result, Shaped, TensorInfo};
 use cwise_ir::Type;
+use cwise_ir::sizes::CountTies;
 use cwise_optimize::padding::Part;
 use std::collections::BTreeSet;
 
@@ -34,7 +36,9 @@ impl Model {
         let ranged = least_tied(self, options, &example, &open)?;
 
         let fit = ranged.fit(&example).expect("it was made for these");
-        let graph = ranged.template.dense(self.table, &fit.lengths, &fit.symbols, &ranged.guards)?;
+        let bounds = &fit.symbols[..ranged.symbols.len()];
+        let graph = ranged.template.dense(self.table, &fit.lengths, bounds, &ranged.guards)?;
+        cwise_ir::verify(&graph, self.table)?;
         let integers =
             |name: String, dims: &[i64]| TensorInfo::new(name, &Type::tensor(dims, DType::I32.elem()));
         for &Place { input, axis } in &ranged.symbols {
@@ -62,9 +66,23 @@ fn least_tied(
     bounds: &[&[usize]],
     open: &BTreeSet<Place>,
 ) -> Result<Ranged> {
-    let tied = |ties| attempt(model, options, bounds, open, ties);
+    let tied = |ties| {
+        let mut counts = CountTies::new();
+        loop {
+            let failure = match attempt(model, options, bounds, open, ties, Some(&counts)) {
+                Ok((ranged, _)) => return Ok(ranged),
+                Err(failure) => failure,
+            };
+            // Two tensors that one mask has picked from are counted apart.
+            let [.., earlier, later] = Vec::from_iter(failure.counts)[..] else { return Err(failure.error) };
+            counts.insert(later, earlier);
+        }
+    };
+    if open.is_empty() {
+        return tied(Ties::None);
+    }
     let outcome = tied(Ties::None).or_else(|_| tied(Ties::Equal)).or_else(|_| tied(Ties::EqualOrSum));
-    outcome.map(|(ranged, _)| ranged).map_err(|(Error(error), _)| {
+    outcome.map_err(|Error(error)| {
         let message = format!("a size that has a bound cannot vary: {}", error.message);
         let help =
             "sizes that must be equal need equal bounds; otherwise fix the size, or run the model in memory";

@@ -8,7 +8,7 @@ use crate::function::{arguments, state};
 use crate::pipeline::{prepare, shape_devices};
 use crate::{Device, Engine, Model, Options, Result, TensorInfo, ports, timed};
 use cwise_ir::Graph;
-use cwise_ir::sizes::{Formula, Guard, Origin, Size, Sizes};
+use cwise_ir::sizes::{CountTies, Formula, Guard, Origin, Size, Sizes};
 use cwise_optimize::padding::{Padded, Part, Template};
 use cwise_optimize::sizes::{new_sizes, stand_in_start};
 use std::collections::BTreeSet;
@@ -40,6 +40,8 @@ pub struct Ranged {
     pub output_parts: Vec<Vec<Vec<Part>>>,
     /// Where a call has the value of each symbol.
     pub(crate) symbols: Vec<Place>,
+    /// Those of the further symbols, which the model counts. Only an object has such.
+    count_bounds: Vec<i64>,
     pub(crate) guards: Vec<Guard>,
 }
 
@@ -94,10 +96,10 @@ impl Ranged {
             open.retain(|place| !fixed.contains(place));
             open.iter().find(|place| place.axis > 0)?;
             let blamed = match timed("lower for a range of sizes", || {
-                attempt(model, options, example, &open, Ties::EqualOrSum)
+                attempt(model, options, example, &open, Ties::EqualOrSum, None)
             }) {
                 Ok(ranged) => return Some(ranged),
-                Err((_, blamed)) => blamed,
+                Err(failure) => failure.sizes,
             };
             let innermost = blamed.last().expect("some size is to blame").axis;
             fixed.extend(blamed.into_iter().filter(|place| place.axis == innermost));
@@ -107,7 +109,8 @@ impl Ranged {
     /// None if these shapes are outside its range.
     pub fn fit(&self, shapes: &[&[usize]]) -> Option<Fit> {
         let size_at = |place: &Place| i64::try_from(*shapes.get(place.input)?.get(place.axis)?).ok();
-        let symbols = self.symbols.iter().map(size_at).collect::<Option<Vec<_>>>()?;
+        let mut symbols = self.symbols.iter().map(size_at).collect::<Option<Vec<_>>>()?;
+        symbols.extend(&self.count_bounds);
         // Smaller sizes have ranges of their own, whose code suits them better.
         symbols.iter().all(|&size| size > 1).then_some(())?;
         let value = |length: &Formula| {
@@ -163,17 +166,32 @@ pub(crate) enum Ties {
     EqualOrSum,
 }
 
-/// Fails with the open sizes that are to blame.
+pub(crate) struct Failure {
+    pub error: crate::Error,
+    /// The open sizes that are to blame, and the numbers of the counts that are.
+    pub sizes: BTreeSet<Place>,
+    pub counts: BTreeSet<usize>,
+}
+
+/// With `counts`, sizes may also depend on values, and the example must be the bounds.
 pub(crate) fn attempt(
     model: &Model,
     options: &Options,
     example: &[&[usize]],
     open: &BTreeSet<Place>,
     ties: Ties,
-) -> Result<(Ranged, Padded), (crate::Error, BTreeSet<Place>)> {
-    let mut graph = selected(model, options).map_err(|error| (error, open.clone()))?;
+    counts: Option<&CountTies>,
+) -> Result<(Ranged, Padded), Failure> {
+    let mut graph = selected(model, options).map_err(|error| Failure {
+        error,
+        sizes: open.clone(),
+        counts: [].into(),
+    })?;
     let sizes = new_sizes(&graph);
     let (formulas, symbols) = related(&sizes, example, open, ties);
+    if let Some(ties) = counts {
+        sizes.allow_counts(ties.clone());
+    }
     let mut lower = || -> Result<(Ranged, Padded)> {
         let function = cwise_optimize::entry(&graph, None)?;
         if !state(&graph, function).is_empty() || arguments(&graph, function).len() != example.len() {
@@ -202,10 +220,12 @@ pub(crate) fn attempt(
             input_parts,
             output_parts,
             symbols: symbols.clone(),
+            count_bounds: sizes.count_bounds(),
             guards: sizes.guards(),
         };
         let misfit = || crate::Error::new("it does not hold for these sizes");
-        let fit = ranged.fit(example).filter(|_| sizes.symbol_count() == symbols.len()).ok_or_else(misfit)?;
+        let fit =
+            ranged.fit(example).filter(|fit| sizes.symbol_count() == fit.symbols.len()).ok_or_else(misfit)?;
         let padded = ranged.template.padded(model.table, &fit.capacities)?;
         ranged.guards.extend_from_slice(&padded.guards);
         ranged.fit(example).ok_or_else(misfit)?;
@@ -216,7 +236,8 @@ pub(crate) fn attempt(
         let culprits = sizes.take_obstacle().map(|obstacle| obstacle.symbols).unwrap_or_default();
         let blamed = formulas.iter().filter(|(_, size)| !size.formula().symbols().is_disjoint(&culprits));
         let blamed = BTreeSet::from_iter(blamed.map(|(place, _)| *place));
-        (error, if blamed.is_empty() { open.clone() } else { blamed })
+        let counts = culprits.iter().filter_map(|&symbol| sizes.count_number(symbol)).collect();
+        Failure { error, sizes: if blamed.is_empty() { open.clone() } else { blamed }, counts }
     })
 }
 

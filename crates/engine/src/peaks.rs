@@ -64,7 +64,7 @@ impl Peaks {
         let memory = builder.param(Ty::PTR);
         let ty = Ty::new(arithmetic.sum(), target.lanes_of(arithmetic.lane_bytes()) as u8);
         let firsts = Vec::from_iter((0..CHAINS).map(|_| memory.load(0, ty)));
-        // No product is the same as another, or the same in each round.
+        // Where a product is an instruction of its own, a second load keeps the chains from sharing it.
         let sums = builder.fold(ROUNDS, &firsts, |_, sums| {
             let factor = memory.load(0, ty);
             let next = |&sum| match multiply.in_squares {

@@ -39,23 +39,25 @@ fn compile_entry(model: &Model, name: &str, target: Target, options: &Options) -
         return Err(Error::new("only the native engine can make an object"));
     }
     let options = &mut options.clone();
-    let shaped = if options.bounded_sizes.is_empty() {
-        model.shaped(options)?
-    } else {
-        // Its own masks tell what is needed.
-        options.calling.extents = Some(vec![]);
-        model.bounded(options)?
+    let fixed = options.bounded_sizes.is_empty().then(|| model.shaped(options)).transpose()?;
+    let Shaped { graph, function, inputs, outputs, state, .. } = match fixed {
+        Some(shaped) if shaped.staged.is_none() => shaped,
+        staged => {
+            // Its own masks tell what is needed.
+            options.calling.extents = Some(vec![]);
+            model.bounded(options).map_err(|error| if staged.is_some() { unbounded(error) } else { error })?
+        }
     };
-    let Shaped { graph, function, inputs, outputs, state, staged } = shaped;
-    if let Some((_, cause)) = staged {
-        let message = format!("a shape depends on the values of the inputs: {}", cause.0.message);
-        let help = "an object has fixed shapes and a fixed arena; `cwise run` and the Rust API can run this \
-                        model, since they compile as the shapes become known";
-        return Err(cause.0.changed(|it| it.message = message).help(help).into());
-    }
     cwise_driver::ports::check_fixed(&outputs)?;
     let request = Request { name, target, inputs, outputs, state: &state };
     request.compile(graph, function, model.table, options)
+}
+
+fn unbounded(cause: Error) -> Error {
+    let message = format!("a shape depends on the values of the inputs: {}", cause.0.message);
+    let help = "an object needs a bound for each size; `cwise run` and the Rust API can run this model, since they \
+                compile as the shapes become known";
+    cause.0.changed(|it| it.message = message).help(help).into()
 }
 
 /// What an object is to offer.

@@ -132,8 +132,9 @@ class _Entry:
         if not self.runner:
             raise RuntimeError("Invoke called on model that is not ready. Call allocate_tensors() first")
         try:
-            if self.wired:
-                return self.wired.run()
+            if self.wired and self.wired.run():
+                return
+            self.wired = None
             results = self.runner(*(self.values[index] for index in self.graph.inputs))
         except Error as error:
             raise RuntimeError(str(error)) from error

@@ -33,11 +33,8 @@ impl Wired {
         let outputs = inputs.split_off(input_count);
         Ok((Wired { runner: runner.clone().unbind(), ready, inputs, outputs }, arrays))
     }
-}
 
-#[pymethods]
-impl Wired {
-    fn run(&mut self, py: Python) -> PyResult<()> {
+    fn call(&mut self, py: Python) -> PyResult<()> {
         let Ready::Exact(exact) = &self.ready else { unreachable!("only such code is wired") };
         let inputs =
             self.inputs.iter().map(|(buffer, dtype)| buffer.view(*dtype)).collect::<PyResult<Few<_>>>()?;
@@ -45,5 +42,14 @@ impl Wired {
         let mut outputs = outputs.collect::<PyResult<Few<_>>>()?;
         let state = self.runner.get().server.state();
         run(py, &self.ready, || state.run(exact, |session| session.run_views(&inputs, &mut outputs)))
+    }
+}
+
+#[pymethods]
+impl Wired {
+    /// Tells whether it ran. It does not if another thread is running it, as one may have been at a fork.
+    fn run(this: &Bound<Wired>) -> PyResult<bool> {
+        let Ok(mut wired) = this.try_borrow_mut() else { return Ok(false) };
+        wired.call(this.py()).map(|()| true)
     }
 }

@@ -91,3 +91,27 @@ def test_a_small_saved_model_keeps_its_variables(tmp_path):
     for file in (tmp_path / "saved/variables").iterdir():
         file.write_bytes(b"")
     assert model(offset=0, rows=[[1, 1]])[1].tolist() == [[2, -1]]
+
+
+FORKED_INVOKE = """
+import os, sys, threading, time
+from cwise.litert import Interpreter
+
+interpreter = Interpreter(sys.argv[1])
+interpreter.allocate_tensors()
+threading.Thread(target=lambda: [interpreter.invoke() for _ in range(10**8)], daemon=True).start()
+for _ in range(10):
+    time.sleep(0.01)
+    if not (child := os.fork()):
+        os._exit(interpreter.invoke() or 0)
+    assert os.waitpid(child, 0)[1] == 0
+os._exit(0)
+"""
+
+
+def test_a_fork_can_invoke_an_interpreter_that_another_thread_is_invoking(tmp_path):
+    tensor = "tensor<4000000xf32>"
+    text = f"func.func @main(%x: {tensor}) -> {tensor} {{ %0 = stablehlo.tanh %x : {tensor} return %0 : {tensor} }}"
+    cwise.convert(text.encode(), tmp_path / "model.tflite")
+    script = [sys.executable, "-W", "ignore", "-c", FORKED_INVOKE, tmp_path / "model.tflite"]
+    subprocess.run(script, check=True, timeout=120)

@@ -142,6 +142,11 @@ builtins! { host a:
         .map(|node| host.operands(node).into_iter().map(Datum::Value).collect::<Datum>());
     "is-constant" (Value) -> Bool = host.constant(a[0].value()?).is_some();
     "is-known" (Value) -> Bool = host.constant(a[0].value()?).is_some() || host.open_elements(a[0].value()?).is_some();
+    "new-count" (Value Number) -> Any = new_count(host, &a[0], &a[1])?;
+    "at-bounds" (Number) -> Number = match &a[0] {
+        Datum::Size(size) if let Some(bound) = size.bound() => Datum::Int(bound.into()),
+        other => other.clone(),
+    };
     "elements" (Any) -> List = elements_of(host, &a[0])?;
     "splat-of" (Any) -> Any = match constant(host, &a[0]).filter(Dense::is_splat) {
         Some(dense) => decode(dense.elem(), dense.first_bits())?,
@@ -321,6 +326,12 @@ fn elements_of(host: &dyn Host, datum: &Datum) -> Result<Datum> {
         shape(host, dense.shape()).ints()?;
     }
     elements(&dense)
+}
+
+/// An open size for what a scalar counts, unless that is known now or cannot stay open.
+fn new_count(host: &dyn Host, count: &Datum, most: &Datum) -> Result<Option<Datum>> {
+    let Some(sizes) = host.sizes().filter(|_| elements_of(host, count).is_err()) else { return Ok(None) };
+    Ok(sizes.add_count(&most.size(sizes)?).map(Datum::from))
 }
 
 pub(crate) fn elements(dense: &Dense) -> Result<Datum> {

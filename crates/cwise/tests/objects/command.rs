@@ -4,14 +4,14 @@ use crate::{Folder, TOTAL, runnable};
 use cwise::Target;
 
 const OPEN: &str = "func.func @main(%x: tensor<?x3xf32>) -> tensor<?x3xf32> { return %x : tensor<?x3xf32> }";
-const UNIQUE: &str = r#"func.func @main(%x: tensor<6xf32>) -> tensor<?xf32> {
-  %0:2 = "tfl.unique"(%x) : (tensor<6xf32>) -> (tensor<?xf32>, tensor<6xi32>)
-  return %0#0 : tensor<?xf32>
+const RANGE: &str = r#"func.func @main(%n: tensor<i32>) -> tensor<?xi32> {
+  %0 = "tfl.range"(%n, %n, %n) : (tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<?xi32>
+  return %0 : tensor<?xi32>
 }"#;
 
 fn folder() -> Folder {
     let folder = Folder::new();
-    [("total.mlir", TOTAL), ("open.mlir", OPEN), ("unique.mlir", UNIQUE)]
+    [("total.mlir", TOTAL), ("open.mlir", OPEN), ("range.mlir", RANGE)]
         .into_iter()
         .for_each(|(name, text)| folder.write(name, text));
     folder.prints(r#"cp "$ROOT/examples/digits.tflite" ."#);
@@ -49,7 +49,7 @@ fn a_refusal_explains_itself_and_leaves_no_file() {
     folder.prints("mkdir -p taken.h other && cp total.mlir other");
     let before = folder.prints("ls -AR");
     for (code, flags, cause) in [
-        (1, "unique.mlir", "a shape depends on the values of the inputs"),
+        (1, "range.mlir", "a shape depends on the values of the inputs"),
         (1, "open.mlir --shape 5x4", "must be ?x3xf32"),
         (1, "total.mlir -o taken", "cannot write taken.h"),
         (2, "total.mlir --target mips-linux", "there are x86_64-linux, "),

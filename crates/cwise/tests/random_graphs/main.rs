@@ -4,6 +4,7 @@
 
 mod blocks;
 mod convert;
+mod counts;
 mod generate;
 mod gpu;
 mod linear;

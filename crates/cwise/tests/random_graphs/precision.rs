@@ -99,6 +99,35 @@ fn each_factor_is_rounded_once_and_special_values_survive() {
 }
 
 #[test]
+fn integers_that_multiply_as_floats_are_not_rounded() {
+    let [terms, columns] = [16, 1 << 17];
+    let weight = |at: i64| at * 7919 % 80_001 - 40_000;
+    let weights =
+        Dense::from_bits(Elem::I32, &[terms, columns], (0..terms * columns).map(|at| weight(at) as u64));
+    let [x, w, y] = [[1, terms], [terms, columns], [1, columns]].map(|[a, b]| format!("tensor<{a}x{b}xi32>"));
+    let text = format!(
+        "func.func @main(%x: {x}) -> {y} {{
+           %low = stablehlo.constant dense<0> : {x}
+           %high = stablehlo.constant dense<7> : {x}
+           %small = stablehlo.clamp %low, %x, %high : {x}
+           %w = \"stablehlo.constant\"() {{value = {}}} : () -> {w}
+           %y = stablehlo.dot_general %small, %w, contracting_dims = [1] x [0] : ({x}, {w}) -> {y}
+           return %y : {y}
+         }}",
+        Attr::Dense(weights)
+    );
+    let sum = |column: i64| (0..terms).map(|term| 3 * weight(term * columns + column)).sum::<i64>() as u64;
+    let want = Dense::from_bits(Elem::I32, &[1, columns], (0..columns).map(sum));
+    let model = cwise::load_bytes(text.clone()).unwrap();
+    let case =
+        Case { text, inputs: vec![Dense::from_bits(Elem::I32, &[1, terms], [3; 16])], first_inexact: 0 };
+    for precision in [Precision::Bf16, Precision::F16] {
+        let got = run(&model, &case, &options(|o| o.precision = precision)).unwrap();
+        assert!(got[0].bits() == want.bits(), "{precision:?}");
+    }
+}
+
+#[test]
 fn strict_code_has_no_narrower_precision() {
     let (case, _) = product([2, 16, 4], &mut fastrand::Rng::with_seed(1));
     let model = cwise::load_bytes(case.text.clone()).unwrap();

@@ -46,7 +46,7 @@ impl Sizes {
     /// Whether the sign of a formula is one that `holds` for the examples, if there are such. From then on it must stay so.
     pub(super) fn follow_example(&self, formula: Formula, holds: fn(Ordering) -> bool) -> Option<bool> {
         let mut state = self.state();
-        if state.examples.len() < state.origins.len() {
+        if state.examples.len() < state.origins.len() || state.is_counted(&formula) {
             return None;
         }
         let outcome = holds(formula.evaluate(&state.examples).cmp(&0));

@@ -11,10 +11,12 @@
 //! If the symbols have *examples*, a comparison that has no one answer gives theirs, and leaves a [`Guard`]. The result
 //! then holds for the sizes that pass all guards.
 
+mod count;
 mod formula;
 mod guard;
 mod size;
 
+pub use count::CountTies;
 pub use formula::{Factor, Formula, Symbol};
 pub use guard::Guard;
 pub use size::Size;
@@ -49,6 +51,8 @@ pub enum Origin {
     Input { argument: usize, axis: usize },
     /// The largest of some sizes that were broadcast against each other.
     Largest(BTreeSet<Formula>),
+    /// A number that the model computes from values.
+    Count { number: usize },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +91,7 @@ struct State {
     formulas: Vec<Arc<Formula>>,
     numbers: FxHashMap<Arc<Formula>, i64>,
     obstacle: Option<Obstacle>,
+    counting: Option<count::Counting>,
 }
 
 /// The open sizes of a graph. Its clones share all that is learned.

@@ -135,7 +135,7 @@ impl Size {
             (Some(_), _) | (_, Some(1)) => Ok(self.clone()),
             (_, Some(_)) => Ok(other.clone()),
             // With an empty one, the common size would not be the larger.
-            _ if self.compare(&one, Ordering::is_ge)? && other.compare(&one, Ordering::is_ge)? => {
+            _ if [self, other].iter().all(|size| size.compare(&one, Ordering::is_ge).unwrap_or(false)) => {
                 Ok(self.sizes.largest_of([&self.formula, &other.formula]))
             }
             _ => Err(self.undecided(other)),

@@ -1,16 +1,20 @@
 //! Wraps a padded function for a caller that has only dense tensors and their sizes, as that of an object has.
 
-use super::{Length, Padded, Padder, Part, Template};
+use super::{COUNT, Length, Padded, Padder, Part, Template};
 use crate::build::{Builder, ints};
-use cwise_ir::sizes::{Factor, Formula, Guard};
+use crate::evaluate::ITEMS;
+use cwise_ir::sizes::{Factor, Formula, Guard, Symbol};
 use cwise_ir::table::Table;
-use cwise_ir::{Attr, Attrs, Elem, Graph, NewOp, Place, Result, Type, Value};
+use cwise_ir::{Attr, Attrs, Block, Elem, Graph, NewOp, Place, Result, Type, Value};
 use cwise_stablehlo::build;
+use std::collections::{BTreeMap, BTreeSet};
 
 const OUT_OF_RANGE: &str = "the sizes are not among those that the model was compiled for";
+const UNEQUAL_COUNTS: &str =
+    "it picks another number of elements than an earlier op, and the model needs as many";
 
 impl Template {
-    /// The function's inputs are the template's, and an `i32` for each symbol, which is at most its bound. Its results are the
+    /// The function's inputs are the template's, and an `i32` for each symbol but the counts, up to its bound. Its results are the
     /// template's, and the shape of each that has open sizes. A tensor fills the start of the room that its capacities give it.
     pub fn dense(
         &self,
@@ -28,17 +32,15 @@ impl Template {
         let arguments = graph.arguments(body).to_vec();
         let builder =
             Builder { place: Place::End(body), ..Builder::before(&mut graph, table, self.function) };
-        let mut wrapper =
-            Wrapper { padder: Padder::new(self, capacities, builder), symbols: vec![], lengths: vec![] };
+        let mut wrapper = Wrapper {
+            padder: Padder::new(self, capacities, builder),
+            symbols: BTreeMap::new(),
+            lengths: BTreeMap::new(),
+            waiting_guards: [guards, &own_guards].concat(),
+            waiting_lengths: lengths.into_iter().zip(parameters[inputs.len()..].to_vec()).collect(),
+        };
 
         wrapper.take_symbols(&arguments[inputs.len()..], bounds)?;
-        for guard in guards.iter().chain(&own_guards) {
-            wrapper.check_guard(guard)?;
-        }
-        for (length, &parameter) in lengths.into_iter().zip(&parameters[inputs.len()..]) {
-            let value = wrapper.length(length)?;
-            wrapper.padder.builder.graph.replace_uses(parameter, value);
-        }
         for (number, parts) in inputs.iter().enumerate() {
             let mut padded = wrapper.spread_out(arguments[number], &parts.concat())?;
             if self.caches.iter().any(|cache| cache.input == number) {
@@ -48,6 +50,7 @@ impl Template {
         }
 
         let padded_results = wrapper.padder.builder.graph.move_body(inner, Place::End(body));
+        wrapper.take_counts(body)?;
         let (mut results, mut shapes) = (vec![], vec![]);
         for ((parts, &padded), &stated) in outputs.iter().zip(&padded_results).zip(self.graph.returned(inner))
         {
@@ -73,9 +76,12 @@ impl Template {
 struct Wrapper<'a> {
     padder: Padder<'a>,
     /// As `i64` within their bounds, so that a call with other sizes stays within its buffers until it fails.
-    symbols: Vec<Value>,
-    /// An `i32` for each open length.
-    lengths: Vec<Value>,
+    symbols: BTreeMap<Symbol, Value>,
+    /// An `i32` for each open length, by its number.
+    lengths: BTreeMap<usize, Value>,
+    /// These have a symbol whose value is yet to come. Each length has the parameter that stands for it.
+    waiting_guards: Vec<Guard>,
+    waiting_lengths: Vec<(Length, Value)>,
 }
 
 impl Wrapper<'_> {
@@ -88,26 +94,62 @@ impl Wrapper<'_> {
         self.apply(name, a, number)
     }
 
-    fn check(&mut self, holds: Value) {
-        self.padder.builder.add(
-            NewOp::new(crate::checks::CHECK, [holds], []).with("message", Attr::Str(OUT_OF_RANGE.into())),
-        );
+    fn check(&mut self, holds: Value, message: &str) {
+        self.padder
+            .builder
+            .add(NewOp::new(crate::checks::CHECK, [holds], []).with("message", Attr::Str(message.into())));
     }
 
-    /// Checks that a number is from 1 to `bound`, and gives one that is.
-    fn within(&mut self, number: Value, bound: i64) -> Result<Value> {
-        let raised = self.with("stablehlo.maximum", number, 1)?;
+    /// Checks that a number is from `least` to `bound`, and gives one that is.
+    fn within(&mut self, number: Value, least: i64, bound: i64) -> Result<Value> {
+        let raised = self.with("stablehlo.maximum", number, least)?;
         let clamped = self.with("stablehlo.minimum", raised, bound)?;
         let is_same = self.apply("compare EQ", number, clamped)?;
-        self.check(is_same);
+        self.check(is_same, OUT_OF_RANGE);
         Ok(clamped)
     }
 
     fn take_symbols(&mut self, arguments: &[Value], bounds: &[i64]) -> Result<()> {
-        for (&argument, &bound) in arguments.iter().zip(bounds) {
+        for (number, (&argument, &bound)) in arguments.iter().zip(bounds).enumerate() {
             let wide = self.padder.builder.convert(argument, Elem::I64)?;
-            let symbol = self.within(wide, bound)?;
-            self.symbols.push(symbol);
+            let symbol = self.within(wide, 1, bound)?;
+            self.symbols.insert(Symbol(number), symbol);
+        }
+        self.serve_waiting()
+    }
+
+    /// Gives each count its value where the model has computed it. One that is tied to an earlier count must equal that.
+    fn take_counts(&mut self, body: Block) -> Result<()> {
+        let Template { graph, sizes, function, .. } = self.padder.template;
+        for op in graph.ops(graph.body(*function)).filter(|&op| &**graph.name(op) == COUNT) {
+            let symbol = sizes.attr(graph.attrs(op), ITEMS)[0].formula().as_symbol().expect("a count");
+            let builder = &mut self.padder.builder;
+            (builder.place, builder.location) = (Place::Before(op), graph.location(op).clone());
+            let count = builder.convert(builder.graph.operands(op)[0], Elem::I64)?;
+            if let Some(&earlier) = self.symbols.get(&symbol) {
+                let is_same = self.apply("compare EQ", count, earlier)?;
+                self.check(is_same, UNEQUAL_COUNTS);
+            } else {
+                self.symbols.insert(symbol, count);
+                self.serve_waiting()?;
+            }
+            self.padder.builder.graph.erase(op);
+        }
+        self.padder.builder.place = Place::End(body);
+        cwise_ir::ensure!(self.waiting_guards.is_empty(), "it is counted inside a loop or a branch");
+        Ok(())
+    }
+
+    fn serve_waiting(&mut self) -> Result<()> {
+        let known = BTreeSet::from_iter(self.symbols.keys().copied());
+        let is_known = |formula: &Formula| formula.symbols().is_subset(&known);
+        for guard in Vec::from_iter(self.waiting_guards.extract_if(.., |guard| is_known(&guard.formula))) {
+            self.check_guard(&guard)?;
+        }
+        let ready = self.waiting_lengths.extract_if(.., |(length, _)| is_known(length.formula()));
+        for (length, parameter) in Vec::from_iter(ready) {
+            let value = self.length(length)?;
+            self.padder.builder.graph.replace_uses(parameter, value);
         }
         Ok(())
     }
@@ -120,21 +162,23 @@ impl Wrapper<'_> {
             .filter(|(_, may_be)| !may_be)
         {
             let holds = self.with(direction, value, 0)?;
-            self.check(holds);
+            self.check(holds, OUT_OF_RANGE);
         }
         Ok(())
     }
 
-    /// The open lengths come first.
     fn length(&mut self, length: Length) -> Result<Value> {
         let value = match &length {
             Length::Floor(_) => return Ok(self.padder.zero(Elem::I32)),
             Length::Derived(formula) => self.value(formula)?,
             Length::Open(formula) => {
                 let wide = self.value(formula)?;
-                let within = self.within(wide, self.padder.capacities[self.lengths.len()])?;
+                let template = self.padder.template;
+                let number = template.open_lengths().iter().position(|open| open == formula).expect("open");
+                let least = i64::from(!template.sizes.is_counted(formula));
+                let within = self.within(wide, least, self.padder.capacities[number])?;
                 let narrow = self.padder.builder.convert(within, Elem::I32)?;
-                self.lengths.push(narrow);
+                self.lengths.insert(number, narrow);
                 narrow
             }
         };
@@ -158,7 +202,7 @@ impl Wrapper<'_> {
 
     fn factor(&mut self, factor: &Factor) -> Result<Value> {
         match factor {
-            Factor::Symbol(symbol) => Ok(self.symbols[symbol.0]),
+            Factor::Symbol(symbol) => Ok(self.symbols[symbol]),
             Factor::Maximum(a, b) => {
                 let (a, b) = (self.value(a)?, self.value(b)?);
                 self.apply("stablehlo.maximum", a, b)
@@ -214,7 +258,7 @@ impl Wrapper<'_> {
         for part in parts[..=last_open].iter().rev() {
             let capacity = self.padder.scalar(Elem::I32, part.size(self.padder.capacities) as u64);
             let [own, other] =
-                sizes(capacity, if let Part::Open(number) = part { self.lengths[*number] } else { capacity });
+                sizes(capacity, if let Part::Open(number) = part { self.lengths[number] } else { capacity });
             let coordinate = self.apply("stablehlo.remainder", outer, own)?;
             let offset = self.apply("stablehlo.multiply", coordinate, stride)?;
             sources = self.padder.builder.plain("stablehlo.add", &[sources, offset])?;

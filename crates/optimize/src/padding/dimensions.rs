@@ -81,7 +81,7 @@ impl Dimensions {
 
     /// Whether its padding is all at its end.
     pub fn is_whole(&self, size: &Formula) -> bool {
-        self.parts(size).len() == 1
+        self.parts(size)[1..].iter().all(|part| matches!(part, Part::Fixed(_)))
     }
 
     /// For each length, whether a convolution has it, a product in a loop or a branch, or a gather from attention scores.

@@ -56,7 +56,10 @@ pub fn gather(padder: &mut Padder, site: &Site) -> Result<()> {
         }
         if is_open(size) || is_open(window) {
             padder.need_whole((window.as_number() != Some(1)).then_some(size))?;
-            padder.guard_order(window, size);
+            // What has been counted may be empty. Then so are the indices, or their own check fails.
+            if !padder.template.sizes.is_counted(size) {
+                padder.guard_order(window, size);
+            }
             limited.push(d);
         }
     }
@@ -65,7 +68,10 @@ pub fn gather(padder: &mut Padder, site: &Site) -> Result<()> {
         let mut all = padder.components(places, indexing.index_vector_dim, indexing.index_map.len())?;
         for (index, &d) in all.iter_mut().zip(indexing.index_map) {
             let (size, window) = (&site.shapes[0][d as usize], &windows[d as usize]);
-            *index = padder.clamped(*index, &size.minus(window))?;
+            let last = padder.template.sizes.of(size.minus(window));
+            let is_counted = last.sizes().is_counted(size);
+            let last = if is_counted { last.maximum(&last.sizes().number(0))? } else { last };
+            *index = padder.clamped(*index, last.formula())?;
             *index = padder.among_padding(*index, size)?;
         }
         places = padder.builder.join(&all, indexing.index_vector_dim as usize)?;

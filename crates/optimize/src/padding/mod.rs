@@ -32,6 +32,9 @@ use rustc_hash::FxHashSet;
 pub(crate) const KEPT_COMPOSITES: [&str; 4] =
     ["cwise.softmax", "cwise.log_softmax", "cwise.block_product", "cwise.requantize"];
 
+/// The op that gives an open size its value.
+const COUNT: &str = "cwise.count";
+
 pub struct Template {
     graph: Graph,
     function: Op,
@@ -63,6 +66,11 @@ pub enum Length {
 }
 
 impl Length {
+    fn formula(&self) -> &Formula {
+        let (Length::Open(formula) | Length::Derived(formula) | Length::Floor(formula)) = self;
+        formula
+    }
+
     pub fn elem(&self) -> Elem {
         if matches!(self, Length::Derived(_)) { Elem::I64 } else { Elem::I32 }
     }
@@ -185,7 +193,8 @@ impl<'a> Padder<'a> {
             self.builder.place = cwise_ir::Place::Before(op);
             self.builder.location = graph.location(op).clone();
             self.builder.graph.attrs_mut(op).remove(FORMULAS);
-            graph.settle_obstacle(op, ops::pad(self, op))?;
+            let outcome = graph.settle_obstacle(op, ops::pad(self, op));
+            outcome.map_err(|error| error.about(graph.name(op)).at(graph.location(op)))?;
         }
         let results = graph.returned(graph.body(*function));
         let is_clean = |cache: &Cache| self.zero_padded.contains(&results[cache.output]);

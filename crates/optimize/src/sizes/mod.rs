@@ -148,6 +148,7 @@ impl Search<'_> {
                 let symbols = members.iter().flat_map(|member| member.symbols());
                 symbols.flat_map(|symbol| self.behind(sizes, symbol)).collect()
             }
+            Origin::Count { .. } => unreachable!("this search allows no counts"),
         }
     }
 

@@ -166,7 +166,7 @@ impl Site<'_> {
             let span = self.dilated(window, &self.item(dilations[1], d, 1))?;
             let count =
                 padded.minus(&span)?.over(&self.item("window_strides", d, 1))?.plus(&self.sizes.number(1))?;
-            if always_runs(self.graph, self.op) && span.as_number() != Some(1) {
+            if always_runs(self.graph, self.op) && span.as_number() != Some(1) && window != input {
                 count.assume_positive();
             }
             counts.push(self.positive_part(&count)?);

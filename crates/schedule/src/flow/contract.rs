@@ -38,6 +38,8 @@ pub struct Contract {
     /// The input stands for numbers that are this much greater, which would not fit its bytes.
     pub input_bias: i64,
     pub blocks: Option<Blocks>,
+    /// Whether the factors are the model's own floats, and not integers that f32 happens to hold.
+    pub is_of_floats: bool,
 }
 
 /// The weights are bytes of unsigned codes, and their strides count codes. A weight is its code, less a zero point, times
@@ -187,6 +189,7 @@ impl Contract {
             filters: None,
             input_bias: 0,
             blocks: None,
+            is_of_floats: false,
         }
     }
 

@@ -144,6 +144,7 @@ impl Aliases {
             && self.buffer(fusion, value) != self.buffer(fusion, into);
         is_needed.then(|| {
             Kernel::of(fusion, Work::Copy { value, into, layout: Layout::dense(&[count]), shift: None })
+                .shared(fusion, None)
         })
     }
 }

@@ -136,7 +136,7 @@ impl Kernel {
     }
 
     /// Gives it to these workers, or to as many as suit it by itself.
-    pub(super) fn shared(mut self, fusion: &Fusion, workers: Option<i64>) -> Kernel {
+    pub fn shared(mut self, fusion: &Fusion, workers: Option<i64>) -> Kernel {
         let workers =
             workers.unwrap_or(team::for_lone_kernel(self.cycles, fusion.workers(), fusion.target()));
         if self.has_tasks() && workers > 1 {

@@ -1,10 +1,10 @@
 //! Weights that stay in fewer bits than their products take, because a tile would otherwise wait for memory.
 
+use crate::Precision;
 use crate::cost;
 use crate::flow::Fields;
-use crate::{Options, Precision};
 use cwise_ir::{Dense, Elem};
-use cwise_kernel::{Arithmetic, Multiply};
+use cwise_kernel::{Arithmetic, Multiply, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Narrow {
@@ -59,8 +59,7 @@ impl Narrow {
 }
 
 /// The form in which constant weights are quickest to read, unless it is that of their products.
-pub fn choose(weights: &Dense, usage: &WeightUse, options: &Options) -> Option<Narrow> {
-    let target = &options.target;
+pub fn choose(weights: &Dense, usage: &WeightUse, precision: Precision, target: &Target) -> Option<Narrow> {
     let WeightUse { multiply, lanes, reuse, terms, innermost_terms, varies, constant_bytes } = *usage;
     // Floats widen so cheaply that the form for one row also serves many.
     let reuse = if varies && multiply.arithmetic == Arithmetic::F32 { 1 } else { reuse };
@@ -71,7 +70,7 @@ pub fn choose(weights: &Dense, usage: &WeightUse, options: &Options) -> Option<N
         return None;
     }
     let narrow = match (weights.stored_elem(), multiply.arithmetic) {
-        (Elem::F16 | Elem::F32, Arithmetic::F32) => match narrowest_allowed(weights, options.precision) {
+        (Elem::F16 | Elem::F32, Arithmetic::F32) => match narrowest_allowed(weights, precision) {
             // Panels are addressed in whole f32.
             Elem::F16 if terms % 2 == 0 => Narrow::Halves,
             Elem::BF16 if innermost_terms % 2 == 0 => Narrow::UpperHalves,
