@@ -165,6 +165,7 @@ impl Workspace {
             let donated = inputs.iter().enumerate().filter(|(_, port)| port.is_donated);
             options.calling.offers = donated.map(|(input, _)| Offer { input, output: None }).collect();
         }
+        cwise_driver::note_stated_precisions(&mut graph, &options);
         let function = cwise_driver::shape_devices(&mut graph, table)?;
         let operations = graph.ops(graph.body(function)).map(|op| Work::of(&graph, op).operations()).sum();
         let executable = Executable::compile(graph, function, table, &options)?;

@@ -199,13 +199,6 @@ impl Dense {
         self.0.narrowest.as_ref().map_or(self.0.stored, |known| *known.get_or_init(search))
     }
 
-    /// Whether the stored f32 keep their digits in f16: none is too large, and the largest is far from subnormal.
-    pub fn is_within_f16(&self) -> bool {
-        let magnitudes =
-            self.0.source.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word).abs().to_bits());
-        !self.0.is_hex && (1.0 / 1024.0..=65504.0).contains(&f32::from_bits(magnitudes.max().unwrap_or(0)))
-    }
-
     /// These f32 as the nearest bf16, or as the nearest f16 if they are within its range.
     pub fn rounded(&self, elem: Elem) -> Dense {
         if ![elem, Elem::F32].contains(&self.0.stored) {

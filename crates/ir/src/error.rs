@@ -20,6 +20,8 @@ pub struct Location {
     pub position: Option<Position>,
     /// Whether the model wants the op on the GPU or on the CPU, if it says and placement has asked.
     pub wants_gpu: Option<bool>,
+    /// Whether the model states the precision of a product, which a narrower one must then not replace.
+    pub states_precision: bool,
 }
 
 /// It is boxed so that a `Result` is small: rules hand on millions of those.

@@ -60,6 +60,9 @@ class _Entry:
 
     def resize(self, index: int, shape: tuple[int, ...], strict: bool) -> None:
         if index not in self.graph.inputs:
+            # Scripts resize outputs along with the inputs, from which they follow anyway.
+            if index in self.graph.outputs:
+                return
             raise ValueError(f"tensor {index} is not an input, and cannot be resized")
         if strict and not self._is_declared(index, shape):
             raise RuntimeError(
@@ -126,7 +129,7 @@ class _Entry:
         if index in self.graph.outputs:
             # The caller may keep it, so later results need arrays of their own.
             self.wired = None
-        return self.get(index)
+        return self.get(index).view()
 
     def run(self) -> None:
         if not self.runner:

@@ -85,6 +85,16 @@ def test_no_result_changes_in_a_later_call(digits, seven):
     np.testing.assert_array_equal([copied, lent], [model(seven), model(-seven)])
 
 
+def test_outputs_may_be_resized_too_and_views_keep_their_own_shapes(tmp_path):
+    interpreter = converted(TWO_SIGNATURES, tmp_path)
+    source, result = ports(interpreter)
+    interpreter.resize_tensor_input(source, [3])
+    interpreter.resize_tensor_input(result, [3])
+    interpreter.allocate_tensors()
+    assert interpreter.tensor(source)() is not interpreter.tensor(source)()
+    assert run(interpreter, np.float32([1, 2, 3])).tolist() == [-1, -2, -3]
+
+
 def test_details_give_the_quantization(digits, seven, tmp_path):
     cwise.quantize(digits, tmp_path / "int8.tflite", np.concatenate([seven, 1 - seven]), integer_io=True)
     interpreter = Interpreter(tmp_path / "int8.tflite")

@@ -32,10 +32,20 @@ fn floats(shape: &[i64], values: &[f32]) -> Dense {
 }
 
 /// Rows times constant weights, and for each result its exact value and the sum of its terms' magnitudes.
-fn product([rows, terms, columns]: [usize; 3], rng: &mut fastrand::Rng) -> (Case, Vec<[f64; 2]>) {
+fn product(shape: [usize; 3], rng: &mut fastrand::Rng) -> (Case, Vec<[f64; 2]>) {
+    scaled_product(shape, 1.0, rng)
+}
+
+/// The weights of the first column are multiplied by `scale`.
+fn scaled_product(
+    [rows, terms, columns]: [usize; 3],
+    scale: f32,
+    rng: &mut fastrand::Rng,
+) -> (Case, Vec<[f64; 2]>) {
     let mut random =
         |count| Vec::from_iter((0..count).map(|_| (rng.f32() - 0.5) * 4f32.powi(rng.i32(-2..2))));
-    let (mut input, weights) = (random(rows * terms), random(terms * columns));
+    let (mut input, mut weights) = (random(rows * terms), random(terms * columns));
+    weights.iter_mut().step_by(columns).for_each(|weight| *weight *= scale);
     for (row, special) in
         [f32::from_bits(0x7fff_ffff), f32::from_bits(0xff80_0001), f32::INFINITY].into_iter().enumerate()
     {
@@ -95,6 +105,28 @@ fn each_factor_is_rounded_once_and_special_values_survive() {
         let results = cwise_object::linked::run(calls, Target::Aarch64Linux, &options).unwrap();
         let error = error(results[0].as_ref().unwrap(), &exact);
         assert!((1e-5..1.0 / 128.0).contains(&error), "{error} on ARM64");
+    }
+}
+
+#[test]
+fn a_product_that_states_its_precision_keeps_it() {
+    for shape in [[1, 1024, 600], [30, 64, 100]] {
+        let (mut case, exact) = product(shape, &mut fastrand::Rng::with_seed(1));
+        case.text = case.text.replace("[1] x [0]", "[1] x [0], precision = [HIGHEST, HIGHEST]");
+        let model = cwise::load_bytes(case.text.clone()).unwrap();
+        assert!(
+            error(&run(&model, &case, &options(|o| o.precision = Precision::Bf16)).unwrap(), &exact) < 1e-6
+        );
+    }
+}
+
+#[test]
+fn weights_are_stored_as_f16_unless_a_result_has_only_tiny_ones() {
+    for (scale, errors) in [(1.0, 1e-6..1e-3), (1e-7, 0.0..1e-6)] {
+        let (case, exact) = scaled_product([1, 1024, 3000], scale, &mut fastrand::Rng::with_seed(1));
+        let model = cwise::load_bytes(case.text.clone()).unwrap();
+        let error = error(&run(&model, &case, &options(|o| o.precision = Precision::F16)).unwrap(), &exact);
+        assert!(errors.contains(&error), "{error} at {scale}");
     }
 }
 

@@ -25,7 +25,7 @@ pub fn listed(graph: &Graph, function: Op) -> Vec<Check> {
         };
         Some(Check {
             message: attrs.str("message")?.into(),
-            location: Location { layer: attrs.str("layer").map(Into::into), position, wants_gpu: None },
+            location: Location { layer: attrs.str("layer").map(Into::into), position, ..Location::default() },
             has_found: attrs.bool("has_found")?,
         })
     };

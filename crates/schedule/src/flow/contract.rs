@@ -1,6 +1,7 @@
 //! Sums of products, and the transforms that Winograd's method puts around them.
 
 use super::{Encoding, Id, Piece};
+use crate::Precision;
 use crate::winograd::Variant;
 use cwise_ir::{Dense, Layout};
 
@@ -38,8 +39,8 @@ pub struct Contract {
     /// The input stands for numbers that are this much greater, which would not fit its bytes.
     pub input_bias: i64,
     pub blocks: Option<Blocks>,
-    /// Whether the factors are the model's own floats, and not integers that f32 happens to hold.
-    pub is_of_floats: bool,
+    /// What its factors may be rounded to. Integers that f32 happens to hold may not be.
+    pub precision: Precision,
 }
 
 /// The weights are bytes of unsigned codes, and their strides count codes. A weight is its code, less a zero point, times
@@ -189,7 +190,7 @@ impl Contract {
             filters: None,
             input_bias: 0,
             blocks: None,
-            is_of_floats: false,
+            precision: Precision::F32,
         }
     }
 

@@ -7,9 +7,15 @@ use crate::flow::{Contract, Operand};
 use cwise_ir::Elem;
 use cwise_kernel::Arithmetic;
 
+/// That of the op at hand.
+pub fn allowed(lowerer: &Lowerer) -> Precision {
+    let is_stated = lowerer.flow.origin.is_some_and(|op| lowerer.graph.location(op).states_precision);
+    if is_stated { Precision::F32 } else { lowerer.precision }
+}
+
 /// Whether factors of f32 may be rounded to bf16, and the target is quicker for it.
 pub fn multiplies_in_bf16(lowerer: &Lowerer) -> bool {
-    lowerer.precision == Precision::Bf16
+    allowed(lowerer) == Precision::Bf16
         && lowerer.target.is_some_and(|target| target.multiply(Arithmetic::Bf16).is_some())
 }
 

@@ -73,7 +73,7 @@ pub fn add(lowerer: &mut Lowerer, mut contract: Contract, elem: Elem) -> Id {
         if elem == Elem::I32 {
             return integers::add_contract(&mut lowerer.flow, target, contract, count);
         }
-        contract.is_of_floats = true;
+        contract.precision = precision::allowed(lowerer);
         precision::narrow_factors(lowerer, &mut contract);
         let has_pairs = suits_bf16_pairs(lowerer, target, &contract);
         if needs_input_in_rows(lowerer, target, &contract, has_pairs) {

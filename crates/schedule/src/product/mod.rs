@@ -27,7 +27,6 @@ pub use remainders::Remainders;
 pub use search::candidates;
 pub use tiling::Tiling;
 
-use crate::Precision;
 use crate::abi;
 use crate::cost;
 use crate::flow::{Contract, Fields, Flow, Id, Kind, Operand, Scope, WeightSums};
@@ -102,8 +101,7 @@ impl Chooser<'_> {
                     Some(Narrow::Codes(Fields { bits: blocks.bits, slot_bits: 32 / tiling.group() }));
             } else if contract.filters.is_none() {
                 let usage = tiling.weight_use(self.constant_bytes, varies);
-                let precision = if contract.is_of_floats { fusion.options.precision } else { Precision::F32 };
-                tiling.narrow = usage.and_then(|usage| narrow::choose(values, &usage, precision, target));
+                tiling.narrow = usage.and_then(|usage| narrow::choose(values, &contract, &usage, target));
             }
         }
         if varies && tiling.is_padded && !tiling.is_lanewise() {

@@ -2,8 +2,8 @@
 
 use crate::Precision;
 use crate::cost;
-use crate::flow::Fields;
-use cwise_ir::{Dense, Elem};
+use crate::flow::{Contract, Fields, Operand};
+use cwise_ir::{Dense, Elem, Layout};
 use cwise_kernel::{Arithmetic, Multiply, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,7 +59,7 @@ impl Narrow {
 }
 
 /// The form in which constant weights are quickest to read, unless it is that of their products.
-pub fn choose(weights: &Dense, usage: &WeightUse, precision: Precision, target: &Target) -> Option<Narrow> {
+pub fn choose(weights: &Dense, contract: &Contract, usage: &WeightUse, target: &Target) -> Option<Narrow> {
     let WeightUse { multiply, lanes, reuse, terms, innermost_terms, varies, constant_bytes } = *usage;
     // Floats widen so cheaply that the form for one row also serves many.
     let reuse = if varies && multiply.arithmetic == Arithmetic::F32 { 1 } else { reuse };
@@ -70,7 +70,7 @@ pub fn choose(weights: &Dense, usage: &WeightUse, precision: Precision, target: 
         return None;
     }
     let narrow = match (weights.stored_elem(), multiply.arithmetic) {
-        (Elem::F16 | Elem::F32, Arithmetic::F32) => match narrowest_allowed(weights, precision) {
+        (Elem::F16 | Elem::F32, Arithmetic::F32) => match narrowest_allowed(weights, contract) {
             // Panels are addressed in whole f32.
             Elem::F16 if terms % 2 == 0 => Narrow::Halves,
             Elem::BF16 if innermost_terms % 2 == 0 => Narrow::UpperHalves,
@@ -90,12 +90,23 @@ pub fn choose(weights: &Dense, usage: &WeightUse, precision: Precision, target: 
 }
 
 /// A type that holds the weights exactly, or else the one that they may be rounded to.
-fn narrowest_allowed(weights: &Dense, precision: Precision) -> Elem {
-    match (weights.narrowest_float(), precision) {
+fn narrowest_allowed(weights: &Dense, contract: &Contract) -> Elem {
+    match (weights.narrowest_float(), contract.precision) {
         (Elem::F32, Precision::Bf16) => Elem::BF16,
-        (Elem::F32, Precision::F16) if weights.is_within_f16() => Elem::F16,
+        (Elem::F32, Precision::F16) if is_within_f16(weights, contract) => Elem::F16,
         (exact, _) => exact,
     }
+}
+
+/// Whether the f32 weights of each result keep their digits in f16: none is too large, and the largest is not nearly subnormal.
+fn is_within_f16(weights: &Dense, contract: &Contract) -> bool {
+    let read = contract.layout(Operand::Weights);
+    let distinct = read.dims().enumerate().filter(|&(d, (_, stride))| stride != 0 || d >= contract.out.len());
+    let by_results = weights.view(&Layout::from_dims(distinct.map(|(_, dim)| dim), read.offset));
+    by_results.bytes().as_chunks().0.chunks(contract.terms() as usize).all(|terms| {
+        let largest = terms.iter().map(|&word| f32::from_le_bytes(word).abs().to_bits()).max().unwrap_or(0);
+        largest == 0 || (1.0 / 4096.0..=65504.0).contains(&f32::from_bits(largest))
+    })
 }
 
 /// The fewest bits, as a power of two, that hold each of these signed bytes.

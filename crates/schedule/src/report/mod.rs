@@ -87,8 +87,12 @@ impl KernelInfo {
             _ => kernel.works.iter().map(|work| work.elements(fusion)).fold(multiply_adds, i64::max),
         };
         let touched = |&id: &Id| fusion[id].count.min(most).saturating_mul(fusion[id].elem.bytes() as i64);
-        let in_memory = || kernel.operands.iter().filter(is_in_memory);
         let written = Vec::from_iter(kernel.written(fusion));
+        let place = |id: Id| (plan.memory.aliases.buffer(fusion, id), fusion[id].bytes());
+        // A result in the place of an operand moves no further lines.
+        let is_overwritten =
+            |&id: &Id| !written.contains(&id) && written.iter().any(|&it| place(it) == place(id));
+        let in_memory = || kernel.operands.iter().filter(is_in_memory).filter(|id| !is_overwritten(id));
         KernelInfo {
             kind: KernelKind::of(fusion, kernel),
             fusions: fusions::within(plan, kernel),

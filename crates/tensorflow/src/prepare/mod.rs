@@ -224,6 +224,7 @@ impl<'a> Builder<'a> {
                 layer: own.layer.clone().or(caller.layer.clone()),
                 position: if module.is_embedded { caller.position } else { own.position },
                 wants_gpu: own.wants_gpu.or(caller.wants_gpu),
+                ..own.clone()
             };
             let operands: Vec<Value> = source.operands(op).iter().map(|value| copies[value]).collect();
             if source.terminator(block) == Some(op) {
