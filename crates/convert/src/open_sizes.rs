@@ -47,7 +47,7 @@ pub fn compute_sizes(graph: &mut Graph, table: &Table) -> Result<()> {
 pub fn leave_open(graph: &mut Graph, table: &Table, open: &[OpenSize]) -> Result<Shapes> {
     let mut suggested = Shapes::default();
     let Some(sizes) = graph.sizes.clone() else { return Ok(suggested) };
-    check_ties(graph, &sizes, open)?;
+    check_assumptions(graph, &sizes, open)?;
     for value in (0..graph.value_capacity()).map(Value::from_index) {
         let ty = graph.ty(value);
         if let Some(dims) = ty.dims().filter(|_| sizes.has_open(ty)) {
@@ -64,17 +64,24 @@ pub fn leave_open(graph: &mut Graph, table: &Table, open: &[OpenSize]) -> Result
     Ok(suggested)
 }
 
-/// Where a size was taken to equal another, its input is reshaped to that one. So LiteRT stops if they differ.
-fn check_ties(graph: &mut Graph, sizes: &Sizes, open: &[OpenSize]) -> Result<()> {
+/// Where a size was taken to equal another, or to keep a limit, its input is reshaped to that. So LiteRT stops if it does not.
+fn check_assumptions(graph: &mut Graph, sizes: &Sizes, open: &[OpenSize]) -> Result<()> {
     let body = graph.body(entry(graph, None)?);
     let inputs = graph.arguments(body).to_vec();
-    let is_assumed = |size: &&OpenSize| matches!(size.fate, Fate::Tied { is_demanded: false, .. });
+    let is_assumed =
+        |size: &&OpenSize| size.limit.is_some() || matches!(size.fate, Fate::Tied { is_demanded: false, .. });
     for argument in BTreeSet::from_iter(open.iter().filter(is_assumed).map(|size| size.argument)) {
         let input = inputs[argument];
         let uses = graph.uses(input).to_vec();
         let ty = graph.ty(input).clone();
         let at = graph.ops(body).next().expect("a function ends with an op");
-        let wanted = sizes.dimensions(ty.dims().unwrap_or_default());
+        let limited =
+            |size: &Size| sizes.limit(size).map_or(Ok(size.clone()), |it| size.minimum(&sizes.number(it)));
+        let wanted = sizes
+            .dimensions(ty.dims().unwrap_or_default())
+            .iter()
+            .map(limited)
+            .collect::<Result<Vec<_>>>()?;
         let shape = Writer::new(graph, sizes, &inputs, at).vector(&wanted, Elem::I32);
         let checked = edit::add(graph, at, "tfl.reshape", &[input, shape], Attrs::default(), ty);
         for (user, place) in uses {

@@ -142,6 +142,7 @@ builtins! { host a:
         .map(|node| host.operands(node).into_iter().map(Datum::Value).collect::<Datum>());
     "is-constant" (Value) -> Bool = host.constant(a[0].value()?).is_some();
     "is-known" (Value) -> Bool = host.constant(a[0].value()?).is_some() || host.open_elements(a[0].value()?).is_some();
+    "within-table" (Number Number) -> Number = arithmetic(a, |x, y| Some(x.min(y)), f64::min, Size::within_table)?;
     "new-count" (Value Number) -> Any = new_count(host, &a[0], &a[1])?;
     "at-bounds" (Number) -> Number = match &a[0] {
         Datum::Size(size) if let Some(bound) = size.bound() => Datum::Int(bound.into()),

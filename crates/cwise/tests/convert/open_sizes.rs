@@ -105,6 +105,32 @@ fn a_size_other_than_the_batch_is_never_guessed() {
 }
 
 #[test]
+fn a_length_that_cuts_a_table_stays_open_up_to_the_tables() {
+    let model = parse(
+        r#"func.func @main(%x: tensor<1x?xf32>) -> tensor<*xf32> {
+             %table = arith.constant dense<[[3.0, 1.0, 4.0, 1.0, 5.0]]> : tensor<1x5xf32>
+             %starts = arith.constant dense<0> : tensor<2xi64>
+             %ends = "onnx.Shape"(%x) : (tensor<1x?xf32>) -> tensor<2xi64>
+             %axes = arith.constant dense<[0, 1]> : tensor<2xi64>
+             %steps = arith.constant dense<1> : tensor<2xi64>
+             %y = "onnx.Slice"(%table, %starts, %ends, %axes, %steps)
+               : (tensor<1x5xf32>, tensor<2xi64>, tensor<2xi64>, tensor<2xi64>, tensor<2xi64>) -> tensor<*xf32>
+             %z = "onnx.Concat"(%x, %y) {axis = 1 : i64} : (tensor<1x?xf32>, tensor<*xf32>) -> tensor<*xf32>
+             return %z : tensor<*xf32>
+           }"#,
+    );
+    let (file, _, notes) = convert(&model);
+    assert!(notes.contains("stops if size 1") && notes.contains("over 5"), "{notes}");
+    let row = |length| [Tensor::from_f32(&[1, length], &vec![2.0; length]).unwrap()];
+    for length in [1, 2, 5] {
+        assert_eq!(evaluate(&file, &row(length)), evaluate(&model, &row(length)));
+    }
+    let mut options = cwise::Options::default();
+    options.input_shapes = vec![Some(vec![1, 6])];
+    assert!(file.compile(&options).is_err());
+}
+
+#[test]
 fn the_file_computes_what_the_model_computes_from_a_size() {
     for (op, number) in [("minimum", 2), ("remainder", 3), ("maximum", 1000), ("divide", 2), ("xor", 6)] {
         let model = parse(&format!(

@@ -215,7 +215,10 @@ fn note_on(size: &OpenSize, open: &[OpenSize], inputs: &[TensorInfo]) -> Option<
             "the file stops unless size {} of the input {:?} equals size {} of {:?}",
             size.axis, input.name, open[to].axis, inputs[open[to].argument].name
         )),
-        Fate::Tied { .. } | Fate::Independent => None,
+        Fate::Independent => size.limit.map(|limit| {
+            format!("the file stops if size {} of the input {:?} is over {limit}", size.axis, input.name)
+        }),
+        Fate::Tied { .. } => None,
     }
 }
 

@@ -23,7 +23,7 @@ pub use size::Size;
 
 use crate::{Attr, Attrs, Error, Graph, Location, Name, Op, Result, Type, Value};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// No smaller number stands for an open size. So a tensor of few elements has a fixed shape.
@@ -91,6 +91,8 @@ struct State {
     formulas: Vec<Arc<Formula>>,
     numbers: FxHashMap<Arc<Formula>, i64>,
     obstacle: Option<Obstacle>,
+    /// The symbols that lowering took to be no greater than a number. The lowered model must check that.
+    limits: BTreeMap<Symbol, i64>,
     counting: Option<count::Counting>,
 }
 
@@ -135,6 +137,11 @@ impl Sizes {
 
     pub fn origin(&self, symbol: Symbol) -> Origin {
         self.state().origins[symbol.0].clone()
+    }
+
+    /// The greatest value that a size may have, if it is a symbol that has one.
+    pub fn limit(&self, size: &Size) -> Option<i64> {
+        self.state().limits.get(&size.formula.as_symbol()?).copied()
     }
 
     fn largest_of(&self, formulas: [&Formula; 2]) -> Size {

@@ -1,6 +1,6 @@
 //! Arithmetic and comparisons on open sizes. Whatever has no one answer for all sizes is an error.
 
-use super::{Cause, Formula, Sizes};
+use super::{Cause, Formula, Origin, Sizes};
 use crate::{Error, Result};
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -107,6 +107,22 @@ impl Size {
 
     pub fn minimum(&self, other: &Size) -> Result<Size> {
         self.plus(other)?.minus(&self.maximum(other)?)
+    }
+
+    /// The minimum, as the end of a slice of a table. No type can state that, so an input's length gets a limit instead,
+    /// unless an example gives it a guard.
+    pub fn within_table(&self, rows: &Size) -> Result<Size> {
+        let is_length = |&symbol: &_| matches!(self.sizes.origin(symbol), Origin::Input { axis: 1.., .. });
+        if let Some(symbol) = self.formula.as_symbol().filter(is_length)
+            && let Some(rows @ 2..) = rows.as_number()
+            && self.sizes.state().examples.is_empty()
+        {
+            let mut state = self.sizes.state();
+            let limit = state.limits.entry(symbol).or_insert(i64::MAX);
+            *limit = (rows as i64).min(*limit);
+            return Ok(self.clone());
+        }
+        self.minimum(rows)
     }
 
     /// What a comparison gives, if it gives the same for all sizes.

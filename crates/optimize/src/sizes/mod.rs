@@ -29,6 +29,8 @@ pub struct OpenSize {
     pub argument: usize,
     pub axis: usize,
     pub fate: Fate,
+    /// The greatest value for which the lowered model holds. It has to check that.
+    pub limit: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,13 +67,25 @@ pub fn lower_with_open_sizes(
     for (argument, &value) in arguments.iter().enumerate().take(count) {
         let axes =
             graph.ty(value).dims().unwrap_or_default().iter().enumerate().filter(|(_, size)| **size == OPEN);
-        search.open.extend(axes.map(|(axis, _)| OpenSize { argument, axis, fate: Fate::Independent }));
+        search.open.extend(axes.map(|(axis, _)| OpenSize {
+            argument,
+            axis,
+            fate: Fate::Independent,
+            limit: None,
+        }));
     }
     loop {
         let attempt = search.with_stand_ins(graph);
         let sizes = attempt.sizes.clone();
+        let stated = attempt.types(arguments);
         let error = match lower(attempt) {
-            Ok(lowered) => return Ok((lowered, search.open)),
+            Ok(lowered) => {
+                for size in &mut search.open {
+                    let stand_in = stated[size.argument].dims().unwrap_or_default()[size.axis];
+                    size.limit = sizes.as_ref().and_then(|sizes| sizes.limit(&sizes.dimension(stand_in)));
+                }
+                return Ok((lowered, search.open));
+            }
             Err(error) => error,
         };
         let Some(sizes) = sizes else {
@@ -117,7 +131,7 @@ impl Search<'_> {
             graph.sizes = Some(sizes.clone());
         }
         let mut stated = vec![];
-        for (&OpenSize { argument, axis, ref fate }, number) in self.open.iter().zip(0..) {
+        for (&OpenSize { argument, axis, ref fate, .. }, number) in self.open.iter().zip(0..) {
             let size = match fate {
                 Fate::Independent => {
                     let start = stand_in_start(axis, number + 3 * self.redraws);
