@@ -60,7 +60,14 @@ def prepare(value: Any, wanted: np.dtype[Any], name: str, is_quantized: bool) ->
     return converted
 
 
+def room(size: int) -> tuple[np.ndarray[Any, Any], int]:
+    """Bytes that are not yet set, with `size` of them from the given start of a cache line on."""
+    array = np.empty(size + _LINE_BYTES, np.uint8)
+    return array, -array.ctypes.data % _LINE_BYTES
+
+
 def aligned_zeros(shape: list[int], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """They start at a cache line, and are a view, which nobody can resize."""
-    room = np.zeros(math.prod(shape) * dtype.itemsize + _LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE_BYTES)
+    array, start = room(math.prod(shape) * dtype.itemsize)
+    array.fill(0)
+    return np.ndarray(shape, dtype, array, start)

@@ -83,6 +83,11 @@ impl Drop for Buffer {
     }
 }
 
+pub fn is_only_reference(array: &Bound<PyAny>) -> bool {
+    // SAFETY: the object is live, and this thread is attached.
+    unsafe { ffi::Py_REFCNT(array.as_ptr()) == 1 }
+}
+
 /// NumPy's counterpart of the type of an input or output.
 ///
 /// It holds all that it needs of Python. A static that is filled at its first use would hang a fork made meanwhile.
@@ -142,6 +147,16 @@ impl Kind {
 
     pub fn blank<'py>(&self, shape: &Bound<'py, PyTuple>) -> PyResult<Blank<'py>> {
         self.to_fill(self.empty.bind(shape.py()).call1((shape, &self.numpy))?)
+    }
+
+    /// An array in the bytes of another, from `start` on.
+    pub fn within<'py>(
+        &self,
+        shape: &Bound<'py, PyTuple>,
+        room: &Py<PyAny>,
+        start: usize,
+    ) -> PyResult<Blank<'py>> {
+        self.to_fill(self.ndarray.bind(shape.py()).call1((shape, &self.numpy, room, start))?)
     }
 
     pub fn aligned_zeros<'py>(&self, py: Python<'py>, shape: &[usize]) -> PyResult<Blank<'py>> {

@@ -9,6 +9,7 @@
 mod arrays;
 mod files;
 mod pjrt;
+mod rooms;
 mod runner;
 mod shared;
 #[allow(unsafe_code)]

@@ -5,6 +5,7 @@
 
 use crate::arrays::{Blank, Few, Kind};
 use crate::files::{Options, Source};
+use crate::rooms::Rooms;
 use crate::shared::{Argument, array_of};
 use crate::wired::Wired;
 use crate::{raise, signals};
@@ -47,7 +48,9 @@ pub struct Runner {
     pub server: Server,
     inputs: Vec<(TensorInfo, Kind)>,
     /// Only lowering tells all their types.
-    outputs: PyOnceLock<Vec<Kind>>,
+    outputs: PyOnceLock<Vec<(Kind, Rooms)>>,
+    /// Not if the user has limited its memory.
+    keeps_rooms: bool,
 }
 
 #[pymethods]
@@ -58,7 +61,13 @@ impl Runner {
         options.interruptible = true;
         let server = Server::new(source.0.clone(), &options, state.0.clone()).map_err(raise)?;
         let inputs = server.inputs().iter().map(|info| Kind::new(py, info).map(|kind| (info.clone(), kind)));
-        Ok(Runner { inputs: inputs.collect::<PyResult<_>>()?, outputs: PyOnceLock::new(), server })
+        let keeps_rooms = options.max_memory.is_none();
+        Ok(Runner {
+            inputs: inputs.collect::<PyResult<_>>()?,
+            outputs: PyOnceLock::new(),
+            keeps_rooms,
+            server,
+        })
     }
 
     /// Compiles for these input shapes, and gives the outputs' unless they depend on values.
@@ -84,7 +93,11 @@ impl Runner {
         let Some(output_shapes) = ready.output_shapes().filter(|_| matches!(ready, Ready::Exact(_))) else {
             return Ok(None);
         };
-        let kinds = runner.inputs.iter().map(|(_, kind)| kind).chain(runner.output_kinds(this.py(), &ready)?);
+        let kinds = runner
+            .inputs
+            .iter()
+            .map(|(_, kind)| kind)
+            .chain(runner.output_kinds(this.py(), &ready)?.iter().map(|(kind, _)| kind));
         Wired::new(this, ready, kinds.zip(shapes.iter().chain(&output_shapes)), shapes.len()).map(Some)
     }
 
@@ -109,7 +122,13 @@ impl Runner {
             && let Some(views) =
                 typed().map(|(argument, dtype)| argument.view(dtype)).collect::<Option<PyResult<Few<_>>>>()
         {
-            let blanks = kinds.iter().zip(shapes).map(|(kind, shape)| kind.blank(&PyTuple::new(py, shape)?));
+            let blanks = kinds.iter().zip(shapes).map(|((kind, rooms), shape)| {
+                if self.keeps_rooms {
+                    rooms.blank(py, kind, shape)
+                } else {
+                    kind.blank(&PyTuple::new(py, shape)?)
+                }
+            });
             let (views, mut blanks) = (views?, blanks.collect::<PyResult<Few<_>>>()?);
             let mut outputs = blanks.iter_mut().map(Blank::view_mut).collect::<PyResult<Few<_>>>()?;
             run(py, &ready, || {
@@ -124,7 +143,7 @@ impl Runner {
             kinds
                 .iter()
                 .zip(outputs)
-                .map(|(kind, output)| array_of(py, kind, output))
+                .map(|((kind, _), output)| array_of(py, kind, output))
                 .collect::<PyResult<_>>()?
         };
         match &results[..] {
@@ -172,9 +191,10 @@ impl Runner {
     }
 
     /// They are made outside the cell, so that no fork finds that half filled.
-    fn output_kinds(&self, py: Python, ready: &Ready) -> PyResult<&[Kind]> {
+    fn output_kinds(&self, py: Python, ready: &Ready) -> PyResult<&[(Kind, Rooms)]> {
         if self.outputs.get(py).is_none() {
-            let kinds = ready.outputs().iter().map(|info| Kind::new(py, info)).collect::<PyResult<_>>()?;
+            let kinds = ready.outputs().iter().map(|info| Ok((Kind::new(py, info)?, Rooms::default())));
+            let kinds = kinds.collect::<PyResult<_>>()?;
             _ = self.outputs.set(py, kinds);
         }
         Ok(self.outputs.get(py).expect("it was just set"))

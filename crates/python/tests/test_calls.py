@@ -266,3 +266,17 @@ def test_shapes_share_their_weights_and_stay_within_the_limit():
     # A batch of 1 has a packing of its own, and there is no room for both.
     model(np.ones((1, 1024), np.float32))
     assert model._cached_shapes() == [[[1, 1024]]]
+
+
+def test_a_large_result_is_used_again_only_when_nothing_sees_it():
+    tensor = "tensor<100000xf32>"
+    model = cwise.load(f"func.func @main(%x: {tensor}) -> {tensor} {{ return %x : {tensor} }}".encode())
+
+    def filled(value):
+        return model(np.full(100_000, value, np.float32))
+
+    assert len({filled(value).ctypes.data for value in range(5)}) == 1
+    views = [lambda y: y, lambda y: y[5:][::2], memoryview, np.from_dlpack, lambda y: y.view(np.float32).flat]
+    held = [view(filled(value)) for value, view in enumerate(views) for _ in range(3)]
+    assert [filled(-1)[0] for _ in range(3)] == [-1] * 3
+    assert [it[7] for it in held] == [value for value in range(len(views)) for _ in range(3)]
