@@ -3,8 +3,8 @@
 //! A constant is known by how it is packed and by which stored elements it views. What a pass has computed is another
 //! constant in each compilation, so that is packed again and compared.
 
-use cwise_ir::{Identity, parallel};
-use cwise_runtime::{Buffer, lock, release_pages};
+use cwise_ir::Identity;
+use cwise_runtime::{Buffer, lock, parallel, release_pages};
 use cwise_schedule::{Constant, Form};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};

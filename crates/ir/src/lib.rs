@@ -26,7 +26,6 @@ mod graph;
 pub mod halves;
 mod layout;
 mod number;
-pub mod parallel;
 mod protobuf;
 pub mod sexpr;
 pub mod sizes;

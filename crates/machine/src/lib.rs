@@ -101,7 +101,7 @@ fn assemble(module: Module, isa: &dyn Isa, threads: usize, lists: bool) -> (Code
     let threads = threads.min(insts / INSTS_PER_THREAD);
     let mut assembler = isa.assembler(lists);
     let translated = |memo: &mut Memo, function| translate(function, isa, memo);
-    for (function, constants) in cwise_ir::parallel::map(threads, module.functions, translated) {
+    for (function, constants) in cwise_runtime::parallel::map(threads, module.functions, translated) {
         assembler.function(&function, &constants);
     }
     assembler.finish()

@@ -39,7 +39,8 @@ impl Rooms {
 
     fn take(&self, py: Python, bytes: usize) -> Option<Room> {
         let mut rooms = self.0.try_lock().ok()?;
-        let at = rooms.iter().position(|room| room.bytes == bytes && is_only_reference(room.array.bind(py)))?;
+        let at =
+            rooms.iter().position(|room| room.bytes == bytes && is_only_reference(room.array.bind(py)))?;
         rooms.remove(at)
     }
 

@@ -9,6 +9,9 @@ mod memory;
 #[allow(unsafe_code)]
 mod mpi;
 mod pace;
+pub mod parallel;
+#[allow(unsafe_code)]
+mod placement;
 #[allow(unsafe_code)]
 mod pool;
 #[allow(unsafe_code)]

@@ -4,6 +4,7 @@
 //! back what a worker has not started, so one that is asleep or descheduled delays nobody. Idle workers spin for a moment,
 //! because the next layer is usually microseconds away, and then park.
 
+use crate::placement::move_away;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 const SPIN: Duration = Duration::from_micros(200);
+/// As much as a main thread has, since the compiler's own work runs on these too.
+const STACK_BYTES: usize = 8 << 20;
 
 type Task = unsafe extern "C" fn(argument: *mut c_void, worker: c_int);
 
@@ -72,7 +75,10 @@ impl Pool {
         let start = |number| {
             let desk = Arc::new(Desk::default());
             let own = desk.clone();
-            Some((desk, thread::Builder::new().name("cwise".into()).spawn(move || own.serve(number)).ok()?))
+            let builder = thread::Builder::new().name("cwise".into()).stack_size(STACK_BYTES);
+            let worker = builder.spawn(move || own.serve(number)).ok()?;
+            move_away(&worker);
+            Some((desk, worker))
         };
         let team =
             Box::new(Team { workers: (1..workers).map_while(start).collect(), launches: Cell::new(0) });

@@ -29,6 +29,20 @@ def test_installing_changes_no_default_and_prints_nothing():
     assert (done.stdout, done.stderr) == (b"cpu\n", b"")
 
 
+def test_a_narrower_precision_spares_a_product_that_states_its_own():
+    script = """if True:
+        import jax.numpy as jnp, numpy as np
+        a = np.random.default_rng(0).random((512, 512), np.float32) - np.float32(0.5)
+        for precision in None, "highest", "F32_F32_F32":
+            print(np.abs(np.asarray(jnp.dot(a, a, precision=precision)) - a.astype("f8") @ a).max())
+    """
+    environment = os.environ | {"JAX_PLATFORMS": "cwise", "CWISE_PRECISION": "bf16"}
+    plain, *stated = map(
+        float, subprocess.check_output([sys.executable, "-c", script], env=environment).split()
+    )
+    assert plain < 0.1 and max(stated) < 1e-4
+
+
 class Classifier(nn.Module):
     @nn.compact
     def __call__(self, x):
