@@ -2,7 +2,7 @@
 //! counts, as after `WHERE`, have bounds of their own.
 
 use crate::ports::{inputs, with_fixed_batches};
-use crate::ranged::{Place, Ranged, Ties, attempt};
+use crate::ranged::{Failure, Fit, Place, Ranged, Ties, attempt};
 use crate::{DType, Error, Model, Options, Result, Shaped, TensorInfo};
 use cwise_ir::Type;
 use cwise_ir::sizes::CountTies;
@@ -36,6 +36,7 @@ impl Model {
         let ranged = least_tied(self, options, &example, &open)?;
 
         let fit = ranged.fit(&example).expect("it was made for these");
+        check_room(&ranged, &fit)?;
         let bounds = &fit.symbols[..ranged.symbols.len()];
         let graph = ranged.template.dense(self.table, &fit.lengths, bounds, &ranged.guards)?;
         cwise_ir::verify(&graph, self.table)?;
@@ -59,6 +60,19 @@ impl Model {
     }
 }
 
+/// Each length has the room that it needs where all counts are at their bounds. That is too little for one that falls with a count.
+fn check_room(ranged: &Ranged, fit: &Fit) -> Result<()> {
+    for count in ranged.symbols.len()..fit.symbols.len() {
+        let mut symbols = fit.symbols.clone();
+        symbols[count] = 0;
+        let mut lengths = ranged.template.open_lengths().iter().zip(&fit.lengths);
+        if lengths.any(|(length, &room)| length.evaluate(&symbols) > room.into()) {
+            return Err(Error::new("a size grows as the model counts fewer elements"));
+        }
+    }
+    Ok(())
+}
+
 /// Sizes are tied by their bounds only if the model needs that.
 fn least_tied(
     model: &Model,
@@ -74,15 +88,20 @@ fn least_tied(
                 Err(failure) => failure,
             };
             // Two tensors that one mask has picked from are counted apart.
-            let [.., earlier, later] = Vec::from_iter(failure.counts)[..] else { return Err(failure.error) };
+            let [.., earlier, later] = Vec::from_iter(failure.counts.iter().copied())[..] else {
+                return Err(failure);
+            };
             counts.insert(later, earlier);
         }
     };
     if open.is_empty() {
-        return tied(Ties::None);
+        return tied(Ties::None).map_err(|failure| failure.error);
     }
     let outcome = tied(Ties::None).or_else(|_| tied(Ties::Equal)).or_else(|_| tied(Ties::EqualOrSum));
-    outcome.map_err(|Error(error)| {
+    outcome.map_err(|Failure { error: Error(error), counts, .. }| {
+        if !counts.is_empty() {
+            return Error(error);
+        }
         let message = format!("a size that has a bound cannot vary: {}", error.message);
         let help =
             "sizes that must be equal need equal bounds; otherwise fix the size, or run the model in memory";

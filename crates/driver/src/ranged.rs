@@ -233,10 +233,19 @@ pub(crate) fn attempt(
     };
     lower().map_err(|error| {
         tracing::info!("a size cannot stay open: {error}");
-        let culprits = sizes.take_obstacle().map(|obstacle| obstacle.symbols).unwrap_or_default();
+        let (culprits, op) = sizes.take_obstacle().map(|it| (it.symbols, it.op)).unwrap_or_default();
         let blamed = formulas.iter().filter(|(_, size)| !size.formula().symbols().is_disjoint(&culprits));
         let blamed = BTreeSet::from_iter(blamed.map(|(place, _)| *place));
-        let counts = culprits.iter().filter_map(|&symbol| sizes.count_number(symbol)).collect();
+        let counts = BTreeSet::from_iter(culprits.iter().filter_map(|&symbol| sizes.count_number(symbol)));
+        // Its own message would speak of stand-ins.
+        let error = match op.filter(|_| !counts.is_empty()) {
+            Some((name, place)) => {
+                cwise_ir::Error::new(format!("{name} cannot work along a size that the model counts"))
+                    .at(&place)
+                    .into()
+            }
+            None => error,
+        };
         Failure { error, sizes: if blamed.is_empty() { open.clone() } else { blamed }, counts }
     })
 }

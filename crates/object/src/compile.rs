@@ -55,7 +55,7 @@ fn compile_entry(model: &Model, name: &str, target: Target, options: &Options) -
 
 fn unbounded(cause: Error) -> Error {
     let message = format!("a shape depends on the values of the inputs: {}", cause.0.message);
-    let help = "an object needs a bound for each size; `cwise run` and the Rust API can run this model, since they \
+    let help = "an object cannot have such a shape; `cwise run` and the Rust API can run this model, since they \
                 compile as the shapes become known";
     cause.0.changed(|it| it.message = message).help(help).into()
 }

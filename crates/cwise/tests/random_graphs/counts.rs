@@ -70,6 +70,16 @@ fn inputs(good: i64, rng: &mut fastrand::Rng) -> Vec<Dense> {
 }
 
 #[test]
+fn counts_that_may_differ_are_not_taken_for_equal() {
+    let lines = "one: f32 = onnx.Compress %scores %good
+                 best: i1 = onnx.Greater %scores %three
+                 other: f32 = onnx.Compress %scores %best
+                 y: f32 = onnx.Sub %one %other";
+    let refusal = cwise::load_bytes(text(lines)).unwrap().bounded(&Options::default()).err().unwrap();
+    assert!(refusal.to_string().contains("may differ"), "{refusal}");
+}
+
+#[test]
 fn an_object_gives_what_was_counted_and_its_shape() {
     let rng = &mut fastrand::Rng::with_seed(1);
     let masked = options(|o| o.calling.extents = Some(vec![]));

@@ -1,8 +1,8 @@
 //! Wraps a padded function for a caller that has only dense tensors and their sizes, as that of an object has.
 
-use super::{COUNT, Length, Padded, Padder, Part, Template};
+use super::counts::{self, COUNT};
+use super::{Length, Padded, Padder, Part, Template};
 use crate::build::{Builder, ints};
-use crate::evaluate::ITEMS;
 use cwise_ir::sizes::{Factor, Formula, Guard, Symbol};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Block, Elem, Graph, NewOp, Place, Result, Type, Value};
@@ -10,8 +10,6 @@ use cwise_stablehlo::build;
 use std::collections::{BTreeMap, BTreeSet};
 
 const OUT_OF_RANGE: &str = "the sizes are not among those that the model was compiled for";
-const UNEQUAL_COUNTS: &str =
-    "it picks another number of elements than an earlier op, and the model needs as many";
 
 impl Template {
     /// The function's inputs are the template's, and an `i32` for each symbol but the counts, up to its bound. Its results are the
@@ -94,10 +92,10 @@ impl Wrapper<'_> {
         self.apply(name, a, number)
     }
 
-    fn check(&mut self, holds: Value, message: &str) {
-        self.padder
-            .builder
-            .add(NewOp::new(crate::checks::CHECK, [holds], []).with("message", Attr::Str(message.into())));
+    fn check(&mut self, holds: Value) {
+        self.padder.builder.add(
+            NewOp::new(crate::checks::CHECK, [holds], []).with("message", Attr::Str(OUT_OF_RANGE.into())),
+        );
     }
 
     /// Checks that a number is from `least` to `bound`, and gives one that is.
@@ -105,7 +103,7 @@ impl Wrapper<'_> {
         let raised = self.with("stablehlo.maximum", number, least)?;
         let clamped = self.with("stablehlo.minimum", raised, bound)?;
         let is_same = self.apply("compare EQ", number, clamped)?;
-        self.check(is_same, OUT_OF_RANGE);
+        self.check(is_same);
         Ok(clamped)
     }
 
@@ -118,25 +116,19 @@ impl Wrapper<'_> {
         self.serve_waiting()
     }
 
-    /// Gives each count its value where the model has computed it. One that is tied to an earlier count must equal that.
+    /// Gives each count its value where the model has computed it.
     fn take_counts(&mut self, body: Block) -> Result<()> {
         let Template { graph, sizes, function, .. } = self.padder.template;
         for op in graph.ops(graph.body(*function)).filter(|&op| &**graph.name(op) == COUNT) {
-            let symbol = sizes.attr(graph.attrs(op), ITEMS)[0].formula().as_symbol().expect("a count");
             let builder = &mut self.padder.builder;
             (builder.place, builder.location) = (Place::Before(op), graph.location(op).clone());
             let count = builder.convert(builder.graph.operands(op)[0], Elem::I64)?;
-            if let Some(&earlier) = self.symbols.get(&symbol) {
-                let is_same = self.apply("compare EQ", count, earlier)?;
-                self.check(is_same, UNEQUAL_COUNTS);
-            } else {
-                self.symbols.insert(symbol, count);
-                self.serve_waiting()?;
-            }
+            self.symbols.entry(counts::symbol(graph, sizes, op)).or_insert(count);
+            self.serve_waiting()?;
             self.padder.builder.graph.erase(op);
         }
         self.padder.builder.place = Place::End(body);
-        cwise_ir::ensure!(self.waiting_guards.is_empty(), "it is counted inside a loop or a branch");
+        cwise_ir::ensure!(self.waiting_guards.is_empty(), "a size is never counted");
         Ok(())
     }
 
@@ -162,7 +154,7 @@ impl Wrapper<'_> {
             .filter(|(_, may_be)| !may_be)
         {
             let holds = self.with(direction, value, 0)?;
-            self.check(holds, OUT_OF_RANGE);
+            self.check(holds);
         }
         Ok(())
     }

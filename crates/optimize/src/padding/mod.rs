@@ -10,6 +10,7 @@
 //! place, and its padding is zeros.
 
 mod caches;
+mod counts;
 mod dense;
 mod dimensions;
 mod indices;
@@ -31,9 +32,6 @@ use rustc_hash::FxHashSet;
 /// The composites that are padded as they are, since later passes look for them.
 pub(crate) const KEPT_COMPOSITES: [&str; 4] =
     ["cwise.softmax", "cwise.log_softmax", "cwise.block_product", "cwise.requantize"];
-
-/// The op that gives an open size its value.
-const COUNT: &str = "cwise.count";
 
 pub struct Template {
     graph: Graph,
@@ -86,6 +84,7 @@ impl Template {
         crate::sizes::derive_all(&graph)?;
         let sizes = graph.sizes.clone().expect("open sizes");
         let function = entry(&graph, None)?;
+        counts::check(&graph, &sizes, function)?;
         let dimensions = Dimensions::of(&graph, function, &sizes)?;
         let caches = caches::find(&graph, function, &sizes);
         let is_costly = dimensions.in_costly_ops(&graph, function, &sizes);

@@ -53,7 +53,7 @@ const VIEWS: &[&str] = &["stablehlo.reshape", "stablehlo.transpose"];
 
 /// Like element-wise ops, these take no element of the padding into any other.
 const HARMLESS: &[&str] = &[
-    super::COUNT,
+    super::counts::COUNT,
     "cwise.requantize",
     "quant.scast",
     "stablehlo.bitcast_convert",
