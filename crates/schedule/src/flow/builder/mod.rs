@@ -5,8 +5,6 @@ mod narrowing;
 mod pieces;
 mod range;
 
-pub use narrowing::I16;
-
 use super::{Flow, Id, Kind, Node, Region, Scope};
 use crate::cost::forms::READS_TO_STORE_SCATTERED;
 use crate::element::ElementOp;
@@ -16,6 +14,8 @@ use narrowing::Narrowed;
 use range::Range;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
+
+pub const I16: Elem = Elem::Int(16);
 
 /// How many concatenations within each other a view looks through.
 const MAX_NESTED_PIECES: usize = 8;

@@ -1,12 +1,10 @@
 //! Numbers in narrower types, as the factors of products.
 
-use super::FlowBuilder;
 use super::range::Range;
+use super::{FlowBuilder, I16};
 use crate::element::ElementOp;
 use crate::flow::{Id, Kind, Pad, Scope};
 use cwise_ir::{Dense, Elem};
-
-pub const I16: Elem = Elem::Int(16);
 
 /// How many exact conversions back an earlier form of a tensor is looked for.
 const MAX_CONVERSIONS: usize = 8;
