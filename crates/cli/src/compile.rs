@@ -1,15 +1,16 @@
 //! `cwise compile`.
 
 use crate::job::Common;
-use crate::parse::threads;
+use crate::parse::{size, threads};
 use crate::port::{Port, describe};
 use crate::report::{self, note, output, table};
 use crate::{batch, inputs, misuse, outputs};
 use cwise_driver::Options;
 use cwise_driver::files::{check_distinct, has_extension};
-use cwise_ir::Result;
-use cwise_object::{Object, Target};
+use cwise_ir::{Result, display};
+use cwise_object::{Footprint, Object, Target};
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -18,13 +19,13 @@ pub struct Compile {
     /// Model files
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
-    /// x86_64-linux, aarch64-linux, ppc64le-linux or aarch64-macos; repeat it for several [default: this machine]
+    /// x86_64-linux, aarch64-linux, ppc64le-linux, aarch64-macos, or c for any board; repeat it for several [default: this machine]
     #[arg(long, value_name = "TARGET", value_delimiter = ',')]
     target: Vec<Target>,
-    /// Write NAME.o and NAME.h; NAME starts the symbols [default: the model's name, in this folder]
+    /// Write NAME.o or NAME.c, and NAME.h; NAME starts the symbols [default: the model's name, in this folder]
     #[arg(short, long, value_name = "DIR/NAME", conflicts_with = "out_dir")]
     output: Option<PathBuf>,
-    /// Write DIR/TARGET/STEM.o and DIR/TARGET/STEM.h for each model and target
+    /// Write DIR/TARGET/STEM.o or .c, and STEM.h, for each model and target
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
     /// How many to compile at once [default: as many as the process has cores]
@@ -49,6 +50,15 @@ pub struct Compile {
     /// A CPU of a target, or `native`; repeat it for several targets [default: each target's oldest]
     #[arg(long, value_name = "NAME")]
     cpu: Vec<String>,
+    /// Fit the arena, inputs and outputs in this much, as in 64K, giving up speed as far as that needs
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_ram: Option<usize>,
+    /// Put the weights in this section of the linker's
+    #[arg(long, value_name = "NAME")]
+    weights_section: Option<String>,
+    /// Likewise an arena that the header's NAME_ARENA declares
+    #[arg(long, value_name = "NAME")]
+    arena_section: Option<String>,
 }
 
 /// One model for one target.
@@ -63,8 +73,9 @@ struct Job<'a> {
 impl Job<'_> {
     fn files(&self) -> Vec<PathBuf> {
         let Some(prefix) = &self.prefix else { return vec![] };
-        let extensions = if self.options.listing { &["o", "h", "s"][..] } else { &["o", "h"] };
-        extensions.iter().map(|extension| prefix.with_added_extension(extension)).collect()
+        let extensions =
+            [self.target.extension(), "h"].into_iter().chain(self.options.listing.then_some("s"));
+        extensions.map(|extension| prefix.with_added_extension(extension)).collect()
     }
 
     fn name(&self) -> String {
@@ -77,11 +88,23 @@ fn stem(model: &Path) -> &Path {
     Path::new(model.file_stem().unwrap_or("model".as_ref()))
 }
 
+fn sizes(footprint: &Footprint) -> String {
+    let Footprint { weights, code, stack, state, scratch, tensors, .. } = *footprint;
+    let [flash, ram] = [footprint.flash(), footprint.ram()].map(display::size);
+    let ram = format!("RAM {ram} (arena {} bytes, inputs and outputs {tensors})", state + scratch);
+    match code.zip(stack) {
+        Some((code, stack)) => {
+            format!("flash {flash} (weights {weights} bytes, code {code}), {ram}, stack {stack} bytes")
+        }
+        None => format!("flash {flash} of weights, {ram}; code and stack depend on the C compiler"),
+    }
+}
+
 impl Compile {
     /// The jobs, or what is wrong with the command line.
     fn jobs(&self) -> Result<Vec<Job<'_>>, String> {
         let mut targets: Vec<Target> =
-            Target::ALL.iter().copied().filter(|t| self.target.contains(t)).collect();
+            Target::ALL.iter().copied().chain([Target::C]).filter(|t| self.target.contains(t)).collect();
         if targets.is_empty() {
             targets.push(Target::host().map_err(|error| format!("name a --target: {error}"))?);
         }
@@ -90,6 +113,9 @@ impl Compile {
         }
         if self.dump.dump_html.is_some() && self.models.len() * targets.len() > 1 {
             return Err("--dump-html shows one model for one target".into());
+        }
+        if self.emit == "asm" && targets.contains(&Target::C) {
+            return Err("C has no listing of instructions: its own compiler writes one, with -S".into());
         }
         for cpu in &self.cpu {
             let refusals = targets.iter().map(|&target| target.cpu(Some(cpu)).err());
@@ -121,6 +147,9 @@ impl Compile {
         let mut options = self.common.options();
         options.cpu = self.cpu.iter().rfind(|cpu| target.cpu(Some(cpu)).is_ok()).cloned();
         options.threads = self.threads;
+        options.max_ram = self.max_ram;
+        options.weights_section = self.weights_section.clone();
+        options.arena_section = self.arena_section.clone();
         options.listing = self.emit == "asm";
         let is_folder = |path: &Path| {
             path.file_name().is_none() || path.to_string_lossy().ends_with(std::path::is_separator)
@@ -128,7 +157,11 @@ impl Compile {
         let prefix = match (&self.out_dir, &self.output) {
             (Some(folder), _) => Some(folder.join(target.to_string()).join(stem(model))),
             (_, Some(path)) if is_folder(path) => Some(path.join(stem(model))),
-            (_, Some(path)) if path.extension().is_some_and(|end| end == "o" || end == "h" || end == "s") => {
+            (_, Some(path))
+                if path.extension().is_some_and(|end| {
+                    [target.extension(), "o", "h", "s"].map(OsStr::new).contains(&end)
+                }) =>
+            {
                 Some(path.with_extension(""))
             }
             (_, Some(path)) => Some(path.clone()),
@@ -153,6 +186,10 @@ impl Compile {
                 let ty = describe(port.elem, &port.dims);
                 note(format!("{title} has an open size, and is taken as {ty} (set it with --shape)"));
             }
+        }
+        let mut tensors = object.inputs().iter().chain(object.outputs());
+        if object.has_floats() && tensors.all(|info| info.quantization.is_some()) {
+            note("some of this quantized model is computed in floats, which is slow without an FPU".into());
         }
         if object.name() != name {
             note(format!("the symbols start with {}", object.name()));
@@ -181,8 +218,10 @@ impl Compile {
         let object = self.check_outputs(job).and_then(|()| compile());
         let object = object.inspect_err(|error| report::failure(effect, error, job.model)).ok()?;
         let row = |prefix: &PathBuf| {
-            let sizes = format!("{} bytes, arena {} bytes", object.bytes().len(), object.arena_bytes());
-            vec![prefix.with_added_extension("o").display().to_string(), sizes]
+            vec![
+                prefix.with_added_extension(job.target.extension()).display().to_string(),
+                sizes(object.footprint()),
+            ]
         };
         Some(job.prefix.as_ref().map(row).unwrap_or_default())
     }

@@ -3,7 +3,7 @@
 use crate::inputs;
 use crate::parse::threads;
 use crate::port::Port;
-use cwise_driver::{Model, Options, Rules, Shaped};
+use cwise_driver::{Model, Objective, Options, Rules, Shaped};
 use cwise_ir::{Error, Result};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -32,6 +32,9 @@ pub struct Emit {
     /// Round the factors of f32 products to bf16 or f16, where that is quicker
     #[arg(long, value_name = "TYPE", value_parser = cwise_driver::precision_named, requires = "emit")]
     precision: Option<cwise_driver::Precision>,
+    /// Plan for `speed` or for `size` [default: speed, but size for a CPU of --target c]
+    #[arg(long, value_name = "GOAL", value_parser = cwise_driver::objective_named, requires = "emit")]
+    optimize: Option<Objective>,
     /// The function or signature [default: the only one, or main]
     #[arg(long, value_name = "NAME", requires = "emit")]
     entry: Option<String>,
@@ -46,6 +49,12 @@ impl Emit {
         options.entry = self.entry.clone();
         options.strict = self.strict;
         options.precision = self.precision.unwrap_or_default();
+        let target = match self.cpu.as_deref().and_then(cwise_c::Cpu::named) {
+            Some(cpu) => cpu.target(),
+            None => cwise_driver::cpu_named(self.cpu.as_deref())?.target(),
+        };
+        options.is_for_small_core = target.is_small_core;
+        options.optimize = self.optimize.or(target.is_small_core.then_some(Objective::Size));
         options.rules = rules.to_vec();
         let declared = model.inputs(self.entry.as_deref())?;
         options.input_shapes = inputs::shapes(&Port::all("input", &declared), &self.shape, None)?;
@@ -57,8 +66,7 @@ impl Emit {
             return Err(error.help("`cwise run --dump-html` shows the plan of each part"));
         }
         cwise_driver::lower(&mut graph, model.table, &options)?;
-        let cpu = cwise_driver::cpu_named(self.cpu.as_deref())?;
-        let plan = cwise_driver::plan(&graph, function, &cpu, self.threads.unwrap_or(1), &options)?;
+        let plan = cwise_driver::plan(&graph, function, target, self.threads.unwrap_or(1), &options)?;
         Ok(match listing {
             Listing::Flow => cwise_schedule::flow_listing(&plan, &graph),
             Listing::Plan => cwise_schedule::plan_listing(&plan, &graph),

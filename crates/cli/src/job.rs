@@ -4,7 +4,7 @@ use crate::inputs::Inputs;
 use crate::parse::{size, threads};
 use crate::port::Port;
 use crate::ranks;
-use cwise_driver::{Engine, Model, Options, Precision, Rules};
+use cwise_driver::{Engine, Model, Objective, Options, Precision, Rules};
 use cwise_engine::{Program, Tensor};
 use cwise_ir::Result;
 use std::hash::{DefaultHasher, Hasher};
@@ -57,6 +57,9 @@ pub struct Common {
     /// Round the factors of f32 products to bf16 or f16, where that is quicker; sums stay f32 [default: f32]
     #[arg(long, value_name = "TYPE", value_parser = cwise_driver::precision_named, conflicts_with = "strict")]
     precision: Option<Precision>,
+    /// Plan for `speed`, or for `size`: the least RAM, and weights as small as in the file [default: speed, but size for C]
+    #[arg(long, value_name = "GOAL", value_parser = cwise_driver::objective_named)]
+    optimize: Option<Objective>,
     /// Refuse a model that needs more memory, as in 512M or 4G [default: what the machine has]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_memory: Option<usize>,
@@ -112,6 +115,7 @@ impl Common {
         options.entry = self.entry.clone();
         options.strict = self.strict;
         options.precision = self.precision.unwrap_or_default();
+        options.optimize = self.optimize;
         options.max_memory = self.max_memory;
         options
     }

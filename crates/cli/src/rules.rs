@@ -5,7 +5,8 @@ use cwise_check::{Findings, GraphRules, KernelRules};
 use cwise_ir::table::Table;
 use cwise_ir::{Error, Graph, Result};
 use cwise_kernel::{Rewriter, RuleSource};
-use cwise_machine::Cpu;
+use cwise_machine::object::Format;
+use cwise_object::Cpu;
 use cwise_optimize::rules::{RuleSet, known};
 use cwise_rules::{Rules, Subject};
 use std::collections::BTreeMap;
@@ -59,20 +60,50 @@ fn graph_jobs<'a>(set: &'a RuleSet, lowering: &'a Rules) -> Result<Vec<Job<'a>>>
     Ok(set.rules.subjects()?.into_iter().map(job).collect())
 }
 
-/// A CPU's own rules, or with none those that all share.
-fn kernel_jobs<'a>(cpu: Option<&'a Cpu>, rewriter: &'a Rewriter, shared: &[&str]) -> Result<Vec<Job<'a>>> {
+/// A CPU's rules on kernel IR, or those that all share.
+#[derive(Clone, Copy)]
+struct KernelSet<'a> {
+    name: &'a str,
+    rewriter: &'a Rewriter<'a>,
+    cpu: Option<Cpu>,
+}
+
+/// One for each rewriter that some CPU has.
+fn kernel_sets() -> Vec<KernelSet<'static>> {
+    let of_machines = cwise_machine::Cpu::ALL.iter().map(|&cpu| KernelSet {
+        name: cpu.architecture().name(),
+        rewriter: cpu.rewriter(),
+        cpu: Some(Cpu::Machine(cpu, Format::Elf)),
+    });
+    let of_c = cwise_c::Cpu::ALL.iter().map(|&cpu| KernelSet {
+        name: "c",
+        rewriter: cpu.rewriter(),
+        cpu: Some(Cpu::C(cpu)),
+    });
+    let mut sets: Vec<KernelSet> = vec![];
+    for set in of_machines.chain(of_c) {
+        if sets.iter().all(|seen| !std::ptr::eq(seen.rewriter, set.rewriter)) {
+            sets.push(set);
+        }
+    }
+    sets
+}
+
+fn kernel_jobs<'a>(set: KernelSet<'a>, shared: &[&str]) -> Result<Vec<Job<'a>>> {
+    let KernelSet { name, rewriter, cpu } = set;
     let mut jobs: Vec<Job> = vec![];
     for (rules, is_expansion) in rewriter.rules().into_iter().zip([false, true]) {
         for subject in rules.subjects()?.into_iter().filter(|subject| !shared.contains(&subject.name())) {
             let check = move || {
-                let is_tried = &|function: &_, inst: &_| {
-                    !is_expansion || cpu.is_none_or(|cpu| !cpu.supports(function, inst))
+                let is_tried = &|function: &_, inst: &_| match cpu.filter(|_| is_expansion) {
+                    Some(Cpu::Machine(cpu, _)) => !cpu.supports(function, inst),
+                    Some(Cpu::C(cpu)) => !cpu.supports(function, inst),
+                    None => true,
                 };
                 let lanes = cpu.map_or(16, |cpu| cpu.target().lanes);
                 KernelRules { rewriter, meanings: &rewriter.meanings(), lanes, is_tried }.check(&subject)
             };
-            let set = cpu.map_or("kernel", |cpu| cpu.architecture().name());
-            jobs.push(Job { set, rule: subject.name(), check: Box::new(check) });
+            jobs.push(Job { set: name, rule: subject.name(), check: Box::new(check) });
         }
     }
     Ok(jobs)
@@ -96,14 +127,10 @@ impl Command {
             jobs.extend(graph_jobs(set, &lowering)?);
         }
         if users.is_none() {
-            let common = kernel_jobs(None, &shared, &[])?;
+            let common = kernel_jobs(KernelSet { name: "kernel", rewriter: &shared, cpu: None }, &[])?;
             let names = Vec::from_iter(common.iter().map(|job| job.rule));
-            let mut seen = vec![];
-            for cpu in Cpu::ALL {
-                if !seen.contains(&std::ptr::from_ref(cpu.rewriter())) {
-                    seen.push(cpu.rewriter());
-                    jobs.extend(kernel_jobs(Some(cpu), cpu.rewriter(), &names)?);
-                }
+            for set in kernel_sets() {
+                jobs.extend(kernel_jobs(set, &names)?);
             }
             jobs.extend(common);
         }

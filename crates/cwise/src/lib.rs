@@ -16,12 +16,14 @@
 pub mod build;
 mod model;
 
-pub use cwise_driver::{DType, Device, Engine, Error, Options, Precision, Quantization, Rules, TensorInfo};
+pub use cwise_driver::{
+    DType, Device, Engine, Error, Objective, Options, Precision, Quantization, Rules, TensorInfo,
+};
 pub use cwise_engine::{Cache, Element, Input, Output, Program, Server, Session, Tensor, View, ViewMut};
 pub use cwise_export::{
     ConvertOptions, Converted, LayerError, QuantizeMode, QuantizeOptions, Quantized, Runtime,
 };
-pub use cwise_object::{Object, Target};
+pub use cwise_object::{Buffer, Footprint, Object, Target};
 pub use model::{Model, load, load_bytes, load_graph_def};
 
 #[cfg(doctest)]

@@ -65,15 +65,7 @@ fn depthwise([size, channels, taps]: [i64; 3]) -> String {
 fn product_kernel(text: String, cpu: &Cpu) -> Function {
     let model = cwise::load_bytes(text).unwrap();
     let (graph, function) = model.lowered(&Options::default()).unwrap();
-    let options = cwise_schedule::Options {
-        target: cpu.target(),
-        threads: 2,
-        strict: false,
-        profile: false,
-        precision: Default::default(),
-        interruptible: false,
-        calling: Default::default(),
-    };
+    let options = cwise_schedule::Options::new(cpu.target(), 2);
     let schedule = cwise_schedule::schedule(&graph, function, &options).unwrap();
     let product = schedule.kernels.iter().find(|kernel| kernel.multiply_adds > 0).unwrap();
     assert!(

@@ -46,7 +46,9 @@ pub use front_end::{all_ops, model_files, onnx, rule_sets, supported_ops, tflite
 pub use host::{HostCall, HostFunction, host_calls};
 pub use load::{load, load_bytes, load_graph_def, load_mlir};
 pub use model::{Model, Shaped};
-pub use options::{Device, Engine, Options, PRECISIONS, Precision, precision_named};
+pub use options::{
+    Device, Engine, Objective, Options, PRECISIONS, Precision, objective_named, precision_named,
+};
 pub use origin::Origin;
 pub use packed::is_packed;
 pub use pass::{Need, Pass};
@@ -54,7 +56,10 @@ pub use passes::{PASSES, lower_plainly, named_pass};
 pub use pipeline::{lower, note_stated_precisions, prepare, shape, shape_devices};
 pub use probe::Probe;
 pub use rules::{Rules, apply_rules};
-pub use schedule::{Kernel, MAX_THREADS, check_threads, cpu_named, layer_name, plan, schedule};
+pub use schedule::{
+    Kernel, MAX_THREADS, check_threads, cpu_named, dump_instructions, layer_name, plan, schedule,
+    schedule_for,
+};
 pub use staging::{Backend, Stages, Staging};
 pub use tensor_info::{DType, Quantization, TensorInfo};
 

@@ -1,7 +1,7 @@
 //! How to compile.
 
 use crate::{Error, Result, Rules};
-pub use cwise_schedule::Precision;
+pub use cwise_schedule::{Objective, Precision};
 
 /// What runs a model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,14 @@ pub struct Options {
     pub strict: bool,
     /// Lets native code on a CPU round the factors of f32 products. It cannot go with `strict`.
     pub precision: Precision,
+    /// By default that is speed, but for C.
+    pub optimize: Option<Objective>,
+    /// For an object or C: the most bytes that its arena, inputs and outputs may take. Speed is given up as far as that needs.
+    pub max_ram: Option<usize>,
+    /// For an object or C: the linker's section for its weights.
+    pub weights_section: Option<String>,
+    /// Likewise for an arena that its header declares.
+    pub arena_section: Option<String>,
     pub engine: Engine,
     pub device: Device,
     /// Such as `x86-64-v3` (AVX2) or `x86-64-v4` (AVX-512). By default, the best that this machine runs.
@@ -66,6 +74,8 @@ pub struct Options {
     /// The code will run without cwise, so it cannot call the host.
     #[doc(hidden)]
     pub is_for_object: bool,
+    #[doc(hidden)]
+    pub is_for_small_core: bool,
     /// What a `cwise.host_call` may name.
     #[doc(hidden)]
     pub host_functions: Vec<crate::HostFunction>,
@@ -90,6 +100,14 @@ pub fn precision_named(name: &str) -> Result<Precision> {
     known
         .map(|(_, it)| it)
         .ok_or_else(|| Error::new(format!("the precision must be f32, bf16 or f16, not {name:?}")))
+}
+
+pub fn objective_named(name: &str) -> Result<Objective> {
+    match name {
+        "speed" => Ok(Objective::Speed),
+        "size" => Ok(Objective::Size),
+        _ => Err(Error::new(format!("a model is optimized for speed or size, not {name:?}"))),
+    }
 }
 
 impl Options {

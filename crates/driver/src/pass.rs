@@ -27,6 +27,8 @@ pub enum Need {
     Cpu,
     /// Likewise, and relaxing.
     RelaxingCpu,
+    /// It spares a small core floats, and changes no value.
+    SmallCore,
     /// Only `cwise opt` runs it.
     OnRequest,
 }

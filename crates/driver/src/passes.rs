@@ -34,6 +34,8 @@ const CORE_PASSES: &[Pass] = &[
     Pass::new("blocks", Need::RelaxingCpu, rules::keep_blocks),
     // Rules match repeated values by identity, and ask whether a value has one use.
     Pass { is_exported: true, ..Pass::new("cse", Need::Optional, cse) },
+    // Before a rule makes a layer's results wider for the next one's sake.
+    Pass::new("fixed-point", Need::SmallCore, cwise_optimize::requantize_in_integers),
     // Users' rules see the canonical core.
     Pass {
         alone: canonicalize_fully,
@@ -61,6 +63,7 @@ const CORE_PASSES: &[Pass] = &[
     Pass::new("native-routines", Need::Native, cwise_routines::expand_for_native),
     Pass::new("layouts", Need::Native, cwise_optimize::choose_layouts),
     Pass { is_exported: true, ..Pass::new("fold", Need::Optional, fold) },
+    Pass::new("tabulate", Need::SmallCore, cwise_optimize::tabulate),
     // Folding has settled the checks of constants.
     Pass::new("status", Need::Native, checks::return_status),
     Pass::new("loops", Need::Optional, cwise_optimize::simplify_loops),

@@ -67,6 +67,8 @@ fn is_wanted(need: Need, options: &Options) -> bool {
         Need::Required | Need::Optional => true,
         Need::Native => is_native,
         Need::Relaxing => relaxes,
+        Need::SmallCore => options.is_for_small_core,
+        Need::Requantizing | Need::RelaxingCpu if options.is_for_small_core => false,
         Need::Requantizing => relaxes || options.relaxed_reference,
         Need::Cpu => is_native && options.device == Device::Cpu,
         Need::RelaxingCpu => relaxes && options.device == Device::Cpu,

@@ -2,8 +2,9 @@
 
 use crate::dump::timed;
 use crate::function::tensor_bytes;
-use crate::{Error, Options, Precision, Result};
+use crate::{Error, Objective, Options, Precision, Result};
 use cwise_ir::{Graph, Op};
+use cwise_kernel::Target;
 use cwise_machine::Cpu;
 use cwise_schedule::{Arithmetic, KernelInfo, KernelKind, Plan, Schedule};
 
@@ -80,7 +81,7 @@ pub fn cpu_named(name: Option<&str>) -> Result<Cpu> {
 }
 
 /// Decides how a lowered function runs.
-pub fn plan(graph: &Graph, function: Op, cpu: &Cpu, threads: usize, options: &Options) -> Result<Plan> {
+pub fn plan(graph: &Graph, function: Op, target: Target, threads: usize, options: &Options) -> Result<Plan> {
     check_threads(threads)?;
     if options.strict && options.precision != Precision::F32 {
         return Err(Error::new("strict code has no other precision than its model's"));
@@ -92,10 +93,11 @@ pub fn plan(graph: &Graph, function: Op, cpu: &Cpu, threads: usize, options: &Op
         return Err(error.at(graph.location(call)).into());
     }
     let wanted = cwise_schedule::Options {
-        target: cpu.target(),
+        target,
         threads,
         strict: options.strict,
         precision: options.precision,
+        objective: options.optimize.unwrap_or(Objective::Speed),
         profile: options.profile,
         interruptible: options.interruptible,
         calling: options.calling.clone(),
@@ -114,13 +116,29 @@ pub fn schedule(
     threads: usize,
     options: &Options,
 ) -> Result<Schedule> {
-    let plan = plan(graph, function, cpu, threads, options)?;
-    let schedule = timed("emit", || cwise_schedule::emit(&plan));
-    crate::dump::text("kernel IR", || schedule.module.to_string());
+    let schedule = schedule_for(graph, function, cpu.target(), threads, options)?;
+    dump_instructions(&schedule, cpu);
+    Ok(schedule)
+}
+
+pub fn dump_instructions(schedule: &Schedule, cpu: &Cpu) {
     crate::dump::text(cpu.name(), || {
         let functions = cwise_machine::listing(schedule.module.clone(), cpu).into_iter().enumerate();
         functions.map(|(number, text)| format!("function_{number}:\n{text}\n")).collect()
     });
+}
+
+/// Like [`schedule`], for any back end.
+pub fn schedule_for(
+    graph: &Graph,
+    function: Op,
+    target: Target,
+    threads: usize,
+    options: &Options,
+) -> Result<Schedule> {
+    let plan = plan(graph, function, target, threads, options)?;
+    let schedule = timed("emit", || cwise_schedule::emit(&plan));
+    crate::dump::text("kernel IR", || schedule.module.to_string());
     let [mut inputs, mut outputs] = tensor_bytes(graph, function);
     // What padded code is offered are caches, which belong to the caller.
     for cache in options.calling.offers.iter().filter(|_| options.calling.extents.is_some()) {

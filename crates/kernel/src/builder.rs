@@ -13,6 +13,7 @@ use std::cell::RefCell;
 
 pub struct Builder {
     state: RefCell<State>,
+    index: Ty,
 }
 
 /// A value of the function being built.
@@ -111,6 +112,13 @@ fn folded(op: Op, ty: Ty, operands: &[V]) -> Option<i64> {
 
 impl Default for Builder {
     fn default() -> Builder {
+        Builder::with_indices(Ty::I64)
+    }
+}
+
+impl Builder {
+    /// One whose counters and offsets have this type.
+    pub fn with_indices(index: Ty) -> Builder {
         // Room for a usual kernel, so that the tables rarely grow.
         const ROOM: usize = 448;
         let (known, function) = (
@@ -124,11 +132,14 @@ impl Default for Builder {
                 function,
                 ..State::default()
             }),
+            index,
         }
     }
-}
 
-impl Builder {
+    pub fn index_type(&self) -> Ty {
+        self.index
+    }
+
     fn handle(&self, id: Value) -> V<'_> {
         V { builder: self, id }
     }
@@ -193,9 +204,9 @@ impl Builder {
         )
     }
 
-    /// An `I64` constant.
+    /// A constant counter or offset.
     pub fn index(&self, value: i64) -> V<'_> {
-        self.bits(Ty::I64, value)
+        self.bits(self.index, value)
     }
 
     fn table_number(&self, lanes: &[i32]) -> i64 {

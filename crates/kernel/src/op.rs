@@ -74,21 +74,23 @@ pub enum Stored {
     U8,
     I16,
     U16,
-    /// Only for all the lanes of an `F32` vector. A store rounds, and needs a target that `rounds_to_f16`.
+    /// Only for all the lanes of an `F32`. A store rounds, and needs a target that `rounds_to_f16`.
     F16,
+    /// A whole `I32` at any address. Only a small core is told so, and all its other accesses are aligned to a lane.
+    Unaligned,
 }
 
 impl Stored {
     pub fn bytes(self, scalar: Scalar) -> i64 {
         match self {
-            Stored::Whole => i64::from(scalar.bits() / 8),
+            Stored::Whole | Stored::Unaligned => i64::from(scalar.bits() / 8),
             Stored::I8 | Stored::U8 => 1,
             Stored::I16 | Stored::U16 | Stored::F16 => 2,
         }
     }
 }
 
-/// The shape of a load or store. `Bool` lanes are never in memory, and nothing needs to be aligned.
+/// The shape of a load or store. `Bool` lanes are never in memory, and only a small core needs any alignment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Access {
     pub stored: Stored,
@@ -161,6 +163,10 @@ ops! {
     DotMixed "dot-mixed" 2 Pure;
     /// Like `DotMixed`, but the sums of the first two products and of the last two saturate to 16 bits.
     DotSaturating "dot-saturating" 2 Pure;
+    /// The sum of the `DotQuads` of all four lanes, as a scalar. Only a target that lists it as a multiply has it.
+    DotSixteens "dot-sixteens" 2 Pure;
+    /// The low byte of each half of an `I32`, extended by its sign to the whole half.
+    WidenEven "widen-even" 1 Pure;
 
     /// Takes each lane of the `F32` vectors `a` and `b` as two bf16, and adds the products of like halves to `c`. It takes
     /// subnormals for zeros, and gives none. The last bit is the CPU's affair. Only a target that lists it as a multiply has it.
@@ -232,7 +238,7 @@ ops! {
     /// Whether any lane of a `Bool` vector holds.
     Any "any" 1 Pure;
 
-    /// The pointer `a` moved by `b` bytes, an `I64`.
+    /// The pointer `a` moved by `b` bytes, an `I64` or an `I32`.
     Offset "offset" 2 Pure;
     /// What is `imm` bytes from the pointer `a`.
     Load "load" 1 Reads;

@@ -87,7 +87,7 @@ impl<'b> V<'b> {
 
     pub fn binary(self, op: Op, other: impl Operand<'b>) -> V<'b> {
         let [a, b] = same_lanes([self, other.beside(self)]);
-        if a.ty() == Ty::I64 {
+        if a.ty() == self.builder.index_type() {
             // Addresses are sums of products, most of them trivial.
             match (op, a.as_const(), b.as_const()) {
                 (Op::Add, Some(x), Some(y)) => return a.constant(x.wrapping_add(y)),
@@ -123,6 +123,11 @@ impl<'b> V<'b> {
 
     pub fn convert(self, to: Scalar) -> V<'b> {
         self.change(Op::Convert, to)
+    }
+
+    /// A scalar integer, as a counter or an offset.
+    pub fn to_index(self) -> V<'b> {
+        self.convert(self.builder.index_type().scalar)
     }
 
     pub fn bitcast(self, to: Scalar) -> V<'b> {

@@ -1,12 +1,15 @@
 //! What the kernel generators know of a CPU.
 
-use crate::{Op, Scalar, V};
+use crate::{Op, Scalar, Stored, Ty, V};
 
 /// The most lanes that any target has.
 pub const MAX_LANES: usize = 16;
 
 /// A line of the caches.
 pub const LINE_BYTES: i64 = 64;
+
+/// What a small core's buffers are aligned to: its widest load.
+const SMALL_CORE_ALIGNMENT: i64 = 16;
 
 /// How many parts of `unit` it takes to hold `count`.
 pub fn ceil_div(count: i64, unit: i64) -> i64 {
@@ -37,6 +40,8 @@ pub enum Arithmetic {
     Pairs,
     /// Four products of bytes at once.
     Quads,
+    /// Sixteen products of bytes at once, which one scalar sums.
+    Sixteens,
 }
 
 impl Arithmetic {
@@ -46,6 +51,7 @@ impl Arithmetic {
             Arithmetic::F32 | Arithmetic::F64 | Arithmetic::I32 | Arithmetic::I64 => 1,
             Arithmetic::Bf16 | Arithmetic::Pairs => 2,
             Arithmetic::Quads => 4,
+            Arithmetic::Sixteens => 16,
         }
     }
 
@@ -53,12 +59,16 @@ impl Arithmetic {
         match self {
             Arithmetic::F32 | Arithmetic::Bf16 => Scalar::F32,
             Arithmetic::F64 => Scalar::F64,
-            Arithmetic::I32 | Arithmetic::Pairs | Arithmetic::Quads => Scalar::I32,
+            Arithmetic::I32 | Arithmetic::Pairs | Arithmetic::Quads | Arithmetic::Sixteens => Scalar::I32,
             Arithmetic::I64 => Scalar::I64,
         }
     }
 
-    /// The size of a sum, and of such a group.
+    pub fn factor_bytes(self) -> i64 {
+        (self.lane_bytes() / self.group()).max(1)
+    }
+
+    /// The size of a sum.
     pub fn lane_bytes(self) -> i64 {
         if matches!(self, Arithmetic::F64 | Arithmetic::I64) { 8 } else { 4 }
     }
@@ -116,8 +126,9 @@ impl Multiply {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
-    /// 32-bit lanes in the widest vector.
+    /// 32-bit lanes in the widest vector, or 1 if there is none.
     pub lanes: u8,
+    /// Without vectors, the registers that a tile may fill.
     pub vector_registers: u8,
     pub broadcast: Broadcast,
     /// Vector multiply-adds that can start in one cycle.
@@ -139,9 +150,36 @@ pub struct Target {
     pub memory_bytes_per_cycle: f64,
     /// The least work that gains from being shared between cores, which also moves its data between their caches.
     pub sharing_cycles: i64,
+    /// Whether it has 32 bits and runs one instruction at a time. Integers then stay narrow, and never go through floats.
+    pub is_small_core: bool,
+    /// Whether it loads and stores a word at any address.
+    pub reads_unaligned: bool,
 }
 
 impl Target {
+    /// The type of counters and offsets.
+    pub fn index_type(&self) -> Ty {
+        if self.is_small_core { Ty::I32 } else { Ty::I64 }
+    }
+
+    /// The bytes of which every buffer's offset is a multiple.
+    pub fn alignment(&self) -> i64 {
+        if self.is_small_core { SMALL_CORE_ALIGNMENT } else { LINE_BYTES }
+    }
+
+    pub fn align_up(&self, bytes: i64) -> i64 {
+        self.align_down(bytes + self.alignment() - 1)
+    }
+
+    pub fn align_down(&self, bytes: i64) -> i64 {
+        bytes & -self.alignment()
+    }
+
+    /// How a word is stored that is made of narrower elements, and so may have any address.
+    pub fn word_of_parts(&self) -> Stored {
+        if self.is_small_core { Stored::Unaligned } else { Stored::Whole }
+    }
+
     /// The lanes of so many bytes in the widest vector. No vector has fewer than four.
     pub fn lanes_of(&self, lane_bytes: i64) -> i64 {
         Some(4 * i64::from(self.lanes) / lane_bytes).filter(|&lanes| lanes >= 4).unwrap_or(1)

@@ -149,7 +149,7 @@ impl Function {
             && access.lanes <= ty.lanes
             && match access.stored {
                 Stored::Whole => true,
-                Stored::F16 => ty.scalar == Scalar::F32 && ty.is_vector() && access.lanes == ty.lanes,
+                Stored::F16 => ty.scalar == Scalar::F32 && access.lanes == ty.lanes,
                 _ => ty.scalar == Scalar::I32,
             };
         match inst.op {
@@ -162,8 +162,11 @@ impl Function {
             SDiv | SRem | UDiv | URem | SMulHigh | UMulHigh | Shl | SShr | UShr => {
                 is_uniform && is_integer(ty)
             }
-            AddPairs | SubPairs | MinPairs | AddQuads | SubQuads | MinQuads | DotPairs | DotQuads
-            | DotMixed | DotSaturating => is_uniform && ty.scalar == Scalar::I32 && ty.is_vector(),
+            AddPairs | SubPairs | MinPairs | AddQuads | SubQuads | MinQuads | DotMixed | DotSaturating => {
+                is_uniform && ty.scalar == Scalar::I32 && ty.is_vector()
+            }
+            DotPairs | DotQuads | WidenEven => is_uniform && ty.scalar == Scalar::I32,
+            DotSixteens => ty == Ty::I32 && [a, b] == [Ty::new(Scalar::I32, 4); 2],
             DotBf16 | RoundF16 => is_uniform && ty.scalar == Scalar::F32 && ty.is_vector(),
             SquareQuads => is_uniform && ty == Ty::new(Scalar::I32, 4),
             SquareBf16 => is_uniform && ty == Ty::new(Scalar::F32, 4),
@@ -182,7 +185,7 @@ impl Function {
                 ty.is_vector() && a.scalar == ty.scalar && !is_bool && has_lanes
             }
             Any => ty == Ty::BOOL && a.scalar == Scalar::Bool && a.is_vector(),
-            Offset => [ty, a, b] == [Ty::PTR, Ty::PTR, Ty::I64],
+            Offset => [ty, a] == [Ty::PTR; 2] && matches!(b, Ty::I64 | Ty::I32),
             Load | Store => a == Ty::PTR && b == ty && fits_memory,
             Gather => a == Ty::PTR && b == ty.of(Scalar::I32) && !is_bool,
             Prefetch => a == Ty::PTR,

@@ -167,6 +167,8 @@ impl Cpu {
             l2_bytes,
             memory_bytes_per_cycle: 5.0,
             sharing_cycles: 12_000,
+            is_small_core: false,
+            reads_unaligned: true,
         }
     }
 

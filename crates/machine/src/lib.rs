@@ -40,6 +40,8 @@ pub struct Code {
     pub bytes: Vec<u8>,
     /// Where each function of the module lies.
     pub functions: Vec<Range<usize>>,
+    /// The most bytes of stack that a call of each takes, without the calls that it makes.
+    pub frames: Vec<usize>,
 }
 
 /// An instruction set, with the extensions of one CPU.

@@ -1,7 +1,7 @@
 //! Code and its data as a relocatable object: ELF, or Mach-O for Apple silicon.
 //!
 //! The code needs no relocation. Only the stub in front of each exported function has one: it puts the address of
-//! the data in the fifth argument.
+//! the data in the function's last argument.
 
 use object::write::{self, MachOBuildVersion, Relocation, SectionId, StandardSection, Symbol, SymbolSection};
 use object::{BinaryFormat, Endianness, FileFlags, RelocationFlags, SectionKind};
@@ -24,10 +24,19 @@ pub struct Contents<'a> {
     pub code: &'a Code,
     /// A local symbol for each function of the code.
     pub names: &'a [String],
-    /// The global symbols, each with the number of its function.
-    pub exports: &'a [(String, usize)],
+    pub exports: &'a [Export],
     pub data: &'a [u8],
     pub data_name: &'a str,
+    /// In place of the platform's own for read-only data. Mach-O's is `SEGMENT,SECTION`.
+    pub data_section: Option<&'a str>,
+}
+
+/// A global symbol.
+pub struct Export {
+    pub name: String,
+    pub function: usize,
+    /// Those that its caller passes, of which there are at most five.
+    pub arguments: u8,
 }
 
 struct Stub {
@@ -37,17 +46,20 @@ struct Stub {
 }
 
 /// The stub for a function that starts `distance` bytes after the stub does.
-fn stub(architecture: Architecture, format: Format, distance: i32) -> Stub {
+fn stub(architecture: Architecture, format: Format, distance: i32, arguments: u8) -> Stub {
     let elf = |r_type| RelocationFlags::Elf { r_type };
     let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect();
     match architecture {
-        // endbr64; lea r8, [rip + data]; jmp function
-        Architecture::X86_64 => Stub {
-            bytes: [&LANDING_PAD[..], &[0x4c, 0x8d, 0x05, 0, 0, 0, 0, 0xe9], &(distance - 16).to_le_bytes()]
-                .concat(),
-            relocations: vec![(7, elf(elf::R_X86_64_PC32), -4)],
-        },
-        // bti c; adrp x4, data; add x4, x4, :lo12:data; b function
+        // endbr64; lea ARGUMENT, [rip + data]; jmp function
+        Architecture::X86_64 => {
+            let register = [7, 6, 2, 1, 8, 9][usize::from(arguments)];
+            let lea = [0x48 | register >> 3 << 2, 0x8d, (register & 7) << 3 | 5, 0, 0, 0, 0];
+            Stub {
+                bytes: [&LANDING_PAD[..], &lea, &[0xe9], &(distance - 16).to_le_bytes()].concat(),
+                relocations: vec![(7, elf(elf::R_X86_64_PC32), -4)],
+            }
+        }
+        // bti c; adrp ARGUMENT, data; add ARGUMENT, ARGUMENT, :lo12:data; b function
         Architecture::Aarch64 => {
             let macho = |r_type, r_pcrel| RelocationFlags::MachO { r_type, r_pcrel, r_length: 2 };
             let [page, within] = match format {
@@ -57,15 +69,23 @@ fn stub(architecture: Architecture, format: Format, distance: i32) -> Stub {
                 }
             };
             let jump = 0x1400_0000 | ((distance - 12) / 4) as u32 & 0x03ff_ffff;
+            let register = u32::from(arguments);
             Stub {
-                bytes: words(&[0xd503_245f, 0x9000_0004, 0x9100_0084, jump]),
+                bytes: words(&[
+                    0xd503_245f,
+                    0x9000_0000 | register,
+                    0x9100_0000 | register << 5 | register,
+                    jump,
+                ]),
                 relocations: vec![(4, page, 0), (8, within, 0)],
             }
         }
-        // lnia r12; addis r7, r12, data@ha; addi r7, r7, data@l; the same into r12 for the function; mtctr r12; bctr
+        // lnia r12; addis ARGUMENT, r12, data@ha; addi ARGUMENT, ARGUMENT, data@l; likewise r12 for the function; mtctr r12; bctr
         Architecture::Ppc64le => {
             let [high, low] = [(distance - 4 + 0x8000) >> 16, distance - 4].map(|half| half as u32 & 0xffff);
-            let to_data = [0x4d80_0004, 0x3cec_0000, 0x38e7_0000];
+            let register = 3 + u32::from(arguments);
+            let to_data =
+                [0x4d80_0004, 0x3c0c_0000 | register << 21, 0x3800_0000 | register << 21 | register << 16];
             let to_function = [0x3d8c_0000 | high, 0x398c_0000 | low, 0x7d89_03a6, 0x4e80_0420];
             Stub {
                 bytes: words(&[&to_data[..], &to_function].concat()),
@@ -135,10 +155,16 @@ fn local(name: &str, kind: SymbolKind, section: SectionId, start: usize, size: u
 }
 
 pub fn write(contents: &Contents, architecture: Architecture, format: Format) -> Vec<u8> {
-    let Contents { code, names, exports, data, data_name } = *contents;
+    let Contents { code, names, exports, data, data_name, data_section } = *contents;
     let mut object = blank(architecture, format);
-    let [text, constants] =
-        [StandardSection::Text, StandardSection::ReadOnlyData].map(|kind| object.section_id(kind));
+    let text = object.section_id(StandardSection::Text);
+    let constants = match data_section {
+        Some(name) => {
+            let (segment, name) = name.split_once(',').unwrap_or(("", name));
+            object.add_section(segment.into(), name.into(), SectionKind::ReadOnlyData)
+        }
+        None => object.section_id(StandardSection::ReadOnlyData),
+    };
     // A symbol in an empty section has no address in Mach-O.
     object.set_section_data(constants, if data.is_empty() { &[0] } else { data }, 64);
     let data = object.add_symbol(local(data_name, SymbolKind::Data, constants, 0, data.len()));
@@ -148,9 +174,10 @@ pub fn write(contents: &Contents, architecture: Architecture, format: Format) ->
         object.add_symbol(local(name, SymbolKind::Text, text, range.start, range.len()));
     }
     let first_stub = code.bytes.len().next_multiple_of(16);
-    for (name, function) in exports {
+    for Export { name, function, arguments } in exports {
         let start = object.section(text).data().len().next_multiple_of(16);
-        let stub = stub(architecture, format, code.functions[*function].start as i32 - start as i32);
+        let stub =
+            stub(architecture, format, code.functions[*function].start as i32 - start as i32, *arguments);
         object.append_section_data(text, &stub.bytes, 16);
         let symbol = local(name, SymbolKind::Text, text, start, stub.bytes.len());
         object.add_symbol(Symbol { scope: SymbolScope::Dynamic, ..symbol });

@@ -1,7 +1,7 @@
 //! An object's interface, as Rust source.
 
-use crate::Object;
 use crate::names::{element_types, parameters};
+use crate::{Object, Target};
 use cwise_driver::{DType, TensorInfo};
 use cwise_ir::display::commas;
 
@@ -40,7 +40,13 @@ pub fn bindings(object: &Object) -> String {
         commas(names.iter().map(|name| format!("{name}.{address}().cast()"))).to_string()
     });
     let name = object.name();
-    let lines = object.arena_bytes() / 64;
+    let lines = object.arena_bytes().div_ceil(64);
+    let blank = format!("[const {{ Line([core::mem::MaybeUninit::uninit(); 64]) }}; {lines}]");
+    // A board may have no heap, and too little stack to move the arena.
+    let (arena, is_constant, blank) = match object.interface.target {
+        Target::C => (format!("[Line; {lines}]"), "const ", blank),
+        _ => ("Vec<Line>".into(), "", format!("vec!{blank}")),
+    };
     let passed = commas(&passed);
     let failures = &object.interface.failures;
     format!(
@@ -55,21 +61,23 @@ unsafe extern "C" {{
 
 /// The model's working memory and its state.
 #[derive(Clone)]
-pub struct Model(Vec<Line>);
+pub struct Model {{
+    arena: {arena},
+    has_state: bool,
+}}
 
 #[allow(dead_code, non_snake_case, clippy::all)]
 impl Model {{
 {constants}
-    pub fn new() -> Model {{
-        let mut model = Model(vec![Line([core::mem::MaybeUninit::uninit(); 64]); {lines}]);
-        model.reset();
-        model
+    pub {is_constant}fn new() -> Model {{
+        Model {{ arena: {blank}, has_state: false }}
     }}
 
     /// Gives the model's state its first values.
     pub fn reset(&mut self) {{
         // SAFETY: the arena has the size and alignment that the object was made for.
-        unsafe {{ {name}_init(self.0.as_mut_ptr()) }}
+        unsafe {{ {name}_init(self.arena.as_mut_ptr()) }};
+        self.has_state = true;
     }}
 
     /// Like `try_run`, but panics where that gives an error.
@@ -82,10 +90,13 @@ impl Model {{
     /// Fails if one of the model's own checks does. Then the outputs mean nothing, and the state is as it was.
     pub fn try_run(&mut self{declared}) -> Result<(), &'static str> {{
         const FAILURES: &[&str] = &{failures:?};
+        if !self.has_state {{
+            self.reset();
+        }}
         let inputs: &[*const u8] = &[{inputs}];
         let outputs: &[*mut u8] = &[{outputs}];
         // SAFETY: as for `reset`, and each tensor has its size. The pool may be null.
-        let status = unsafe {{ {name}_run(inputs.as_ptr(), outputs.as_ptr(), self.0.as_mut_ptr(), core::ptr::null()) }};
+        let status = unsafe {{ {name}_run(inputs.as_ptr(), outputs.as_ptr(), self.arena.as_mut_ptr(), core::ptr::null()) }};
         if status == 0 {{ Ok(()) }} else {{ Err(FAILURES[status as usize - 1]) }}
     }}
 }}

@@ -1,8 +1,9 @@
-//! Compiles a model ahead of time: an object file that needs no library, its C header, and Rust bindings.
+//! Compiles a model ahead of time: an object file that needs no library or a file of C, its C header, and Rust bindings.
 //!
 //! An object holds the same code as memory does, and `machine/src/object.rs` writes the file format. The entry takes the
-//! weights' address as an argument, so the only relocations are in the stub that passes it. The model's state is kept
-//! twice in the arena: a run reads one copy and writes the other (`state.rs`). Loops do not watch for interrupts.
+//! weights' address as an argument, so the only relocations are in the stubs that pass it. C is the same kernel IR, planned
+//! for a small core and printed by `cwise_c`. The model's state is kept twice: a run reads one copy and writes the other
+//! (`state.rs`). Loops do not watch for interrupts.
 //!
 //! Start at [`compile()`]. [`linked`] runs objects for `cwise test`, with a C compiler and qemu.
 
@@ -10,13 +11,16 @@ mod bindings;
 mod compile;
 mod header;
 pub mod linked;
+mod memory;
 mod names;
 mod object;
+mod source;
 mod state;
 mod target;
 
 pub use bindings::bindings;
 pub use compile::compile;
+pub use memory::{Buffer, Footprint};
 pub use names::symbol_prefix;
 pub use object::Object;
-pub use target::Target;
+pub use target::{Cpu, Target};

@@ -1,5 +1,6 @@
 /* Runs each of `tests` in a process of its own. Test I reads its inputs from I.in and writes its outputs to I.out.
    Prints a line for each: 0 if it ran to its end, or else its signal, or 255. */
+#define _DEFAULT_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,12 +8,6 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-struct test {
-  int (*run)(void **inputs, void **outputs, void *arena, void *pool);
-  size_t arena_bytes, inputs, outputs;
-  const size_t *bytes;
-};
 
 #include "tests.h"
 

@@ -1,4 +1,4 @@
-//! Runs test functions as objects, many of them linked into one program.
+//! Runs test functions as objects or as C, many of them linked into one program.
 
 use crate::compile::Request;
 use crate::{Object, Target};
@@ -9,32 +9,68 @@ use cwise_ir::{Dense, Error, Graph, Result, Type, bail, ensure};
 use std::path::Path;
 use std::process::Command;
 
+const TEST: &str = "#include <stddef.h>
+struct test {
+  int (*run)(void **inputs, void **outputs, void *arena, void *pool);
+  size_t arena_bytes, inputs, outputs;
+  const size_t *bytes;
+};
+";
+
 /// A shaped function, and the values to call it with.
 pub type Call = (Graph, Vec<Dense>);
 
-pub fn can_link(target: Target) -> bool {
-    let is_installed = |tool: &str| Command::new(tool).arg("--version").output().is_ok();
-    tools(target)
-        .is_ok_and(|(compiler, emulator)| is_installed(compiler) && emulator.is_none_or(is_installed))
+/// The command lines that build a program and, unless this machine can, run it.
+#[derive(Clone)]
+pub struct Tools {
+    pub compiler: Vec<String>,
+    emulator: Vec<String>,
 }
 
-/// The C compiler for a target, and the emulator if this machine needs one.
-fn tools(target: Target) -> Result<(&'static str, Option<&'static str>)> {
-    Ok(match target {
-        Target::Aarch64Macos => bail!("objects for {target} cannot be tested"),
-        _ if Target::host().is_ok_and(|host| host == target) => ("cc", None),
-        Target::Aarch64Linux => ("aarch64-linux-gnu-gcc", Some("qemu-aarch64")),
-        Target::Ppc64leLinux => ("powerpc64le-linux-gnu-gcc", Some("qemu-ppc64le")),
-        _ => ("x86_64-linux-gnu-gcc", Some("qemu-x86_64")),
-    })
+impl Tools {
+    /// C that this machine can run is built by `$CC`, which may have flags.
+    pub fn new(target: Target, options: &Options) -> Result<Tools> {
+        let own = std::env::var("CC").unwrap_or("cc".into());
+        let (compiler, emulator) = match (target, target.cpu(options.cpu.as_deref())?.name()) {
+            (Target::Aarch64Macos, _) => bail!("objects for {target} cannot be tested"),
+            (Target::C, "cortex-m55") => (
+                "arm-none-eabi-gcc -O2 -mcpu=cortex-m55 -mfloat-abi=hard -ffreestanding -nostdlib -lgcc \
+                 -Wl,-Ttext=0x60000000,--section-start=.vectors=0",
+                "qemu-system-arm -M mps3-an547 -display none -chardev stdio,id=out -semihosting-config enable=on,chardev=out -kernel",
+            ),
+            (Target::C, "cortex-a7") => (
+                "arm-linux-gnueabihf-gcc -O2 -static -mcpu=cortex-a7 -mfpu=neon-vfpv4",
+                "qemu-arm -cpu cortex-a7",
+            ),
+            (Target::C, _) => (&*own, ""),
+            _ if Target::host().is_ok_and(|host| host == target) => ("cc -static", ""),
+            (Target::Aarch64Linux, _) => ("aarch64-linux-gnu-gcc -static", "qemu-aarch64"),
+            (Target::Ppc64leLinux, _) => ("powerpc64le-linux-gnu-gcc -static", "qemu-ppc64le"),
+            _ => ("x86_64-linux-gnu-gcc -static", "qemu-x86_64"),
+        };
+        let [compiler, emulator] =
+            [compiler, emulator].map(|line| Vec::from_iter(line.split_whitespace().map(String::from)));
+        ensure!(!compiler.is_empty(), "CC names no compiler");
+        Ok(Tools { compiler, emulator })
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        !self.emulator.is_empty()
+    }
+
+    pub fn are_installed(&self) -> bool {
+        let mut tools = [&self.compiler, &self.emulator].into_iter().filter_map(|line| line.first());
+        tools.all(|tool| Command::new(tool).arg("--version").output().is_ok())
+    }
 }
 
-/// What a program prints.
-fn call(program: &Path, arguments: &[String], folder: &Path) -> Result<String> {
-    let done = Command::new(program).args(arguments).current_dir(folder).output();
-    let done = done.map_err(|error| io_error("run", program, error))?;
-    ensure!(done.status.success(), "{} failed: {}", program.display(), String::from_utf8_lossy(&done.stderr));
-    Ok(String::from_utf8_lossy(&done.stdout).into())
+/// What a command line prints, and what it complains of.
+fn call(line: &[String], folder: &Path) -> Result<[String; 2]> {
+    let done = Command::new(&line[0]).args(&line[1..]).current_dir(folder).output();
+    let done = done.map_err(|error| io_error("run", line[0].as_ref(), error))?;
+    let [out, errors] = [done.stdout, done.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    ensure!(done.status.success(), "{} failed: {errors}", line[0]);
+    Ok([out, errors])
 }
 
 /// The object of a graph's entry, whose header is of no use, and the type and size of each result.
@@ -52,8 +88,15 @@ fn object(
 
 /// The results of each call. It fails as a whole if the tools do.
 pub fn run(calls: Vec<Call>, target: Target, options: &Options) -> Result<Vec<Result<Vec<Dense>>>> {
-    let (compiler, emulator) = tools(target)?;
-    target.cpu(options.cpu.as_deref())?;
+    run_with(calls, target, options, &Tools::new(target, options)?)
+}
+
+pub fn run_with(
+    calls: Vec<Call>,
+    target: Target,
+    options: &Options,
+    tools: &Tools,
+) -> Result<Vec<Result<Vec<Dense>>>> {
     let folder = tempfile::tempdir().map_err(|error| io_error("write in", &std::env::temp_dir(), error))?;
     let write = |name: &str, bytes: &[u8]| {
         let path = folder.path().join(name);
@@ -66,33 +109,42 @@ pub fn run(calls: Vec<Call>, target: Target, options: &Options) -> Result<Vec<Re
         let number = objects.len();
         let (object, results) = contained(|| object(graph, &format!("t{number}"), target, options))?;
         let inputs: Vec<_> = inputs.iter().map(Dense::bytes).collect();
-        write(&format!("{number}.o"), object.bytes())?;
+        let file = format!("{number}.{}", target.extension());
+        write(&file, object.bytes())?;
         write(&format!("{number}.in"), &inputs.concat())?;
         let bytes = inputs.iter().map(|input| input.len()).chain(results.iter().map(|result| result.1));
         let counts = [object.arena_bytes(), inputs.len(), results.len()];
         declarations += &format!("int t{number}_run(void **, void **, void *, void *);\n");
         rows +=
             &format!("{{t{number}_run, {}, (size_t[]){{{}}}}},\n", commas(counts), commas(bytes.chain([0])));
-        objects.push(format!("{number}.o"));
+        objects.push(file);
         Ok((number, results))
     };
     let compiled: Vec<Result<_>> = calls.into_iter().map(&mut compile).collect();
     write(
         "tests.h",
-        format!("{declarations}static const struct test tests[] = {{\n{rows}{{0}}}};\n").as_bytes(),
+        format!("{TEST}{declarations}static const struct test tests[] = {{\n{rows}{{0}}}};\n").as_bytes(),
     )?;
-    write("driver.c", include_bytes!("linked.c"))?;
-    objects.extend(["driver.c", "-static", "-o", "driver"].map(String::from));
-    call(compiler.as_ref(), &objects, folder.path())?;
-    let driver = folder.path().join("driver");
-    let endings = call(emulator.map_or(&driver, Path::new), &["driver".into()], folder.path())?;
+    let is_on_board = tools.compiler.iter().any(|flag| flag == "-nostdlib");
+    write(
+        "driver.c",
+        if is_on_board { include_bytes!("linked_board.c") } else { include_bytes!("linked.c") },
+    )?;
+    objects.extend(["driver.c", "-o", "driver"].map(String::from));
+    // Libraries must follow what needs them.
+    let (compiler, flags) = tools.compiler.split_at(1);
+    call(&[compiler, &objects, flags].concat(), folder.path())?;
+    let driver = folder.path().join("driver").display().to_string();
+    let [endings, errors] = call(&[&tools.emulator[..], &[driver]].concat(), folder.path())?;
     let endings: Vec<&str> = endings.lines().collect();
 
     let collect = |(number, results): (usize, Vec<(Type, usize)>)| {
         let path = folder.path().join(format!("{number}.out"));
         match endings.get(number).copied() {
             Some("0") => {}
-            None | Some("255") => bail!("the program did not run it to its end"),
+            None | Some("255") => {
+                bail!("{}", format!("the program did not run it to its end\n{errors}").trim())
+            }
             Some(signal) => bail!("the code was ended by signal {signal}"),
         }
         let bytes = std::fs::read(&path).map_err(|error| io_error("read", &path, error))?;

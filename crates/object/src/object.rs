@@ -1,17 +1,19 @@
-//! A model compiled ahead of time: an object file that needs no library, and its C header.
+//! A model compiled ahead of time: an object file that needs no library or a file of C, and its C header.
 
-use crate::header::{Interface, header};
+use crate::header::{Interface, MADE_BY, header};
+use crate::{Footprint, Target};
 use cwise_driver::files::{Draft, check_distinct, spare_users_text};
 use cwise_driver::{Origin, Result, TensorInfo, io_error};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// A model as a relocatable object that defines `NAME_init` and `NAME_run`, and the C header that declares them.
+/// A model as a relocatable object or as C, which defines `NAME_init` and `NAME_run`, and the C header that declares them.
 pub struct Object {
     pub(crate) interface: Interface,
     pub(crate) bytes: Vec<u8>,
     pub(crate) listing: Option<String>,
     pub(crate) origin: Origin,
+    pub(crate) has_floats: bool,
 }
 
 impl Object {
@@ -28,7 +30,7 @@ impl Object {
         &self.interface.outputs
     }
 
-    /// The ELF or Mach-O file.
+    /// The ELF or Mach-O file, or the text of C.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -38,7 +40,17 @@ impl Object {
     }
 
     pub fn arena_bytes(&self) -> usize {
-        self.interface.arena_bytes
+        self.footprint().state + self.footprint().scratch
+    }
+
+    pub fn footprint(&self) -> &Footprint {
+        &self.interface.footprint
+    }
+
+    /// Whether it is C that computes with floats.
+    #[doc(hidden)]
+    pub fn has_floats(&self) -> bool {
+        self.has_floats
     }
 
     /// Its instructions, if `Options::listing` was set.
@@ -53,18 +65,22 @@ impl Object {
         self.origin.files()
     }
 
-    /// Writes `PREFIX.o` and `PREFIX.h`, and makes their folder. Neither is replaced until both are written in full.
-    /// It refuses to replace the model, its rules, or a header that cwise did not write.
+    /// Writes `PREFIX.o` or `PREFIX.c`, and `PREFIX.h`, and makes their folder. Neither is replaced until both are written in full.
+    /// It refuses to replace the model, its rules, or C that cwise did not write.
     pub fn save(&self, prefix: impl AsRef<Path>) -> Result<()> {
         let path = |extension: &str| prefix.as_ref().with_added_extension(extension);
         let header = self.header();
-        let mut files = vec![(path("o"), &self.bytes[..]), (path("h"), header.as_bytes())];
+        let mut files =
+            vec![(path(self.interface.target.extension()), &self.bytes[..]), (path("h"), header.as_bytes())];
         files.extend(self.listing.iter().map(|listing| (path("s"), listing.as_bytes())));
         for (path, _) in &files {
             self.origin.spare(path)?;
         }
         check_distinct(files.iter().map(|(path, _)| path.as_path()))?;
-        spare_users_text(&path("h"), |start| start.starts_with("/* Made by cwise "))?;
+        spare_users_text(&path("h"), |start| start.starts_with(MADE_BY))?;
+        if self.interface.target == Target::C {
+            spare_users_text(&path("c"), |start| start.starts_with(MADE_BY))?;
+        }
         if self.listing.is_some() {
             spare_users_text(&path("s"), |start| start.lines().nth(1) == Some("function_0:"))?;
         }

@@ -1,8 +1,8 @@
 //! The platforms that an object can be made for.
 
 use cwise_driver::{Error, Result};
+use cwise_machine::Architecture;
 use cwise_machine::object::Format;
-use cwise_machine::{Architecture, Cpu};
 use std::fmt;
 
 /// An instruction set and an operating system. It parses from, and prints as, a name such as `aarch64-linux`.
@@ -14,19 +14,51 @@ pub enum Target {
     Ppc64leLinux,
     /// Apple silicon.
     Aarch64Macos,
+    /// A file of C, for any board that has a compiler.
+    C,
+}
+
+/// A CPU of some target.
+#[derive(Clone, Copy)]
+pub enum Cpu {
+    Machine(cwise_machine::Cpu, Format),
+    C(cwise_c::Cpu),
+}
+
+impl Cpu {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Cpu::Machine(cpu, _) => cpu.name(),
+            Cpu::C(cpu) => cpu.name(),
+        }
+    }
+
+    pub fn target(&self) -> cwise_kernel::Target {
+        match self {
+            Cpu::Machine(cpu, _) => cpu.target(),
+            Cpu::C(cpu) => cpu.target(),
+        }
+    }
 }
 
 impl Target {
+    /// Those that an object file can be made for.
     pub const ALL: &[Target] =
         &[Target::X86_64Linux, Target::Aarch64Linux, Target::Ppc64leLinux, Target::Aarch64Macos];
 
-    pub(crate) fn row(self) -> (&'static str, Architecture, Format) {
+    fn row(self) -> (&'static str, Option<(Architecture, Format)>) {
         match self {
-            Target::X86_64Linux => ("x86_64-linux", Architecture::X86_64, Format::Elf),
-            Target::Aarch64Linux => ("aarch64-linux", Architecture::Aarch64, Format::Elf),
-            Target::Ppc64leLinux => ("ppc64le-linux", Architecture::Ppc64le, Format::Elf),
-            Target::Aarch64Macos => ("aarch64-macos", Architecture::Aarch64, Format::MachO),
+            Target::X86_64Linux => ("x86_64-linux", Some((Architecture::X86_64, Format::Elf))),
+            Target::Aarch64Linux => ("aarch64-linux", Some((Architecture::Aarch64, Format::Elf))),
+            Target::Ppc64leLinux => ("ppc64le-linux", Some((Architecture::Ppc64le, Format::Elf))),
+            Target::Aarch64Macos => ("aarch64-macos", Some((Architecture::Aarch64, Format::MachO))),
+            Target::C => ("c", None),
         }
+    }
+
+    /// That of the file which holds the code.
+    pub fn extension(self) -> &'static str {
+        if self == Target::C { "c" } else { "o" }
     }
 
     /// The platform that this program runs on.
@@ -39,20 +71,29 @@ impl Target {
     /// The CPU with this name, or else the one whose code runs most widely. Only `native` looks at this machine.
     #[doc(hidden)]
     pub fn cpu(self, name: Option<&str>) -> Result<Cpu> {
-        let architecture = self.row().1;
-        let cpu = match name {
-            None if self == Target::Aarch64Macos => Cpu::named("apple-m1"),
-            None => Cpu::default_for(architecture),
-            Some("native") => Some(Cpu::host().map_err(|problem| Error::new(problem.to_string()))?),
-            Some(name) => Cpu::named(name),
+        let refusal = |known: Vec<&str>| {
+            let error =
+                cwise_ir::Error::new(format!("{self} has no CPU called {:?}", name.unwrap_or_default()));
+            Error::from(error.help(format!("choose one of {}", known.join(", "))))
         };
-        let is_ours = |cpu: &Cpu| cpu.architecture() == architecture;
-        cpu.filter(is_ours).ok_or_else(|| {
-            let known = Cpu::ALL.iter().copied().filter(is_ours).map(|cpu| cpu.name()).collect::<Vec<_>>();
-            cwise_ir::Error::new(format!("{self} has no CPU called {:?}", name.unwrap_or_default()))
-                .help(format!("choose one of {}", known.join(", ")))
-                .into()
-        })
+        let Some((architecture, format)) = self.row().1 else {
+            let cpu = cwise_c::Cpu::named(name.unwrap_or("generic"));
+            return cpu
+                .map(Cpu::C)
+                .ok_or_else(|| refusal(cwise_c::Cpu::ALL.iter().map(|cpu| cpu.name()).collect()));
+        };
+        let cpu = match name {
+            None if self == Target::Aarch64Macos => cwise_machine::Cpu::named("apple-m1"),
+            None => cwise_machine::Cpu::default_for(architecture),
+            Some("native") => {
+                Some(cwise_machine::Cpu::host().map_err(|problem| Error::new(problem.to_string()))?)
+            }
+            Some(name) => cwise_machine::Cpu::named(name),
+        };
+        let is_ours = |cpu: &cwise_machine::Cpu| cpu.architecture() == architecture;
+        let known =
+            || cwise_machine::Cpu::ALL.iter().copied().filter(is_ours).map(|cpu| cpu.name()).collect();
+        cpu.filter(is_ours).map(|cpu| Cpu::Machine(cpu, format)).ok_or_else(|| refusal(known()))
     }
 }
 
@@ -76,9 +117,13 @@ impl std::str::FromStr for Target {
             word => Some(word),
         });
         let short = words.collect::<Vec<_>>().join("-");
-        Target::ALL.iter().copied().find(|target| target.row().0 == short).ok_or_else(|| {
-            let known = cwise_ir::display::commas(Target::ALL);
-            Error::new(format!("there is no target called {name:?}; there are {known}"))
-        })
+        Target::ALL.iter().copied().chain([Target::C]).find(|target| target.row().0 == short).ok_or_else(
+            || {
+                let known = cwise_ir::display::commas(Target::ALL);
+                Error::new(format!(
+                    "there is no target called {name:?}; there are {known}, and c for any other board"
+                ))
+            },
+        )
     }
 }

@@ -64,16 +64,21 @@ def compile(
     precision: Precision = "f32",
     cpu: str | None = None,
     max_memory: int | None = None,
+    optimize: Literal["speed", "size"] | None = None,
+    max_ram: int | None = None,
+    weights_section: str | None = None,
+    arena_section: str | None = None,
     rules: Path | Sequence[Path] = (),
     feeds: str | Sequence[str] = (),
     fetches: str | Sequence[str] = (),
 ) -> None:
-    """Writes `OUTPUT.o` and `OUTPUT.h`, as `cwise compile` does. The target is by default this machine.
+    """Writes `OUTPUT.o` or `.c`, and `OUTPUT.h`, as `cwise compile` does. The target is by default this machine.
 
     A size such as `slice(128)` is a bound: the object takes the size itself as an argument.
     """
     source, (stem, extension) = read(model, feeds, fetches), os.path.splitext(output)
     options = _native.Options(entry, listed(rules), threads, strict, cpu, max_memory, precision)
+    options = options.with_memory(optimize, max_ram, weights_section, arena_section)
     largest = [None if shape is None else list(shape) for shape in _shapes(source, entry, shapes)]
     bounded = []
     for at, shape in enumerate(largest):
@@ -81,7 +86,8 @@ def compile(
             if shape and isinstance(size, slice):
                 shape[axis] = size.stop
                 bounded.append((at, axis))
-    source.compile(options, largest, bounded, target, stem if extension in (".o", ".h") else output)
+    is_written = extension in (".c" if target == "c" else ".o", ".h")
+    source.compile(options, largest, bounded, target, stem if is_written else output)
 
 
 def _style(attention_composite: bool, runtime: str) -> dict[str, bool]:

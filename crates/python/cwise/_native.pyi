@@ -23,6 +23,13 @@ class Options:
         max_memory: int | None = None,
         precision: str = "f32",
     ) -> Self: ...
+    def with_memory(
+        self,
+        optimize: str | None,
+        max_ram: int | None,
+        weights_section: str | None,
+        arena_section: str | None,
+    ) -> Options: ...
 
 @final
 class Source:

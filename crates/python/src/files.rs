@@ -53,6 +53,22 @@ impl Options {
         options.rules = rules.iter().map(Rules::load).collect::<Result<_, _>>().map_err(raise)?;
         Ok(Options(options))
     }
+
+    /// A copy that also says how an object is to use memory.
+    fn with_memory(
+        &self,
+        optimize: Option<&str>,
+        max_ram: Option<usize>,
+        weights_section: Option<String>,
+        arena_section: Option<String>,
+    ) -> PyResult<Options> {
+        let mut options = self.0.clone();
+        options.optimize = optimize.map(cwise_driver::objective_named).transpose().map_err(raise)?;
+        options.max_ram = max_ram;
+        options.weights_section = weights_section;
+        options.arena_section = arena_section;
+        Ok(Options(options))
+    }
 }
 
 impl Options {
@@ -155,7 +171,7 @@ impl Source {
         Ok(self.0.outputs(entry).map_err(raise)?.into_iter().map(info).collect())
     }
 
-    /// Writes `PREFIX.o` and `PREFIX.h`.
+    /// Writes `PREFIX.o` or `PREFIX.c`, and `PREFIX.h`.
     fn compile(
         &self,
         py: Python,

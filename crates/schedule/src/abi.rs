@@ -21,14 +21,6 @@ pub const CONTEXT_COUNT_AT_START: i64 = 2 * POINTER_BYTES;
 /// Each worker has this many bytes of counters just before a kernel's arguments, one for each loop that is shared out.
 pub const COUNTER_BYTES: i64 = LINE_BYTES;
 
-pub fn align_up(bytes: i64) -> i64 {
-    align_down(bytes + LINE_BYTES - 1)
-}
-
-pub fn align_down(bytes: i64) -> i64 {
-    bytes & !(LINE_BYTES - 1)
-}
-
 /// The offset of an argument in a list of them. One that is an index takes a pointer's place.
 pub fn argument(number: usize) -> i64 {
     POINTER_BYTES * number as i64

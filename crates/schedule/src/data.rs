@@ -3,6 +3,7 @@
 use crate::abi;
 use crate::flow::{Encoding, Fields, Piece};
 use cwise_ir::{Dense, Layout};
+use cwise_kernel::Target;
 
 /// A constant that is made from fewer bytes than this is not worth sharing between programs.
 const LEAST_SHARED_BYTES: usize = 4096;
@@ -32,8 +33,8 @@ pub struct Form {
 
 impl Data {
     /// Makes room for a constant, and gives its offset.
-    pub(crate) fn add(&mut self, constant: Constant) -> usize {
-        let start = abi::align_up(self.bytes as i64) as usize;
+    pub(crate) fn add(&mut self, constant: Constant, target: &Target) -> usize {
+        let start = target.align_up(self.bytes as i64) as usize;
         self.bytes = start + constant.bytes;
         self.constants.push((start, constant));
         start
@@ -131,15 +132,15 @@ fn write_fields(weights: &Dense, layout: &Layout, fields: Fields, out: &mut [u8]
     let starts = Layout::from_dims(layout.dims().take(rank - 2), 0);
     let row_length = layout.shape[rank - 2] * per_word;
     for (row, start) in weights.bytes().chunks(row_length as usize).zip(starts.indices()) {
-        squeeze(row, fields.slot_bits as usize, &mut out[(abi::LANE_BYTES * start / per_word) as usize..]);
+        squeeze(row, fields, &mut out[(abi::LANE_BYTES * start / per_word) as usize..]);
     }
 }
 
-fn squeeze<const PER_WORD: usize>(weights: &[u8], slot_bits: usize, out: &mut [u8]) {
-    let bits = 32 / PER_WORD;
-    let shifts = field_shifts::<PER_WORD>(slot_bits);
+fn squeeze<const PER_WORD: usize>(weights: &[u8], fields: Fields, out: &mut [u8]) {
+    let bias = if fields.are_signed_bytes { 0 } else { 1 << (32 / PER_WORD - 1) };
+    let shifts = field_shifts::<PER_WORD>(fields.slot_bits as usize);
     for (word, weights) in out.as_chunks_mut().0.iter_mut().zip(weights.as_chunks::<PER_WORD>().0) {
-        let field = |at: usize| u32::from(weights[at].wrapping_add(1 << (bits - 1))) << shifts[at];
+        let field = |at: usize| u32::from(weights[at].wrapping_add(bias)) << shifts[at];
         *word = (0..PER_WORD).map(field).sum::<u32>().to_le_bytes();
     }
 }

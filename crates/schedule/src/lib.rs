@@ -51,11 +51,49 @@ pub struct Options {
     /// Keep the evaluator's order and rounding.
     pub strict: bool,
     pub precision: Precision,
+    pub objective: Objective,
     /// Count the ticks that each kernel takes.
     pub profile: bool,
     /// End every loop once the context's count of interrupts changes.
     pub interruptible: bool,
     pub calling: Calling,
+}
+
+/// What a plan makes least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Objective {
+    Speed,
+    /// Memory and weights, as far as that costs little time.
+    Size,
+    /// Memory, whatever it costs. It is tried only to meet a budget.
+    #[doc(hidden)]
+    LeastRam,
+}
+
+impl Options {
+    /// Quick code, with the usual rounding and calling.
+    pub fn new(target: Target, threads: usize) -> Options {
+        Options {
+            target,
+            threads,
+            strict: false,
+            precision: Precision::default(),
+            objective: Objective::Speed,
+            profile: false,
+            interruptible: false,
+            calling: Calling::default(),
+        }
+    }
+
+    fn wants_small(&self) -> bool {
+        self.objective >= Objective::Size
+    }
+
+    /// Whether weights and tensors should take no more bytes than they do in the model.
+    fn is_thrifty(&self) -> bool {
+        self.wants_small() || self.target.is_small_core
+    }
 }
 
 /// The narrowest type to which the factors of f32 products may be rounded, where that is quicker.
@@ -69,13 +107,15 @@ pub enum Precision {
     F16,
 }
 
-/// What the caller of code in memory offers beyond the plain way of calling it.
+/// What the caller offers beyond the plain way of calling it.
 #[derive(Clone, Debug, Default)]
 pub struct Calling {
     /// It keeps the large constants wherever it likes, as [`Data::apart`] lists them.
     pub shares_constants: bool,
     /// It has code for other sizes too, so how weights are packed must not depend on how many rows they serve.
     pub varies_sizes: bool,
+    /// It stores the packed weights in a file, where those of integers should take less room than floats would.
+    pub stores_weights: bool,
     /// The inputs that it lets the code overwrite. [`Schedule::in_place`] says which are taken.
     pub offers: Vec<Offer>,
     /// If the tensors are padded: the dimensions of the outputs of which it needs only the start.

@@ -41,6 +41,8 @@ fn target(name: &str) -> Target {
         sharing_cycles: 12_000,
         rounds_to_f16: true,
         widens_on_load: true,
+        is_small_core: false,
+        reads_unaligned: true,
     }
 }
 
@@ -70,15 +72,7 @@ fn listing(source: &str, heading: &str) -> String {
     let (name, threads) =
         rest.strip_suffix(" threads").and_then(|rest| rest.split_once(", ")).unwrap_or((rest, "1"));
     let threads = threads.parse().unwrap();
-    let options = Options {
-        target: target(name),
-        threads,
-        strict: false,
-        profile: false,
-        precision: Default::default(),
-        interruptible: false,
-        calling: Default::default(),
-    };
+    let options = Options::new(target(name), threads);
     let plan = cwise_schedule::plan(&graph, graph.symbol("main").unwrap(), &options).unwrap();
     match what {
         "flow" => cwise_schedule::flow_listing(&plan, &graph),

@@ -56,7 +56,7 @@ pub fn new(operands: &[Tensor], options: &[i64]) -> Option<Box<dyn Algorithm>> {
 
 impl Sort {
     fn lanes(&self, target: &Target) -> Lanes {
-        let lanes = i64::from(target.lanes);
+        let lanes = lanes(target);
         let stays_in_l1 = self.length * self.words as i64 * lanes * WORD_BYTES <= target.l1_bytes;
         let wastes_little = self.length <= SHORT_ROW || self.batch >= 4 * lanes;
         if self.columns > 1 {
@@ -79,7 +79,7 @@ impl Sort {
 
 /// The vectors that it takes to hold so many.
 fn groups(count: i64, target: &Target) -> i64 {
-    cwise_kernel::ceil_div(count, target.lanes.into())
+    cwise_kernel::ceil_div(count, lanes(target))
 }
 
 impl Algorithm for Sort {
@@ -116,4 +116,9 @@ impl Algorithm for Sort {
         network.sort(task, lanes == Lanes::Parts);
         transfer.copy_out();
     }
+}
+
+/// The networks are made of vectors, even for a target that takes them apart again.
+fn lanes(target: &Target) -> i64 {
+    target.lanes.max(4).into()
 }

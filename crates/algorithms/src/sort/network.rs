@@ -10,6 +10,7 @@
 
 use super::WORD_BYTES;
 use super::exchange::{self, Record};
+use super::lanes;
 use crate::Task;
 use cwise_kernel::{Builder, Callee, Function, FunctionId, Scalar, Target, Ty, V};
 use std::collections::HashMap;
@@ -61,11 +62,11 @@ impl Network {
         let doublings = (((height - 1) / leaf_limit + 1) as u64).next_power_of_two().ilog2();
         Network {
             words,
-            vector: Ty::new(Scalar::I32, target.lanes),
+            vector: Ty::new(Scalar::I32, lanes(target) as u8),
             leaf: ((height - 1) >> doublings) + 1,
             doublings,
             steps: in_registers.min(MOST_IN_PASS).ilog2(),
-            cached: target.l1_bytes * 3 / 4 / (words as i64 * i64::from(target.lanes) * WORD_BYTES),
+            cached: target.l1_bytes * 3 / 4 / (words as i64 * lanes(target) * WORD_BYTES),
         }
     }
 

@@ -122,7 +122,7 @@ fn models_link_together_and_keep_their_state() {
         let symbols = folder.prints(&format!("{gnu}nm digits.o"));
         let wanted = [" T digits_init\n", " T digits_run\n", " r digits_weights\n", "_digits_conv2_"];
         assert!(wanted.iter().all(|symbol| symbols.contains(symbol)), "{symbols}");
-        assert!(!symbols.contains(" U ") && symbols.matches(" T ").count() == 2, "{symbols}");
+        assert!(!symbols.contains(" U ") && symbols.matches(" T ").count() == 3, "{symbols}");
 
         if gnu.is_empty() && has("g++") {
             let line =

@@ -100,6 +100,10 @@ fn check_everywhere(seeds: std::ops::Range<u64>, make: fn(&mut Rng) -> Case) -> 
         for target in [plain, without_pairs].into_iter().chain(with_bytes) {
             outcomes.push(interpret(&model, &case, &scheduled_for(target, 2, false), &mut fusions));
         }
+        let mut small =
+            scheduled_for(cwise_c::Cpu::ALL[seed as usize % cwise_c::Cpu::ALL.len()].target(), 1, false);
+        small.objective = cwise::Objective::Size;
+        outcomes.push(interpret(&model, &case, &small, &mut fusions));
         for (engine, got) in outcomes.into_iter().enumerate() {
             if let Err(problem) = got.and_then(|got| compare(&case, &got, &want)) {
                 panic!("seed {seed}, engine {engine}: {problem}\n{}", case.listing());

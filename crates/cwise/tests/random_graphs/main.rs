@@ -3,6 +3,7 @@
 //! `CWISE_GRAPHS=FIRST..END` runs other seeds than the usual few hundred.
 
 mod blocks;
+mod boards;
 mod convert;
 mod counts;
 mod generate;
@@ -13,6 +14,7 @@ mod open_sizes;
 mod ops;
 mod outliers;
 mod precision;
+mod quantized;
 mod routines;
 mod sorts;
 mod targets;
@@ -34,8 +36,12 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 }
 
 impl Case {
+    /// Long lines are cut, so the whole is left in a file.
     fn listing(&self) -> String {
-        self.text.lines().flat_map(|line| line.chars().take(420).chain(['\n'])).collect()
+        let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/failed.mlir");
+        std::fs::write(path, &self.text).unwrap();
+        let lines = self.text.lines().flat_map(|line| line.chars().take(420).chain(['\n']));
+        lines.chain(path.chars()).collect()
     }
 }
 
@@ -72,6 +78,15 @@ fn compare(case: &Case, got: &[Dense], want: &[Dense]) -> Result<(), String> {
     Ok(())
 }
 
+/// The right results. The evaluator knows `cwise.requantize` only by what it means.
+fn evaluate(model: &Model, case: &Case) -> cwise_ir::Result<Vec<Dense>> {
+    let mut graph = model.graph.clone();
+    if case.text.contains("cwise.requantize") {
+        cwise_driver::lower_plainly(&mut graph, cwise_driver::all_ops())?;
+    }
+    cwise_reference::run(&graph, graph.symbol("main").unwrap(), &case.inputs)
+}
+
 /// Checks what `engine` gives for each seed's graph. Odd seeds are strict.
 fn check(
     seeds: impl Iterator<Item = u64>,
@@ -82,8 +97,7 @@ fn check(
         let (strict, case) = (seed % 2 == 1, generate::case(seed, seed % 2 == 1, limit, grow));
         let mut judge = || {
             let model = cwise::load_bytes(case.text.clone()).map_err(|error| error.to_string())?;
-            let (graph, main) = (&model.graph, model.graph.symbol("main").unwrap());
-            let want = cwise_reference::run(graph, main, &case.inputs).map_err(|error| error.to_string())?;
+            let want = evaluate(&model, &case).map_err(|error| error.to_string())?;
             engine(&model, &case, strict).into_iter().try_for_each(|got| compare(&case, &got?, &want))
         };
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(&mut judge))
@@ -120,6 +134,8 @@ fn native_code_equals_the_evaluator() {
     compiled.insert("cwise.host_call".into());
     // It knows no composites either. `blocks.rs` tests what this one becomes.
     compiled.insert("cwise.block_dot".into());
+    // Only small cores get this one, in `boards.rs`.
+    compiled.insert("cwise.fixed_point".into());
     let missing: Vec<String> =
         cwise_schedule::compiled_ops().into_iter().filter(|op| !compiled.contains(op)).collect();
     assert_eq!(missing, [""; 0], "no graph had these ops");
@@ -137,8 +153,9 @@ fn interpret(
     wanted: &cwise_schedule::Options,
     fusions: &mut BTreeSet<&str>,
 ) -> Result<Vec<Dense>, String> {
-    let (graph, function) =
-        model.lowered(&options(|o| o.strict = wanted.strict)).map_err(|error| error.to_string())?;
+    let lowering =
+        options(|o| (o.strict, o.is_for_small_core) = (wanted.strict, wanted.target.is_small_core));
+    let (graph, function) = model.lowered(&lowering).map_err(|error| error.to_string())?;
     let schedule = cwise_schedule::schedule(&graph, function, wanted).map_err(|error| error.to_string())?;
     fusions.extend(schedule.kernels.iter().flat_map(|kernel| &kernel.fusions));
     schedule.module.functions.iter().try_for_each(|function| function.verify())?;
@@ -168,15 +185,7 @@ fn interpret(
 }
 
 fn scheduled_for(target: Target, threads: usize, strict: bool) -> cwise_schedule::Options {
-    cwise_schedule::Options {
-        target,
-        threads,
-        strict,
-        profile: false,
-        precision: Default::default(),
-        interruptible: false,
-        calling: Default::default(),
-    }
+    cwise_schedule::Options { strict, ..cwise_schedule::Options::new(target, threads) }
 }
 
 /// The caches are tiny, so that small graphs are blocked, packed, prefetched and shared out like large ones.
@@ -195,6 +204,8 @@ fn made_up(lanes: u8, vector_registers: u8, broadcast: Broadcast) -> Target {
         sharing_cycles: 50,
         rounds_to_f16: lanes > 4,
         widens_on_load: lanes > 4,
+        is_small_core: false,
+        reads_unaligned: true,
     }
 }
 

@@ -43,12 +43,17 @@ pub fn network(g: &mut Generator) {
     }
 }
 
-fn channels(g: &mut Generator) -> i64 {
+pub fn channels(g: &mut Generator) -> i64 {
     g.choose(&[1, 2, 3, 4, 8, 10, 16, 16, 20, 24, 32])
 }
 
 /// The margins of an image's windows, and the image's size after them.
-fn windows(g: &mut Generator, x: &Value, taps: i64, [stride, dilation]: [i64; 2]) -> ([i64; 4], Vec<i64>) {
+pub fn windows(
+    g: &mut Generator,
+    x: &Value,
+    taps: i64,
+    [stride, dilation]: [i64; 2],
+) -> ([i64; 4], Vec<i64>) {
     let (mut margins, mut dims) = ([0; 4], x.dims.clone());
     for (edges, size) in margins.chunks_mut(2).zip(&mut dims[1..]) {
         let spread = (*size - 1) * dilation + 1;

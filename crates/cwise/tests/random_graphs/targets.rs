@@ -3,10 +3,11 @@
 use super::generate::{self, Case, Generator, mixture};
 use super::networks::network;
 use super::sorts::sort;
-use super::{compare, options, seeds};
-use cwise::Target;
+use super::{compare, evaluate, options, seeds};
+use cwise::{Options, Target};
 use cwise_driver::{Need, PASSES};
 use cwise_ir::{Dense, Graph};
+use cwise_object::linked::{self, Tools};
 
 const CPUS: [(Target, &[&str]); 3] = [
     (Target::X86_64Linux, &["x86-64-v3", "native"]),
@@ -19,16 +20,18 @@ const BATCH: usize = 50;
 /// A seed, its case, and the right results.
 pub type Known = (u64, Case, Vec<Dense>);
 
-fn evaluated(seed: u64, strict: bool) -> Known {
-    let (grow, limit): (fn(&mut Generator), i64) = match seed % 25 {
+pub fn evaluated(seed: u64, strict: bool, (grow, limit): (fn(&mut Generator), i64)) -> Known {
+    let case = generate::case(seed, strict, limit, grow);
+    let want = evaluate(&cwise::load_bytes(case.text.clone()).unwrap(), &case).unwrap();
+    (seed, case, want)
+}
+
+pub fn any_kind(seed: u64) -> (fn(&mut Generator), i64) {
+    match seed % 25 {
         0 => (network, 12_000),
         1 | 2 => (sort, 5000),
         _ => (mixture, 1000),
-    };
-    let case = generate::case(seed, strict, limit, grow);
-    let graph = cwise::load_bytes(case.text.clone()).unwrap().graph.clone();
-    let want = cwise_reference::run(&graph, graph.symbol("main").unwrap(), &case.inputs).unwrap();
-    (seed, case, want)
+    }
 }
 
 pub fn shaped(mut graph: Graph) -> Graph {
@@ -38,31 +41,41 @@ pub fn shaped(mut graph: Graph) -> Graph {
 }
 
 pub fn can_link(target: Target) -> bool {
-    let can_link = cwise_object::linked::can_link(target);
-    if !can_link {
-        cwise_testing::left_out(format!("objects for {target}, which need its gcc and qemu"));
-    }
-    can_link
+    has_tools(&Tools::new(target, &Options::default()).unwrap())
 }
 
-/// Runs the cases in one program for each target, on the CPU whose turn it is.
-pub fn check_objects(cases: &[Known], strict: bool, turn: usize) {
+fn has_tools(tools: &Tools) -> bool {
+    let are_installed = tools.are_installed();
+    if !are_installed {
+        cwise_testing::left_out(format!("what needs {} and its qemu", tools.compiler[0]));
+    }
+    are_installed
+}
+
+/// Runs the cases in one program.
+pub fn check_linked(cases: &[Known], target: Target, options: &Options, tools: &Tools) {
+    if !has_tools(tools) {
+        return;
+    }
     let graph = |case: &Case| shaped(cwise::load_bytes(case.text.clone()).unwrap().graph.clone());
     let calls = Vec::from_iter(cases.iter().map(|(_, case, _)| (graph(case), case.inputs.clone())));
     let mut failures = vec![];
-    for (target, cpus) in CPUS.into_iter().filter(|&(target, _)| can_link(target)) {
-        let cpu = cpus[turn % cpus.len()];
-        let options = options(|o| (o.strict, o.cpu) = (strict, Some(cpu.into())));
-        let results = cwise_object::linked::run(calls.clone(), target, &options).unwrap();
-        for (got, (seed, case, want)) in results.into_iter().zip(cases) {
-            if let Err(problem) =
-                got.map_err(|error| error.to_string()).and_then(|got| compare(case, &got, want))
-            {
-                failures.push(format!("seed {seed} on {cpu}: {problem}\n{}", case.listing()));
-            }
+    let results = linked::run_with(calls, target, options, tools).unwrap_or_else(|error| panic!("{error}"));
+    for (got, (seed, case, want)) in results.into_iter().zip(cases) {
+        if let Err(problem) = got.map_err(|error| error.to_string()).and_then(|got| compare(case, &got, want))
+        {
+            failures.push(format!("seed {seed} on {:?}: {problem}\n{}", options.cpu, case.listing()));
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// Runs the cases for each target, on the CPU whose turn it is.
+pub fn check_objects(cases: &[Known], strict: bool, turn: usize) {
+    for (target, cpus) in CPUS {
+        let options = options(|o| (o.strict, o.cpu) = (strict, Some(cpus[turn % cpus.len()].into())));
+        check_linked(cases, target, &options, &Tools::new(target, &options).unwrap());
+    }
 }
 
 #[test]
@@ -70,6 +83,10 @@ fn objects_for_every_target_equal_the_evaluator() {
     for batch in Vec::from_iter(seeds(6000..6300)).chunks(BATCH) {
         let turn = batch[0] as usize / BATCH;
         let strict = turn / 3 % 2 == 1;
-        check_objects(&Vec::from_iter(batch.iter().map(|&seed| evaluated(seed, strict))), strict, turn);
+        check_objects(
+            &Vec::from_iter(batch.iter().map(|&seed| evaluated(seed, strict, any_kind(seed)))),
+            strict,
+            turn,
+        );
     }
 }

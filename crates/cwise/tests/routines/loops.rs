@@ -53,15 +53,7 @@ fn updating_a_slice_of_a_carried_tensor_costs_the_slice() {
         %next = stablehlo.dynamic_update_slice %x, %turned, %i, %zero : (<1000x1000>, <1x1000>, <i32>, <i32>) -> <1000x1000>";
     let (graph, function) = model(&looped("<1000x1000>", body)).lowered(&Options::default()).unwrap();
     let target = cwise_machine::Cpu::ALL[0].target();
-    let options = cwise_schedule::Options {
-        target,
-        threads: 2,
-        strict: false,
-        profile: false,
-        precision: Default::default(),
-        interruptible: false,
-        calling: Default::default(),
-    };
+    let options = cwise_schedule::Options::new(target, 2);
     let schedule = cwise_schedule::schedule(&graph, function, &options).unwrap();
     // The input is copied to the output before the loop. After that, there is no room for another copy.
     let is_whole_copy = |kernel: &&cwise_schedule::KernelInfo| kernel.bytes >= 8_000_000;

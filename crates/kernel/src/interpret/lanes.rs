@@ -100,6 +100,7 @@ pub fn lane_result(op: Op, from: Scalar, to: Scalar, width: u32, operands: [i64;
             let bound = if op == Op::DotSaturating { 1 << 15 } else { i64::MAX };
             [0, 16].map(|at| (product(at) + product(at + 8)).clamp(-bound, bound - 1)).iter().sum()
         }
+        Op::WidenEven => by_parts(16, a, 0, |half, _| (half as i8).into()),
         Op::Neg => a.wrapping_neg(),
         Op::Abs => a.wrapping_abs(),
         Op::Min => a.min(b),
@@ -136,4 +137,9 @@ pub fn square_result(op: Op, lane: usize, [a, b, c]: [&[i64]; 3]) -> i64 {
         }
     };
     (0..2).fold(c[lane], add)
+}
+
+pub fn dot_sixteens(a: &[i64], b: &[i64]) -> i64 {
+    let dot = |lane: usize| lane_result(Op::DotQuads, Scalar::I32, Scalar::I32, 32, [a[lane], b[lane], 0]);
+    (0..4).filter_map(dot).sum()
 }

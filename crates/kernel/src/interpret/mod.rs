@@ -172,6 +172,7 @@ impl<'a> Interpreter<'a> {
                 Op::SquareQuads | Op::SquareBf16 => {
                     lanes::square_result(op, lane, [a, b, c].map(|it| &it[..]))
                 }
+                Op::DotSixteens => lanes::dot_sixteens(a, b),
                 Op::Offset => a[0].wrapping_add(b[0]),
                 Op::Load => self.read(a[0], imm + lane as i64 * size, access.stored, ty.scalar)?,
                 Op::Gather => self.read(a[0], imm + b[lane] * size, Stored::Whole, ty.scalar)?,

@@ -27,7 +27,7 @@ pub fn op_rows() -> String {
         };
         let type_rule = match op {
             Op::Eq | Op::Ne | Op::Lt | Op::Le | Op::ULt => "comparison",
-            Op::Extract | Op::Any => "lane",
+            Op::Extract | Op::Any | Op::DotSixteens => "lane",
             Op::Select => "second",
             Op::Const | Op::Table | Op::Convert | Op::Bitcast | Op::Splat | Op::Shuffle => "stated",
             _ => "first",

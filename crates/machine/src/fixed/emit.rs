@@ -24,7 +24,8 @@ pub struct Emitter<'a> {
     layout: Layout<'a>,
     /// For a load or store, the row that does two neighbouring ones, and the operand that holds the value.
     pairs: Vec<(u16, u16, usize)>,
-    functions: u32,
+    /// That of each function so far.
+    frames: Vec<usize>,
     first_label: u32,
     /// The constants that are yet to be placed.
     pool: FxHashMap<Words, u32>,
@@ -57,7 +58,7 @@ impl<'a> Emitter<'a> {
             isa,
             layout: Layout::new(isa, lists),
             pairs: pairs.collect(),
-            functions: 0,
+            frames: vec![],
             first_label: 0,
             pool: FxHashMap::default(),
             pooled: Vec::new(),
@@ -226,7 +227,8 @@ impl<'a> Emitter<'a> {
 impl Assembler for Emitter<'_> {
     /// From the stack pointer up, a frame holds the convention's header, the saved registers and the slots.
     fn function(&mut self, function: &Allocated, constants: &Constants) {
-        let (number, first_label, (saved, slots)) = (self.functions, self.first_label, self.saved(function));
+        let (number, first_label, (saved, slots)) =
+            (self.frames.len() as u32, self.first_label, self.saved(function));
         let local = |label| Label::Local(first_label + label);
         self.mark().align(FETCH_BLOCK);
         self.mark().place(Label::Function(number));
@@ -277,7 +279,8 @@ impl Assembler for Emitter<'_> {
             }
         }
         self.mark().place(Label::End(number));
-        (self.functions, self.first_label) = (number + 1, first_label + function.labels);
+        self.first_label = first_label + function.labels;
+        self.frames.push(frame as usize);
         if self.layout.len() - self.last_pool > POOL_INTERVAL {
             self.place_pool();
         }
@@ -285,6 +288,6 @@ impl Assembler for Emitter<'_> {
 
     fn finish(mut self: Box<Self>) -> (Code, Vec<String>) {
         self.place_pool();
-        self.layout.finish(self.functions)
+        self.layout.finish(self.frames)
     }
 }

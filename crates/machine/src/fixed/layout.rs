@@ -161,7 +161,8 @@ impl<'a> Layout<'a> {
         labels
     }
 
-    pub fn finish(mut self, functions: u32) -> (Code, Vec<String>) {
+    pub fn finish(mut self, frames: Vec<usize>) -> (Code, Vec<String>) {
+        let functions = frames.len() as u32;
         let isa = self.isa;
         let fill = |gap: &Gap, labels: &FxHashMap<Label, usize>| match gap.mark {
             Mark::Reach(reach, label) => {
@@ -206,6 +207,6 @@ impl<'a> Layout<'a> {
             done = gap.before;
         }
         let range = |number| labels[&Label::Function(number)]..labels[&Label::End(number)];
-        (Code { bytes, functions: (0..functions).map(range).collect() }, texts)
+        (Code { bytes, functions: (0..functions).map(range).collect(), frames }, texts)
     }
 }

@@ -179,7 +179,7 @@ impl Fixed {
 
     fn load(&self, to: &mut Lowering, inst: &Inst, result: Virtual) {
         let (name, widenings): (_, &[&str]) = match inst.access.stored {
-            Stored::Whole => ("load", &[]),
+            Stored::Whole | Stored::Unaligned => ("load", &[]),
             Stored::I8 => ("load-i8", &["widen-i8", "widen-i16"]),
             Stored::U8 => ("load-u8", &["widen-u8", "widen-i16"]),
             Stored::I16 => ("load-i16", &["widen-i16"]),
@@ -199,7 +199,7 @@ impl Fixed {
     fn store(&self, to: &mut Lowering, inst: &Inst) {
         let (address, mut value) = (self.address(to, inst), to.register(inst.args[1]));
         let (name, narrowings): (_, &[&str]) = match inst.access.stored {
-            Stored::Whole => ("store", &[]),
+            Stored::Whole | Stored::Unaligned => ("store", &[]),
             Stored::I8 | Stored::U8 => ("store-8", &["narrow-32", "narrow-16"]),
             Stored::I16 | Stored::U16 | Stored::F16 => ("store-16", &["narrow-32"]),
         };

@@ -38,6 +38,7 @@ pub struct Emitter<'a> {
     constant_op: OpId,
     bytes: Vec<u8>,
     functions: Vec<Range<usize>>,
+    frames: Vec<usize>,
     calls: Vec<Reference<u32>>,
     pool: Vec<u8>,
     pool_offsets: FxHashMap<Words, usize>,
@@ -65,6 +66,7 @@ impl<'a> Emitter<'a> {
             constant_op: isa.table.op("constant").expect("a row for it"),
             bytes: Vec::new(),
             functions: Vec::new(),
+            frames: Vec::new(),
             calls: Vec::new(),
             pool: Vec::new(),
             pool_offsets: FxHashMap::default(),
@@ -223,10 +225,13 @@ impl<'a> Emitter<'a> {
     /// The frame is aligned to 64 bytes, and the stack pointer from before lies above it.
     fn prologue(&mut self, function: &Allocated) {
         members(self.saved_registers(function)).for_each(|reg| self.plain("push", reg, reg, Memory::None));
+        // The return address, and the registers.
+        let mut bytes = 8 + 8 * self.saved_registers(function).count_ones();
         if function.frame_bytes > 0 || function.has_call {
             self.plain("move", RAX, RSP, Memory::None);
             self.adjust_stack(Op::And, -64);
             let mut rest = (function.frame_bytes + 8).next_multiple_of(64);
+            bytes += 56 + rest;
             while rest > PAGE / 2 {
                 // No page is skipped, so the stack's guard page cannot be.
                 self.adjust_stack(Op::Sub, (PAGE / 2).into());
@@ -236,6 +241,7 @@ impl<'a> Emitter<'a> {
             self.adjust_stack(Op::Sub, rest.into());
             self.plain("store", RAX, RAX, stack(function.frame_bytes));
         }
+        self.frames.push(bytes as usize);
     }
 
     fn epilogue(&mut self, function: &Allocated) {
@@ -365,7 +371,7 @@ impl Assembler for Emitter<'_> {
     }
 
     fn finish(self: Box<Self>) -> (Code, Vec<String>) {
-        let Emitter { mut bytes, functions, calls, pool, pool_references, texts, .. } = *self;
+        let Emitter { mut bytes, functions, frames, calls, pool, pool_references, texts, .. } = *self;
         let pool_start = bytes.len().next_multiple_of(64);
         bytes.resize(pool_start, TRAP);
         bytes.extend(pool);
@@ -373,6 +379,6 @@ impl Assembler for Emitter<'_> {
         bytes.extend([0; 64]);
         calls.iter().for_each(|call| call.resolve(&mut bytes, functions[call.target as usize].start));
         pool_references.iter().for_each(|load| load.resolve(&mut bytes, pool_start + load.target));
-        (Code { bytes, functions }, texts)
+        (Code { bytes, functions, frames }, texts)
     }
 }

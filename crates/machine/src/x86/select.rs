@@ -230,7 +230,7 @@ impl X86 {
         }
         let address = Some(to.address(inst));
         let masked = match inst.access.stored {
-            Stored::Whole => "masked-load",
+            Stored::Whole | Stored::Unaligned => "masked-load",
             Stored::I8 => "masked-load-i8",
             Stored::U8 => "masked-load-u8",
             Stored::I16 => "masked-load-i16",

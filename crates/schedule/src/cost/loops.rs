@@ -1,5 +1,6 @@
 //! How the loops of passes other than products are sliced, unrolled, shared out and prefetched.
 
+use crate::Options;
 use crate::abi::LANE_BYTES;
 use crate::numbers::ceil_div;
 use cwise_kernel::Target;
@@ -77,13 +78,18 @@ pub fn group_pays(elements: i64, rows: i64, workers: i64, target: &Target) -> bo
 }
 
 /// The rows of a group's slice, at most. Each of its tensors gets a quarter of L1. Tuned.
-pub fn rows_per_group_slice(row_elements: i64, target: &Target) -> i64 {
-    ceil_div(target.l1_bytes / 4 / LANE_BYTES, row_elements)
+pub fn rows_per_group_slice(row_elements: i64, options: &Options) -> i64 {
+    ceil_div(room_for_slices(options) / 4 / LANE_BYTES, row_elements)
 }
 
 /// The elements of a stage's slice, at most. They fill half of L1. Tuned.
-pub fn elements_per_stage_slice(target: &Target) -> i64 {
-    target.l1_bytes / 2 / LANE_BYTES
+pub fn elements_per_stage_slice(options: &Options) -> i64 {
+    room_for_slices(options) / 2 / LANE_BYTES
+}
+
+/// Where size is the objective, slices are as small as hides their loops. Tuned.
+fn room_for_slices(options: &Options) -> i64 {
+    if options.wants_small() { 2048 } else { options.target.l1_bytes }
 }
 
 /// Vectors in a round of an element-wise pass: enough to hide the loop's own cost and the expression's latency.
@@ -95,6 +101,11 @@ pub fn pass_unroll(instructions: i64, elements: i64, target: &Target) -> i64 {
         _ if instructions > SHORT_EXPRESSION && is_long_pass => CHAINS,
         _ => i64::from(target.vector_registers) / REGISTERS_PER_VECTOR,
     }
+}
+
+/// Likewise for single elements. A small core pays in full for each instruction of the loop's own.
+pub fn scalar_pass_unroll(instructions: i64, target: &Target) -> i64 {
+    if target.is_small_core && instructions <= TRIVIAL_EXPRESSION { CHAINS } else { 1 }
 }
 
 /// For a reduction with its lanes along the terms: how many results are folded side by side, and the vectors of partial

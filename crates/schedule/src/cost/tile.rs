@@ -4,7 +4,7 @@
 
 use crate::abi::{LANE_BYTES, LINE_BYTES};
 use crate::numbers::{ceil_div, common_divisor};
-use cwise_kernel::{Broadcast, Multiply, Target};
+use cwise_kernel::{Arithmetic, Broadcast, Multiply, Target};
 
 /// Instructions that a core keeps up in a cycle, of the four or five that it can start. Tuned.
 pub const ISSUE_RATE: f64 = 3.6;
@@ -50,6 +50,7 @@ pub const MANY_ROWS: i64 = 840;
 pub const REUSE_TO_PACK: i64 = 32;
 /// Instructions of an epilogue from which a store and a load more do not slow it. Tuned.
 const LONG_EPILOGUE: i64 = 20;
+const LONG_EPILOGUE_OF_SMALL_CORE: i64 = 100;
 /// Rows of a tile from which a loop over them saves code. Counted.
 const ROWS_TO_LOOP_OVER: i64 = 3;
 
@@ -60,6 +61,8 @@ const SHORT_ROUND: i64 = 32;
 const LONG_ROUND: i64 = 56;
 /// Terms from which an innermost loop is long. Tuned.
 const LONG_LOOP: i64 = 128;
+/// Instructions in a round on a small core. They fit the kilobyte of cache that its flash has at least. Hardware.
+const SMALL_CORE_ROUND: f64 = 200.0;
 /// Terms in a round, at most. Tuned.
 pub const MAX_UNROLL: i64 = 8;
 
@@ -78,6 +81,8 @@ pub struct Product<'t> {
     pub terms_per_load: i64,
     /// Whether an instruction takes two of them in two rows, which one more has joined.
     pub is_in_squares: bool,
+    /// What widening adds to the instructions for each input of a term, and for each vector of its weights.
+    pub unpacking: [f64; 2],
     pub panels: i64,
     pub panel_bytes: i64,
     /// Elements of the input from one row of a tile to the next.
@@ -93,6 +98,7 @@ pub struct Tiles {
 }
 
 /// The cycles of one term of a tile. The greatest of the first four counts, and the others add to it.
+#[derive(Default)]
 pub struct Term {
     pub multiplying: f64,
     pub loading: f64,
@@ -131,6 +137,15 @@ impl Product<'_> {
             true => (ceil_div(height, 2) * (2 * vectors + 1)) as f64 / 2.0,
             false => (height * vectors * i64::from(self.multiply.instructions)) as f64 + gathering,
         };
+        if target.is_small_core {
+            let unpacking = height as f64 * self.unpacking[0] + vectors as f64 * self.unpacking[1];
+            let per_vector =
+                if self.multiply.arithmetic == Arithmetic::Sixteens { self.lanes as f64 } else { 1.0 };
+            return Term {
+                issuing: (multiplies + loads - 1.0) * per_vector + 1.0 + unpacking,
+                ..Term::default()
+            };
+        }
         let mut term = Term {
             multiplying: multiplies / f64::from(target.fma_ports),
             loading: loads / f64::from(target.load_ports),
@@ -214,8 +229,9 @@ pub fn waits_for_weights(
 }
 
 /// Whether a tile's epilogue should be a loop over its rows, and not be written out for each.
-pub fn loops_over_epilogue(instructions: i64, height: i64) -> bool {
-    instructions >= LONG_EPILOGUE && height >= ROWS_TO_LOOP_OVER
+pub fn loops_over_epilogue(instructions: i64, height: i64, target: &Target) -> bool {
+    let long = if target.is_small_core { LONG_EPILOGUE_OF_SMALL_CORE } else { LONG_EPILOGUE };
+    instructions >= long && height >= ROWS_TO_LOOP_OVER
 }
 
 /// The most terms in a round of an innermost loop of `terms`, each of which takes `instructions` to multiply.
@@ -225,6 +241,11 @@ pub fn most_unrolled(terms: i64, instructions: i64) -> i64 {
     }
     let round = if terms >= LONG_LOOP { LONG_ROUND } else { SHORT_ROUND };
     (round / instructions).clamp(1, MAX_UNROLL)
+}
+
+/// Likewise on a small core, where each term takes `instructions` in all.
+pub fn most_unrolled_on_small_core(instructions: f64) -> i64 {
+    ((SMALL_CORE_ROUND / instructions) as i64).clamp(1, 2 * MAX_UNROLL)
 }
 
 /// What the tiles of one band touch.

@@ -5,7 +5,7 @@
 
 use super::bits::sign_bit;
 use super::functions::{Args, is_unsigned};
-use cwise_kernel::{Op, Scalar, V};
+use cwise_kernel::{Op, Scalar, Ty, V};
 
 /// The most bits of integers that are divided as f32, and as f64.
 const SINGLE_BITS: i64 = 23;
@@ -24,7 +24,7 @@ pub fn quotient(a @ Args { x, y, from, .. }: Args) -> V {
     match y.as_const() {
         Some(0) => x.constant(-1),
         Some(-1) if !is_unsigned(from) => -x,
-        Some(divisor) if from.bits() <= SHORT_BITS && x.ty().is_vector() && divisor.count_ones() > 1 => {
+        Some(divisor) if from.bits() <= SHORT_BITS && divides_as_floats(x) && divisor.count_ones() > 1 => {
             (x.convert(Scalar::F32) * (NUDGE / divisor as f64)).convert(Scalar::I32)
         }
         Some(_) => plainly(a),
@@ -39,6 +39,11 @@ pub fn remainder(a @ Args { x, y, from, .. }: Args) -> V {
         Some(_) => x - quotient(a) * y,
         None => x - by_variable(a) * y,
     }
+}
+
+/// A small core, which counts in 32 bits, keeps integers out of floats.
+fn divides_as_floats(x: V) -> bool {
+    x.ty().is_vector() && x.builder.index_type() == Ty::I64
 }
 
 fn plainly(Args { x, y, from, .. }: Args) -> V {
@@ -58,7 +63,7 @@ fn by_variable(a @ Args { x, y, from, .. }: Args) -> V {
         let y = if may_overflow { (y.eq(-1) & x.eq(sign_bit(x))).select(y.constant(1), y) } else { y };
         plainly(Args { y, ..a })
     };
-    if !x.ty().is_vector() {
+    if !divides_as_floats(x) {
         return as_integers();
     }
     if from.bits() <= SHORT_BITS {

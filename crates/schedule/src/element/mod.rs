@@ -8,6 +8,6 @@ mod packed;
 mod storage;
 
 pub use bits::{as_integer, wrap_bits};
-pub use ops::{ElementOp, is_supported};
+pub use ops::{ElementOp, fuses_products, is_supported};
 pub use packed::{PackedArgs, PackedBody, Parts, packed_body};
 pub use storage::{constant, from_stored, held_as, stored_as, stored_bits, to_stored, to_stored_exactly};

@@ -8,7 +8,7 @@ use super::functions::{
 };
 use super::storage::{held_as, quickly_to_bf16, rounded, rounded_to_bf16};
 use cwise_ir::{Elem, Specials};
-use cwise_kernel::{V, math};
+use cwise_kernel::{Arithmetic, Op, Target, V, math};
 
 struct Row {
     op: ElementOp,
@@ -71,6 +71,10 @@ element_ops! {
     ShiftLeft "shift_left" INT, 3, |a| is_shift(a).select(a.x << a.y, 0);
     ShiftRightLogical "shift_right_logical" INT, 3, |a| is_shift(a).select(extend(a.x, a.from.bits(), false).ushr(a.y), 0);
     ShiftRightArithmetic "shift_right_arithmetic" INT, 3, |a| extend(a.x, a.from.bits(), true) >> is_shift(a).select(a.y, i64::from(a.from.bits()) - 1);
+    /// `shift_right_arithmetic`, by less than the width.
+    ShiftDown "shift_down" INT, 1, |a| a.x >> a.y;
+    /// The upper half of the product of two `i32`.
+    MultiplyHigh "multiply_high" INT, 1, |a| a.x.binary(Op::SMulHigh, a.y);
     Popcnt "popcnt" INT, 12, |a| count_ones(extend(a.x, a.from.bits(), false));
     CountLeadingZeros "count_leading_zeros" INT, 24, count_leading_zeros;
 
@@ -143,6 +147,7 @@ impl ElementOp {
     pub fn dialect(self) -> Option<&'static str> {
         match self {
             ElementOp::Exact | ElementOp::Narrow | ElementOp::Rectify | ElementOp::TotalOrder => None,
+            ElementOp::ShiftDown | ElementOp::MultiplyHigh => None,
             _ if self.is_comparison() => None,
             ElementOp::Erf | ElementOp::Erfc => Some("chlo."),
             _ => Some("stablehlo."),
@@ -223,6 +228,16 @@ fn kind(elem: Elem) -> u8 {
         Elem::F64 => F64,
         _ => 0,
     }
+}
+
+/// Whether a fused multiply-add of these elements is an instruction of the target.
+pub fn fuses_products(target: &Target, elem: Elem) -> bool {
+    let arithmetic = match elem {
+        Elem::F32 => Arithmetic::F32,
+        Elem::F64 => Arithmetic::F64,
+        _ => return false,
+    };
+    target.multiply(arithmetic).is_some_and(|multiply| multiply.op == Op::Fma)
 }
 
 pub fn is_supported(elem: Elem) -> bool {

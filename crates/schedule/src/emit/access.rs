@@ -91,7 +91,7 @@ impl<'a, 'b> Site<'a, 'b> {
         if !self.index.has_vector_terms() {
             return (self.pointer, self.offset + self.index.lane(lane) * self.bytes);
         }
-        let elements = self.index.lane_offsets(self.pointer.builder).lane(lane).convert(Scalar::I64);
+        let elements = self.index.lane_offsets(self.pointer.builder).lane(lane).to_index();
         (self.pointer.offset(elements * self.bytes), self.offset)
     }
 

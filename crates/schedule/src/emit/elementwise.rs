@@ -138,7 +138,7 @@ pub fn copy<'b>(
 /// Vectors in a round.
 fn unroll(fusion: &Fusion, reads: &Reads, id: Id, lanes: i64) -> i64 {
     if lanes == 1 {
-        1
+        cost::loops::scalar_pass_unroll(reads.instructions, fusion.target())
     } else if reads.has_interleaved() {
         MAX_INTERLEAVED_VECTORS
     } else if !reads.rows_of_pieces().is_empty() {

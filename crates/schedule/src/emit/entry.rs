@@ -92,7 +92,8 @@ impl Needs {
 
 pub fn emit(plan: &Plan) -> Schedule {
     let options = &plan.fusion.options;
-    let builder = &Builder::default();
+    let target = &options.target;
+    let builder = &Builder::with_indices(target.index_type());
     let pointer = || builder.param(Ty::PTR);
     let parameters = Parameters {
         inputs: pointer(),
@@ -113,10 +114,11 @@ pub fn emit(plan: &Plan) -> Schedule {
     // The first counter is the time of the last charge.
     let counters = if options.profile { 1 + needs.kernels + loops } else { 0 };
     let profile_offset = plan.memory.arena_bytes;
-    let profile_bytes = abi::align_up(INDEX_BYTES * counters as i64);
-    let arguments_offset = profile_offset + profile_bytes + plan.fusion.workers() * COUNTER_BYTES;
+    let profile_bytes = target.align_up(INDEX_BYTES * counters as i64);
+    let counter_bytes = if options.threads > 1 { plan.fusion.workers() * COUNTER_BYTES } else { 0 };
+    let arguments_offset = profile_offset + profile_bytes + counter_bytes;
     // A pipeline may also take the profile, and a host call the context.
-    let arena_bytes = arguments_offset + abi::align_up(abi::argument(needs.arguments + 1));
+    let arena_bytes = arguments_offset + target.align_up(abi::argument(needs.arguments + 1));
 
     let entry = Entry {
         plan,
@@ -154,7 +156,7 @@ impl<'b> Entry<'_, 'b> {
             in_place: self.plan.memory.aliases.in_place.clone(),
             ticks_offset: self.profile_offset as usize,
             kernels: self.reports.into_inner(),
-            buffers: if self.plan.fusion.options.profile { BufferInfo::all(self.plan) } else { vec![] },
+            buffers: BufferInfo::all(self.plan),
         }
     }
 
@@ -244,8 +246,8 @@ impl<'b> Entry<'_, 'b> {
         self.pass(&pipeline.operands);
         if pipeline.alone_from > 0 {
             let number = pipeline.operands.iter().position(|&id| id == pipeline.table).expect("an operand");
-            let [shared, alone] =
-                [0, pipeline.alone_from].map(|entry| self.builder.index(INDEX_BYTES * entry));
+            let [shared, alone] = [0, pipeline.alone_from]
+                .map(|entry| self.builder.index(pipeline.entry_bytes(fusion) * entry));
             let start = tasks::is_alone(self.parameters.pool).select(alone, shared);
             let table = self.tensors.pointer(pipeline.table).offset(start);
             arena.store(self.arguments_offset + abi::argument(number), table);

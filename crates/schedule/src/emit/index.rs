@@ -5,7 +5,7 @@ use cwise_ir::Layout;
 use cwise_kernel::{Builder, MAX_LANES, Scalar, Ty, V};
 use smallvec::SmallVec;
 
-/// `factor` times a value from 0 to below `bound`: an `I64` scalar, or an `I32` vector.
+/// `factor` times a value from 0 to below `bound`: a scalar index, or an `I32` vector.
 #[derive(Clone, Copy)]
 pub struct Term<'b> {
     pub value: V<'b>,
@@ -75,7 +75,7 @@ impl<'b> Index<'b> {
 
     /// Adds a value that a model computed, of any integer type, which is known to keep the index in bounds.
     pub fn plus_shift(self, shift: V<'b>, bound: i64) -> Index<'b> {
-        self.plus_term(if shift.ty().is_vector() { shift } else { shift.convert(Scalar::I64) }, bound, 1)
+        self.plus_term(if shift.ty().is_vector() { shift } else { shift.to_index() }, bound, 1)
     }
 
     fn add_term(&mut self, term: Term<'b>) {
@@ -193,9 +193,10 @@ impl<'b> Index<'b> {
         let mut factors = Vec::from_iter(self.terms.iter().map(|term| term.factor.abs()));
         factors.sort_unstable();
         let mut units = (0..factors.len())
+            .rev()
             .map(|skipped| common_divisor(factors[skipped..].iter().copied().chain([divisor])));
         match units.find_map(|unit| self.in_units(unit)).filter(|_| !self.has_vector_terms()) {
-            Some((unit, blocks, within)) => finish(blocks.value(builder, Scalar::I64), unit, within),
+            Some((unit, blocks, within)) => finish(blocks.scalar_value(builder), unit, within),
             None => finish(self.value(builder, Scalar::I32), 1, self.of_step(0, LaneOffsets::Step(0))),
         }
     }
@@ -255,6 +256,11 @@ impl<'b> Index<'b> {
         vectors.fold(builder.table(Scalar::I32, &table), |sum, term| {
             sum + if term.factor == 1 { term.value } else { term.value * term.factor }
         })
+    }
+
+    /// The index as a counter, if all lanes agree.
+    pub fn scalar_value(&self, builder: &'b Builder) -> V<'b> {
+        self.value(builder, builder.index_type().scalar)
     }
 
     /// The index as integers: a scalar if all lanes agree.

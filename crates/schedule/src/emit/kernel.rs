@@ -17,7 +17,10 @@ use cwise_kernel::{Builder, Function, Ty, V};
 /// Its arguments are its operands and then, for a stage, its first unit and its end, or for a host call the context.
 pub fn function(plan: &Plan, kernel: &Kernel, define: Define) -> Function {
     let fusion = &plan.fusion;
-    let builder = &Builder::default();
+    // Algorithms count in 64 bits on every target.
+    let is_algorithm = matches!(kernel.works[0], Work::Algorithm { .. });
+    let index = if is_algorithm { Ty::I64 } else { fusion.target().index_type() };
+    let builder = &Builder::with_indices(index);
     let Frame { arguments, stall, mut tasks, .. } =
         Frame::new(builder, kernel.workers(), plan.memory.stall_bytes);
     let argument = |number: usize, ty: Ty| arguments.load(abi::argument(number), ty);
@@ -28,7 +31,7 @@ pub fn function(plan: &Plan, kernel: &Kernel, define: Define) -> Function {
     let pointers = kernel.operands.iter().enumerate().map(pointer).collect();
     if kernel.is_stage() {
         let count = kernel.operands.len();
-        tasks.units = Some(argument(count, Ty::I64)..argument(count + 1, Ty::I64));
+        tasks.units = Some(argument(count, index)..argument(count + 1, index));
     }
     let reader = Reader { fusion, builder, pointers, registers: None, narrow_floats: NarrowFloats::Exact };
     if let [Work::Algorithm { node, scratch }] = kernel.works[..] {

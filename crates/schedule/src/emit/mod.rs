@@ -50,6 +50,5 @@ pub struct Schedule {
     /// When profiling, the ticks of kernel `i` add up in the arena's `i64` number `i + 1` from this offset.
     pub ticks_offset: usize,
     pub kernels: Vec<KernelInfo>,
-    /// Listed only when profiling.
     pub buffers: Vec<BufferInfo>,
 }

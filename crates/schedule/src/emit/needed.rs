@@ -5,7 +5,7 @@ use super::nest::Slice;
 use super::reader::Reader;
 use crate::fuse::Extent;
 use crate::order::Work;
-use cwise_kernel::{Scalar, V};
+use cwise_kernel::V;
 
 /// Whether any element of a block may be needed, unless that is always so. The block starts at `first`, and `dims`
 /// are its sizes and strides.
@@ -23,9 +23,9 @@ pub fn is_needed<'b>(
             return None;
         }
         let (_, place) = first.split(period, reader.builder);
-        let end = reader.scalar(extent.length).convert(Scalar::I64) * extent.stride;
+        let end = reader.scalar(extent.length).to_index() * extent.stride;
         let may_wrap = place.constant + place.term_bounds().1 + reach >= period;
-        let place = place.value(reader.builder, Scalar::I64);
+        let place = place.scalar_value(reader.builder);
         Some(if may_wrap { place.lt(end) | place.ge(period - reach) } else { place.lt(end) })
     };
     extents.iter().filter_map(is_within).reduce(|one, other| one & other)

@@ -120,7 +120,7 @@ pub fn compute_packed<'b>(
     tasks: &Tasks<'b>,
 ) -> Option<()> {
     let fusion = reader.fusion;
-    let parts = Parts::of(fusion[id].elem)?;
+    let parts = Parts::of(fusion[id].elem).filter(|_| !fusion.target().is_small_core)?;
     let lanes = fusion.lanes().to_compute(id);
     let per_vector = fusion.lanes().full() * LANE_BYTES * 8 / parts.bits;
     let mut expression = Expression { fusion, parts, nodes: vec![], cuts: vec![] };

@@ -1,7 +1,9 @@
 //! The function that runs a pipeline: it goes down the table of rounds, slides the windows and calls the stages.
 
+use super::access;
+use super::index::Index;
 use super::tasks::{Frame, each_between};
-use crate::abi::{self, INDEX_BYTES, LANE_BYTES, LINE_BYTES};
+use crate::abi::{self, INDEX_BYTES, LANE_BYTES};
 use crate::flow::Id;
 use crate::fuse::Fusion;
 use crate::order::{Pipeline, STAGE_ENTRIES, WINDOW_ENTRIES};
@@ -27,15 +29,17 @@ struct Round<'a, 'b> {
 
 /// When profiling, the argument after the operands is the profile, whose counters for the stages start at `first_report`.
 pub fn function(plan: &Plan, pipeline: &Pipeline, stages: &[FunctionId], first_report: usize) -> Function {
-    let builder = &Builder::default();
     let fusion = &plan.fusion;
+    let builder = &Builder::with_indices(fusion.target().index_type());
     let frame = &Frame::new(builder, pipeline.workers, plan.memory.stall_bytes);
     let row_entries = WINDOW_ENTRIES * pipeline.windows.len() as i64 + STAGE_ENTRIES * stages.len() as i64;
     frame.tasks.each(&[pipeline.segments], &|segment| {
         builder.each(pipeline.rounds_per_segment, |number| {
             let table = operand(pipeline, frame, pipeline.table);
-            let row = table
-                .offset((segment[0] * pipeline.rounds_per_segment + number) * (INDEX_BYTES * row_entries));
+            let row = table.offset(
+                (segment[0] * pipeline.rounds_per_segment + number)
+                    * (pipeline.entry_bytes(fusion) * row_entries),
+            );
             let round = Round { fusion, pipeline, frame, row };
             for window in 0..pipeline.windows.len() {
                 round.slide(window);
@@ -56,7 +60,9 @@ fn operand<'b>(pipeline: &Pipeline, frame: &Frame<'b>, id: Id) -> V<'b> {
 
 impl<'b> Round<'_, 'b> {
     fn entry(&self, number: i64) -> V<'b> {
-        self.row.load(INDEX_BYTES * number, Ty::I64)
+        // A fence keeps the load here, since each call would have to save it.
+        self.row.builder.fence();
+        access::load(self.row, self.fusion[self.pipeline.table].elem, &Index::at(number), 1).to_index()
     }
 
     fn operand(&self, id: Id) -> V<'b> {
@@ -73,10 +79,11 @@ impl<'b> Round<'_, 'b> {
             let start = self.operand(window.buffer).offset(self.frame.stall);
             let kept = start.offset(self.entry(entries + 1));
             let lanes = self.fusion.target().lanes;
-            each_between(builder.index(0), kept_bytes >> i64::from(LINE_BYTES.ilog2()), |line| {
-                let from = kept.offset(line * LINE_BYTES);
-                let to = start.offset(line * LINE_BYTES);
-                for byte in (0..LINE_BYTES).step_by(LANE_BYTES as usize * usize::from(lanes)) {
+            let line_bytes = self.fusion.target().alignment();
+            each_between(builder.index(0), kept_bytes >> i64::from(line_bytes.ilog2()), |line| {
+                let from = kept.offset(line * line_bytes);
+                let to = start.offset(line * line_bytes);
+                for byte in (0..line_bytes).step_by(LANE_BYTES as usize * usize::from(lanes)) {
                     to.store(byte, from.load(byte, Ty::new(Scalar::I32, lanes)));
                 }
             });

@@ -191,7 +191,8 @@ impl<'b> Reader<'_, 'b> {
         let (block, within) = column.split(unit, self.builder);
         // Where all lanes are in one piece, this is scalar arithmetic.
         let is_shared = block.lanes == LaneOffsets::Step(0) && !block.has_vector_terms();
-        let block = block.value(self.builder, if is_shared { Scalar::I64 } else { Scalar::I32 });
+        let block =
+            if is_shared { block.scalar_value(self.builder) } else { block.value(self.builder, Scalar::I32) };
         let clamped = (block - span.start / unit).max(0).min(width / unit - 1);
         let mut inner = row.times(width);
         inner.add(&within, 1);

@@ -7,11 +7,10 @@ use super::prefetch::{self, Prefetch};
 use super::reader::{Known, Reader};
 use super::tasks::Tasks;
 use crate::cost::loops;
-use crate::element::{self, ElementOp};
+use crate::element::{self, ElementOp, fuses_products};
 use crate::flow::{Id, Kind, Reduce};
 use crate::fuse::{Reads, Role};
 use crate::numbers::ceil_div;
-use cwise_ir::Elem;
 use cwise_kernel::{V, transposed};
 
 struct Reduction<'a, 'b> {
@@ -119,7 +118,7 @@ impl<'b> Reduction<'_, 'b> {
         let input = self.reduce.inputs[0];
         let Kind::Map(ElementOp::Multiply, factors) = &fusion[input].kind else { return None };
         let may_fuse = fusion.role(input) == Role::Inline
-            && matches!(fusion[input].elem, Elem::F32 | Elem::F64)
+            && fuses_products(fusion.target(), fusion[input].elem)
             && fusion.flow.operator(&self.reduce.body) == Some(ElementOp::Add);
         may_fuse.then(|| [factors[0], factors[1]])
     }

@@ -11,7 +11,7 @@ use crate::cost::loops::{self, LINES_PER_WINDOW, PREFETCHED_WINDOWS, WINDOWS_AHE
 use crate::flow::{Id, Kind, Scatter, View};
 use crate::fuse::{Reads, cuts_of};
 use cwise_ir::Layout;
-use cwise_kernel::{Scalar, V};
+use cwise_kernel::V;
 
 pub fn scatter<'b>(reader: &Reader<'_, 'b>, scatter: &Scatter, reads: &Reads) {
     let Reader { fusion, builder, .. } = *reader;
@@ -27,7 +27,7 @@ pub fn scatter<'b>(reader: &Reader<'_, 'b>, scatter: &Scatter, reads: &Reads) {
     let one_window = |window: &Index<'b>| {
         builder.fence();
         if count > PREFETCHED_WINDOWS && !goes_by_rows {
-            let ahead = (window.value(builder, Scalar::I64) + WINDOWS_AHEAD).min(count - 1);
+            let ahead = (window.scalar_value(builder) + WINDOWS_AHEAD).min(count - 1);
             prefetch_window(reader, scatter, reads, &Index::at(0).plus_term(ahead, count, scatter.window));
         }
         let first = window.times(scatter.window);

@@ -38,7 +38,7 @@ pub struct Frame<'b> {
 impl<'b> Frame<'b> {
     pub fn new(builder: &'b Builder, workers: i64, stall_bytes: i64) -> Frame<'b> {
         let arguments = builder.param(Ty::PTR);
-        let worker = builder.param(Ty::I32).convert(Scalar::I64);
+        let worker = builder.param(Ty::I32).to_index();
         let team = (workers > 1).then(|| Team { arguments, worker, workers, shared_loops: Cell::new(0) });
         Frame { arguments, worker, stall: worker * stall_bytes, tasks: Tasks { builder, team, units: None } }
     }

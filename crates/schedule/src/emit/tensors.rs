@@ -3,7 +3,7 @@
 use super::access;
 use super::index::{Index, width_for};
 use super::reader::{Known, Reader};
-use crate::abi::{self, LINE_BYTES};
+use crate::abi;
 use crate::data::{Constant, Data};
 use crate::flow::{Encoding, Id, Kind, Piece};
 use crate::fuse::{NarrowFloats, Read, Reads, Role};
@@ -63,9 +63,9 @@ impl<'a, 'b> Tensors<'a, 'b> {
             }
             Kind::Packed(pieces) => self.constant(id, pieces),
             _ if fusion.role(id) == Role::Register => {
-                let copy = arena.offset(
-                    self.offset(id, || self.arena_bytes.replace(self.arena_bytes.get() + LINE_BYTES)),
-                );
+                let copy = arena.offset(self.offset(id, || {
+                    self.arena_bytes.replace(self.arena_bytes.get() + fusion.target().alignment())
+                }));
                 access::store(copy, node.elem, &self.all_elements(id), self.registers.borrow()[&id]);
                 copy
             }
@@ -91,7 +91,8 @@ impl<'a, 'b> Tensors<'a, 'b> {
             let slot = self.offset(id, || self.data.borrow_mut().add_apart(constant) as i64);
             return self.parameters.data.load(slot, Ty::PTR);
         }
-        self.parameters.data.offset(self.offset(id, || self.data.borrow_mut().add(constant) as i64))
+        let add = || self.data.borrow_mut().add(constant, self.plan.fusion.target()) as i64;
+        self.parameters.data.offset(self.offset(id, add))
     }
 
     /// The index of a tensor that fits in a register.

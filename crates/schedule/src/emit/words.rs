@@ -11,7 +11,7 @@ use crate::flow::Id;
 use crate::fuse::{Role, cuts_of};
 use crate::numbers::common_divisor;
 use cwise_ir::Layout;
-use cwise_kernel::{Scalar, Ty};
+use cwise_kernel::{Access, Scalar, Ty};
 
 /// Copies `count` elements of a stored tensor or of a view of one, if both sides have runs of at least a vector of words.
 /// `layout` is the destination's.
@@ -38,15 +38,20 @@ pub fn copy_as_words<'b>(
     let run = common_divisor([run_of(read)?, run_of(layout)?, count]);
     let lanes = fusion.lanes().full();
     let per_vector = lanes * LANE_BYTES / bytes;
-    if run < per_vector || !is_dense(source) || !is_dense(destination.tensor) {
+    if run < per_vector
+        || !fusion.target().reads_unaligned
+        || !is_dense(source)
+        || !is_dense(destination.tensor)
+    {
         return None;
     }
 
+    let access = Access { stored: fusion.target().word_of_parts(), lanes: lanes as u8 };
     let copy_vector = |index: Index<'b>| {
         let (from, offset) = address(reader.pointers[&source], &index.through(read, builder), bytes);
-        let words = from.load(offset, Ty::new(Scalar::I32, lanes as u8));
+        let words = from.load_as(offset, Ty::new(Scalar::I32, lanes as u8), access);
         let (to, offset) = address(reader.pointers[&destination.tensor], &(destination.place)(&index), bytes);
-        to.store(offset, words);
+        to.store_as(offset, words, access);
     };
     // The last vector of a run overlaps the one before it.
     let vectors = run / per_vector;

@@ -4,6 +4,7 @@ use super::{Encoding, Id, Piece};
 use crate::Precision;
 use crate::winograd::Variant;
 use cwise_ir::{Dense, Layout};
+use cwise_kernel::Arithmetic;
 
 /// One of the two factors of a product. For a CPU, lowering orders them so that the *weights* vary along the last
 /// dimension of the result and the *input* has a stride of 0 or 1 there. The weights need not be constant.
@@ -41,6 +42,8 @@ pub struct Contract {
     pub blocks: Option<Blocks>,
     /// What its factors may be rounded to. Integers that f32 happens to hold may not be.
     pub precision: Precision,
+    /// That of integers which stay narrow in memory. Otherwise the input's type tells it.
+    pub arithmetic: Option<Arithmetic>,
 }
 
 /// The weights are bytes of unsigned codes, and their strides count codes. A weight is its code, less a zero point, times
@@ -191,6 +194,7 @@ impl Contract {
             input_bias: 0,
             blocks: None,
             precision: Precision::F32,
+            arithmetic: None,
         }
     }
 

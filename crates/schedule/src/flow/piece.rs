@@ -35,6 +35,8 @@ pub enum Encoding {
 pub struct Fields {
     pub bits: i64,
     pub slot_bits: i64,
+    /// The fields are the weights themselves, for a target that can widen those.
+    pub are_signed_bytes: bool,
 }
 
 impl Fields {

@@ -11,6 +11,7 @@ mod lanes;
 mod places;
 mod reads;
 mod roles;
+mod widths;
 
 pub use added::Added;
 pub use extents::{Extent, Extents};
@@ -39,7 +40,7 @@ pub struct Fusion {
 
 pub fn fuse(mut flow: Flow, options: &Options) -> Fusion {
     let extents = extents::find(&flow, options.calling.extents.as_deref());
-    let mut roles = roles::choose(&flow, Lanes::new(&flow, options));
+    let mut roles = roles::choose(&flow, Lanes::new(&flow, options), options.is_thrifty());
     let outputs = places::output_tensors(&mut flow, &mut roles);
     let places = places::choose(&flow, &roles, Lanes::new(&flow, options), &outputs);
     Fusion { flow, options: options.clone(), roles, places, extents, outputs }

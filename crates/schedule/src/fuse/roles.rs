@@ -1,12 +1,13 @@
 //! Gives each node its role, from the function's results back to its inputs.
 //!
 //! By the time a node is reached, all its readers have made their [`Demand`] of it. An element-wise node is inline only
-//! if that computes each of its elements once, so fusion never repeats work. A view costs nothing, and is inline
+//! if that computes each of its elements once, so fusion never repeats work, unless size matters ([`Widths`]). A view costs nothing, and is inline
 //! wherever it may be. So a fusion has two sides: how a reader takes its operand, which is its [`Reading`] in
 //! `flow/operands.rs`, and whether [`Chooser::role`] then lets that kind of node be inline. `emit/reader.rs` must be able
 //! to compute it.
 
 use super::lanes::Lanes;
+use super::widths::Widths;
 use crate::flow::{Flow, Id, Kind, Reading};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -77,6 +78,10 @@ impl Demand {
 struct Chooser<'a> {
     flow: &'a Flow,
     lanes: Lanes<'a>,
+    /// If the narrowest form of each tensor is the one to store.
+    widths: Option<Widths>,
+    /// The roots whose expressions have taken in the narrow result of a product.
+    claimed: FxHashSet<Id>,
     roles: Roles,
     demands: Vec<Demand>,
     /// How far each node is from the root of an expression that reads it.
@@ -91,11 +96,13 @@ struct Chooser<'a> {
     updaters: FxHashMap<Id, Vec<Id>>,
 }
 
-pub fn choose(flow: &Flow, lanes: Lanes) -> Roles {
+pub fn choose(flow: &Flow, lanes: Lanes, is_thrifty: bool) -> Roles {
     let count = flow.nodes.len();
     let mut chooser = Chooser {
         flow,
         lanes,
+        widths: is_thrifty.then(|| Widths::of(flow)),
+        claimed: FxHashSet::default(),
         roles: Roles {
             each: vec![Role::Dead; count],
             anchors: FxHashMap::default(),
@@ -156,6 +163,9 @@ impl Chooser<'_> {
         }
         if let Some(root) = demand.root() {
             self.sizes[root.0] += 1;
+            if self.widths.as_ref().is_some_and(|widths| widths.narrows_product(id)) {
+                self.claimed.insert(root);
+            }
             if is_anchor {
                 self.roles.anchors.insert(root, id);
             } else if matches!(kind, Kind::Concat { .. }) && !self.lanes.is_interleaved(id) {
@@ -175,12 +185,22 @@ impl Chooser<'_> {
         let is_read_by_pass =
             demand.root().is_some_and(|root| self.is_elementwise_pass(root) || self.is_stored_zip(root));
         let kept = if lanes.fits_one_register(id) { Role::Register } else { Role::Stored };
+        let widths = self.widths.as_ref();
         match &self.flow[id].kind {
             // Squares are transposed by a kernel of their own.
             Kind::View(_) if is_read_by_pass && lanes.transposition(id).is_some() => Role::Stored,
             Kind::View(view) if self.would_outlive(id, view.source) => kept,
             Kind::View(_) | Kind::Iota if may_inline => Role::Inline,
+            // Where the product cannot take all of its reader as an epilogue, its wide sums would be stored.
+            Kind::Map(..) if widths.is_some_and(|it| it.narrows_product(id)) && !self.can_claim(demand) => {
+                kept
+            }
             Kind::Map(..) if is_computed_once => Role::Inline,
+            Kind::Map(..)
+                if may_inline && kept == Role::Stored && widths.is_some_and(|it| it.only_widens(id)) =>
+            {
+                Role::Inline
+            }
             // In 64-bit lanes, a reader would spend more on shuffles than the store costs.
             Kind::Concat { .. } if lanes.is_zip(id) && lanes.is_wide(id) => Role::Stored,
             Kind::Concat { .. } if is_computed_once && lanes.is_interleaved(id) => Role::Inline,
@@ -214,6 +234,11 @@ impl Chooser<'_> {
     fn plain_reader(&self, demand: Demand) -> Option<Id> {
         let root = demand.root_at_same_index()?;
         (self.is_elementwise_pass(root) && !self.roles.anchors.contains_key(&root)).then_some(root)
+    }
+
+    /// Whether such a pass has room for one more product.
+    fn can_claim(&self, demand: Demand) -> bool {
+        self.plain_reader(demand).is_some_and(|root| !self.claimed.contains(&root))
     }
 
     /// A concatenation's reader goes piece by piece if the pieces are few, and would all have to be copied, as those of

@@ -52,6 +52,9 @@ impl Printer<'_> {
             bytes_text(target.l2_bytes),
             counted(self.fusion.workers(), "thread")
         ));
+        if target.is_small_core {
+            return self.lines.line("each instruction counts as a cycle".to_string());
+        }
         self.lines.line(format!(
             "a cycle starts {} and {}, and {ISSUE_RATE} instructions in all; a sum is ready after {}",
             counted(target.fma_ports.into(), "multiply-add"),

@@ -25,6 +25,7 @@ pub fn describe(lines: &mut Lines, fusion: &Fusion, product: &Product) {
         Arithmetic::Bf16 => "pairs of bf16",
         Arithmetic::Pairs => "pairs of 16 bits",
         Arithmetic::Quads => "quads of bytes",
+        Arithmetic::Sixteens => "sixteens of bytes",
     };
     let repeats: i64 = tiling.outer.iter().map(|axis| axis.size).product();
     lines.line(format!(

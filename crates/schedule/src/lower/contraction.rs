@@ -1,7 +1,7 @@
 //! The form that any contraction takes: in parts, with its lanes along some dimension, or as a plain sum of products.
 
 use super::terms::{as_sum_of_products, term_by_term};
-use super::{Lowerer, other_lanes, parts, tiles};
+use super::{Lowerer, narrow_integers, other_lanes, parts, tiles};
 use crate::cost::forms;
 use crate::flow::{Contract, FlowBuilder, Id, Operand};
 use cwise_ir::{Elem, Layout};
@@ -36,7 +36,8 @@ pub fn contract(lowerer: &mut Lowerer, mut contract: Contract, elem: Elem) -> Op
 
 /// The sums in `elem`, of operands that have that type or are narrow floats.
 fn in_best_form(lowerer: &mut Lowerer, contract: &Contract, elem: Elem) -> Id {
-    term_by_term(lowerer, contract, elem)
+    narrow_integers::on_small_core(lowerer, contract, elem)
+        .or_else(|| term_by_term(lowerer, contract, elem))
         .or_else(|| parts::in_parts(lowerer, contract, elem, in_best_form))
         .or_else(|| other_lanes::along_pixels(lowerer, contract, elem))
         .or_else(|| other_lanes::along_best_dimension(lowerer, contract, elem))

@@ -40,7 +40,7 @@ pub fn host_call(lowerer: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
         number: op.op.index() as i64,
         tasks,
         results: types.iter().map(tensor).collect(),
-        list_bytes: abi::align_up(abi::argument(op.ids.len() + results.len() + 1)),
+        list_bytes: abi::argument(op.ids.len() + results.len() + 1),
         scratch_bytes: attrs.scratch_bytes(),
     });
     Some(lowerer.flow.add_with_results(&types, |results| {

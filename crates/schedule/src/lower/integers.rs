@@ -5,9 +5,11 @@
 //! | bytes, four to a lane | the target has such a product, and the operands span at most 256 values before a zero point is taken off |
 //! | the same, gathered | in a depthwise convolution of two to four rows: a lane takes one byte from each |
 //! | 16 bits, two to a lane | both operands fit. Winograd's method runs on these, scaled to whole numbers. |
+//! | one term at a time, widened by its load | size matters more than speed: see `narrow_integers` |
 //! | whole numbers in f32 | terms do not come in pairs, and every sum stays below 2^24 |
 
 use super::terms::with_terms_in_rows;
+use super::{Lowerer, narrow_integers};
 use crate::cost::forms::{self, LEAST_TERMS_WITH_REMAINDERS};
 use crate::element::ElementOp;
 use crate::flow::{Contract, FlowBuilder, I16, Id, Kind, Operand, Operands, Pad, WeightSums};
@@ -30,10 +32,12 @@ pub fn is_exact_in_f32(bound: f64) -> bool {
 }
 
 /// Adds a tiled contraction of i32 operands, which has `count` results.
-pub fn add_contract(flow: &mut FlowBuilder, target: &Target, mut contract: Contract, count: i64) -> Id {
-    if let Some(sums) = with_odd_terms_apart(flow, target, &contract, count) {
+pub fn add_contract(lowerer: &mut Lowerer, target: &Target, mut contract: Contract, count: i64) -> Id {
+    let is_thrifty = lowerer.is_thrifty;
+    if !is_thrifty && let Some(sums) = with_odd_terms_apart(lowerer, target, &contract, count) {
         return sums;
     }
+    let flow = &mut lowerer.flow;
     let Operands { input, weights } = contract.operands;
     let has_pairs = has_groups(flow, target, &contract, Arithmetic::Pairs)
         && flow.fits(input, I16)
@@ -51,6 +55,7 @@ pub fn add_contract(flow: &mut FlowBuilder, target: &Target, mut contract: Contr
     }
     let factor = match sum_bound(flow, &contract) {
         _ if has_pairs => I16,
+        _ if is_thrifty => return narrow_integers::add(lowerer, contract, Elem::I32),
         Some(bound) if is_exact_in_f32(bound) => Elem::F32,
         _ => Elem::I32,
     };
@@ -64,11 +69,12 @@ pub fn add_contract(flow: &mut FlowBuilder, target: &Target, mut contract: Contr
 
 /// For a long, odd run of terms: the sums of its whole groups, plus those of the few that are left.
 fn with_odd_terms_apart(
-    flow: &mut FlowBuilder,
+    lowerer: &mut Lowerer,
     target: &Target,
     contract: &Contract,
     count: i64,
 ) -> Option<Id> {
+    let flow = &mut lowerer.flow;
     let innermost = contract.sum.len().checked_sub(1)?;
     let size = Some(contract.sum[innermost].size)
         .filter(|&size| size % 2 == 1 && size > forms::LEAST_TERMS_IN_PAIRS)?;
@@ -84,8 +90,8 @@ fn with_odd_terms_apart(
     }
     // Only these weights are widened.
     rest.operands.weights = flow.constant(&flow.known(rest.operands.weights)?);
-    let parts = [rest, groups].map(|part| add_contract(flow, target, part, count));
-    Some(flow.map(ElementOp::Add, &parts))
+    let parts = [rest, groups].map(|part| add_contract(lowerer, target, part, count));
+    Some(lowerer.flow.map(ElementOp::Add, &parts))
 }
 
 fn in_quads(flow: &mut FlowBuilder, contract: &Contract, count: i64) -> Option<Id> {

@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | a 3x3 convolution with constant filters | Winograd's F(2,3), or on integers F(4,3): a `Transform`, one batched `Contract`, and a `Transform` that takes the epilogue |
 //! | a transposed convolution | a `Contract` for each phase of the result, and a view that deals them out |
-//! | an integer convolution of few channels, where bytes multiply in fours | a `Contract` whose window has taps of weight zero added |
+//! | an integer convolution of few channels, where bytes multiply in groups | a `Contract` whose window has taps of weight zero added |
 //! | a convolution with too few outputs to fill the lanes | a view that puts each row's channels first, and a `Contract` with its lanes along the pixels |
 //! | any other contraction whose last dimension suits the lanes badly | one with its lanes along another and a transposing view, or a copy of an operand and a reduction along the terms |
 //! | a branch whose arms are a few ops on scalars | all arms, and selections |
@@ -21,17 +21,19 @@ mod control;
 mod convolution;
 mod counters;
 mod elementwise;
+mod fixed_point;
+mod groups;
 mod host;
 mod indexing;
 mod integers;
 mod movement;
+mod narrow_integers;
 mod other_lanes;
 mod padding;
 mod parts;
 mod phases;
 mod precision;
 mod products;
-mod quads;
 mod scans;
 mod selection;
 mod sums;
@@ -40,9 +42,9 @@ mod terms;
 mod tiles;
 mod winograd;
 
-use crate::Precision;
 use crate::element::{self, ElementOp};
 use crate::flow::{Body, Flow, FlowBuilder, Id, Kind, Region, Scope};
+use crate::{Objective, Precision};
 use cwise_ir::{Attrs, Block, Elem, Error, Graph, Op, Result, Value};
 use cwise_kernel::{Arithmetic, Target};
 use cwise_stablehlo::attrs;
@@ -79,6 +81,7 @@ static OPS: &[(&str, Lowering)] = &[
     ("stablehlo.dot_general", products::dot_general),
     ("stablehlo.convolution", convolution::convolution),
     ("cwise.block_dot", blocks::block_dot),
+    ("cwise.fixed_point", fixed_point::fixed_point),
     ("cwise.algorithm", algorithm::algorithm),
     ("cwise.host_call", host::host_call),
     ("stablehlo.while", control::while_loop),
@@ -104,8 +107,12 @@ struct Lowerer<'a> {
     target: Option<&'a Target>,
     strict: bool,
     precision: Precision,
-    /// As `Calling::varies_sizes`.
+    objective: Objective,
+    /// As in `Options`.
+    is_thrifty: bool,
+    /// As in `Calling`.
     varies_sizes: bool,
+    stores_weights: bool,
     flow: FlowBuilder,
     /// The node of each value.
     nodes: Vec<Option<Id>>,
@@ -173,14 +180,20 @@ fn lower_for(
     options: Option<&crate::Options>,
 ) -> Result<Flow> {
     let nodes = vec![None; graph.value_capacity()];
-    let quads = target.and_then(|target| target.multiply(Arithmetic::Quads));
-    let byte =
-        quads.map(|quads| if quads.op == cwise_kernel::Op::DotQuads { Elem::I8 } else { Elem::UInt(8) });
+    let is_thrifty = options.is_some_and(crate::Options::is_thrifty);
+    let byte = target.and_then(|target| match target.multiply(Arithmetic::Quads) {
+        Some(quads) if quads.op != cwise_kernel::Op::DotQuads => Some(Elem::UInt(8)),
+        Some(_) => Some(Elem::I8),
+        None => is_thrifty.then_some(Elem::I8),
+    });
     let mut lowerer = Lowerer {
         graph,
         target,
         strict,
         precision: options.map_or(Precision::F32, |options| options.precision),
+        objective: options.map_or(Objective::Speed, |options| options.objective),
+        is_thrifty,
+        stores_weights: options.is_some_and(|options| options.calling.stores_weights),
         varies_sizes: options.is_some_and(|options| options.calling.varies_sizes),
         flow: FlowBuilder::new(byte),
         nodes,

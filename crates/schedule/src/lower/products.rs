@@ -6,8 +6,8 @@ use super::contraction::contract;
 use super::integers::{is_exact_in_f32, sum_bound};
 use super::{Lowerer, Site};
 use crate::element::ElementOp;
-use crate::flow::{Contract, Dim, Id, Kind, Operands};
-use cwise_ir::{Elem, Layout};
+use crate::flow::{Contract, Dim, FlowBuilder, Id, Kind, Operands};
+use cwise_ir::{Dense, Elem, Layout};
 use cwise_stablehlo::{attrs, other_dims};
 
 pub fn dot_general(lowerer: &mut Lowerer, op: &Site) -> Option<Vec<Id>> {
@@ -71,12 +71,27 @@ fn biased(lowerer: &mut Lowerer, sums: Id, bias: Id) -> Option<Id> {
         (Elem::I32, Elem::F32) => is_exact_in_f32(sum_bound(flow, contract)? + flow.range(bias)?.magnitude()),
         (elem, _) => elem == Elem::I32,
     };
-    if !is_allowed || contract.init.is_some() {
-        return None;
-    }
-    let mut contract = contract.clone();
-    contract.init = Some(flow.as_factor(bias, elem));
+    let mut contract = is_allowed.then(|| contract.clone())?;
+    contract.init = Some(match contract.init {
+        Some(init) => sum_of_integer_constants(flow, init, bias)?,
+        None => flow.as_factor(bias, elem),
+    });
     flow.origin = flow[sums].origin;
     let biased = flow.add(Kind::Contract(contract), elem, flow[bias].count);
     Some(if inner == sums { biased } else { flow.exact(biased, Elem::I32) })
+}
+
+/// There is one if both are constants of i32, or equal views of such.
+fn sum_of_integer_constants(flow: &mut FlowBuilder, x: Id, y: Id) -> Option<Id> {
+    let [(x, layout), (y, other)] = [x, y].map(|id| match flow.fixed_view(id) {
+        Some(view) => (view.source, view.layout.clone()),
+        None => (id, Layout::dense(&[flow[id].count])),
+    });
+    let (x, y) = flow[x].constant().zip(flow[y].constant())?;
+    if x.elem() != Elem::I32 || x.count() != y.count() || layout != other {
+        return None;
+    }
+    let sums = x.integers().into_iter().zip(y.integers()).map(|(x, y)| (x + y) as u64);
+    let sums = flow.constant(&Dense::from_bits(Elem::I32, &[x.count()], sums));
+    Some(flow.view(sums, layout))
 }

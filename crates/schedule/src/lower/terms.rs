@@ -2,7 +2,7 @@
 
 use super::Lowerer;
 use crate::cost::forms;
-use crate::element::ElementOp;
+use crate::element::{ElementOp, fuses_products};
 use crate::flow::{Contract, Dim, FlowBuilder, Id, Operand, Operands};
 use cwise_ir::{Elem, Layout};
 
@@ -24,10 +24,11 @@ pub fn as_sum_of_products(lowerer: &mut Lowerer, contract: &Contract, elem: Elem
 /// A multiply-add for each term, if there is one term or the sums fit in a register. That fuses with what is around it, and
 /// needs no call.
 pub fn term_by_term(lowerer: &mut Lowerer, contract: &Contract, elem: Elem) -> Option<Id> {
-    let lanes = lowerer.target?.lanes_of(elem.bytes() as i64);
+    let target = lowerer.target?;
+    let lanes = target.lanes_of(elem.bytes() as i64);
     let flow = &mut lowerer.flow;
-    let are_plain_floats = matches!(elem, Elem::F32 | Elem::F64)
-        && contract.operands.both().iter().all(|&id| flow[id].elem == elem);
+    let are_plain_floats =
+        fuses_products(target, elem) && contract.operands.both().iter().all(|&id| flow[id].elem == elem);
     let count = Dim::count(&contract.out);
     let is_small = match contract.sum[..] {
         [] => true,

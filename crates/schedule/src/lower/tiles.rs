@@ -25,7 +25,7 @@ pub fn ordered(lowerer: &Lowerer, contract: &Contract, elem: Elem) -> Option<Con
 }
 
 /// The operand that can be the weights of tiles.
-fn weights_of(contract: &Contract) -> Option<Operand> {
+pub fn weights_of(contract: &Contract) -> Option<Operand> {
     let columns = contract.out.last()?;
     let can_be_weights = |&operand: &Operand| {
         columns.strides[operand] != 0 && matches!(columns.strides[operand.other()], 0 | 1)
@@ -71,7 +71,7 @@ pub fn add(lowerer: &mut Lowerer, mut contract: Contract, elem: Elem) -> Id {
     let count = Dim::count(&contract.out);
     if let Some(target) = lowerer.target {
         if elem == Elem::I32 {
-            return integers::add_contract(&mut lowerer.flow, target, contract, count);
+            return integers::add_contract(lowerer, target, contract, count);
         }
         contract.precision = precision::allowed(lowerer);
         precision::narrow_factors(lowerer, &mut contract);

@@ -15,7 +15,8 @@ use cwise_stablehlo::attrs;
 const FEWEST_OUTPUTS: i64 = 4;
 
 pub fn by_winograd(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Option<Id> {
-    let target = lowerer.target?;
+    let target = lowerer.target.filter(|_| !lowerer.is_thrifty)?;
+    let stores_weights = lowerer.stores_weights;
     let is_in_bf16 = precision::multiplies_in_bf16(lowerer);
     let flow = &mut lowerer.flow;
     let (&[batch, height, width, outputs], &[.., inputs]) = (op.result_shape(), op.shape(0)) else {
@@ -44,6 +45,8 @@ pub fn by_winograd(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Option
     quicker.sort_by(|a, b| sizes.cycles_by(a).total_cmp(&sizes.cycles_by(b)));
     let variant = quicker.into_iter().find(|variant| match arithmetic {
         Arithmetic::F32 | Arithmetic::Bf16 => variant.keeps_to_window && !is_masked(flow, op, sweeps),
+        // Two bytes for each cell would be more than the four of each tap of a float filter.
+        _ if stores_weights && 2 * variant.cells() > 4 * 9 => false,
         _ => is_exact(flow, op, &sizes, variant),
     })?;
     add_nodes(flow, op, sweeps, &sizes, variant)

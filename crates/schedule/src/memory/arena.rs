@@ -1,7 +1,7 @@
 //! Finds offsets at which no two buffers overlap while both are live. Two greedy orders are tried, and the smaller
 //! arena wins.
 
-use crate::abi;
+use cwise_kernel::Target;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
@@ -17,8 +17,12 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(bytes: i64, times: RangeInclusive<usize>) -> Request {
-        Request { bytes: abi::align_up(bytes.clamp(1, MAX_BYTES)), first: *times.start(), last: *times.end() }
+    pub fn new(bytes: i64, times: RangeInclusive<usize>, target: &Target) -> Request {
+        Request {
+            bytes: target.align_up(bytes.clamp(1, MAX_BYTES)),
+            first: *times.start(),
+            last: *times.end(),
+        }
     }
 
     fn lives_with(&self, other: &Request) -> bool {

@@ -14,6 +14,7 @@ use crate::flow::Id;
 use crate::fuse::Fusion;
 use crate::order::Step;
 use cwise_ir::{Result, ensure};
+use cwise_kernel::Target;
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
@@ -45,8 +46,8 @@ pub fn place(fusion: &Fusion, steps: &[Step]) -> Result<Memory> {
     let aliases = Aliases::choose(fusion, steps);
     let (own, common): (Vec<_>, Vec<_>) =
         lives::of(fusion, &aliases, steps).into_iter().partition(|life| life.is_per_worker);
-    let (mut buffers, common_bytes) = packed(common, 0);
-    let (in_stalls, own_bytes) = packed(own, common_bytes + STALL_GAP);
+    let (mut buffers, common_bytes) = packed(common, 0, fusion.target());
+    let (in_stalls, own_bytes) = packed(own, common_bytes + STALL_GAP, fusion.target());
     let stall_bytes = if in_stalls.is_empty() { 0 } else { own_bytes + STALL_GAP };
     let arena_bytes = stall_bytes.saturating_mul(fusion.workers()).saturating_add(common_bytes);
     ensure!(
@@ -60,9 +61,9 @@ pub fn place(fusion: &Fusion, steps: &[Step]) -> Result<Memory> {
 }
 
 /// Buffers from the byte `start` on, and how many bytes they span.
-fn packed(lives: Vec<lives::Life>, start: i64) -> (Vec<Buffer>, i64) {
+fn packed(lives: Vec<lives::Life>, start: i64, target: &Target) -> (Vec<Buffer>, i64) {
     let requests =
-        Vec::from_iter(lives.iter().map(|life| arena::Request::new(life.bytes, life.times.clone())));
+        Vec::from_iter(lives.iter().map(|life| arena::Request::new(life.bytes, life.times.clone(), target)));
     let (offsets, bytes) = arena::pack(&requests);
     let mut buffers = vec![];
     for ((life, request), offset) in lives.into_iter().zip(requests).zip(offsets) {

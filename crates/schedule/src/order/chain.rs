@@ -20,10 +20,17 @@ pub struct Link {
     /// The first and the last kernel that touch it.
     pub first: usize,
     pub last: usize,
-    buffer: Id,
+    pub buffer: Id,
     pub bytes: i64,
     /// Whether nothing else uses it.
     pub is_private: bool,
+}
+
+impl Link {
+    /// Whether only these kernels use it, so that a pipeline of them would slide it.
+    pub fn is_within(&self, kernels: &Range<usize>) -> bool {
+        self.is_private && kernels.contains(&self.first) && kernels.contains(&self.last)
+    }
 }
 
 pub struct Chain<'a> {
@@ -76,16 +83,27 @@ impl<'a> Chain<'a> {
         Chain { fusion, kernels, slices, footprints, links, links_of, halos, read_whole }
     }
 
-    /// The buffers that only these kernels use, which a pipeline of them would slide.
-    fn inner(&self, kernels: &Range<usize>) -> impl Iterator<Item = Id> {
-        let from = self.links.partition_point(|link| link.first < kernels.start);
-        let end = kernels.end;
-        let starting_here = self.links[from..].iter().take_while(move |link| link.first < end);
-        starting_here.filter(move |link| link.last < end && link.is_private).map(|link| link.buffer)
+    /// The numbers of the links that these kernels are the first to write.
+    pub fn links_from(&self, kernels: &Range<usize>) -> Range<usize> {
+        let [start, end] =
+            [kernels.start, kernels.end].map(|end| self.links.partition_point(|link| link.first < end));
+        start..end
     }
 
-    fn inner_bytes(&self, kernels: &Range<usize>) -> i64 {
-        self.inner(kernels).map(|buffer| self.fusion[buffer].bytes()).sum()
+    /// Those of them that are within these kernels.
+    pub fn inner_links(&self, kernels: &Range<usize>) -> impl Iterator<Item = usize> {
+        self.links_from(kernels).filter(|&number| self.links[number].is_within(kernels))
+    }
+
+    pub fn inner_bytes(&self, kernels: &Range<usize>) -> i64 {
+        self.inner_links(kernels).map(|number| self.links[number].bytes).sum()
+    }
+
+    /// These kernels as a pipeline, with a window for each inner link.
+    pub fn stages(&self, kernels: &Range<usize>) -> Stages<'_> {
+        let cycles = self.kernels[kernels.clone()].iter().map(|kernel| kernel.cycles).collect();
+        let sliding = self.inner_links(kernels).map(|number| self.links[number].buffer).collect();
+        Stages::new(self.fusion, &self.footprints[kernels.clone()], cycles, sliding)
     }
 
     /// What these kernels read again in every round.
@@ -123,18 +141,13 @@ impl<'a> Chain<'a> {
     /// Rounds that are as few as the cache allows, if they keep the windows small and the workers busy.
     pub fn rounds(&self, kernels: &Range<usize>, workers: i64) -> Option<Rounds> {
         let target = self.fusion.target();
-        let each_cycles = Vec::from_iter(self.kernels[kernels.clone()].iter().map(|kernel| kernel.cycles));
-        let cycles = each_cycles.iter().copied().fold(0, i64::saturating_add);
+        let cycles =
+            self.kernels[kernels.clone()].iter().map(|kernel| kernel.cycles).fold(0, i64::saturating_add);
         let most = self.footprints[kernels.end - 1].units().min(MAX_ROUNDS);
         if most < workers {
             return None;
         }
-        let stages = Stages::new(
-            self.fusion,
-            &self.footprints[kernels.clone()],
-            each_cycles,
-            self.inner(kernels).collect(),
-        );
+        let stages = self.stages(kernels);
         let in_rounds = |count: i64, segments: i64| {
             // Capacities are powers of two. Windows slide whether or not their rows are needed, and least if the rounds
             // end where a batch's items do.

@@ -4,11 +4,8 @@
 //! tensors on the core that made them, and has one launch for all stages, but neighbours both compute the rows between them.
 
 use super::chain::Chain;
-use super::kernel::Kernel;
 use super::rounds::Rounds;
 use crate::cost::{pipeline as cost, team};
-use crate::flow::Id;
-use crate::fuse::Fusion;
 use std::ops::Range;
 
 /// A bound on the table of rounds, and on the time to choose.
@@ -20,7 +17,7 @@ pub enum Stretch {
         workers: i64,
     },
     Pipeline(Piped),
-    /// A kernel whose pipeline turned out not to pay.
+    /// A kernel that may have any team.
     Undecided,
 }
 
@@ -50,19 +47,17 @@ struct Tally {
     /// The share of an earlier stage that both would need.
     overlap: f64,
     weight_bytes: i64,
-    /// The tensors that only it uses, and their sum.
+    /// The bytes of each tensor that only it uses.
     inner: Vec<i64>,
-    inner_bytes: i64,
     /// The other tensors that it shares with the rest of the chain.
     handed_bytes: i64,
     met_links: Vec<usize>,
 }
 
-/// The quickest way to run these kernels, in order. `is_private` says that only they use a buffer.
-pub fn stretches(fusion: &Fusion, kernels: &[Kernel], is_private: impl Fn(Id) -> bool) -> Vec<Stretch> {
-    let chain = Chain::new(fusion, kernels, is_private);
+/// The quickest way to run its kernels, in order.
+pub fn stretches(chain: &Chain) -> Vec<Stretch> {
     let mut stretches = vec![];
-    for (kernels, workers) in divide(&chain) {
+    for (kernels, workers) in divide(chain) {
         if kernels.len() == 1 {
             stretches.push(Stretch::Kernel { workers });
         } else if let Some(rounds) = chain.rounds(&kernels, workers) {
@@ -132,10 +127,9 @@ impl Tally {
                 self.met_links.push(number);
                 self.handed_bytes += link.bytes;
             }
-            if link.first == first && link.last <= last && link.is_private {
+            if link.first == first && link.is_within(&(first..last + 1)) {
                 self.handed_bytes -= if link.first < link.last { link.bytes } else { 0 };
                 self.inner.push(link.bytes);
-                self.inner_bytes += link.bytes;
             }
         }
     }
@@ -149,7 +143,7 @@ impl Tally {
             return if can_share { self.cycles / workers as f64 + hand_over } else { f64::INFINITY };
         }
         let saved: f64 = self.inner.iter().map(|&bytes| cost::traffic(bytes, workers, target)).sum();
-        let overhead = cost::overhead(self.stages, self.inner_bytes, self.weight_bytes, target);
+        let overhead = cost::overhead(self.stages, self.inner.iter().sum(), self.weight_bytes, target);
         let own_share = team::largest_share(chain.footprints[last].units(), workers);
         let repeated = self.repeated_cycles * (workers - 1) as f64;
         (self.cycles + repeated + cost::CYCLES_PER_BYTE * (overhead - saved)) * own_share + hand_over

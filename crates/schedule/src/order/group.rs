@@ -85,7 +85,7 @@ impl Group {
             return Some(1);
         }
         let most_rows =
-            loops::rows_per_group_slice(self.largest() / self.rows, fusion.target()).min(self.rows);
+            loops::rows_per_group_slice(self.largest() / self.rows, &fusion.options).min(self.rows);
         let rows_per_slice = (1..=most_rows).rev().find(|rows| {
             self.rows % rows == 0 && self.nests.iter().all(|nest| nest.suits(self.rows / rows))
         })?;

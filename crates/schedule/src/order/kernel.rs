@@ -2,7 +2,6 @@
 
 use super::joint::{Joint, joints};
 use super::work::Work;
-use crate::abi;
 use crate::cost::{self, loops::MAX_INLINE_VECTORS, team};
 use crate::flow::{AlgorithmCall, Id};
 use crate::fuse::{Added, Fusion};
@@ -60,7 +59,7 @@ impl Kernel {
         let tasks = algorithm.tasks(target);
         let cycles = algorithm.cycles(target).saturating_mul(tasks);
         let workers = team::for_lone_kernel(cycles, fusion.workers().min(tasks).max(1), target);
-        let scratch = added.buffer(Elem::I8, abi::align_up(algorithm.scratch_bytes(target)));
+        let scratch = added.buffer(Elem::I8, target.align_up(algorithm.scratch_bytes(target)));
         let mut operands = [&operands[..], results, &[scratch]].concat();
         operands.sort_unstable();
         operands.dedup();
@@ -166,7 +165,7 @@ impl Kernel {
 
     /// The bytes of a worker's slice of a local tensor.
     pub fn scratch_bytes(&self, fusion: &Fusion, id: Id) -> i64 {
-        abi::align_up(fusion[id].bytes() / self.slices)
+        fusion.target().align_up(fusion[id].bytes() / self.slices)
     }
 }
 

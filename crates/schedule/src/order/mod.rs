@@ -3,7 +3,7 @@
 //! A [`Work`] is one loop nest. Works over the same rows, as in a softmax, become one [`Kernel`] that takes a few rows
 //! at a time through L1 ([`group`]), and those among them that are element-wise share a loop ([`joint`]).
 //! Kernels that hand each other tensors too large for L2 become a [`Pipeline`], as do those that a team of workers
-//! would else have to hand around ([`division`]).
+//! would else have to hand around ([`division`]). Where size is the objective, those do that lower the peak of memory ([`rolling`]).
 //! No decision here depends on which tensors share a buffer: where that spares a copy, a [`Move`] leaves it open.
 
 mod chain;
@@ -14,6 +14,7 @@ mod joint;
 mod kernel;
 mod liveness;
 mod pipeline;
+mod rolling;
 mod rounds;
 mod sequence;
 mod slices;

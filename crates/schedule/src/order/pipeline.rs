@@ -13,7 +13,7 @@ use crate::abi::{self, INDEX_BYTES};
 use crate::cost::pipeline::Burden;
 use crate::flow::Id;
 use crate::fuse::{Added, Fusion};
-use cwise_ir::Elem;
+use cwise_ir::{Dense, Elem};
 
 pub struct Pipeline {
     pub stages: Vec<Kernel>,
@@ -32,7 +32,21 @@ pub struct Pipeline {
     pub burden: Burden,
 }
 
+fn in_fewest_bits(entries: &[i64]) -> Dense {
+    let holds_all = |elem: &Elem| {
+        let (least, greatest) = elem.integer_range();
+        entries.iter().all(|&entry| (least..=greatest).contains(&entry.into()))
+    };
+    let elem = [Elem::UInt(16), Elem::I32].into_iter().find(holds_all).unwrap_or(Elem::I64);
+    Dense::from_bits(elem, &[entries.len() as i64], entries.iter().map(|&entry| entry as u64))
+}
+
 impl Pipeline {
+    /// The size of an entry of its table.
+    pub fn entry_bytes(&self, fusion: &Fusion) -> i64 {
+        fusion[self.table].elem.bytes() as i64
+    }
+
     pub(super) fn new(fusion: &Fusion, mut stages: Vec<Kernel>, piped: Piped, added: &mut Added) -> Pipeline {
         let Piped { slices, rounds, workers } = piped;
         let sliding = Vec::from_iter(rounds.windows.iter().map(|window| window.buffer));
@@ -47,8 +61,8 @@ impl Pipeline {
 
         let most_arguments =
             stages.iter().map(|stage| stage.operands.len()).max().unwrap_or(0) + STAGE_ENTRIES as usize;
-        let table = added.indices(&rounds.table);
-        let frames = added.buffer(Elem::I64, abi::align_up(abi::argument(most_arguments)) / INDEX_BYTES);
+        let table = added.table(in_fewest_bits(&rounds.table));
+        let frames = added.buffer(Elem::I64, abi::argument(most_arguments) / INDEX_BYTES);
         let mut operands = [&sliding[..], &[table, frames]].concat();
         for &id in stages.iter().flat_map(|stage| &stage.operands) {
             if !operands.contains(&id) {

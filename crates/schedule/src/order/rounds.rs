@@ -4,13 +4,19 @@
 //! ([`Stages::progress`]). The rounds are dealt into *segments*, one for each task, and a segment starts by computing
 //! again the rows that it shares with the one before ([`Stages::segment_start`]). Then each round becomes a row of the
 //! table that the generated code goes down.
+//!
+//! Where windows must be least, a stage instead runs only when a later one can go no further without it
+//! ([`Stages::on_demand`]).
 
 use super::footprint::{Access, Footprint};
-use crate::abi;
 use crate::cost::pipeline::Burden;
 use crate::flow::Id;
 use crate::fuse::Fusion;
+use crate::numbers::ceil_div;
 use std::ops::Range;
+
+/// The most steps of a stage that runs on demand. It bounds the table.
+const MAX_STEPS: i64 = 64;
 
 /// A row of the table has these entries for each window: the byte of the tensor that it starts at, how far that is from
 /// where it was, and the bytes that it keeps.
@@ -76,6 +82,61 @@ impl<'a> Stages<'a> {
 
     /// `count` must be a multiple of `segments`.
     pub fn in_rounds(&self, count: i64, segments: i64) -> Rounds {
+        self.rounds_of(&self.progress(count), segments)
+    }
+
+    /// Rounds for one worker, in which each stage runs as late as it can.
+    pub fn on_demand(&self) -> Rounds {
+        let stages = 0..self.footprints.len();
+        let mut progress = vec![vec![0; stages.len()]; 2];
+        // What no later stage needs is left for the end.
+        let readers = Vec::from_iter(stages.clone().filter(|&stage| self.edges[stage].is_empty()));
+        for stages in [readers, stages.rev().collect()] {
+            loop {
+                let done = &progress[progress.len() - 1];
+                let share = |stage: usize| done[stage] as f64 / self.footprints[stage].units() as f64;
+                let behind = stages.iter().copied().filter(|&stage| share(stage) < 1.0);
+                let Some(last) = behind.min_by(|&a, &b| share(a).total_cmp(&share(b))) else { break };
+                self.advance(last, &mut progress);
+            }
+        }
+        self.rounds_of(&progress, 1)
+    }
+
+    /// Takes a stage a step further, after the earlier ones as far as that needs.
+    fn advance(&self, stage: usize, progress: &mut Vec<Units>) {
+        let done = |progress: &[Units], stage: usize| progress[progress.len() - 1][stage];
+        let units = self.footprints[stage].units();
+        let end = (done(progress, stage) + ceil_div(units, MAX_STEPS)).min(units);
+        for writer in 0..stage {
+            for edge in self.edges[writer].iter().filter(|edge| edge.reader == stage) {
+                let needed = self.needed(writer, edge, end, done(progress, writer));
+                while done(progress, writer) < needed {
+                    self.advance(writer, progress);
+                }
+            }
+        }
+        // A round goes through the stages in order, so it ends if a later one has run.
+        let [.., before, now] = &progress[..] else { unreachable!("the start, and a round") };
+        if before[stage + 1..] != now[stage + 1..] {
+            progress.push(now.clone());
+        }
+        progress.last_mut().expect("a round")[stage] = end;
+    }
+
+    /// How far a stage must come from `done`, for a reader to come to `end`.
+    fn needed(&self, stage: usize, &Edge { write, reader, read }: &Edge, end: i64, done: i64) -> i64 {
+        let Some(needed) = self.footprints[reader].span(read, 0..end) else { return done };
+        let footprint = &self.footprints[stage];
+        let units = footprint.units();
+        first_where(done..units, |rest| {
+            footprint.span(write, rest..units).is_none_or(|span| span.start >= needed.end)
+        })
+    }
+
+    /// `progress` is as [`Stages::progress`] gives it.
+    fn rounds_of(&self, progress: &[Units], segments: i64) -> Rounds {
+        let count = progress.len() as i64 - 1;
         let mut rounds = Rounds {
             count,
             segments,
@@ -85,7 +146,6 @@ impl<'a> Stages<'a> {
             longest: vec![1; self.footprints.len()],
             burden: Burden::default(),
         };
-        let progress = self.progress(count);
         let length = (count / segments) as usize;
         for first in (0..count as usize).step_by(length) {
             self.add_segment(&mut rounds, &progress[first], &progress[first + 1..=first + length]);
@@ -116,12 +176,8 @@ impl<'a> Stages<'a> {
                 if self.edges[stage].is_empty() || round == count {
                     done[stage] = units * round / count;
                 }
-                for &Edge { write, reader, read } in &self.edges[stage] {
-                    let Some(needed) = self.footprints[reader].span(read, 0..done[reader]) else { continue };
-                    let can_wait = |rest: i64| {
-                        footprint.span(write, rest..units).is_none_or(|span| span.start >= needed.end)
-                    };
-                    done[stage] = first_where(done[stage]..units, can_wait);
+                for edge in &self.edges[stage] {
+                    done[stage] = self.needed(stage, edge, done[edge.reader], done[stage]);
                 }
             }
             progress.push(done.clone());
@@ -187,7 +243,8 @@ impl<'a> Stages<'a> {
             }
         }
         let elem_bytes = self.fusion[buffer].elem.bytes() as i64;
-        all.map(|span| abi::align_down(span.start * elem_bytes)..abi::align_up(span.end * elem_bytes))
+        let target = self.fusion.target();
+        all.map(|span| target.align_down(span.start * elem_bytes)..target.align_up(span.end * elem_bytes))
     }
 }
 

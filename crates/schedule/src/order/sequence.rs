@@ -3,14 +3,15 @@
 //! A work waits in `group` while the next may share its rows, and then as a kernel in `chain` while the next may join
 //! it in a pipeline. Whatever needs all earlier results, such as a loop or an update, first flushes both.
 
+use super::chain::Chain;
 use super::division::{self, Stretch};
 use super::group::Group;
 use super::kernel::{Kernel, Launch};
 use super::liveness::LastReaders;
 use super::pipeline::Pipeline;
-use super::slices;
 use super::work::Work;
 use super::{Move, Moves, Step};
+use super::{rolling, slices};
 use crate::cost;
 use crate::flow::{Id, Kind, Region};
 use crate::fuse::{Added, Fusion, Role};
@@ -284,7 +285,7 @@ impl Sequencer<'_> {
         let cycles = chain.iter().map(|kernel| kernel.cycles).fold(0, i64::saturating_add);
         let is_for_one = cost::team::for_lone_kernel(cycles, fusion.workers(), fusion.target()) == 1;
         let is_cached = written.iter().all(|&id| cost::miss_rate(fusion[id].bytes(), fusion.target()) == 0.0);
-        if chain.len() < 2 || is_for_one && is_cached {
+        if chain.len() < 2 || is_for_one && is_cached && !fusion.options.wants_small() {
             return chain.iter().map(|_| Stretch::Undecided).collect();
         }
         let products = chain.iter().filter_map(|kernel| kernel.works[0].product());
@@ -294,9 +295,10 @@ impl Sequencer<'_> {
         // The nodes that the chain is made of. Panels are numbered after all of them, and serve one product.
         let own = || written.iter().copied().filter(|id| !panels.contains(id));
         let nodes = own().min().expect("a kernel that packs nothing")..=own().max().expect("likewise");
-        division::stretches(fusion, chain, |buffer| {
+        let chain = Chain::new(fusion, chain, |buffer| {
             panels.contains(&buffer) || self.is_used_only_by(&nodes, buffer)
-        })
+        });
+        if fusion.options.wants_small() { rolling::stretches(&chain) } else { division::stretches(&chain) }
     }
 
     fn is_used_only_by(&self, nodes: &RangeInclusive<Id>, buffer: Id) -> bool {

@@ -58,7 +58,7 @@ impl Cutter<'_> {
         let fusion = self.fusion;
         let lanes = fusion.lanes().full();
         let elements = match self.extents.is_empty() {
-            true => loops::elements_per_stage_slice(fusion.target()),
+            true => loops::elements_per_stage_slice(&fusion.options),
             false => loops::ELEMENTS_PER_SKIPPED_SLICE,
         };
         let cached = ceil_div(elements, lanes_per_result);

@@ -2,7 +2,7 @@
 
 use super::tiling::Tiling;
 use crate::abi::LANE_BYTES;
-use crate::flow::{Blocks, Encoding, Fields, Id, Kind, Piece};
+use crate::flow::{Blocks, Encoding, Fields, Id, Kind, Operand, Piece};
 use crate::fuse::Added;
 use cwise_ir::{Dense, Elem, Layout};
 
@@ -24,12 +24,12 @@ pub fn pack(
     let flipped = if blocks.code_bias == 0 { 0 } else { 0x8080_8080 };
     let words = in_panels(tiling, &codes.as_words(), Encoding::Codes { fields, flipped });
     // Panels are addressed in factors.
-    let per_word = LANE_BYTES / tiling.factor_bytes();
+    let per_word = LANE_BYTES / tiling.factor_bytes(Operand::Weights);
     let in_factors = |piece: Piece| Piece {
         layout: Layout { offset: piece.layout.offset * per_word, ..piece.layout },
         ..piece
     };
-    let factor = Elem::Int(8 * tiling.factor_bytes() as u8);
+    let factor = Elem::Int(8 * tiling.factor_bytes(Operand::Weights) as u8);
     let pieces = words.pieces.into_iter().map(in_factors).collect();
     let codes = added.stored(Kind::Packed(pieces), factor, words.count * per_word);
 

@@ -1,6 +1,7 @@
 //! The loops around and inside a tile.
 
 use super::tiling::Tiling;
+use crate::Options;
 use crate::cost::tile::{self, Band};
 use crate::numbers::{ceil_div, common_divisor};
 use cwise_kernel::Target;
@@ -16,14 +17,16 @@ pub struct Loops {
 }
 
 impl Loops {
-    pub(super) fn choose(tiling: &Tiling, is_packed: bool, target: &Target) -> Loops {
+    pub(super) fn choose(tiling: &Tiling, is_packed: bool, options: &Options) -> Loops {
+        let target = &options.target;
         let bands = tiling.rows.parts();
         let block = even_block(bands, most_bands(tiling, target).max(1));
         let tiles_per_panel = block * tiling.pixels.parts();
         let prefetches = is_packed
+            && !target.is_small_core
             && !tiling.is_lanewise()
             && tile::prefetches_weights(tiling.weight_bytes(), bands, block, tiles_per_panel, target);
-        Loops { unroll: unroll(tiling), block, prefetches }
+        Loops { unroll: unroll(tiling, options), block, prefetches }
     }
 
     /// With enough blocks to keep a team busy. A worker then has the rows that it had of the layer before, unless the
@@ -43,7 +46,11 @@ impl Loops {
         let block = if has_large_weights { bands } else { even_block(bands, self.block) };
         let block = block.min(tiling.rows.parts());
         let is_reused = block * tiling.pixels.parts() > 1;
-        let prefetches = tiling.is_padded && !tiling.is_lanewise() && has_large_weights && is_reused;
+        let prefetches = tiling.is_padded
+            && !tiling.is_lanewise()
+            && !target.is_small_core
+            && has_large_weights
+            && is_reused;
         Loops { block, prefetches, ..self }
     }
 }
@@ -53,7 +60,7 @@ fn even_block(bands: i64, most: i64) -> i64 {
     ceil_div(bands, ceil_div(bands, most))
 }
 
-fn unroll(tiling: &Tiling) -> i64 {
+fn unroll(tiling: &Tiling, options: &Options) -> i64 {
     if let Some(taps) = tiling.lanewise_taps() {
         return taps;
     }
@@ -65,7 +72,12 @@ fn unroll(tiling: &Tiling) -> i64 {
         return common_divisor([terms, tile::MAX_UNROLL]).max(least);
     }
     let fits = |unroll: &i64| terms % unroll == 0 && unroll % least == 0;
-    (1..=tile::most_unrolled(terms, instructions)).rev().find(fits).unwrap_or(least)
+    let most = match options.target.is_small_core {
+        true => tile::most_unrolled_on_small_core(tiling.term_cost(&options.target).cycles()),
+        false if options.wants_small() => 1,
+        false => tile::most_unrolled(terms, instructions),
+    };
+    (1..=most).rev().find(fits).unwrap_or(least)
 }
 
 fn most_bands(tiling: &Tiling, target: &Target) -> i64 {

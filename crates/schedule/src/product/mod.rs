@@ -27,7 +27,6 @@ pub use remainders::Remainders;
 pub use search::candidates;
 pub use tiling::Tiling;
 
-use crate::abi;
 use crate::cost;
 use crate::flow::{Contract, Fields, Flow, Id, Kind, Operand, Scope, WeightSums};
 use crate::fuse::{Added, Fusion};
@@ -88,20 +87,27 @@ impl Chooser<'_> {
         let weights = &fusion[contract.operands.weights];
         let epilogue = fusion.reads_to_compute(root);
 
-        let multiply = self.multiply(fusion[contract.operands.input].elem);
+        let multiply = self.multiply(&contract);
         // A tile that keeps to one run of an extent's dimension can be skipped.
         let mut cuts = epilogue.cuts_into(root);
         cuts.extend(fusion.extents(root).iter().map(|extent| extent.period()));
         let mut tiling = Tiling::new(&contract, &cuts, multiply, target);
+        if contract.arithmetic.is_some() && tiling.group() == 1 {
+            tiling.widened = Some(contract.operands.map(|operand| fusion[operand].elem));
+        }
         let varies = fusion.options.calling.varies_sizes;
         if let Some(values) = weights.constant() {
             tiling.is_padded = true;
             if let Some(blocks) = &contract.blocks {
-                tiling.narrow =
-                    Some(Narrow::Codes(Fields { bits: blocks.bits, slot_bits: 32 / tiling.group() }));
+                tiling.narrow = Some(Narrow::Codes(Fields {
+                    bits: blocks.bits,
+                    slot_bits: 32 / tiling.group(),
+                    are_signed_bytes: false,
+                }));
             } else if contract.filters.is_none() {
                 let usage = tiling.weight_use(self.constant_bytes, varies);
-                tiling.narrow = usage.and_then(|usage| narrow::choose(values, &contract, &usage, target));
+                tiling.narrow =
+                    usage.and_then(|usage| narrow::choose(values, &contract, &usage, &fusion.options));
             }
         }
         if varies && tiling.is_padded && !tiling.is_lanewise() {
@@ -150,7 +156,7 @@ impl Chooser<'_> {
         Product {
             root,
             contract: id,
-            loops: Loops::choose(&tiling, is_packed, target),
+            loops: Loops::choose(&tiling, is_packed, &fusion.options),
             packing,
             packs_before_loop,
             compensation: self.compensation(&contract),
@@ -174,8 +180,10 @@ impl Chooser<'_> {
     }
 
     /// How the target multiplies factors of a type that lowering chose for it.
-    fn multiply(&self, factor: Elem) -> Multiply {
+    fn multiply(&self, contract: &Contract) -> Multiply {
+        let factor = self.fusion[contract.operands.input].elem;
         let arithmetic = match (factor, factor.bytes()) {
+            _ if let Some(stated) = contract.arithmetic => stated,
             (Elem::F32, _) => Arithmetic::F32,
             (Elem::F64, _) => Arithmetic::F64,
             (Elem::BF16, _) => Arithmetic::Bf16,
@@ -213,10 +221,11 @@ impl Chooser<'_> {
     }
 
     fn scratch(&mut self, tiling: &Tiling, epilogue_instructions: i64, elem: Elem) -> Option<Id> {
-        if !cost::tile::loops_over_epilogue(epilogue_instructions, tiling.height()) {
+        if !cost::tile::loops_over_epilogue(epilogue_instructions, tiling.height(), self.fusion.target()) {
             return None;
         }
-        let bytes = abi::align_up(tiling.height() * tiling.padded_width() * tiling.lane_bytes());
+        let bytes =
+            self.fusion.target().align_up(tiling.height() * tiling.padded_width() * tiling.lane_bytes());
         Some(self.added.buffer(elem, bytes / tiling.lane_bytes()))
     }
 }

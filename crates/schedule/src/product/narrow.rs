@@ -1,10 +1,10 @@
-//! Weights that stay in fewer bits than their products take, because a tile would otherwise wait for memory.
+//! Weights that stay in fewer bits than their products take, for their size or because a tile would wait for memory.
 
-use crate::Precision;
 use crate::cost;
 use crate::flow::{Contract, Fields, Operand};
+use crate::{Options, Precision};
 use cwise_ir::{Dense, Elem, Layout};
-use cwise_kernel::{Arithmetic, Multiply, Target};
+use cwise_kernel::{Arithmetic, Multiply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Narrow {
@@ -52,6 +52,7 @@ impl Narrow {
     pub fn instructions(self) -> i64 {
         match self {
             Narrow::Halves | Narrow::UpperHalves => 1,
+            Narrow::Fields(Fields { are_signed_bytes: true, .. }) => 1,
             Narrow::Codes(_) => 2,
             Narrow::Fields(_) => 4,
         }
@@ -59,12 +60,15 @@ impl Narrow {
 }
 
 /// The form in which constant weights are quickest to read, unless it is that of their products.
-pub fn choose(weights: &Dense, contract: &Contract, usage: &WeightUse, target: &Target) -> Option<Narrow> {
+pub fn choose(weights: &Dense, contract: &Contract, usage: &WeightUse, options: &Options) -> Option<Narrow> {
+    let target = &options.target;
     let WeightUse { multiply, lanes, reuse, terms, innermost_terms, varies, constant_bytes } = *usage;
     // Floats widen so cheaply that the form for one row also serves many.
     let reuse = if varies && multiply.arithmetic == Arithmetic::F32 { 1 } else { reuse };
-    let waits =
-        |widening| cost::tile::waits_for_weights(target, multiply, lanes, reuse, constant_bytes, widening);
+    let waits = |widening| {
+        options.wants_small()
+            || cost::tile::waits_for_weights(target, multiply, lanes, reuse, constant_bytes, widening)
+    };
     // This spares reading the weights to see how small they are.
     if !waits(0) {
         return None;
@@ -82,7 +86,9 @@ pub fn choose(weights: &Dense, contract: &Contract, usage: &WeightUse, target: &
             let fits = |fields: &Fields| {
                 (least_bits..slot_bits).contains(&fields.bits) && innermost_terms % fields.per_slot() == 0
             };
-            Narrow::Fields([2, 4, 8].map(|bits| Fields { bits, slot_bits }).into_iter().find(fits)?)
+            let of_width =
+                |bits: i64| Fields { bits, slot_bits, are_signed_bytes: bits == 8 && target.is_small_core };
+            Narrow::Fields([2, 4, 8].map(of_width).into_iter().find(fits)?)
         }
         _ => return None,
     };

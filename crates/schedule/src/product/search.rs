@@ -5,6 +5,7 @@ use super::feed::Feed;
 use super::narrow::Narrow;
 use super::tiling::Tiling;
 use crate::cost::tile::{self, Estimate, Term, Tiles};
+use crate::flow::Operands;
 use crate::numbers::ceil_div;
 use cwise_kernel::{Arithmetic, Target};
 use smallvec::SmallVec;
@@ -41,16 +42,27 @@ pub fn width_for_any_rows(tiling: &Tiling, target: &Target) -> i64 {
 /// Every width of tile, each with the heights that use a third of the registers or more.
 pub fn candidates(tiling: &Tiling, target: &Target) -> Vec<Candidate> {
     let registers = tiling.free_registers(target);
-    let widest = ceil_div(tiling.columns.size, tiling.lanes)
-        .min(registers / if tiling.has_blocks() || tiling.feed != Feed::Scalars { 4 } else { 2 });
+    let most_vectors = match tiling.multiply.arithmetic {
+        Arithmetic::Sixteens => 1,
+        // With one row, each weight is used as soon as it is loaded.
+        _ if target.is_small_core && tiling.reuse() == 1 && !tiling.has_blocks() => registers - 4,
+        _ if tiling.has_blocks() || tiling.feed != Feed::Scalars => registers / 4,
+        _ => registers / 2,
+    };
+    let widest = ceil_div(tiling.columns.size, tiling.lanes).min(most_vectors.max(1));
     let mut trial = tiling.clone();
     let mut all = vec![];
-    for vectors in tiling.fixed_vectors.map_or(1..=widest, |fixed| fixed..=fixed) {
+    let least = tiling.vector_multiple();
+    let widths = tiling.fixed_vectors.map_or(least..=widest.max(least), |fixed| fixed..=fixed);
+    for vectors in widths.step_by(least as usize) {
         trial.columns = tiling.columns.in_parts_of(vectors * tiling.lanes);
         let tallest = match tiling.lanewise_taps() {
             Some(taps) => (registers - 1 - taps) / vectors,
             // Each result has a total too, and each vector of weights a scale.
             None if tiling.has_blocks() => (registers - 1 - 2 * vectors) / (2 * vectors),
+            None if tiling.multiply.arithmetic == Arithmetic::Sixteens => 1,
+            // Each vector of weights is in two registers: as it is stored and widened, or widened in halves.
+            None if tiling.unpacking(target).weights > 0.0 => (registers - 1 - 2 * vectors) / vectors,
             None => tiling.feed.tallest(registers, vectors),
         };
         let tallest = tallest.max(1);
@@ -88,6 +100,18 @@ impl Tiling {
             - for_gathering
     }
 
+    /// The instructions with which a small core widens each operand of a term, less the loads that it saves.
+    fn unpacking(&self, target: &Target) -> Operands<f64> {
+        match self.narrow {
+            _ if !target.is_small_core => Operands::default(),
+            _ if self.multiply.arithmetic == Arithmetic::Quads => Operands::new(2.0, 2.0),
+            Some(narrow) => {
+                Operands::new(0.0, (narrow.instructions() - 1) as f64 + 1.0 / narrow.terms_per_lane() as f64)
+            }
+            None => Operands::default(),
+        }
+    }
+
     fn for_costing<'t>(&self, target: &'t Target) -> tile::Product<'t> {
         tile::Product {
             target,
@@ -98,6 +122,7 @@ impl Tiling {
             gathered: self.gathered.map_or(1, |dim| dim.size),
             terms_per_load: self.feed.terms(),
             is_in_squares: matches!(self.feed, Feed::Squares(_)),
+            unpacking: self.unpacking(target).both(),
             panels: self.columns.parts(),
             panel_bytes: self.panel_bytes(),
             row_stride: if self.pixels.size > 1 {

@@ -8,8 +8,8 @@ use crate::cost::tile::MAX_HELD_TAPS;
 use crate::flow::{Contract, Dim, Id, Operand, Operands};
 use crate::fuse::Extent;
 use crate::numbers::ceil_div;
-use cwise_ir::Layout;
-use cwise_kernel::{Broadcast, Multiply, Target};
+use cwise_ir::{Elem, Layout};
+use cwise_kernel::{Broadcast, Multiply, Stored, Target};
 
 /// No target has a narrower vector.
 const FEWEST_LANES: i64 = 4;
@@ -40,6 +40,10 @@ pub struct Tiling {
     pub is_padded: bool,
     /// The weights' strides then count the factors that would fill as many bytes.
     pub narrow: Option<Narrow>,
+    /// The integers that the operands hold, if loads widen them to the type of the sums.
+    pub widened: Option<Operands<Elem>>,
+    /// How the input holds a group of factors.
+    pub stored_group: Stored,
     /// The width of the panels in vectors, if that is not for the tiles to choose.
     pub fixed_vectors: Option<i64>,
 }
@@ -92,6 +96,12 @@ impl Tiling {
             lanes: enough_lanes.max(FEWEST_LANES).min(target.lanes_of(multiply.arithmetic.lane_bytes())),
             is_padded: false,
             narrow: None,
+            widened: None,
+            stored_group: if multiply.arithmetic.group() > 1 {
+                target.word_of_parts()
+            } else {
+                Stored::Whole
+            },
             fixed_vectors: None,
         }
     }
@@ -104,7 +114,8 @@ impl Tiling {
         let has_rows = self.reuse() > 1;
         let names_lane = target.broadcast == Broadcast::Lane
             && self.multiply.instructions == 1
-            && self.lane_bytes() == LANE_BYTES;
+            && self.lane_bytes() == LANE_BYTES
+            && self.widened.is_none();
         match self.multiply.in_squares {
             _ if self.is_lanewise() || self.has_blocks() || self.lanes != feed::LANES => Feed::Scalars,
             Some(op) if terms.size % 2 == 0 && self.narrow.is_none() && (has_rows || varies) => {
@@ -159,8 +170,13 @@ impl Tiling {
         self.multiply.arithmetic.lane_bytes()
     }
 
-    pub fn factor_bytes(&self) -> i64 {
-        self.lane_bytes() / self.group()
+    pub fn factor_bytes(&self, operand: Operand) -> i64 {
+        self.widened.map_or(self.multiply.arithmetic.factor_bytes(), |elems| elems[operand].bytes() as i64)
+    }
+
+    /// Those of one column's weights for one term, unless they are `narrow`.
+    pub fn term_bytes(&self) -> i64 {
+        self.group() * self.factor_bytes(Operand::Weights)
     }
 
     pub fn terms(&self) -> i64 {
@@ -194,11 +210,16 @@ impl Tiling {
     }
 
     pub fn padded_width(&self) -> i64 {
-        self.vectors() * self.lanes
+        ceil_div(self.vectors(), self.vector_multiple()) * self.vector_multiple() * self.lanes
+    }
+
+    /// A panel has a multiple of so many vectors, since the narrow weights of a term must fill whole factors.
+    pub fn vector_multiple(&self) -> i64 {
+        ceil_div(self.narrow.map_or(1, Narrow::ratio), self.group() * self.lanes)
     }
 
     pub fn panel_bytes(&self) -> i64 {
-        self.lane_bytes() * self.terms() * self.padded_width() / self.narrow.map_or(1, Narrow::ratio)
+        self.term_bytes() * self.terms() * self.padded_width() / self.narrow.map_or(1, Narrow::ratio)
     }
 
     /// All the weights that one batch reads.
@@ -232,7 +253,7 @@ impl Tiling {
         let column_stride = self.columns.strides[tensor];
         if tensor == Tensor::Weights && column_stride != 1 {
             dims.push((self.columns.parts(), self.columns.main.size * column_stride));
-            dims.push((self.panel_bytes() / self.lane_bytes() / self.terms(), self.group()));
+            dims.push((self.panel_bytes() / self.term_bytes() / self.terms(), self.group()));
         } else {
             dims.push((self.columns.size, column_stride));
         }

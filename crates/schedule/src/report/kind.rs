@@ -131,6 +131,7 @@ impl Display for WorkKind {
                     Arithmetic::Bf16 => " in bf16",
                     Arithmetic::Pairs => " in pairs",
                     Arithmetic::Quads => " in quads",
+                    Arithmetic::Sixteens => " in sixteens",
                 };
                 write!(f, "{name} {height}x{width}{groups}")
             }

@@ -48,8 +48,9 @@ impl BlockSums<'_> {
                 }));
             }
             sums.extend(ahead);
-            let factors =
-                Operands::from_fn(|it| of_block(starts.factors[it], self.sums.bytes(dim.strides[it])));
+            let factors = Operands::from_fn(|it| {
+                of_block(starts.factors[it], tiling.factor_bytes(it) * dim.strides[it])
+            });
             let mut next = self.add_terms(factors, &zeros, sums);
 
             let scales = of_block(starts.scales, LANE_BYTES * tiling.padded_width());
@@ -90,7 +91,7 @@ impl BlockSums<'_> {
         let words_before = |term: i64| term / self.fields.per_slot() * tiling.padded_width();
         starts.input.builder.fold(dim.size / unroll, &state, |round, state| {
             let pointers = Operands {
-                input: starts.input.offset(round * self.sums.bytes(unroll * dim.strides.input)),
+                input: starts.input.offset(round * self.sums.input_bytes(unroll * dim.strides.input)),
                 weights: starts.weights.offset(round * (LANE_BYTES * words_before(unroll))),
             };
             let mut state = state.to_vec();
@@ -113,7 +114,7 @@ impl BlockSums<'_> {
                 });
                 let weights = Vec::from_iter(weights);
                 for (&row, sums) in input_rows.iter().zip(sums.chunks_mut(columns.len())) {
-                    let offset = self.sums.bytes(row + term * dim.strides.input);
+                    let offset = self.sums.input_bytes(row + term * dim.strides.input);
                     let input =
                         pointers.input.load(offset, if is_float { Ty::F32 } else { Ty::I32 }).splat(ty.lanes);
                     for (sum, &weights) in sums.iter_mut().zip(&weights) {

@@ -4,6 +4,7 @@
 //! has those, [`tile`] what comes before and after a tile's sums, and [`sums`] the loops over their terms.
 
 mod blocks;
+mod sixteens;
 mod squares;
 mod sums;
 mod tile;
@@ -64,7 +65,7 @@ impl<'b> Generator<'_, 'b> {
         builder.repeat(&[units.start], |carried| {
             let unit = carried[0];
             let batch = coordinates(unit.udiv(bands), &batch_sizes);
-            let block = self.block_from(unit.urem(bands));
+            let block = self.block_from(if batch_sizes.is_empty() { unit } else { unit.urem(bands) });
             let next = (unit + block.end - block.start).min(units.end);
             Tasks::alone(builder).each(&counts, &|at| {
                 let (&panel, inner) = at.split_last().expect("a loop");

@@ -56,7 +56,7 @@ impl Sums<'_> {
     ) {
         let two_terms = |row: i64| {
             let access = Access { stored: Stored::Whole, lanes: 2 };
-            pointers.input.load_as(self.bytes(row + first * steps.input), self.ty, access)
+            pointers.input.load_as(self.input_bytes(row + first * steps.input), self.ty, access)
         };
         let inputs = Vec::from_iter(
             self.input_rows.chunks(2).map(|rows| first_halves(two_terms(rows[0]), two_terms(rows[1]))),
@@ -65,7 +65,7 @@ impl Sums<'_> {
         for (at, &Column { first: column, .. }) in self.columns.iter().enumerate() {
             for half in 0..2 {
                 let factor = first * steps.weights + 2 * (column + 2 * half as i64) * self.tiling.group();
-                let weights = pointers.weights.load(self.bytes(factor), self.ty);
+                let weights = pointers.weights.load(self.weight_bytes(factor), self.ty);
                 for (pair, &input) in inputs.iter().enumerate() {
                     let sum = &mut sums[(2 * pair + half) * width + at];
                     *sum = sum.builder.op(op, self.ty, &[input, weights, *sum], 0);

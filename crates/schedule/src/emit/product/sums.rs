@@ -1,9 +1,10 @@
 //! The inner loops of a product, which add terms to the sums of one tile.
 
 use crate::abi::{INDEX_BYTES, LANE_BYTES, LINE_BYTES};
-use crate::flow::{Dim, Fields, Operands};
+use crate::element;
+use crate::flow::{Dim, Fields, Operand, Operands};
 use crate::product::{Feed, Narrow, Tiling};
-use cwise_kernel::{Access, Op, Scalar, Stored, Ty, V};
+use cwise_kernel::{Access, Arithmetic, Op, Scalar, Stored, Ty, V};
 
 const F16_BYTES: i64 = 2;
 
@@ -49,8 +50,8 @@ impl Sums<'_> {
                 [] => self.round(dim.strides, pointers, state.to_vec()),
                 _ => self.add_terms(inner, pointers, state.to_vec()),
             };
-            next.push(input.offset(self.bytes(terms * dim.strides.input)));
-            next.push(weights.offset(self.bytes(terms * dim.strides.weights)));
+            next.push(input.offset(self.input_bytes(terms * dim.strides.input)));
+            next.push(weights.offset(self.weight_bytes(terms * dim.strides.weights)));
             next
         });
         results.truncate(state.len());
@@ -64,12 +65,17 @@ impl Sums<'_> {
         pointers: Operands<V<'b>>,
         mut state: Vec<V<'b>>,
     ) -> Vec<V<'b>> {
-        let (sums, others) = state.split_at_mut(self.input_rows.len() * self.columns.len());
+        let prefetching = usize::from(self.prefetched_bytes > 0);
+        let count = state.len() - prefetching;
+        let (sums, others) = state.split_at_mut(count);
         if self.tiling.is_lanewise() {
             self.lanewise_round(steps, pointers, sums);
         } else {
             for term in (0..self.unroll).step_by(self.tiling.feed.terms() as usize) {
                 match self.tiling.feed {
+                    _ if self.tiling.multiply.arithmetic == Arithmetic::Sixteens => {
+                        self.term_of_sixteen(term, steps, pointers, sums)
+                    }
                     Feed::Scalars => self.term(term, steps, pointers, sums),
                     Feed::Lanes => self.terms_by_lane(term, steps, pointers, sums),
                     Feed::Squares(op) => self.square_terms(op, term, steps, pointers, sums),
@@ -93,8 +99,8 @@ impl Sums<'_> {
     /// Multiplies each row's input, in all lanes, by each vector of weights.
     fn term<'b>(&self, term: i64, steps: Operands<i64>, pointers: Operands<V<'b>>, sums: &mut [V<'b>]) {
         let input = |row: i64| {
-            let offset = self.bytes(row + term * steps.input);
-            pointers.input.load(offset, Ty::new(self.ty.scalar, 1)).splat(self.ty.lanes)
+            let scalar = Ty::new(self.ty.scalar, 1);
+            self.load_input(pointers.input, row + term * steps.input, scalar, 1).splat(self.ty.lanes)
         };
         let weights = |column: Column| self.weights(pointers.weights, steps.weights, term, column);
         // With one row, each vector of weights is used as soon as it is loaded, and needs no register.
@@ -122,7 +128,7 @@ impl Sums<'_> {
         pointers: Operands<V<'b>>,
         sums: &mut [V<'b>],
     ) {
-        let terms_of = |&row: &i64| pointers.input.load(self.bytes(row + first * steps.input), self.ty);
+        let terms_of = |&row: &i64| pointers.input.load(self.input_bytes(row + first * steps.input), self.ty);
         let inputs = Vec::from_iter(self.input_rows.iter().map(terms_of));
         for lane in 0..self.ty.lanes {
             for (at, &column) in self.columns.iter().enumerate() {
@@ -162,7 +168,9 @@ impl Sums<'_> {
 
     /// One element in each lane, or the bytes that are gathered there.
     fn lanewise_input<'b>(&self, pointer: V<'b>, factor: i64, active: i64) -> V<'b> {
-        let Some(gathered) = self.tiling.gathered else { return self.load(pointer, factor, active) };
+        let Some(gathered) = self.tiling.gathered else {
+            return self.load_input(pointer, factor, self.ty, active);
+        };
         let access = Access { stored: Stored::U8, lanes: active as u8 };
         let byte = |at: i64| pointer.load_as(factor + at * gathered.strides.input, self.ty, access);
         (1..gathered.size).fold(byte(0), |quad, at| quad | byte(at) << (8 * at))
@@ -209,12 +217,28 @@ impl Sums<'_> {
         }
     }
 
-    pub fn bytes(&self, factors: i64) -> i64 {
-        self.tiling.factor_bytes() * factors
+    pub fn input_bytes(&self, factors: i64) -> i64 {
+        self.tiling.factor_bytes(Operand::Input) * factors
     }
 
-    fn load<'b>(&self, pointer: V<'b>, factor: i64, active: i64) -> V<'b> {
-        pointer.load_as(self.bytes(factor), self.ty, Access { stored: Stored::Whole, lanes: active as u8 })
+    pub fn weight_bytes(&self, factors: i64) -> i64 {
+        self.tiling.factor_bytes(Operand::Weights) * factors
+    }
+
+    pub fn load_input<'b>(&self, pointer: V<'b>, factor: i64, ty: Ty, active: i64) -> V<'b> {
+        let access = Access { stored: self.tiling.stored_group, lanes: active as u8 };
+        self.load(Operand::Input, pointer, self.input_bytes(factor), ty, access)
+    }
+
+    pub fn load_weights<'b>(&self, pointer: V<'b>, factor: i64, active: i64) -> V<'b> {
+        let access = Access { stored: Stored::Whole, lanes: active as u8 };
+        self.load(Operand::Weights, pointer, self.weight_bytes(factor), self.ty, access)
+    }
+
+    fn load<'b>(&self, operand: Operand, pointer: V<'b>, offset: i64, ty: Ty, access: Access) -> V<'b> {
+        let Some(elems) = self.tiling.widened else { return pointer.load_as(offset, ty, access) };
+        let (scalar, stored) = element::stored_as(elems[operand]);
+        pointer.load_as(offset, ty.of(scalar), Access { stored, ..access }).convert(ty.scalar)
     }
 
     /// One vector of the weights of one term.
@@ -222,20 +246,28 @@ impl Sums<'_> {
         let Tiling { lanes, is_padded, narrow, .. } = *self.tiling;
         let first = column.first * self.tiling.group();
         match narrow {
-            None => self.load(pointer, term * step + first, if is_padded { lanes } else { column.active }),
+            None => {
+                self.load_weights(pointer, term * step + first, if is_padded { lanes } else { column.active })
+            }
             Some(Narrow::Halves) => {
                 let access = Access { stored: Stored::F16, lanes: lanes as u8 };
-                pointer.load_as(self.bytes(term * step) + F16_BYTES * first, self.ty, access)
+                pointer.load_as(self.weight_bytes(term * step) + F16_BYTES * first, self.ty, access)
             }
             Some(Narrow::UpperHalves) => {
-                let words =
-                    pointer.load(self.bytes((term - term % 2) * step + first), self.ty.of(Scalar::I32));
+                let words = pointer
+                    .load(self.weight_bytes((term - term % 2) * step + first), self.ty.of(Scalar::I32));
                 if term % 2 == 0 { words << 16 } else { words & !0xffff }.bitcast(Scalar::F32)
             }
             Some(Narrow::Codes(_)) => unreachable!("blocks have loops of their own"),
             Some(Narrow::Fields(fields)) => {
                 let field = term % fields.per_slot();
-                widen_field(self.load(pointer, (term - field) * step + first, lanes), fields, field)
+                let factor = (term - field) * step + first;
+                // A small core keeps the word for its other terms.
+                let words = match fields.are_signed_bytes {
+                    true => pointer.load_settled(self.weight_bytes(factor), self.ty, Access::whole(self.ty)),
+                    false => self.load_weights(pointer, factor, lanes),
+                };
+                widen_field(words, fields, field)
             }
         }
     }
@@ -246,13 +278,17 @@ fn in_all_slots(number: i64, slot_bits: i64) -> i64 {
 }
 
 /// One field of each slot, as it is.
-pub fn field_of(words: V, Fields { bits, slot_bits }: Fields, field: i64) -> V {
+pub fn field_of(words: V, Fields { bits, slot_bits, .. }: Fields, field: i64) -> V {
     let shifted = if field == 0 { words } else { words.ushr(field * bits) };
     if bits == slot_bits { shifted } else { shifted & in_all_slots((1 << bits) - 1, slot_bits) }
 }
 
 /// The signed weights that it stands for.
 fn widen_field(words: V, fields: Fields, field: i64) -> V {
+    if fields.are_signed_bytes {
+        let shifted = if field == 0 { words } else { words.ushr(8) };
+        return words.builder.op(Op::WidenEven, words.ty(), &[shifted], 0);
+    }
     // The sum carries into the slot's top bit if the weight is not negative, and never beyond.
     let sign = 1 << (fields.slot_bits - 1);
     let offset = in_all_slots(sign - (1 << (fields.bits - 1)), fields.slot_bits);

@@ -13,7 +13,7 @@ use crate::emit::reader::Reader;
 use crate::flow::{Blocks, Id, Operand, Operands};
 use crate::numbers::ceil_div;
 use crate::product::{Feed, Narrow, PerTensor, Product, Tensor, Tiling};
-use cwise_kernel::{Ty, V};
+use cwise_kernel::{Arithmetic, Ty, V};
 
 /// Sums that go through the epilogue together. It needs registers of its own.
 const EPILOGUE_VECTORS: usize = 2;
@@ -81,6 +81,7 @@ impl<'b> Tile<'_, 'b> {
             _ if matches!(tiling.feed, Feed::Squares(_)) => {
                 sums.clone().add_terms_in_squares(&tiling.sum, factors, state)
             }
+            _ if tiling.multiply.arithmetic == Arithmetic::Sixteens => sums.add_sixteens(factors, state),
             _ => sums.add_terms(&tiling.sum, factors, state),
         };
         if let Some(remainders) = product.remainders {
@@ -96,6 +97,13 @@ impl<'b> Tile<'_, 'b> {
         match product.scratch {
             Some(scratch) => {
                 self.finish_by_rows(reader, product, reader.pointers[&scratch], &results, totals, sums.ty)
+            }
+            // Column by column, it holds the numbers of only one channel at a time.
+            None if reader.fusion.target().is_small_core => {
+                let width = sums.columns.len();
+                for at in (0..width).flat_map(|column| (column..results.len()).step_by(width)) {
+                    finish(reader, product, &results[at..=at], &|_| totals[at]);
+                }
             }
             None => finish(reader, product, &results, &|at| totals[at]),
         }
@@ -119,7 +127,7 @@ impl<'b> Tile<'_, 'b> {
             Operand::Weights => &self.corner.weights,
         };
         let (pointer, offset) =
-            address(reader.pointers[&tiling.operands[operand]], index, tiling.factor_bytes());
+            address(reader.pointers[&tiling.operands[operand]], index, tiling.factor_bytes(operand));
         pointer.offset(offset)
     }
 

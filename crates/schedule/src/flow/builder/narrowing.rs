@@ -39,9 +39,31 @@ impl FlowBuilder {
     }
 
     fn biased_bytes(&mut self, id: Id, bias: i64) -> Bytes {
+        let byte = self.byte.expect("a target with quads");
+        if let Some(number) = self.whole_scalar(id) {
+            return Bytes { id: self.scalar(byte, (number - bias) as u64), bias };
+        }
         let whole = self.as_factor(id, Elem::I32);
         let lowered = self.plus(whole, -bias);
-        Bytes { id: self.exact(lowered, self.byte.expect("a target with quads")), bias }
+        Bytes { id: self.exact(lowered, byte), bias }
+    }
+
+    /// The value of a scalar integer, if its range leaves only one.
+    fn whole_scalar(&self, id: Id) -> Option<i64> {
+        let is_scalar = self[id].count == 1 && self[id].elem.is_integer();
+        self.range(id).filter(|range| is_scalar && range.low == range.high).map(|range| range.low as i64)
+    }
+
+    /// The bytes of a quantized tensor, if `id` is those less their zero point.
+    fn stored_bytes(&self, id: Id) -> Option<Bytes> {
+        let (whole, zero) = match &self[id].kind {
+            Kind::Map(ElementOp::Subtract, operands) if self[id].elem == Elem::I32 => {
+                (operands[0], self.splat_bits(operands[1])? as i32)
+            }
+            _ => (id, 0),
+        };
+        let stored = self.exact_sources(whole).find(|&source| Some(self[source].elem) == self.byte)?;
+        Some(Bytes { id: stored, bias: -i64::from(zero) })
     }
 
     /// An exact conversion. A quantized layer's result goes through bytes, so that if the next layer has them stored,
@@ -77,7 +99,10 @@ impl FlowBuilder {
             self.exact_sources(id).find_map(|id| self.narrowed.get(&id)).map(|narrowed| narrowed.bytes);
         // Several products of one input share its bytes.
         let earlier = self.bytes.get(&id).copied().filter(|bytes| self[bytes.id].scope == Scope::Function);
-        let bytes = known.or(earlier).unwrap_or_else(|| self.biased_bytes(id, bias));
+        let bytes = known
+            .or(earlier)
+            .or_else(|| self.stored_bytes(id))
+            .unwrap_or_else(|| self.biased_bytes(id, bias));
         self.bytes.insert(id, bytes);
         Some(bytes)
     }

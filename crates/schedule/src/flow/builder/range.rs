@@ -135,14 +135,17 @@ impl FlowBuilder {
             Kind::Constant(values) => Range::of_values(values),
             Kind::View(view) => range(view.source),
             Kind::Pad(pad) => Some(range(pad.source)?.join(range(pad.fill)?)),
-            Kind::Contract(contract) if self[id].elem == Elem::F32 => range_of_sums(contract, range),
+            Kind::Contract(contract) if self[id].elem == Elem::F32 => {
+                range_of_sums(contract, range).filter(|range| range.fits(Elem::F32))
+            }
+            Kind::Contract(contract) if contract.arithmetic.is_some() => range_of_sums(contract, range),
             Kind::Map(op, operands) => range_of_map(*op, |at| range(operands[at])),
             _ => None,
         }
     }
 }
 
-/// For whole numbers that were summed in f32 because that is exact.
+/// For whole numbers, if their type sums them exactly.
 fn range_of_sums(contract: &Contract, range: impl Fn(Id) -> Option<Range>) -> Option<Range> {
     if contract.filters.is_some() || contract.blocks.is_some() {
         return None;
@@ -150,7 +153,7 @@ fn range_of_sums(contract: &Contract, range: impl Fn(Id) -> Option<Range>) -> Op
     let magnitude = |id: Id| range(id).filter(|range| range.is_whole).map(Range::magnitude);
     let product = magnitude(contract.operands.input)? * magnitude(contract.operands.weights)?;
     let bound = product * contract.terms() as f64 + contract.init.map_or(Some(0.0), magnitude)?;
-    Some(Range { low: -bound, high: bound, is_whole: true }).filter(|range| range.fits(Elem::F32))
+    Some(Range { low: -bound, high: bound, is_whole: true })
 }
 
 fn range_of_map(op: ElementOp, operand: impl Fn(usize) -> Option<Range>) -> Option<Range> {

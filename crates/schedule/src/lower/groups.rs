@@ -1,17 +1,31 @@
-//! Integer convolutions of few channels, as a first layer has. A row of the window is one run of bytes, and taps of
-//! weight zero fill it up to whole quads.
+//! Integer convolutions whose channels do not fill the groups that the target multiplies, as a first layer's do not. A row
+//! of the window is one run of bytes, and weights of zero fill it up to whole groups.
 
 use super::contraction::contract;
 use super::sweep::{Sweep, contraction, has_groups, padded_input};
 use super::{Lowerer, Site};
 use crate::flow::{Dim, Id, Operand};
 use cwise_ir::{Bytes, Dense, Elem, Layout};
-use cwise_kernel::Arithmetic;
+use cwise_kernel::{Arithmetic, Target, ceil_div};
 use cwise_stablehlo::attrs::Convolution;
 
-pub fn in_whole_quads(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Option<Id> {
-    // Quads that saturate take nearly as many instructions as their terms would.
-    lowerer.target?.multiply(Arithmetic::Quads).filter(|quads| !quads.saturates())?;
+/// Weights so few that a small core can spare twice their room. Tuned.
+const FEW_WEIGHTS: i64 = 4096;
+
+/// The factors that a run of so many had best be a multiple of.
+fn group_for(target: &Target, run: i64, weights: i64) -> Option<i64> {
+    let has = |arithmetic: Arithmetic| target.multiply(arithmetic).filter(|multiply| !multiply.saturates());
+    if !target.is_small_core {
+        // Quads that saturate take nearly as many instructions as their terms would.
+        return has(Arithmetic::Quads).map(|quads| quads.arithmetic.group());
+    }
+    let group = has(Arithmetic::Sixteens).or(has(Arithmetic::Quads))?.arithmetic.group();
+    let added = (group - run % group) % group;
+    (added <= run && (weights <= FEW_WEIGHTS || 3 * added <= run)).then_some(group)
+}
+
+pub fn in_whole_groups(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Option<Id> {
+    let target = lowerer.target?;
     let weights = lowerer.flow[op.ids[1]].constant()?;
     let (&across, others) = sweeps.split_last()?;
     let channel_dim = op.shape(0).len() - 1;
@@ -24,10 +38,14 @@ pub fn in_whole_quads(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Opt
     }
     let weights = weights.widen(Elem::I8)?;
     let channels = op.shape(0)[channel_dim];
-    let added_taps = (0..).find(|added| (across.taps + added) * channels % Arithmetic::Quads.group() == 0)?;
+    let run = across.taps * channels;
+    let group = group_for(target, run, weights.count())?;
+    let filled_run = ceil_div(run, group) * group;
+    let added_taps = ceil_div(filled_run - run, channels);
     let range = lowerer.flow.range(op.ids[0])?;
     let fits_bytes_with_zero = range.high.max(0.0) - range.low.min(0.0) <= 255.0;
-    if !(1..across.taps).contains(&added_taps) || !fits_bytes_with_zero {
+    let pays = added_taps > 0 && (target.is_small_core || added_taps < across.taps);
+    if !pays || !fits_bytes_with_zero {
         return None;
     }
 
@@ -41,12 +59,12 @@ pub fn in_whole_quads(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Opt
     let dims = [&product.out[outputs]].into_iter().chain(&product.sum).map(|dim| dim.of(Operand::Weights));
     let runs = weights.view(&Layout::from_dims(dims, product.offsets.weights));
     let mut filled = vec![];
-    for run in runs.bytes().chunks((across.taps * channels) as usize) {
-        filled.extend(run);
-        filled.resize(filled.len() + (added_taps * channels) as usize, 0);
+    for weights in runs.bytes().chunks(run as usize) {
+        filled.extend(weights);
+        filled.resize(filled.len() + (filled_run - run) as usize, 0);
     }
     product.sum.truncate(others.len());
-    product.sum.push(Dim::new((across.taps + added_taps) * channels, 1, 1));
+    product.sum.push(Dim::new(filled_run, 1, 1));
     let mut dims = Vec::from_iter([&mut product.out[outputs]].into_iter().chain(&mut product.sum));
     let layout = Layout::dense(&Vec::from_iter(dims.iter().map(|dim| dim.size)));
     for (dim, &stride) in dims.iter_mut().zip(&layout.strides) {
