@@ -1,7 +1,8 @@
 //! What some CPUs have beyond plain C. Only vectors of four `I32` are ever in a vector register: the float lanes of
 //! Helium and of 32-bit NEON flush subnormals to zero.
 
-use cwise_kernel::{Inst, Op, Rewriter, RuleSource, Scalar, Ty};
+use cwise_kernel::{Inst, Op, Rewriter, RuleSource, Scalar, Stored, Ty};
+use std::ops::Range;
 use std::sync::OnceLock;
 
 pub const VECTOR: Ty = Ty::new(Scalar::I32, 4);
@@ -13,8 +14,9 @@ pub struct Intrinsics {
     pub header: &'static str,
     /// The ops that its rules declare. An op's number is its place here.
     own: Rows,
-    /// The shared ops, on vectors.
-    on_vectors: &'static [Rows],
+    /// The shared ops, on `shared_type`.
+    shared: &'static [Rows],
+    shared_type: Ty,
     rules: &'static str,
     source: OnceLock<RuleSource>,
     rewriter: OnceLock<Rewriter<'static>>,
@@ -24,7 +26,7 @@ macro_rules! rules {
     ($($name:literal)*) => { concat!($(include_str!(concat!("rules/", $name, ".rules"))),*) };
 }
 
-pub static PLAIN: Intrinsics = Intrinsics::new("", &[], &[], rules!("plain"));
+pub static PLAIN: Intrinsics = Intrinsics::new("", &[], (Ty::I32, &[]), rules!("plain"));
 
 pub static DSP: Intrinsics = Intrinsics::new(
     "",
@@ -37,7 +39,7 @@ pub static DSP: Intrinsics = Intrinsics::new(
         ("shift-down", "(uint32_t)((int32_t)$a >> $b)"),
         ("shift-by-register", "cwise_asr($a, $b)"),
     ],
-    &[],
+    (Ty::I32, &[&[("load Whole", "cwise_ldr($P)"), ("load Unaligned", "cwise_ldr($P)")]]),
     rules!("plain" "dsp"),
 );
 
@@ -76,7 +78,7 @@ const ARM_VECTORS: Rows = &[
 pub static HELIUM: Intrinsics = Intrinsics::new(
     include_str!("helpers/helium.h"),
     ARM_OWN,
-    &[
+    (VECTOR, &[
         ARM_VECTORS,
         &[
             ("smul-high", "vmulhq_s32($a, $b)"),
@@ -94,14 +96,14 @@ pub static HELIUM: Intrinsics = Intrinsics::new(
             ("store I16", "CWISE_STORE(h, 32, int16_t, $P, $b)"),
             ("store U16", "CWISE_STORE(h, 32, int16_t, $P, $b)"),
         ],
-    ],
+    ]),
     rules!("plain" "vectors" "helium"),
 );
 
 pub static NEON: Intrinsics = Intrinsics::new(
     include_str!("helpers/neon.h"),
     ARM_OWN,
-    &[
+    (VECTOR, &[
         ARM_VECTORS,
         &[
             ("smul-high", "cwise_vmulh($a, $b)"),
@@ -124,7 +126,7 @@ pub static NEON: Intrinsics = Intrinsics::new(
             ("store I16", "vst1_s16((int16_t *)($p), vmovn_s32($b))"),
             ("store U16", "vst1_s16((int16_t *)($p), vmovn_s32($b))"),
         ],
-    ],
+    ]),
     rules!("plain" "vectors"),
 );
 
@@ -132,10 +134,10 @@ impl Intrinsics {
     const fn new(
         header: &'static str,
         own: Rows,
-        on_vectors: &'static [Rows],
+        (shared_type, shared): (Ty, &'static [Rows]),
         rules: &'static str,
     ) -> Intrinsics {
-        Intrinsics { header, own, on_vectors, rules, source: OnceLock::new(), rewriter: OnceLock::new() }
+        Intrinsics { header, own, shared, shared_type, rules, source: OnceLock::new(), rewriter: OnceLock::new() }
     }
 
     pub fn rewriter(&'static self) -> &'static Rewriter<'static> {
@@ -145,16 +147,25 @@ impl Intrinsics {
         })
     }
 
-    /// The C of an instruction that is the CPU's own, or that works on a whole vector register.
+    /// The C of an instruction that is the CPU's own, or that has a row here.
     pub fn template(&self, inst: &Inst) -> Option<&'static str> {
         let name = match inst.op {
             op if op.is_machine() => return Some(self.own[inst.imm as usize].1),
             Op::Extract | Op::DotSixteens if inst.ty == Ty::I32 => inst.op.name().into(),
-            _ if inst.ty != VECTOR => return None,
-            Op::Load | Op::Store if inst.access.lanes < VECTOR.lanes => return None,
+            _ if inst.ty != self.shared_type => return None,
+            Op::Load | Op::Store if inst.access.lanes < inst.ty.lanes => return None,
             Op::Load | Op::Store => format!("{} {:?}", inst.op.name(), inst.access.stored),
             op => op.name().into(),
         };
-        self.on_vectors.iter().copied().flatten().find(|row| row.0 == name).map(|row| row.1)
+        self.shared.iter().copied().flatten().find(|row| row.0 == name).map(|row| row.1)
+    }
+
+    /// The offsets from a pointer that a load or store can hold. Helium counts them in elements.
+    pub fn reach(&self, inst: &Inst) -> Range<i64> {
+        match inst.access.stored {
+            _ if !inst.ty.is_vector() => 0..4096,
+            Stored::Unaligned => -124..124,
+            stored => -124 * stored.bytes(Scalar::I32)..124 * stored.bytes(Scalar::I32),
+        }
     }
 }

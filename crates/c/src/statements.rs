@@ -2,12 +2,10 @@
 
 use crate::expression::{self, literal, type_name};
 use crate::{Cpu, Title};
-use cwise_kernel::{Block, Callee, Function, If, Inst, Loop, Op, Scalar, Stmt, Stored, Value};
+use cwise_kernel::{Block, Callee, Function, If, Inst, Loop, Op, Stmt, Value};
 use rustc_hash::FxHashMap;
 use std::fmt::Write;
-
-/// The elements that Helium's loads and stores reach on either side of a pointer, rounded down to whole words.
-const NEAR: i64 = 124;
+use std::ops::Range;
 
 struct Printer<'a> {
     function: &'a Function,
@@ -66,7 +64,7 @@ impl Printer<'_> {
     fn address(&self, pointer: Value, offset: i64) -> String {
         match offset {
             0 => self.name(pointer),
-            _ => format!("{} {} {}u", self.name(pointer), if offset < 0 { '-' } else { '+' }, offset.abs()),
+            _ => format!("{} {} {}u", self.name(pointer), if offset < 0 { '-' } else { '+' }, offset.unsigned_abs()),
         }
     }
 
@@ -119,13 +117,9 @@ impl Printer<'_> {
                 "i" => inst.imm.to_string(),
                 "p" => self.address(a, inst.imm),
                 "P" => {
-                    let unit = if inst.access.stored == Stored::Unaligned {
-                        1
-                    } else {
-                        inst.access.stored.bytes(Scalar::I32)
-                    };
-                    let near = (inst.imm + NEAR * unit).rem_euclid(2 * NEAR * unit) - NEAR * unit;
-                    format!("{}, {near}", self.address(a, inst.imm - near))
+                    let Range { start, end } = self.cpu.intrinsics.reach(inst);
+                    let near = inst.imm.wrapping_sub(start).rem_euclid(end - start) + start;
+                    format!("{}, {near}", self.address(a, inst.imm.wrapping_sub(near)))
                 }
                 "N" => bits.to_string(),
                 "S" => format!("int{bits}_t"),

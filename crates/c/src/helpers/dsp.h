@@ -53,3 +53,13 @@ static inline uint32_t cwise_asr(uint32_t a, uint32_t amount) {
   return (uint32_t)((int32_t)a >> (amount & 31));
 #endif
 }
+
+/* GCC takes the address of each load for a value of its own, keeps those, and runs out of registers. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__thumb2__) && defined(__ARM_FEATURE_UNALIGNED)
+#define cwise_ldr(base, offset) __extension__({ \
+  uint32_t loaded; \
+  __asm__ volatile("ldr %0, [%1, %2]" : "=r"(loaded) : "r"(base), "n"(offset) : "memory"); \
+  loaded; })
+#else
+#define cwise_ldr(base, offset) cwise_load_word((base) + (offset))
+#endif

@@ -243,9 +243,10 @@ pub fn most_unrolled(terms: i64, instructions: i64) -> i64 {
     (round / instructions).clamp(1, MAX_UNROLL)
 }
 
-/// Likewise on a small core, where each term takes `instructions` in all.
-pub fn most_unrolled_on_small_core(instructions: f64) -> i64 {
-    ((SMALL_CORE_ROUND / instructions) as i64).clamp(1, 2 * MAX_UNROLL)
+/// Likewise on a small core, where each term takes `instructions` in all. A loop of two rounds is not worth its registers.
+pub fn most_unrolled_on_small_core(terms: i64, instructions: f64) -> i64 {
+    let most = ((SMALL_CORE_ROUND / instructions) as i64).clamp(1, 2 * MAX_UNROLL);
+    if terms <= 2 * most { terms } else { most }
 }
 
 /// What the tiles of one band touch.

@@ -45,7 +45,8 @@ pub fn address<'b>(base: V<'b>, index: &Index<'b>, bytes: i64) -> (V<'b>, i64) {
         .scalar_terms()
         .iter()
         .fold(base, |pointer, term| pointer.offset(term.value * (term.factor * bytes)));
-    (pointer, index.constant * bytes)
+    // A constant index may be far out of bounds, in code that never runs.
+    (pointer, index.constant.wrapping_mul(bytes))
 }
 
 /// A `Bool` vector that holds in the given lanes.

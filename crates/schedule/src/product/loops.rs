@@ -73,7 +73,7 @@ fn unroll(tiling: &Tiling, options: &Options) -> i64 {
     }
     let fits = |unroll: &i64| terms % unroll == 0 && unroll % least == 0;
     let most = match options.target.is_small_core {
-        true => tile::most_unrolled_on_small_core(tiling.term_cost(&options.target).cycles()),
+        true => tile::most_unrolled_on_small_core(terms, tiling.term_cost(&options.target).cycles()),
         false if options.wants_small() => 1,
         false => tile::most_unrolled(terms, instructions),
     };

@@ -29,6 +29,8 @@ pub struct Panels {
     /// The factors of a lane that are not padding.
     filled: i64,
     columns: Axis,
+    /// The padded width of the last panel.
+    last_width: i64,
     narrow: Option<Narrow>,
 }
 
@@ -62,7 +64,8 @@ impl Panels {
 
         let from = Layout::from_dims(dims, tiling.offsets.weights);
         let filled = tiling.factors_per_term() * terms_per_lane;
-        Panels { to: Layout::dense(&from.shape), from, filled, panel_dim, columns, narrow: tiling.narrow }
+        let last_width = tiling.panel_width(columns.variants().last().map_or(0, |panels| panels.size));
+        Panels { to: Layout::dense(&from.shape), from, filled, panel_dim, columns, last_width, narrow: tiling.narrow }
     }
 
     /// How many packed factors take the room of one of the weights' type.
@@ -72,7 +75,12 @@ impl Panels {
 
     /// The elements of the packed tensor, which has the weights' type.
     pub fn count(&self) -> i64 {
-        self.to.count() / self.ratio()
+        let panel = self.to.strides[self.panel_dim];
+        (self.to.count() - panel + panel * self.last_width / self.width()) / self.ratio()
+    }
+
+    fn width(&self) -> i64 {
+        self.to.shape[self.to.shape.len() - 2]
     }
 
     /// Without their padding.
@@ -89,8 +97,13 @@ impl Panels {
                 part.shape[column_dim + 1] = self.filled;
                 part
             };
-            parts.push(Part { from: cut(&self.from), to: cut(&self.to) });
+            let mut part = Part { from: cut(&self.from), to: cut(&self.to) };
             first_panel += panels.count;
+            if first_panel == self.columns.parts() {
+                let term_strides = &mut part.to.strides[self.panel_dim + 1..column_dim];
+                term_strides.iter_mut().for_each(|stride| *stride = *stride * self.last_width / self.width());
+            }
+            parts.push(part);
         }
         parts
     }

@@ -44,6 +44,8 @@ pub struct Tiling {
     pub widened: Option<Operands<Elem>>,
     /// How the input holds a group of factors.
     pub stored_group: Stored,
+    /// Whether the last panel is only as wide as its own columns need.
+    pub has_tight_tail: bool,
     /// The width of the panels in vectors, if that is not for the tiles to choose.
     pub fixed_vectors: Option<i64>,
 }
@@ -102,6 +104,7 @@ impl Tiling {
             } else {
                 Stored::Whole
             },
+            has_tight_tail: false,
             fixed_vectors: None,
         }
     }
@@ -210,7 +213,26 @@ impl Tiling {
     }
 
     pub fn padded_width(&self) -> i64 {
-        ceil_div(self.vectors(), self.vector_multiple()) * self.vector_multiple() * self.lanes
+        self.padded(self.vectors() * self.lanes)
+    }
+
+    fn padded(&self, columns: i64) -> i64 {
+        let step = self.vector_multiple() * self.lanes;
+        ceil_div(columns, step) * step
+    }
+
+    /// The padded width of a panel that has so many columns.
+    pub fn panel_width(&self, columns: i64) -> i64 {
+        if self.has_tight_tail { self.padded(columns) } else { self.padded_width() }
+    }
+
+    /// The dimensions of the sum in such a panel.
+    pub fn sum_in_panel(&self, columns: i64) -> Vec<Dim> {
+        let mut dims = self.sum.to_vec();
+        for dim in &mut dims {
+            dim.strides.weights = dim.strides.weights * self.panel_width(columns) / self.padded_width();
+        }
+        dims
     }
 
     /// A panel has a multiple of so many vectors, since the narrow weights of a term must fill whole factors.

@@ -82,7 +82,7 @@ impl<'b> Tile<'_, 'b> {
                 sums.clone().add_terms_in_squares(&tiling.sum, factors, state)
             }
             _ if tiling.multiply.arithmetic == Arithmetic::Sixteens => sums.add_sixteens(factors, state),
-            _ => sums.add_terms(&tiling.sum, factors, state),
+            _ => sums.add_terms(&tiling.sum_in_panel(self.columns), factors, state),
         };
         if let Some(remainders) = product.remainders {
             let firsts =
