@@ -78,55 +78,61 @@ const ARM_VECTORS: Rows = &[
 pub static HELIUM: Intrinsics = Intrinsics::new(
     include_str!("helpers/helium.h"),
     ARM_OWN,
-    (VECTOR, &[
-        ARM_VECTORS,
+    (
+        VECTOR,
         &[
-            ("smul-high", "vmulhq_s32($a, $b)"),
-            ("dot-sixteens", "(uint32_t)vmladavq_s8(vreinterpretq_s8_s32($a), vreinterpretq_s8_s32($b))"),
-            ("load Whole", "CWISE_LOAD(w, s32, int32_t, $P)"),
-            ("load Unaligned", "vreinterpretq_s32_s8(CWISE_LOAD(b, s8, int8_t, $P))"),
-            ("load I8", "CWISE_LOAD(b, s32, int8_t, $P)"),
-            ("load U8", "vreinterpretq_s32_u32(CWISE_LOAD(b, u32, uint8_t, $P))"),
-            ("load I16", "CWISE_LOAD(h, s32, int16_t, $P)"),
-            ("load U16", "vreinterpretq_s32_u32(CWISE_LOAD(h, u32, uint16_t, $P))"),
-            ("store Whole", "CWISE_STORE(w, 32, int32_t, $P, $b)"),
-            ("store Unaligned", "CWISE_STORE(b, 8, int8_t, $P, vreinterpretq_s8_s32($b))"),
-            ("store I8", "CWISE_STORE(b, 32, int8_t, $P, $b)"),
-            ("store U8", "CWISE_STORE(b, 32, int8_t, $P, $b)"),
-            ("store I16", "CWISE_STORE(h, 32, int16_t, $P, $b)"),
-            ("store U16", "CWISE_STORE(h, 32, int16_t, $P, $b)"),
+            ARM_VECTORS,
+            &[
+                ("smul-high", "vmulhq_s32($a, $b)"),
+                ("dot-sixteens", "(uint32_t)vmladavq_s8(vreinterpretq_s8_s32($a), vreinterpretq_s8_s32($b))"),
+                ("load Whole", "CWISE_LOAD(w, s32, int32_t, $P)"),
+                ("load Unaligned", "vreinterpretq_s32_s8(CWISE_LOAD(b, s8, int8_t, $P))"),
+                ("load I8", "CWISE_LOAD(b, s32, int8_t, $P)"),
+                ("load U8", "vreinterpretq_s32_u32(CWISE_LOAD(b, u32, uint8_t, $P))"),
+                ("load I16", "CWISE_LOAD(h, s32, int16_t, $P)"),
+                ("load U16", "vreinterpretq_s32_u32(CWISE_LOAD(h, u32, uint16_t, $P))"),
+                ("store Whole", "CWISE_STORE(w, 32, int32_t, $P, $b)"),
+                ("store Unaligned", "CWISE_STORE(b, 8, int8_t, $P, vreinterpretq_s8_s32($b))"),
+                ("store I8", "CWISE_STORE(b, 32, int8_t, $P, $b)"),
+                ("store U8", "CWISE_STORE(b, 32, int8_t, $P, $b)"),
+                ("store I16", "CWISE_STORE(h, 32, int16_t, $P, $b)"),
+                ("store U16", "CWISE_STORE(h, 32, int16_t, $P, $b)"),
+            ],
         ],
-    ]),
+    ),
     rules!("plain" "vectors" "helium"),
 );
 
 pub static NEON: Intrinsics = Intrinsics::new(
     include_str!("helpers/neon.h"),
     ARM_OWN,
-    (VECTOR, &[
-        ARM_VECTORS,
+    (
+        VECTOR,
         &[
-            ("smul-high", "cwise_vmulh($a, $b)"),
-            ("load Unaligned", "vreinterpretq_s32_s8(vld1q_s8((const int8_t *)($p)))"),
-            ("store Unaligned", "vst1q_s8((int8_t *)($p), vreinterpretq_s8_s32($b))"),
-            ("load Whole", "vld1q_s32((const int32_t *)($p))"),
-            (
-                "load I8",
-                "vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(cwise_load_word($p))))))",
-            ),
-            (
-                "load U8",
-                "vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(vdup_n_u32(cwise_load_word($p)))))))",
-            ),
-            ("load I16", "vmovl_s16(vld1_s16((const int16_t *)($p)))"),
-            ("load U16", "vreinterpretq_s32_u32(vmovl_u16(vld1_u16((const uint16_t *)($p))))"),
-            ("store Whole", "vst1q_s32((int32_t *)($p), $b)"),
-            ("store I8", "cwise_store_word($p, cwise_low_bytes($b))"),
-            ("store U8", "cwise_store_word($p, cwise_low_bytes($b))"),
-            ("store I16", "vst1_s16((int16_t *)($p), vmovn_s32($b))"),
-            ("store U16", "vst1_s16((int16_t *)($p), vmovn_s32($b))"),
+            ARM_VECTORS,
+            &[
+                ("smul-high", "cwise_vmulh($a, $b)"),
+                ("load Unaligned", "vreinterpretq_s32_s8(vld1q_s8((const int8_t *)($p)))"),
+                ("store Unaligned", "vst1q_s8((int8_t *)($p), vreinterpretq_s8_s32($b))"),
+                ("load Whole", "vld1q_s32((const int32_t *)($p))"),
+                (
+                    "load I8",
+                    "vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(cwise_load_word($p))))))",
+                ),
+                (
+                    "load U8",
+                    "vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(vdup_n_u32(cwise_load_word($p)))))))",
+                ),
+                ("load I16", "vmovl_s16(vld1_s16((const int16_t *)($p)))"),
+                ("load U16", "vreinterpretq_s32_u32(vmovl_u16(vld1_u16((const uint16_t *)($p))))"),
+                ("store Whole", "vst1q_s32((int32_t *)($p), $b)"),
+                ("store I8", "cwise_store_word($p, cwise_low_bytes($b))"),
+                ("store U8", "cwise_store_word($p, cwise_low_bytes($b))"),
+                ("store I16", "vst1_s16((int16_t *)($p), vmovn_s32($b))"),
+                ("store U16", "vst1_s16((int16_t *)($p), vmovn_s32($b))"),
+            ],
         ],
-    ]),
+    ),
     rules!("plain" "vectors"),
 );
 
@@ -137,7 +143,15 @@ impl Intrinsics {
         (shared_type, shared): (Ty, &'static [Rows]),
         rules: &'static str,
     ) -> Intrinsics {
-        Intrinsics { header, own, shared, shared_type, rules, source: OnceLock::new(), rewriter: OnceLock::new() }
+        Intrinsics {
+            header,
+            own,
+            shared,
+            shared_type,
+            rules,
+            source: OnceLock::new(),
+            rewriter: OnceLock::new(),
+        }
     }
 
     pub fn rewriter(&'static self) -> &'static Rewriter<'static> {

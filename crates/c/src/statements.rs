@@ -64,7 +64,12 @@ impl Printer<'_> {
     fn address(&self, pointer: Value, offset: i64) -> String {
         match offset {
             0 => self.name(pointer),
-            _ => format!("{} {} {}u", self.name(pointer), if offset < 0 { '-' } else { '+' }, offset.unsigned_abs()),
+            _ => format!(
+                "{} {} {}u",
+                self.name(pointer),
+                if offset < 0 { '-' } else { '+' },
+                offset.unsigned_abs()
+            ),
         }
     }
 

@@ -3,9 +3,10 @@
 use crate::metadata::{self, Labels};
 use crate::port::{Port, type_name};
 use crate::report::{output, printable, table};
-use cwise_driver::TensorInfo;
+use cwise_driver::{Objective, TensorInfo};
 use cwise_ir::Result;
 use cwise_ir::display::commas;
+use cwise_object::Target;
 use cwise_tflite::Metadata;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -27,6 +28,15 @@ pub struct Info {
     /// Also compile and time the model, and write a page that shows its kernels, graphs and memory
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Also show on that page what each layer takes of this target's memory, as `compile` plans it
+    #[arg(long, requires = "html")]
+    target: Option<Target>,
+    /// A CPU of that target [default: its oldest]
+    #[arg(long, value_name = "NAME", requires = "target")]
+    cpu: Option<String>,
+    /// Plan for its `speed` or for its `size` [default: speed, but size for C]
+    #[arg(long, value_name = "GOAL", value_parser = cwise_driver::objective_named, requires = "target")]
+    optimize: Option<Objective>,
     #[command(flatten)]
     placement: crate::device::Explain,
 }
@@ -118,10 +128,15 @@ impl Info {
         let report = self.placement.is_asked().then(|| self.placement.report(&model, options.clone()));
         let (placement, placement_json) = report.transpose()?.unzip();
         if let Some(path) = &self.html {
-            crate::html::write(
-                path,
-                &crate::page::page(&self.model, &model, &options, placement.as_deref())?,
-            )?;
+            let mut for_target = options.clone();
+            for_target.cpu = self.cpu.clone();
+            for_target.optimize = self.optimize;
+            let object =
+                self.target.map(|target| cwise_object::compile(&model, "model", target, &for_target));
+            let object = object.transpose()?;
+            let page =
+                crate::page::page(&self.model, &model, &options, placement.as_deref(), object.as_ref())?;
+            crate::html::write(path, &page)?;
         }
         if self.json {
             let [inputs, outputs] = [inputs, outputs].map(|infos| infos.iter().map(json).collect::<Vec<_>>());

@@ -23,7 +23,7 @@ pub use cwise_engine::{Cache, Element, Input, Output, Program, Server, Session, 
 pub use cwise_export::{
     ConvertOptions, Converted, LayerError, QuantizeMode, QuantizeOptions, Quantized, Runtime,
 };
-pub use cwise_object::{Buffer, Footprint, Object, Target};
+pub use cwise_object::{Footprint, Object, Target};
 pub use model::{Model, load, load_bytes, load_graph_def};
 
 #[cfg(doctest)]

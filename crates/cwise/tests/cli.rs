@@ -619,7 +619,7 @@ fn the_report_shows_every_part_and_keeps_names_as_text() {
         }}"#
     );
     folder.write("<b>.mlir", model);
-    folder.exits(0, "info <b>.mlir --html page.html --shape 32x64 --threads 1");
+    folder.exits(0, "info <b>.mlir --html page.html --shape 32x64 --threads 1 --target c --cpu cortex-m4");
     let source = std::fs::read_to_string(folder.0.path().join("page.html")).unwrap();
     let text = name.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     for page in [source].into_iter().chain(rendered(&folder, "page.html")) {
@@ -631,6 +631,7 @@ fn the_report_shows_every_part_and_keeps_names_as_text() {
             ("before", "<path"),
             ("after", "<path"),
             ("arena", "8.0 KiB"),
+            ("memory", "<td>16.0 KiB</td>"),
             ("quantization", "zero -3"),
         ] {
             assert!(part(id).contains(expected) && part(id).contains(&text), "{}", part(id));

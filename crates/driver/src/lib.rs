@@ -57,8 +57,8 @@ pub use pipeline::{lower, note_stated_precisions, prepare, shape, shape_devices}
 pub use probe::Probe;
 pub use rules::{Rules, apply_rules};
 pub use schedule::{
-    Kernel, MAX_THREADS, check_threads, cpu_named, dump_instructions, layer_name, plan, schedule,
-    schedule_for,
+    ArenaBuffer, Kernel, MAX_THREADS, check_threads, cpu_named, dump_instructions, layer_name, plan,
+    schedule, schedule_for,
 };
 pub use staging::{Backend, Stages, Staging};
 pub use tensor_info::{DType, Quantization, TensorInfo};

@@ -6,9 +6,26 @@ use crate::{Error, Objective, Options, Precision, Result};
 use cwise_ir::{Graph, Op};
 use cwise_kernel::Target;
 use cwise_machine::Cpu;
-use cwise_schedule::{Arithmetic, KernelInfo, KernelKind, Plan, Schedule};
+use cwise_schedule::{Arithmetic, BufferInfo, KernelInfo, KernelKind, Plan, Schedule};
 
 pub const MAX_THREADS: usize = 1024;
+
+/// A part of the arena, and the steps of a run that need it.
+#[derive(Clone, Debug)]
+pub struct ArenaBuffer {
+    /// The one that writes it, unless it is a kernel's own scratch.
+    pub layer: Option<String>,
+    pub offset: usize,
+    pub bytes: usize,
+    pub steps: std::ops::Range<usize>,
+}
+
+impl ArenaBuffer {
+    pub fn new(graph: &Graph, BufferInfo { op, offset, bytes, steps }: &BufferInfo) -> ArenaBuffer {
+        let layer = op.map(|op| layer_name(graph, op));
+        ArenaBuffer { layer, offset: *offset, bytes: *bytes, steps: steps.clone() }
+    }
+}
 
 /// One call of a kernel, in the user's words.
 #[derive(Clone, Debug)]

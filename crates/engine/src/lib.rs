@@ -71,7 +71,6 @@ pub use executable::run_once;
 pub use generated::{accepted_inputs, accepted_samples};
 pub use interrupt::{interrupt, interrupts};
 pub use jit::{Jitted, Prepared, Workspace};
-pub use native::ArenaBuffer;
 pub use peaks::{Floor, Peaks};
 pub use placed::{Placed, share_on_gpu};
 pub use program::{Program, Session, compile};

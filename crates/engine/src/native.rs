@@ -5,25 +5,17 @@ use crate::constants::Constants;
 use crate::host::{Context, HostTable};
 use crate::interrupt;
 use cwise_driver::function::tensor_bytes;
-use cwise_driver::{Error, Kernel, MAX_THREADS, Options, Result, layer_name, schedule, timed};
+use cwise_driver::{ArenaBuffer, Error, Kernel, MAX_THREADS, Options, Result, schedule, timed};
 use cwise_ir::{Graph, Op};
 use cwise_machine::Cpu;
 use cwise_optimize::checks::{self, Check};
 use cwise_runtime::{Buffer, Code, Pace, Pool};
-use cwise_schedule::{BufferInfo, Donation, KernelKind};
+use cwise_schedule::{Donation, KernelKind};
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU32;
 
 /// Gives the bytes of each argument by its number, and `None` after the last.
 pub type Inputs<'f, 'a> = &'f (dyn Fn(usize) -> Option<&'a [u8]> + Sync);
-
-/// A part of the arena, and the steps of a run that need it.
-pub struct ArenaBuffer {
-    pub layer: String,
-    pub offset: usize,
-    pub bytes: usize,
-    pub steps: std::ops::Range<usize>,
-}
 
 type Entry = unsafe extern "C" fn(
     *const *const u8,
@@ -103,10 +95,6 @@ pub fn choose_cpu(options: &Options) -> Result<Cpu> {
     Ok(cpu)
 }
 
-fn report_buffer(graph: &Graph, BufferInfo { op, offset, bytes, steps }: BufferInfo) -> ArenaBuffer {
-    ArenaBuffer { layer: op.map_or("scratch".into(), |op| layer_name(graph, op)), offset, bytes, steps }
-}
-
 impl Native {
     pub fn compile(graph: &Graph, function: Op, options: &Options) -> Result<Native> {
         let cpu = choose_cpu(options)?;
@@ -133,7 +121,7 @@ impl Native {
             pace: Pace::default(),
             arena_bytes: schedule.arena_bytes,
             ticks_offset: options.profile.then_some(schedule.ticks_offset),
-            buffers: schedule.buffers.into_iter().map(|info| report_buffer(graph, info)).collect(),
+            buffers: schedule.buffers.iter().map(|info| ArenaBuffer::new(graph, info)).collect(),
             kernels: schedule.kernels.into_iter().map(|info| Kernel::new(graph, info)).collect(),
             has_loops,
             is_interruptible: options.interruptible && has_loops,

@@ -1,7 +1,7 @@
 //! A compiled model, and running it.
 
 use crate::executable::{Executable, Scratch};
-use crate::native::{ArenaBuffer, Native};
+use crate::native::Native;
 use crate::placed::Placed;
 use crate::replicas::run_apart;
 use crate::staged::{Staged, Stages};
@@ -149,7 +149,7 @@ impl Program {
 
     /// They are listed only if `Options::profile` was set.
     #[doc(hidden)]
-    pub fn buffers(&self) -> &[ArenaBuffer] {
+    pub fn buffers(&self) -> &[cwise_driver::ArenaBuffer] {
         self.native().map_or(&[], |native| &native.buffers)
     }
 

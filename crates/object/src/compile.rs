@@ -8,7 +8,8 @@ use crate::{Cpu, Object, Target};
 use cwise_c::Title;
 use cwise_driver::function::tensor_bytes;
 use cwise_driver::{
-    Engine, Error, Kernel, Model, Objective, Options, Origin, Result, Shaped, TensorInfo, lower, timed,
+    ArenaBuffer, Engine, Error, Kernel, Model, Objective, Options, Origin, Result, Shaped, TensorInfo, lower,
+    timed,
 };
 use cwise_ir::{Dense, Graph, Op};
 use cwise_kernel::{FunctionId, Module};
@@ -147,7 +148,7 @@ impl Request<'_> {
                 state: layout.state_bytes(),
                 scratch: layout.scratch_bytes(),
                 tensors: own_tensors.iter().flatten().sum(),
-                buffers: memory::buffers(&graph, &schedule),
+                buffers: schedule.buffers.iter().map(|info| ArenaBuffer::new(&graph, info)).collect(),
             };
             Ok(((schedule, layout, threads), footprint))
         };

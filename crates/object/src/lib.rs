@@ -20,7 +20,7 @@ mod target;
 
 pub use bindings::bindings;
 pub use compile::compile;
-pub use memory::{Buffer, Footprint};
+pub use memory::Footprint;
 pub use names::symbol_prefix;
 pub use object::Object;
 pub use target::{Cpu, Target};

@@ -1,11 +1,8 @@
 //! What a model needs of a board's memory, and plans that meet a budget.
 
-use cwise_driver::{Error, Objective, Result, layer_name};
-use cwise_ir::Graph;
+use cwise_driver::{ArenaBuffer, Error, Objective, Result};
 use cwise_ir::display::size;
 use cwise_kernel::{Block, Callee, Function, FunctionId, Module, Op, Stmt};
-use cwise_schedule::Schedule;
-use std::ops::Range;
 
 /// What a compiled model takes, in bytes.
 #[derive(Clone, Debug)]
@@ -23,18 +20,8 @@ pub struct Footprint {
     /// All inputs and outputs.
     pub tensors: usize,
     /// The buffers of the scratch.
-    pub buffers: Vec<Buffer>,
-}
-
-/// Where a tensor is, or the few rows of it that exist at a time.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Buffer {
-    pub layer: String,
-    pub offset: usize,
-    pub bytes: usize,
-    /// The steps of a run that need it.
-    pub steps: Range<usize>,
+    #[doc(hidden)]
+    pub buffers: Vec<ArenaBuffer>,
 }
 
 impl Footprint {
@@ -48,26 +35,24 @@ impl Footprint {
         self.state + self.scratch + self.tensors
     }
 
-    /// The largest of the buffers that are in use when most bytes are.
-    pub fn largest_at_peak(&self) -> Option<&Buffer> {
-        let steps = self.buffers.iter().map(|buffer| buffer.steps.end).max()?;
-        let mut bytes = vec![0; steps];
+    /// For each step of a run, the bytes of the scratch that are in use.
+    #[doc(hidden)]
+    pub fn bytes_by_step(&self) -> Vec<usize> {
+        let mut bytes = vec![0; self.buffers.iter().map(|buffer| buffer.steps.end).max().unwrap_or(0)];
         for buffer in &self.buffers {
             bytes[buffer.steps.clone()].iter_mut().for_each(|total| *total += buffer.bytes);
         }
-        let peak = (0..steps).max_by_key(|&step| bytes[step])?;
-        self.buffers.iter().filter(|buffer| buffer.steps.contains(&peak)).max_by_key(|buffer| buffer.bytes)
+        bytes
     }
-}
 
-pub fn buffers(graph: &Graph, schedule: &Schedule) -> Vec<Buffer> {
-    let buffer = |info: &cwise_schedule::BufferInfo| Buffer {
-        layer: info.op.map_or(String::new(), |op| layer_name(graph, op)),
-        offset: info.offset,
-        bytes: info.bytes,
-        steps: info.steps.clone(),
-    };
-    schedule.buffers.iter().map(buffer).collect()
+    /// The layer with the largest buffer when most bytes are in use, and that buffer's bytes.
+    fn largest_at_peak(&self) -> Option<(&str, usize)> {
+        let (peak, _) = self.bytes_by_step().into_iter().enumerate().max_by_key(|&(_, bytes)| bytes)?;
+        let at_peak = self.buffers.iter().filter(|buffer| buffer.steps.contains(&peak));
+        at_peak
+            .filter_map(|buffer| Some((buffer.layer.as_deref()?, buffer.bytes)))
+            .max_by_key(|&(_, bytes)| bytes)
+    }
 }
 
 /// The first plan that needs at most `budget` bytes of RAM, from that for `objective` to the thriftiest.
@@ -93,10 +78,8 @@ pub fn within<T>(
 fn over_budget(least: &Footprint, budget: usize) -> Error {
     let needed = least.ram();
     let mut message = format!("the model needs {needed} bytes of RAM at the least, but may use {budget}");
-    if let Some(Buffer { layer, bytes, .. }) =
-        least.largest_at_peak().filter(|buffer| !buffer.layer.is_empty())
-    {
-        message += &format!("; at the peak, the layer {layer:?} takes most, with {}", size(*bytes));
+    if let Some((layer, bytes)) = least.largest_at_peak() {
+        message += &format!("; at the peak, the layer {layer:?} takes most, with {}", size(bytes));
     }
     let [tensors, state] = [least.tensors, least.state].map(size);
     let help = format!(

@@ -22,6 +22,15 @@ impl Object {
         &self.interface.name
     }
 
+    pub fn target(&self) -> Target {
+        self.interface.target
+    }
+
+    /// The name of the CPU that it is tuned for.
+    pub fn cpu(&self) -> &str {
+        self.interface.cpu
+    }
+
     pub fn inputs(&self) -> &[TensorInfo] {
         &self.interface.inputs
     }

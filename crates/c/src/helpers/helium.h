@@ -4,6 +4,11 @@
 #endif
 #include <arm_mve.h>
 
+/* GCC 12 misjudges the size of its own vector constants, and then a short branch does not reach. */
+#if defined(__GNUC__) && !defined(__clang__) && !defined(CWISE_NO_PRAGMAS)
+#pragma GCC optimize("no-tree-vectorize")
+#endif
+
 /* GCC takes the address of each intrinsic for a value of its own, moves those out of loops, and runs out of registers. */
 #if defined(__GNUC__) && !defined(__clang__)
 #define CWISE_LOAD(size, lanes, type, base, offset) __extension__({ \

@@ -2,7 +2,7 @@
 
 use super::size;
 use crate::html::escaped;
-use cwise_engine::ArenaBuffer;
+use cwise_driver::ArenaBuffer;
 
 /// A browser takes long over more rows or boxes than this.
 pub const MOST_SHOWN: usize = 3000;
@@ -66,7 +66,7 @@ pub fn arena(buffers: &[ArenaBuffer]) -> String {
             height - top,
             high.max(1.0),
             size(*bytes),
-            escaped(layer)
+            escaped(layer.as_deref().unwrap_or("scratch"))
         );
     }
     svg + "</svg>"

@@ -1,6 +1,7 @@
 //! `cwise info --html`: one page that shows what became of a model, and where its time and memory go.
 
 mod drawings;
+mod memory;
 
 use crate::html::{REPORT_HEAD, escaped};
 use crate::port::{Port, describe};
@@ -10,6 +11,7 @@ use cwise_driver::{Kernel, Model, Options, Probe};
 use cwise_engine::Tensor;
 use cwise_ir::display::size;
 use cwise_ir::{Graph, Op, Result, Value};
+use cwise_object::Object;
 use drawings::{MOST_SHOWN, Node};
 use std::collections::HashMap;
 use std::path::Path;
@@ -29,18 +31,25 @@ fn section(id: &str, title: &str, remark: &str, body: &str) -> String {
     format!("<section id=\"{id}\"><h2>{title}</h2><p>{remark}</p>{body}</section>\n")
 }
 
+fn bar(kind: &str, share: f64) -> String {
+    format!("<span class=\"bar {kind}\"><i style=\"width:{:.0}%\"></i></span>", 100.0 * share.min(1.0))
+}
+
+fn duration(ms: f64) -> String {
+    match ms {
+        ..1e-3 => format!("{:.0} ns", 1e6 * ms),
+        ..1.0 => format!("{} µs", number(1e3 * ms)),
+        ..1e3 => format!("{} ms", number(ms)),
+        _ => format!("{} s", number(ms / 1e3)),
+    }
+}
+
 fn kernel_row(time: &KernelTime) -> Vec<String> {
-    let bar = |kind: &str, share: f64| {
-        format!(
-            "<span class=\"bar {kind}\"><i style=\"width:{:.0}%\"></i></span>{:.1}%",
-            100.0 * share.min(1.0),
-            100.0 * share
-        )
-    };
+    let bar = |kind: &str, share: f64| format!("{}{:.1}%", bar(kind, share), 100.0 * share);
     let Kernel { kind, layers, bytes, .. } = &time.kernel;
     let (bound, share_of_bound) = time.bound();
     vec![
-        format!("{:.4}", time.ms),
+        duration(time.ms),
         bar("", time.share),
         bar("peak", share_of_bound),
         bound.into(),
@@ -114,8 +123,20 @@ fn quantization(graph: &Graph, ops: &[Op]) -> String {
     section("quantization", "Quantization", &remark, &body)
 }
 
-/// `placement` is the text of `--device`. The times are always the CPU's.
-pub fn page(path: &Path, model: &Model, options: &Options, placement: Option<&str>) -> Result<String> {
+fn figures(figures: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let figures =
+        figures.into_iter().map(|(name, value)| format!("<div><dt>{name}</dt><dd>{value}</dd></div>"));
+    format!("<dl>{}</dl>\n", String::from_iter(figures))
+}
+
+/// `placement` is the text of `--device`, and `object` is for `--target`. The times are always this CPU's.
+pub fn page(
+    path: &Path,
+    model: &Model,
+    options: &Options,
+    placement: Option<&str>,
+    object: Option<&Object>,
+) -> Result<String> {
     let program = cwise_engine::compile(model, options)?;
     let probe = Probe::new(model, options.entry.as_deref())?;
     let inputs = crate::inputs::random(&Port::all("input", program.inputs()))?;
@@ -130,27 +151,27 @@ pub fn page(path: &Path, model: &Model, options: &Options, placement: Option<&st
     let kernels = profiled.kernels();
     let buffers = profiled.buffers();
 
-    let figures = [
-        ("one run", format!("{} ms", number(ms))),
+    let figures = figures([
+        ("one run", duration(ms)),
         ("threads", threads.to_string()),
         ("float32 peak", format!("{peak:.0} GFLOP/s")),
         ("arena", size(program.arena_bytes())),
         ("ops", ops.len().to_string()),
         ("kernels", kernels.len().to_string()),
-    ];
-    let figures = figures.map(|(name, value)| format!("<div><dt>{name}</dt><dd>{value}</dd></div>")).concat();
+    ]);
     let pane = |content: String| format!("<div class=\"pane\">{content}</div>");
     let times = table(
-        &["ms", "of the time", "of the peak", "bound by", "GB/s", "kernel", "layers"],
+        &["time", "of the time", "of the peak", "bound by", "GB/s", "kernel", "layers"],
         kernel_times.iter().map(kernel_row),
     );
     let title = escaped(&path.display().to_string());
     let is_cut = ops.len().max(kernels.len()).max(buffers.len()) > MOST_SHOWN;
     Ok([
         format!(
-            "{REPORT_HEAD}<title>{title}</title>\n<h1>{title}</h1>\n<dl>{figures}</dl>\n"
+            "{REPORT_HEAD}<title>{title}</title>\n<h1>{title}</h1>\n{figures}"
         ),
         if is_cut { format!("<p>Each part shows its first {MOST_SHOWN} items.</p>") } else { String::new() },
+        object.map(|object| memory::for_target(object, graph, &ops)).unwrap_or_default(),
         section("kernels", "Kernels", "Slowest first, on this CPU with random inputs. A kernel's peak is that of its own arithmetic or of memory, whichever binds it.", &times),
         "<div class=\"pair\">".into(),
         section(

@@ -1,6 +1,7 @@
 //! Objects, linked and run as users do. What needs a tool that is not installed is left out, and says so.
 #![cfg(feature = "cli")]
 
+mod boards;
 mod bounds;
 mod builds;
 mod checks;

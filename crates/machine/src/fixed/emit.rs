@@ -19,6 +19,9 @@ const FETCH_BLOCK: u32 = 16;
 /// Constants are placed after this many instructions, so that the nearest form of load usually reaches them.
 const POOL_INTERVAL: usize = 1 << 16;
 
+/// What `enter` pushes, at the most: a frame pointer and the return address.
+const MOST_ENTRY_BYTES: usize = 16;
+
 pub struct Emitter<'a> {
     isa: &'a Fixed,
     layout: Layout<'a>,
@@ -280,7 +283,7 @@ impl Assembler for Emitter<'_> {
         }
         self.mark().place(Label::End(number));
         self.first_label = first_label + function.labels;
-        self.frames.push(frame as usize);
+        self.frames.push(MOST_ENTRY_BYTES + frame as usize);
         if self.layout.len() - self.last_pool > POOL_INTERVAL {
             self.place_pool();
         }

@@ -125,7 +125,11 @@ impl Chooser<'_> {
         let mut block_tables = None;
         if is_packed {
             let is_one_set = tiling.outer.iter().all(|axis| axis.strides.weights == 0);
-            tiling.has_tight_tail = target.is_small_core && tiling.lanes == 1 && is_one_set && !tiling.has_blocks() && weights.constant().is_some();
+            tiling.has_tight_tail = target.is_small_core
+                && tiling.lanes == 1
+                && is_one_set
+                && !tiling.has_blocks()
+                && weights.constant().is_some();
             let panels = Panels::of(&tiling);
             let packed = match weights.constant() {
                 Some(values)

@@ -65,7 +65,15 @@ impl Panels {
         let from = Layout::from_dims(dims, tiling.offsets.weights);
         let filled = tiling.factors_per_term() * terms_per_lane;
         let last_width = tiling.panel_width(columns.variants().last().map_or(0, |panels| panels.size));
-        Panels { to: Layout::dense(&from.shape), from, filled, panel_dim, columns, last_width, narrow: tiling.narrow }
+        Panels {
+            to: Layout::dense(&from.shape),
+            from,
+            filled,
+            panel_dim,
+            columns,
+            last_width,
+            narrow: tiling.narrow,
+        }
     }
 
     /// How many packed factors take the room of one of the weights' type.
