@@ -14,11 +14,11 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT.parent / "shared"))
-from check import MODELS, Failure, arrays, call, compare  # noqa: E402
+from check import MODELS, Failure, arrays, call, compare
 
 FIRMWARE = ROOT / "examples" / "firmware"
-STRICTLY = "-std=c99 -pedantic-errors -Wall -Wextra -Werror".split()
-SANITIZED = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all".split()
+STRICTLY = ["-std=c99", "-pedantic-errors", "-Wall", "-Wextra", "-Werror"]
+SANITIZED = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 CALLS = 200
 
 # Each tensor is an array of its own, so that a sanitizer guards it. The outputs are printed in hex, a call to a line.
@@ -104,7 +104,16 @@ def streamed(cwise: str, model: Path, folder: Path) -> None:
     flags = f"-mcpu=cortex-m4 -mfloat-abi=hard -O2 -ffreestanding -nostdlib -I{FIRMWARE}".split()
     files = ["-T", FIRMWARE / "board.ld", FIRMWARE / "board.c", folder / "main.c", folder / "model.c"]
     call("arm-none-eabi-gcc", *flags, *files, "-lgcc", "-o", folder / "main.elf")
-    qemu = "qemu-system-arm -M mps2-an386 -nodefaults -display none -chardev stdio,id=out".split()
+    qemu = [
+        "qemu-system-arm",
+        "-M",
+        "mps2-an386",
+        "-nodefaults",
+        "-display",
+        "none",
+        "-chardev",
+        "stdio,id=out",
+    ]
     lines = call(*qemu, "-semihosting-config", "enable=on,chardev=out", "-kernel", folder / "main.elf")
     for line, wants in zip(lines.decode().split(), wanted, strict=True):
         compare(parsed(line, wants), wants, 0, 0)

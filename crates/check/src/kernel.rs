@@ -199,6 +199,8 @@ impl KernelRules<'_> {
         let counts = |places: &[usize]| {
             Vec::from_iter(places.iter().map(|&at| 1 << program.insts[at].ty.scalar.bits().min(8)))
         };
+        // The parts of a word have no meaning in 8 bits.
+        [Op::DotPairs, Op::DotQuads, Op::WidenEven].iter().all(|&op| of(op).is_empty()).then_some(())?;
         let (constants, inputs) = (of(Op::Const), of(Op::Param));
         numbers::assignments([counts(&constants), counts(&inputs)].concat()).map(drop)?;
         for chosen in numbers::assignments(counts(&constants))? {
@@ -276,6 +278,9 @@ impl Sides {
             }
             Op::Shuffle => all[0][listed(lane) as usize],
             Op::Any => all[0].iter().try_fold(0, |any, &lane| Some(any | lane?)),
+            Op::DotSixteens => all[0].iter().zip(&all[1]).try_fold(0, |sum, (&a, &b)| {
+                Some(sum + cwise_kernel::lane_result(Op::DotQuads, from, from, 32, [a?, b?, 0])?)
+            }),
             Op::Select => all[2 - all[0][lane]? as usize][lane],
             _ => {
                 let operand = |at: usize| all.get(at).map_or(Some(0), |lanes| lanes[lane]);

@@ -183,6 +183,15 @@ impl Dim {
 }
 
 impl Contract {
+    /// The operand that can be the weights of tiles.
+    pub fn weights_for_tiles(&self) -> Option<Operand> {
+        let columns = self.out.last()?;
+        let can_be_weights = |&operand: &Operand| {
+            columns.strides[operand] != 0 && matches!(columns.strides[operand.other()], 0 | 1)
+        };
+        Operand::BOTH.into_iter().filter(can_be_weights).max_by_key(|&operand| self.reuse(operand))
+    }
+
     pub fn new(operands: Operands<Id>, out: Vec<Dim>, sum: Vec<Dim>) -> Contract {
         Contract {
             operands,

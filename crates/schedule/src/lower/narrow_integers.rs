@@ -2,7 +2,7 @@
 //!
 //! A quantized input is read as it is stored. What its zero point takes off goes into the value that the sums start from.
 
-use super::{Lowerer, tiles};
+use super::Lowerer;
 use crate::Objective;
 use crate::flow::{Contract, Dim, FlowBuilder, I16, Id, Kind, Operand};
 use cwise_ir::{Dense, Elem};
@@ -17,7 +17,7 @@ pub fn on_small_core(lowerer: &mut Lowerer, contract: &Contract, elem: Elem) -> 
     let mut contract = contract.clone();
     // A layer with one unit has one column.
     let is_constant = |operand: Operand| lowerer.flow.is_constant(contract.operands[operand]);
-    let weights = match tiles::weights_of(&contract).filter(|&operand| !is_constant(operand.other())) {
+    let weights = match contract.weights_for_tiles().filter(|&operand| !is_constant(operand.other())) {
         Some(weights) => weights,
         None => {
             let weights = if is_constant(Operand::Input) { Operand::Input } else { Operand::Weights };

@@ -21,16 +21,11 @@ pub fn ordered(lowerer: &Lowerer, contract: &Contract, elem: Elem) -> Option<Con
     if cycles_in_rows(lowerer, contract, elem).is_some_and(|in_rows| in_rows < in_tiles) {
         return None;
     }
-    Some(if weights_of(contract)? == Operand::Weights { contract.clone() } else { contract.swapped() })
-}
-
-/// The operand that can be the weights of tiles.
-pub fn weights_of(contract: &Contract) -> Option<Operand> {
-    let columns = contract.out.last()?;
-    let can_be_weights = |&operand: &Operand| {
-        columns.strides[operand] != 0 && matches!(columns.strides[operand.other()], 0 | 1)
-    };
-    Operand::BOTH.into_iter().filter(can_be_weights).max_by_key(|&operand| contract.reuse(operand))
+    Some(if contract.weights_for_tiles()? == Operand::Weights {
+        contract.clone()
+    } else {
+        contract.swapped()
+    })
 }
 
 /// The cycles for each result, if a CPU's tiles can compute it.
@@ -45,7 +40,7 @@ pub fn cycles(lowerer: &Lowerer, contract: &Contract, elem: Elem) -> Option<f64>
         _ => return None,
     };
     target.multiply(arithmetic)?;
-    let operand = weights_of(contract)?;
+    let operand = contract.weights_for_tiles()?;
     let weights = &lowerer.flow[contract.operands[operand]];
     let is_constant = weights.constant().is_some();
     let reuse = contract.reuse(operand);
