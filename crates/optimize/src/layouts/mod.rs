@@ -8,6 +8,7 @@ mod cost;
 
 use crate::build::{Builder, ints};
 use cost::{Cycles, total_cycles, transposing_cycles};
+use cwise_ir::sizes::FORMULAS;
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Graph, Op, Place, Result, Value};
 use cwise_stablehlo::{CONVOLUTION_DIMS, attrs, other_dims, pick};
@@ -47,6 +48,17 @@ impl Move {
 
     fn is_idle(self) -> bool {
         self.channels + 1 >= self.rank as i64
+    }
+
+    /// Corrects an attribute that has items for each dimension, and the formulas of those that are open.
+    fn reorder(self, attrs: &mut Attrs, name: &str) {
+        let Some(items) = attrs.ints(name).filter(|items| !items.is_empty()) else { return };
+        let items = Vec::from_iter(items.chunks(items.len() / self.rank));
+        attrs.set(name, ints(self.order().iter().flat_map(|&d| items[d as usize]).copied()));
+        if let Some(Attr::Dict(mut formulas)) = attrs.get(FORMULAS).cloned() {
+            self.reorder(&mut formulas, name);
+            attrs.set(FORMULAS, Attr::Dict(formulas));
+        }
     }
 
     /// Corrects attributes that name dimensions.
@@ -169,9 +181,7 @@ impl Layouts<'_> {
             }
             name if keeps_dims => {
                 for &list in LISTS.iter().filter(|row| row.0 == name).flat_map(|row| row.1) {
-                    let Some(items) = attrs.ints(list).filter(|items| !items.is_empty()) else { continue };
-                    let items = Vec::from_iter(items.chunks(items.len() / moved.rank));
-                    attrs.set(list, ints(moved.order().iter().flat_map(|&d| items[d as usize]).copied()));
+                    moved.reorder(&mut attrs, list);
                 }
                 let named: &[&str] = match name {
                     "concatenate" => &["dimension"],
