@@ -64,12 +64,13 @@ pub fn leave_open(graph: &mut Graph, table: &Table, open: &[OpenSize]) -> Result
     Ok(suggested)
 }
 
-/// Where a size was taken to equal another, or to keep a limit, its input is reshaped to that. So LiteRT stops if it does not.
+/// Where a size was taken to equal another, or to keep a limit or a step, its input is reshaped to that. So LiteRT stops if it does not.
 fn check_assumptions(graph: &mut Graph, sizes: &Sizes, open: &[OpenSize]) -> Result<()> {
     let body = graph.body(entry(graph, None)?);
     let inputs = graph.arguments(body).to_vec();
-    let is_assumed =
-        |size: &&OpenSize| size.limit.is_some() || matches!(size.fate, Fate::Tied { is_demanded: false, .. });
+    let is_assumed = |size: &&OpenSize| {
+        size.limit.is_some() || size.step > 1 || matches!(size.fate, Fate::Tied { is_demanded: false, .. })
+    };
     for argument in BTreeSet::from_iter(open.iter().filter(is_assumed).map(|size| size.argument)) {
         let input = inputs[argument];
         let uses = graph.uses(input).to_vec();
@@ -227,7 +228,14 @@ impl<'w> Writer<'w> {
             [([Factor::Maximum(a, b)], 1)] => ("tfl.maximum", vec![a.clone(), b.clone()]),
             [([Factor::Symbol(symbol)], 1)] => match self.sizes.origin(*symbol) {
                 Origin::Largest(members) => ("tfl.maximum", members.into_iter().collect()),
-                Origin::Input { argument, axis } => return self.dimension(self.inputs[argument], axis, elem),
+                Origin::Input { argument, axis, step } => {
+                    let size = self.dimension(self.inputs[argument], axis, elem);
+                    if step == 1 {
+                        return size;
+                    }
+                    let step = self.numbers(&[step.into()], elem);
+                    return self.add("tfl.floor_div", &[size, step], Type::tensor([1], elem));
+                }
                 Origin::Count { .. } => unreachable!("converting allows no counts"),
             },
             [(factors, 1)] => ("tfl.mul", factors.iter().map(|factor| factor.clone().into()).collect()),

@@ -42,7 +42,7 @@ impl Model {
         cwise_ir::verify(&graph, self.table)?;
         let integers =
             |name: String, dims: &[i64]| TensorInfo::new(name, &Type::tensor(dims, DType::I32.elem()));
-        for &Place { input, axis } in &ranged.symbols {
+        for Place { input, axis } in ranged.symbols.iter().map(|symbol| symbol.place) {
             let name = infos[input].size_names.get(axis).cloned().flatten();
             ports.push(integers(name.unwrap_or_else(|| format!("{}_size_{axis}", infos[input].name)), &[])?);
         }
@@ -102,9 +102,8 @@ fn least_tied(
         if !counts.is_empty() {
             return Error(error);
         }
-        let message = format!("a size that has a bound cannot vary: {}", error.message);
         let help =
             "sizes that must be equal need equal bounds; otherwise fix the size, or run the model in memory";
-        error.changed(|it| it.message = message).help(help).into()
+        error.about("a size that has a bound cannot vary").help(help).into()
     })
 }

@@ -2,16 +2,17 @@
 //!
 //! The sizes of one call are the *example*. Sizes that are equal in it, or of which one is the sum of two others, are taken
 //! to be so always, and a size of 0 or 1 is fixed. Any size that keeps lowering or padding from working is fixed too, the
-//! innermost first. All of that is checked for each later call.
+//! innermost first. One that the model halves and doubles again is taken to be a multiple of that step, if it is so in the
+//! example. All of that is checked for each later call.
 
 use crate::function::{arguments, state};
 use crate::pipeline::{prepare, shape_devices};
 use crate::{Device, Engine, Model, Options, Result, TensorInfo, ports, timed};
 use cwise_ir::Graph;
-use cwise_ir::sizes::{CountTies, Formula, Guard, Origin, Size, Sizes};
+use cwise_ir::sizes::{Cause, CountTies, Formula, Guard, Size, Sizes};
 use cwise_optimize::padding::{Padded, Part, Template};
 use cwise_optimize::sizes::{new_sizes, stand_in_start};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The least capacity of a cache. Each larger one takes another compilation, in the middle of a text.
 const LEAST_CACHE_ROWS: i64 = 256;
@@ -31,6 +32,13 @@ pub struct Place {
     pub input: usize,
 }
 
+/// A symbol that counts the steps in a size of an input.
+#[derive(Clone, Copy)]
+pub(crate) struct InputSymbol {
+    pub place: Place,
+    step: i64,
+}
+
 pub struct Ranged {
     pub template: Template,
     /// Their sizes are stand-ins.
@@ -38,8 +46,8 @@ pub struct Ranged {
     /// As [`Template::ports`].
     pub input_parts: Vec<Vec<Vec<Part>>>,
     pub output_parts: Vec<Vec<Vec<Part>>>,
-    /// Where a call has the value of each symbol.
-    pub(crate) symbols: Vec<Place>,
+    /// The symbols that a call gives.
+    pub(crate) symbols: Vec<InputSymbol>,
     /// Those of the further symbols, which the model counts. Only an object has such.
     count_bounds: Vec<i64>,
     pub(crate) guards: Vec<Guard>,
@@ -108,11 +116,12 @@ impl Ranged {
 
     /// None if these shapes are outside its range.
     pub fn fit(&self, shapes: &[&[usize]]) -> Option<Fit> {
-        let size_at = |place: &Place| i64::try_from(*shapes.get(place.input)?.get(place.axis)?).ok();
-        let mut symbols = self.symbols.iter().map(size_at).collect::<Option<Vec<_>>>()?;
-        symbols.extend(&self.count_bounds);
+        let size_at = |place: Place| i64::try_from(*shapes.get(place.input)?.get(place.axis)?).ok();
+        let steps_at =
+            |&InputSymbol { place, step }: &_| Some(size_at(place).filter(|&size| size > 1)? / step);
         // Smaller sizes have ranges of their own, whose code suits them better.
-        symbols.iter().all(|&size| size > 1).then_some(())?;
+        let mut symbols = self.symbols.iter().map(steps_at).collect::<Option<Vec<_>>>()?;
+        symbols.extend(&self.count_bounds);
         let value = |length: &Formula| {
             i32::try_from(length.evaluate(&symbols)).ok().filter(|&length| length > 0).map(i64::from)
         };
@@ -142,6 +151,13 @@ impl Ranged {
         for at in (0..open.len()).filter(|&at| has_large_input || self.template.is_costly[at]) {
             // A capacity of 1 would broadcast.
             capacities[at] = close_capacity(lengths[at].max(2));
+        }
+        // The sizes of a network's layers all take their next step at once, and stay in the proportions of its windows.
+        let rounded = Vec::from_iter(symbols.iter().map(|&size| close_capacity(size)));
+        for at in (0..open.len()).filter(|&at| self.template.follows_windows[at]) {
+            let room = i32::try_from(open[at].evaluate(&rounded)).map(i64::from);
+            capacities[at] =
+                room.ok().filter(|&room| room >= lengths[at]).map_or(capacities[at], |room| room.max(2));
         }
         for cache in &self.template.caches {
             let across = self.output_parts[cache.output].iter().enumerate().filter(|(d, _)| *d != cache.axis);
@@ -173,6 +189,14 @@ pub(crate) struct Failure {
     pub counts: BTreeSet<usize>,
 }
 
+/// What the symbols are like. An attempt that fails may tell of better ones.
+#[derive(Clone, Default, PartialEq)]
+struct Draw {
+    /// The sizes that are taken to be multiples of these.
+    steps: BTreeMap<Place, i64>,
+    is_magnified: bool,
+}
+
 /// With `counts`, sizes may also depend on values, and the example must be the bounds.
 pub(crate) fn attempt(
     model: &Model,
@@ -182,13 +206,32 @@ pub(crate) fn attempt(
     ties: Ties,
     counts: Option<&CountTies>,
 ) -> Result<(Ranged, Padded), Failure> {
+    let mut draw = Draw::default();
+    loop {
+        let before = draw.clone();
+        let outcome = attempt_with(model, options, example, open, ties, counts, &mut draw);
+        if outcome.is_ok() || draw == before {
+            return outcome;
+        }
+    }
+}
+
+fn attempt_with(
+    model: &Model,
+    options: &Options,
+    example: &[&[usize]],
+    open: &BTreeSet<Place>,
+    ties: Ties,
+    counts: Option<&CountTies>,
+    draw: &mut Draw,
+) -> Result<(Ranged, Padded), Failure> {
     let mut graph = selected(model, options).map_err(|error| Failure {
         error,
         sizes: open.clone(),
         counts: [].into(),
     })?;
     let sizes = new_sizes(&graph);
-    let (formulas, symbols) = related(&sizes, example, open, ties);
+    let (formulas, symbols) = related(&sizes, example, open, ties, draw);
     if let Some(ties) = counts {
         sizes.allow_counts(ties.clone());
     }
@@ -233,7 +276,14 @@ pub(crate) fn attempt(
     };
     lower().map_err(|error| {
         tracing::info!("a size cannot stay open: {error}");
-        let (culprits, op) = sizes.take_obstacle().map(|it| (it.symbols, it.op)).unwrap_or_default();
+        let obstacle = sizes.take_obstacle();
+        draw.is_magnified |= obstacle.as_ref().is_some_and(|it| it.cause == Cause::Small);
+        for ((input, axis), step) in sizes.wished_steps() {
+            if example[input][axis] as i64 % step == 0 {
+                draw.steps.insert(Place { axis, input }, step);
+            }
+        }
+        let (culprits, op) = obstacle.map(|it| (it.symbols, it.op)).unwrap_or_default();
         let blamed = formulas.iter().filter(|(_, size)| !size.formula().symbols().is_disjoint(&culprits));
         let blamed = BTreeSet::from_iter(blamed.map(|(place, _)| *place));
         let counts = BTreeSet::from_iter(culprits.iter().filter_map(|&symbol| sizes.count_number(symbol)));
@@ -257,13 +307,14 @@ fn selected(model: &Model, options: &Options) -> Result<Graph> {
     Ok(graph)
 }
 
-/// A formula for each open size, and the place that each symbol is read from.
+/// A formula for each open size, and the symbols in those.
 fn related(
     sizes: &Sizes,
     example: &[&[usize]],
     open: &BTreeSet<Place>,
     ties: Ties,
-) -> (Vec<(Place, Size)>, Vec<Place>) {
+    draw: &Draw,
+) -> (Vec<(Place, Size)>, Vec<InputSymbol>) {
     let value = |place: Place| example[place.input][place.axis] as i64;
     let mut places = Vec::from_iter(open.iter().copied());
     places.sort_by_key(|&place| value(place));
@@ -286,11 +337,12 @@ fn related(
                 && (x.as_number().is_none() || y.as_number().is_none())
         };
         let size = pairs.find(is_sum).and_then(|((_, x), (_, y))| x.plus(y).ok()).unwrap_or_else(|| {
-            symbols.push(place);
-            let origin = Origin::Input { argument: place.input, axis: place.axis };
-            let symbol = sizes.add_symbol(origin, stand_in_start(place.axis, symbols.len() as i64));
-            sizes.set_example(&symbol, value(place));
-            symbol
+            let step = draw.steps.get(&place).copied().unwrap_or(1);
+            symbols.push(InputSymbol { place, step });
+            let start = stand_in_start(place.axis, symbols.len() as i64, draw.is_magnified);
+            let [size, symbol] = sizes.add_input(place.input, place.axis, step, start);
+            sizes.set_example(&symbol, value(place) / step);
+            size
         });
         if place.axis > 0 {
             lengths.push((value(place), size.clone()));

@@ -108,6 +108,22 @@ impl Writer {
         self.float("Transpose", &[x.typed()], &format!("perm = {order:?}"), sizes)
     }
 
+    /// The attributes of a window of so many cells.
+    fn window(&mut self, span: usize) -> String {
+        let margins = match self.rng.u8(..4) {
+            0 => "auto_pad = \"SAME_UPPER\"".into(),
+            1 => "auto_pad = \"SAME_LOWER\"".into(),
+            _ => format!("pads = {:?}", [(); 2].map(|()| self.rng.usize(..span))),
+        };
+        format!("{margins}, strides = [{}], dilations = [{}]", self.rng.u8(1..4), self.rng.u8(1..3))
+    }
+
+    /// Numbers with many ties, whose order no rounding changes.
+    fn coarse(&mut self, x: &Value) -> Typed {
+        let sines = self.op("Sin", &[x.typed()], "", FLOATS);
+        self.op("Round", &[sines], "", FLOATS)
+    }
+
     fn step(&mut self) -> Option<Value> {
         let x = self.pick(|_| true)?;
         let rank = x.sizes.len();
@@ -116,7 +132,7 @@ impl Writer {
         let axes = self.list(&[d as i64]);
         let new_size = format!("n{}", self.lines.len());
         let same = x.sizes.clone();
-        Some(match self.rng.u8(..25) {
+        Some(match self.rng.u8(..31) {
             0 => {
                 let name = *self.rng.choice(&["Relu", "Neg", "Abs", "Sign"])?;
                 self.float(name, &[x.typed()], "", same)
@@ -227,9 +243,43 @@ impl Writer {
                 let filler = self.weights(&[]);
                 self.float("Where", &[holds, filler, x.typed()], "", same)
             }
-            20 if rank == 3 => {
-                let filter = self.weights(&[4, x.sizes[1].parse().ok()?, 3]);
-                self.float("Conv", &[x.typed(), filter], "pads = [1, 1]", x.with_size(1, "4".into()))
+            20 | 25 if rank == 3 => {
+                let channels = x.sizes.iter().position(|size| size.parse::<usize>().is_ok())?;
+                let x = self.swapped(&x, channels, 1);
+                let (span, inputs) = (self.rng.usize(1..5), x.sizes[1].parse().ok()?);
+                let (name, filter) =
+                    *self.rng.choice(&[("Conv", [4, inputs, span]), ("ConvTranspose", [inputs, 4, span])])?;
+                let (filter, attrs) = (self.weights(&filter), self.window(span));
+                self.float(name, &[x.typed(), filter], &attrs, vec![x.sizes[0].clone(), "4".into(), new_size])
+            }
+            26 | 27 if rank == 3 => {
+                let (x, span) = (self.swapped(&x, d, 2), self.rng.usize(1..5));
+                let attrs = format!(
+                    "{}, kernel_shape = [{span}], ceil_mode = {}",
+                    self.window(span),
+                    self.rng.bool()
+                );
+                let name = *self.rng.choice(&["MaxPool", "AveragePool"])?;
+                self.float(name, &[x.typed()], &attrs, x.with_size(2, new_size))
+            }
+            28 | 29 => {
+                let (k, size) = match self.rng.bool() {
+                    true => (self.list(&[2]), "2".into()),
+                    false => (self.sizes_of(&x, d, d + 1), same[d].clone()),
+                };
+                let wants_places = self.rng.bool();
+                let operands = [if wants_places { self.coarse(&x) } else { x.typed() }, k];
+                let attrs = format!("{axis}, largest = {}", self.rng.bool());
+                let Typed(both, _) = self.op("TopK", &operands, &attrs, &format!("({FLOATS}, {INTEGERS})"));
+                *self.lines.last_mut()? = self.lines.last()?.replacen(" =", ":2 =", 1);
+                let (at, ty) = if wants_places { (1, INTEGERS) } else { (0, FLOATS) };
+                self.float("Cast", &[Typed(format!("{both}#{at}"), ty.into())], "", x.with_size(d, size))
+            }
+            30 => {
+                let (name, keys) = (*self.rng.choice(&["ArgMax", "ArgMin"])?, self.coarse(&x));
+                let attrs = format!("{axis}, select_last_index = {}", self.rng.bool());
+                let places = self.op(name, &[keys], &attrs, INTEGERS);
+                self.float("Cast", &[places], "", x.with_size(d, "1".into()))
             }
             21 => {
                 let [start, end, step] = [-1, i64::MIN, -1].map(|bound| self.list(&[bound]));
@@ -284,12 +334,12 @@ fn graph(seed: u64) -> String {
     )
 }
 
-fn whole_numbers(rng: &mut Rng, shape: [usize; 3]) -> Tensor {
+pub fn whole_numbers<const RANK: usize>(rng: &mut Rng, shape: [usize; RANK]) -> Tensor {
     Tensor::from_f32(&shape, &Vec::from_iter((0..shape.iter().product()).map(|_| rng.i8(-3..4).into())))
         .unwrap()
 }
 
-fn evaluated(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>, cwise::Error> {
+pub fn evaluated(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>, cwise::Error> {
     let shapes = inputs.iter().map(|input| Some(input.shape().to_vec())).collect();
     model
         .compile(&options(|o| (o.engine, o.input_shapes) = (Engine::Reference, shapes)))?
@@ -297,11 +347,11 @@ fn evaluated(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>, cwise::Err
         .run(inputs)
 }
 
-fn poisoned(model: &Model, threads: usize) -> Server {
+pub fn poisoned(model: &Model, threads: usize) -> Server {
     model.serve(&options(|o| (o.poisons_padding, o.threads) = (true, Some(threads)))).unwrap()
 }
 
-fn assert_close(got: &Tensor, want: &Tensor, context: &str) {
+pub fn assert_close(got: &Tensor, want: &Tensor, context: &str) {
     assert_eq!(got.shape(), want.shape(), "{context}");
     let (got, want) = (got.to_f32().unwrap(), want.to_f32().unwrap());
     let largest = want.iter().filter(|x| x.is_finite()).fold(1f32, |largest, x| largest.max(x.abs()));

@@ -84,9 +84,8 @@ pub(super) fn explained(model: &Model, error: Error, name: Option<&str>, options
     if staged.is_none() {
         return error;
     }
-    let message = format!("a shape depends on the values of the inputs: {}", error.0.message);
     let help = "such a shape is kept only from one .tflite file to another; `cwise run` can run this model";
-    error.0.changed(|it| it.message = message).help(help).into()
+    error.0.about("a shape depends on the values of the inputs").help(help).into()
 }
 
 fn lowered_to_tfl(model: &Model, mut graph: Graph, options: &ConvertOptions, job: &Job) -> Result<Graph> {
@@ -214,6 +213,10 @@ fn note_on(size: &OpenSize, open: &[OpenSize], inputs: &[TensorInfo]) -> Option<
         Fate::Tied { to, is_demanded: false } => Some(format!(
             "the file stops unless size {} of the input {:?} equals size {} of {:?}",
             size.axis, input.name, open[to].axis, inputs[open[to].argument].name
+        )),
+        Fate::Independent if size.step > 1 => Some(format!(
+            "the file stops unless size {} of the input {:?} is a multiple of {}",
+            size.axis, input.name, size.step
         )),
         Fate::Independent => size.limit.map(|limit| {
             format!("the file stops if size {} of the input {:?} is over {limit}", size.axis, input.name)

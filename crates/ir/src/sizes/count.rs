@@ -22,6 +22,29 @@ impl State {
     pub(super) fn is_counted(&self, formula: &Formula) -> bool {
         formula.symbols().iter().any(|symbol| matches!(self.origins[symbol.0], Origin::Count { .. }))
     }
+
+    /// The number that types and attributes state for a formula.
+    pub(super) fn stand_in(&self, formula: &Formula) -> i128 {
+        formula.evaluate_with(&self.stand_ins, &|a, b| {
+            let [plain, open] = if a.as_number().is_some() { [a, b] } else { [b, a] };
+            let (fixed, stated) = (self.stand_in(plain), self.stand_in(open));
+            if plain.as_number().is_none() || !self.is_counted(open) {
+                return fixed.max(stated);
+            }
+            let empty = open.evaluate(&vec![0; self.origins.len()]);
+            match (stated - empty, fixed - empty) {
+                (count @ 1.., limit @ 1..) => stated + limit - limited(count, limit),
+                (count @ ..=-1, limit @ ..=-1) => empty - limited(-count, -limit),
+                _ => fixed.max(stated),
+            }
+        })
+    }
+}
+
+/// Stands in for the lesser of a count and a limit, as in a slice of the first few. The limit itself would be too small, and
+/// the count is taken. This lies between them, and rises with both.
+fn limited(count: i128, limit: i128) -> i128 {
+    count.saturating_mul(limit) / (limit + 8) * 7 / 8
 }
 
 impl Sizes {

@@ -179,10 +179,20 @@ impl Formula {
 
     /// `values` has the value of each symbol.
     pub fn evaluate(&self, values: &[i64]) -> i128 {
+        self.evaluate_with(values, &|a, b| a.evaluate(values).max(b.evaluate(values)))
+    }
+
+    pub(super) fn evaluate_with(
+        &self,
+        values: &[i64],
+        maximum: &impl Fn(&Formula, &Formula) -> i128,
+    ) -> i128 {
         let of_factor = |factor: &Factor| match factor {
             Factor::Symbol(symbol) => values[symbol.0].into(),
-            Factor::Quotient(dividend, divisor) => dividend.evaluate(values).div_euclid(*divisor),
-            Factor::Maximum(a, b) => a.evaluate(values).max(b.evaluate(values)),
+            Factor::Quotient(dividend, divisor) => {
+                dividend.evaluate_with(values, maximum).div_euclid(*divisor)
+            }
+            Factor::Maximum(a, b) => maximum(a, b),
         };
         let terms = self
             .terms()
@@ -198,7 +208,12 @@ impl Formula {
 
     /// Looks into quotients and maxima, so that `n - 2 (n / 2)` is seen to be small.
     fn lower_bound(&self, least: &[i64], depth: u32) -> i128 {
-        let unfolded = self.terms().filter(|_| depth > 0).find_map(|(factors, coefficient)| {
+        // The outermost go first, since what is within them may cancel other terms.
+        let mut terms = Vec::from_iter(self.terms().filter(|_| depth > 0));
+        terms.sort_by_cached_key(|&(factors, _)| {
+            std::cmp::Reverse(Formula::term(factors.to_vec(), 1).weight())
+        });
+        let unfolded = terms.into_iter().find_map(|(factors, coefficient)| {
             let rest = self.minus(&Formula::term(factors.to_vec(), coefficient));
             let bound = |rest: &Formula, part: &Formula| {
                 rest.plus(&part.scaled(coefficient)).lower_bound(least, depth - 1)
@@ -242,7 +257,7 @@ impl Formula {
     }
 }
 
-fn gcd(a: i128, b: i128) -> i128 {
+pub(super) fn gcd(a: i128, b: i128) -> i128 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
@@ -296,6 +311,8 @@ mod tests {
         let n = Formula::from(Factor::Symbol(Symbol(0)));
         let half_up = |x: &Formula| x.plus(&1.into()).floor_divided(2);
         assert_eq!(n.minus(&n.floor_divided(3).scaled(3)).bounds(&LEAST), (0, 2));
+        let nested = half_up(&n).plus(&n.floor_divided(6));
+        assert_eq!(nested.minus(&nested.floor_divided(2).scaled(2)).bounds(&LEAST), (0, 1));
         assert_eq!(half_up(&half_up(&n)), n.plus(&3.into()).floor_divided(4));
     }
 }

@@ -15,6 +15,7 @@ mod count;
 mod formula;
 mod guard;
 mod size;
+mod steps;
 
 pub use count::CountTies;
 pub use formula::{Factor, Formula, Symbol};
@@ -47,8 +48,8 @@ pub trait Dialect: Sync {
 /// What a symbol stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// A dimension of an argument of the entry.
-    Input { argument: usize, axis: usize },
+    /// How many steps a dimension of an argument of the entry has.
+    Input { argument: usize, axis: usize, step: i64 },
     /// The largest of some sizes that were broadcast against each other.
     Largest(BTreeSet<Formula>),
     /// A number that the model computes from values.
@@ -61,6 +62,8 @@ pub enum Cause {
     Read,
     /// Two formulas have the same stand-in.
     Clash,
+    /// Strides have left too little of a stand-in.
+    Small,
     /// An op does not fit its operands, perhaps since some of their sizes must be equal.
     Misfit,
     /// The model runs only if the symbols of each pair are equal.
@@ -94,6 +97,7 @@ struct State {
     /// The symbols that lowering took to be no greater than a number. The lowered model must check that.
     limits: BTreeMap<Symbol, i64>,
     counting: Option<count::Counting>,
+    wished_steps: BTreeMap<Symbol, i64>,
 }
 
 /// The open sizes of a graph. Its clones share all that is learned.
@@ -122,7 +126,7 @@ impl Sizes {
     }
 
     /// A new symbol, for any size from 1 up. Its stand-in is the first prime from `start` that no dimension has.
-    pub fn add_symbol(&self, origin: Origin, start: i64) -> Size {
+    fn add_symbol(&self, origin: Origin, start: i64) -> Size {
         let mut state = self.state();
         let is_prime = |&n: &i64| (2..=n.isqrt()).all(|divisor| n % divisor != 0);
         let is_free = |n: &i64| !state.dimensions.contains_key(n);
@@ -145,6 +149,7 @@ impl Sizes {
     }
 
     fn largest_of(&self, formulas: [&Formula; 2]) -> Size {
+        self.wish_equal(formulas[0], formulas[1]);
         let members = |formula: &Formula| match formula.as_symbol().map(|symbol| self.origin(symbol)) {
             Some(Origin::Largest(members)) => members,
             _ => BTreeSet::from([formula.clone()]),
@@ -193,13 +198,18 @@ impl Sizes {
     pub fn state_dimension(&self, size: &Size) -> Result<i64> {
         let stated = size.present();
         if stated < LEAST_STAND_IN {
-            return if size.as_number().is_some() { Ok(stated) } else { Err(size.refusal()) };
+            return match size.as_number() {
+                Some(_) => Ok(stated),
+                None if size.formula.period() > 1 => Err(self.refuse(Cause::Small, size.formula.symbols())),
+                None => Err(size.refusal()),
+            };
         }
         let known = self.state().dimensions.entry(stated).or_insert_with(|| size.formula.clone()).clone();
-        match known == size.formula {
-            true => Ok(stated),
-            false => Err(self.refuse(Cause::Clash, &known.symbols() | &size.formula.symbols())),
+        if known == size.formula {
+            return Ok(stated);
         }
+        self.wish_equal(&known, &size.formula);
+        Err(self.refuse(Cause::Clash, &known.symbols() | &size.formula.symbols()))
     }
 
     pub fn has_formulas(attrs: &Attrs) -> bool {

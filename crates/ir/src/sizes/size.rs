@@ -39,7 +39,7 @@ impl Size {
 
     /// Its value where each symbol has its stand-in.
     pub fn present(&self) -> i64 {
-        let value = self.formula.evaluate(&self.sizes.state().stand_ins);
+        let value = self.sizes.state().stand_in(&self.formula);
         value.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 
@@ -82,7 +82,9 @@ impl Size {
             Some(divisor @ 1..) => Some(self.formula.floor_divided(divisor)),
             _ => self.formula.exactly_divided(&other.formula),
         };
-        self.with(quotient.ok_or_else(|| self.undecided(other))?)
+        // A reshape of one input to the batch of another and -1 divides evenly once the batches are one.
+        let misfit = || self.sizes.refuse(Cause::Misfit, &self.formula.symbols() | &other.formula.symbols());
+        self.with(quotient.ok_or_else(misfit)?)
     }
 
     pub fn modulo(&self, other: &Size) -> Result<Size> {
@@ -112,7 +114,8 @@ impl Size {
     /// The minimum, as the end of a slice of a table. No type can state that, so an input's length gets a limit instead,
     /// unless an example gives it a guard.
     pub fn within_table(&self, rows: &Size) -> Result<Size> {
-        let is_length = |&symbol: &_| matches!(self.sizes.origin(symbol), Origin::Input { axis: 1.., .. });
+        let is_length =
+            |&symbol: &_| matches!(self.sizes.origin(symbol), Origin::Input { axis: 1.., step: 1, .. });
         if let Some(symbol) = self.formula.as_symbol().filter(is_length)
             && let Some(rows @ 2..) = rows.as_number()
             && self.sizes.state().examples.is_empty()

@@ -19,6 +19,8 @@ pub enum Item {
     Equal(Size, Size),
     /// Likewise, whether this is positive.
     Positive(Size),
+    /// The sign of a size that may be 0, and is never less.
+    Sign(Size),
     /// A constant of a type that holds no sizes.
     Bits(u64),
     /// Anything else that differs from size to size.
@@ -169,11 +171,22 @@ fn elementwise(graph: &Graph, op: Op, operands: &[Tensor]) -> Option<Vec<Item>> 
 fn item(graph: &Graph, op: Op, operands: &[&Item]) -> Option<Item> {
     let sizes = graph.sizes.as_ref()?;
     let zero = sizes.number(0);
-    let is_natural = |size: &Size| size.decide(&zero, Ordering::is_ge) == Some(true);
     let gives_truth = graph.ty(graph.results(op)[0]).elem().filter(|&elem| is_followed(elem))? == Elem::Bool;
     let size = match (graph.name(op).strip_prefix("stablehlo.")?, operands) {
         ("compare", [Item::Size(a), Item::Size(b)]) => {
             return compared(attrs::Compare(graph.attrs(op)).comparison_direction(), a, b);
+        }
+        // JAX's division asks whether the signs differ and something is left over. Nothing is left of 0.
+        ("compare", [Item::Sign(a), one])
+            if one.number() == Some(1) && attrs::Compare(graph.attrs(op)).comparison_direction() == "NE" =>
+        {
+            return Some(Item::Equal(a.clone(), zero));
+        }
+        ("and", [Item::Equal(a, b), Item::Positive(rest)])
+            if *b == zero
+                && modulus_of(rest).is_some_and(|it| a.modulo(&it).is_ok_and(|own| own == *rest)) =>
+        {
+            Ok(zero)
         }
         (name @ ("and" | "or"), [a, b]) if gives_truth => {
             let neutral = i128::from(name == "and");
@@ -193,31 +206,73 @@ fn item(graph: &Graph, op: Op, operands: &[&Item]) -> Option<Item> {
         ("select", [Item::Equal(a, b), Item::Size(yes), Item::Size(no)]) if a == no && b == yes => {
             Ok(no.clone())
         }
+        // JAX rounds a negative quotient down so.
+        ("select", [Item::Positive(rest), Item::Size(yes), Item::Size(no)]) => {
+            let gap = yes.minus(no).ok().filter(|gap| gap.as_number().is_some())?;
+            no.plus(&gap.times(&truth_of(rest)?).ok()?)
+        }
         ("convert", [Item::Size(a)]) => Ok(a.clone()),
         ("negate", [Item::Size(a)]) => zero.minus(a),
         ("abs", [Item::Size(a)]) => a.maximum(&zero.minus(a).ok()?),
+        ("sign", [Item::Size(a)])
+            if is_always(a, Ordering::is_ge) && a.decide(&zero, Ordering::is_gt).is_none() =>
+        {
+            return Some(Item::Sign(a.clone()));
+        }
         ("sign", [Item::Size(a)]) => a.maximum(&sizes.number(-1)).ok()?.minimum(&sizes.number(1)),
         ("add", [Item::Size(a), Item::Size(b)]) => a.plus(b),
         ("subtract", [Item::Size(a), Item::Size(b)]) => a.minus(b),
         ("multiply", [Item::Size(a), Item::Size(b)]) => a.times(b),
         ("maximum", [Item::Size(a), Item::Size(b)]) => a.maximum(b),
         ("minimum", [Item::Size(a), Item::Size(b)]) => a.minimum(b),
-        ("divide", [Item::Size(a), Item::Size(b)]) if is_natural(a) && is_positive(b) => a.over(b),
-        ("remainder", [Item::Size(a), Item::Size(b)]) if is_natural(a) && is_positive(b) => a.modulo(b),
+        ("divide", [Item::Size(a), Item::Size(b)]) => Ok(truncated_quotient(a, b)?),
+        ("remainder", [Item::Size(a), Item::Size(b)]) => a.minus(&truncated_quotient(a, b)?.times(b).ok()?),
         _ => return None,
     };
     size.ok().map(Item::Size)
 }
 
-fn is_positive(size: &Size) -> bool {
-    size.decide(&size.sizes().number(0), Ordering::is_gt) == Some(true)
+fn is_always(size: &Size, holds: fn(Ordering) -> bool) -> bool {
+    size.decide(&size.sizes().number(0), holds) == Some(true)
+}
+
+/// Rounded towards zero. The divisor must be positive, and the dividend must keep its sign.
+fn truncated_quotient(a: &Size, b: &Size) -> Option<Size> {
+    let negated = |size: &Size| size.sizes().number(0).minus(size).ok();
+    if !is_always(b, Ordering::is_gt) {
+        None
+    } else if is_always(a, Ordering::is_ge) {
+        a.over(b).ok()
+    } else if is_always(a, Ordering::is_le) {
+        negated(&negated(a)?.over(b).ok()?)
+    } else {
+        None
+    }
+}
+
+/// One more than the greatest value of a size that is as small as a remainder.
+fn modulus_of(rest: &Size) -> Option<Size> {
+    const MAX_REST: i128 = 4096;
+    let sizes = rest.sizes();
+    let (0, most @ 1..=MAX_REST) = rest.formula().bounds(&vec![0; sizes.symbol_count()]) else { return None };
+    Some(sizes.number(most + 1))
+}
+
+/// 1 where such a size is positive, and else 0.
+fn truth_of(rest: &Size) -> Option<Size> {
+    let (modulus, one) = (modulus_of(rest)?, rest.sizes().number(1));
+    rest.plus(&modulus).ok()?.minus(&one).ok()?.over(&modulus).ok()
 }
 
 fn compared(direction: &str, a: &Size, b: &Size) -> Option<Item> {
     let one = a.sizes().number(1);
     let (holds, otherwise): (fn(Ordering) -> bool, _) = match direction {
         "EQ" => (Ordering::is_eq, Item::Equal(a.clone(), b.clone())),
-        "NE" => (Ordering::is_ne, Item::Undecided),
+        "NE" => {
+            let mut gaps = [a.minus(b), b.minus(a)].into_iter().flatten();
+            let distance = gaps.find(|gap| is_always(gap, Ordering::is_ge));
+            (Ordering::is_ne, distance.map_or(Item::Undecided, Item::Positive))
+        }
         "GT" => (Ordering::is_gt, Item::Positive(a.minus(b).ok()?)),
         "GE" => (Ordering::is_ge, Item::Positive(a.minus(b).ok()?.plus(&one).ok()?)),
         "LT" => return compared("GT", b, a),

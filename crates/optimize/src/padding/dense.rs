@@ -3,7 +3,7 @@
 use super::counts::{self, COUNT};
 use super::{Length, Padded, Padder, Part, Template};
 use crate::build::{Builder, ints};
-use cwise_ir::sizes::{Factor, Formula, Guard, Symbol};
+use cwise_ir::sizes::{Factor, Formula, Guard, Origin, Symbol};
 use cwise_ir::table::Table;
 use cwise_ir::{Attr, Attrs, Block, Elem, Graph, NewOp, Place, Result, Type, Value};
 use cwise_stablehlo::build;
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const OUT_OF_RANGE: &str = "the sizes are not among those that the model was compiled for";
 
 impl Template {
-    /// The function's inputs are the template's, and an `i32` for each symbol but the counts, up to its bound. Its results are the
+    /// The function's inputs are the template's, and an `i32` with the size behind each symbol but the counts. Its results are the
     /// template's, and the shape of each that has open sizes. A tensor fills the start of the room that its capacities give it.
     pub fn dense(
         &self,
@@ -109,7 +109,14 @@ impl Wrapper<'_> {
 
     fn take_symbols(&mut self, arguments: &[Value], bounds: &[i64]) -> Result<()> {
         for (number, (&argument, &bound)) in arguments.iter().zip(bounds).enumerate() {
-            let wide = self.padder.builder.convert(argument, Elem::I64)?;
+            let mut wide = self.padder.builder.convert(argument, Elem::I64)?;
+            if let Origin::Input { step: step @ 2.., .. } = self.padder.template.sizes.origin(Symbol(number))
+            {
+                let rest = self.with("stablehlo.remainder", wide, step)?;
+                let is_multiple = self.with("compare EQ", rest, 0)?;
+                self.check(is_multiple);
+                wide = self.with("stablehlo.divide", wide, step)?;
+            }
             let symbol = self.within(wide, 1, bound)?;
             self.symbols.insert(Symbol(number), symbol);
         }

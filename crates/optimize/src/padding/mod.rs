@@ -17,6 +17,8 @@ mod indices;
 mod masks;
 mod moves;
 mod ops;
+mod orders;
+mod windows;
 
 pub use caches::Cache;
 pub use dimensions::Part;
@@ -41,6 +43,8 @@ pub struct Template {
     pub caches: Vec<Cache>,
     /// For each open length, whether a costly op will work on all its padding, as a product in a loop does.
     pub is_costly: Vec<bool>,
+    /// For each, whether it follows from the sizes that convolutions and pools move along, and from no others.
+    pub follows_windows: Vec<bool>,
 }
 
 /// A template with capacities.
@@ -88,7 +92,10 @@ impl Template {
         let dimensions = Dimensions::of(&graph, function, &sizes)?;
         let caches = caches::find(&graph, function, &sizes);
         let is_costly = dimensions.in_costly_ops(&graph, function, &sizes);
-        Ok(Template { graph, function, sizes, dimensions, caches, is_costly })
+        let moved_along = windows::symbols(&graph, function, &sizes);
+        let follows_windows =
+            dimensions.lengths.iter().map(|it| it.symbols().is_subset(&moved_along)).collect();
+        Ok(Template { graph, function, sizes, dimensions, caches, is_costly, follows_windows })
     }
 
     /// The lengths that each have a capacity.

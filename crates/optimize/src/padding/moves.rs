@@ -31,7 +31,6 @@ pub fn slice(padder: &mut Padder, site: &Site) -> Result<()> {
     let rank = starts.len();
     let (mut lows, mut highs) = (vec![0; rank], vec![0; rank]);
     let strides = attrs::Slice(site.attrs).strides();
-    let mut moving = vec![];
     for (d, size) in site.shapes[0].iter().enumerate() {
         highs[d] = padder.capacity(size);
         if (starts[d].as_number(), &limits[d], strides[d]) == (Some(0), size, 1) {
@@ -41,20 +40,26 @@ pub fn slice(padder: &mut Padder, site: &Site) -> Result<()> {
         for (low, high) in [(&0.into(), &starts[d]), (&starts[d], &limits[d]), (&limits[d], size)] {
             padder.guard_order(low, high);
         }
-        let Some(start) = starts[d].as_number() else {
-            padder.need_fixed((strides[d] != 1).then_some(&starts[d]))?;
-            moving.push(d);
-            continue;
-        };
-        lows[d] = start as i64;
-        let end = lows[d] + ((padder.capacity(&site.result[d]) - 1) * strides[d] + 1).max(0);
-        if end > highs[d] {
-            padder.need_plain(site)?;
-            x = padder.fitted(x, d, end)?;
+        let span = ((padder.capacity(&site.result[d]) - 1) * strides[d] + 1).max(0);
+        match starts[d].as_number() {
+            Some(start) => lows[d] = start as i64,
+            None => {
+                padder.need_plain(site)?;
+                if is_open(&site.result[d]) {
+                    // Its own padding must fit too, or the start would be moved.
+                    x = padder.fitted(x, d, highs[d] + span)?;
+                }
+                let start = padder.number(&starts[d], Elem::I32)?;
+                x = padder.read_rows(x, d, start, &i128::from(span).into())?;
+            }
         }
-        highs[d] = end;
+        highs[d] = lows[d] + span;
+        if highs[d] > padder.builder.dims(x)?[d] {
+            padder.need_plain(site)?;
+            x = padder.fitted(x, d, highs[d])?;
+        }
     }
-    if x == site.operands[0] && site.shapes[0] == site.result && moving.is_empty() {
+    if x == site.operands[0] && site.shapes[0] == site.result {
         padder.keep_zeros(site.op);
         return padder.replace(site, x);
     }
@@ -65,11 +70,6 @@ pub fn slice(padder: &mut Padder, site: &Site) -> Result<()> {
         attrs.map(|(name, list)| (name, ints(list))).into_iter().collect(),
         None,
     )?;
-    for d in moving {
-        padder.need_plain(site)?;
-        let start = padder.number(&starts[d], Elem::I32)?;
-        x = padder.read_rows(x, d, start, &site.result[d])?;
-    }
     padder.replace(site, x)
 }
 

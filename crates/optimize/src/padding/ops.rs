@@ -1,11 +1,12 @@
 //! A row for each op that can have open sizes. By the time it runs, all types have their capacities.
 
-use super::{Padder, Template, indices, is_open, moves};
+use super::caches::is_zero;
+use super::{Padder, Template, indices, is_open, moves, orders, windows};
 use crate::build::ints;
 use crate::evaluate::{ITEMS, literal};
 use cwise_ir::sizes::Formula;
 use cwise_ir::{Attr, Attrs, Elem, Layout, Op, Place, Result, Value};
-use cwise_stablehlo::{Einsum, applied_op, attrs, cumulated_dimension};
+use cwise_stablehlo::{Einsum, applied_op, attrs};
 
 /// An op of the template that touches open sizes.
 pub struct Site<'a> {
@@ -25,20 +26,20 @@ const ROWS: &[(&str, Row)] = &[
     ("cwise.softmax", softmax),
     ("cwise.log_softmax", softmax),
     ("cwise.block_product", along_last),
-    ("chlo.top_k", along_last),
+    ("chlo.top_k", orders::top_k),
     ("stablehlo.constant", constant),
     ("stablehlo.get_dimension_size", dimension_size),
     ("stablehlo.iota", |padder, site| {
         padder.need_whole([&site.result[attrs::Iota(site.attrs).iota_dimension() as usize]])
     }),
     ("stablehlo.reverse", moves::reverse),
-    ("stablehlo.sort", sort),
+    ("stablehlo.sort", orders::sort),
     ("stablehlo.reduce", reduce),
-    ("stablehlo.reduce_window", reduce_window),
+    ("stablehlo.reduce_window", windows::reduce_window),
     ("stablehlo.dot_general", dot_general),
     ("stablehlo.einsum", einsum),
     ("stablehlo.unary_einsum", einsum),
-    ("stablehlo.convolution", convolution),
+    ("stablehlo.convolution", windows::convolution),
     ("stablehlo.slice", moves::slice),
     ("stablehlo.pad", moves::pad),
     ("stablehlo.concatenate", moves::concatenate),
@@ -109,16 +110,17 @@ fn hides_lengths(template: &Template, op: Op) -> bool {
     match graph.name(op).strip_prefix("stablehlo.") {
         Some("slice" | "pad" | "concatenate") => changes_a_length(),
         Some("gather" | "scatter" | "dynamic_slice" | "dynamic_update_slice" | "reverse" | "sort") => true,
-        Some("reduce_window" | "convolution" | "while") => true,
+        Some("while") => true,
         _ => &**graph.name(op) == "chlo.top_k",
     }
 }
 
 /// These masks change no result. Without them, all that leads to the op would be computed for its padding too.
-fn mask_computed_operands(padder: &mut Padder, op: Op) -> Result<()> {
+pub fn mask_computed_operands(padder: &mut Padder, op: Op) -> Result<()> {
     let Template { graph, function, .. } = padder.template;
     for (at, &x) in graph.operands(op).iter().enumerate().filter(|_| graph.owner(op) == Some(*function)) {
-        if graph.producer(x).is_some() && graph.ty(x).quant().is_none() && !padder.has_zero_padding(op, at) {
+        let is_computed = graph.producer(x).is_some() && graph.made_by(x, "stablehlo.iota").is_none();
+        if is_computed && graph.ty(x).quant().is_none() && !padder.has_zero_padding(op, at) {
             let shape = padder.template.shape(x);
             if shape.iter().any(is_open) {
                 let masked = padder.cleaned(padder.builder.graph.operands(op)[at], &shape)?;
@@ -213,11 +215,6 @@ fn along_last(padder: &mut Padder, site: &Site) -> Result<()> {
     )
 }
 
-fn sort(padder: &mut Padder, site: &Site) -> Result<()> {
-    let d = attrs::Sort(site.attrs).dimension().rem_euclid(site.result.len() as i64);
-    padder.need_fixed(site.picked(0, &[d]))
-}
-
 fn softmax(padder: &mut Padder, site: &Site) -> Result<()> {
     let lowest = identity(padder, "stablehlo.maximum", site.operands[0])?;
     padder.mask_operand(site, 0, &site.open(0, &Vec::from_iter(site.attrs.int("dimension"))), lowest)
@@ -254,6 +251,16 @@ fn reduce(padder: &mut Padder, site: &Site) -> Result<()> {
         return Ok(());
     }
     let graph = &padder.template.graph;
+    if orders::finds_best_place(graph, site.op) {
+        padder.mask_operand(site, 0, &open, site.operands[2])?;
+        // The scheduler looks for an iota. No place of one comes before 0.
+        let [_, places, _, first_place] = graph.operands(site.op)[..] else { unreachable!("two pairs") };
+        let is_iota = graph.made_by(places, "stablehlo.iota").is_some() && padder.elem(places).bits() >= 32;
+        if is_iota && is_zero(graph, first_place) {
+            return Ok(());
+        }
+        return padder.mask_operand(site, 1, &open, site.operands[3]);
+    }
     let applied = applied_op(graph, site.op).ok_or_else(|| padder.refusal(site.picked(0, dims)))?;
     let x = site.operands[0];
     let fill = identity(padder, graph.name(applied), x)?;
@@ -287,33 +294,6 @@ fn reduce(padder: &mut Padder, site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// A window must not move along an open dimension, unless it takes in all earlier elements.
-fn reduce_window(padder: &mut Padder, site: &Site) -> Result<()> {
-    let [windows, margins] = ["window_dimensions", "padding"].map(|name| padder.formulas(site, name));
-    let window = attrs::ReduceWindow(site.attrs);
-    let is = |list: &[i64], at: usize, plain: i64| list.get(at).is_none_or(|&item| item == plain);
-    if let Some((d, false)) = cumulated_dimension(&padder.template.graph, site.op)
-        && (&windows[d], margins[2 * d].plus(&1.into())) == (&site.result[d], site.result[d].clone())
-    {
-        padder.need_whole([&site.result[d]])?;
-        let (mut windows, mut margins) = (window.window_dimensions().to_vec(), window.padding().to_vec());
-        windows[d] = padder.capacity(&site.result[d]);
-        margins[2 * d] = windows[d] - 1;
-        let attrs = padder.builder.graph.attrs_mut(site.op);
-        attrs.set("window_dimensions", ints(windows));
-        attrs.set("padding", ints(margins));
-        return Ok(());
-    }
-    let moves = |&d: &usize| {
-        let lists = [window.window_dimensions(), window.window_strides(), window.base_dilations()];
-        !(lists.iter().all(|list| is(list, d, 1))
-            && is(window.padding(), 2 * d, 0)
-            && is(window.padding(), 2 * d + 1, 0))
-    };
-    let moving = (0..site.result.len()).filter(moves).map(|d| &site.shapes[0][d]);
-    padder.need_fixed(moving.chain(&windows).chain(&margins))
-}
-
 fn dot_general(padder: &mut Padder, site: &Site) -> Result<()> {
     let dot = attrs::DotGeneral(site.attrs);
     zero_terms(padder, site, 0, dot.lhs_contracting_dimensions())?;
@@ -338,12 +318,4 @@ fn zero_terms(padder: &mut Padder, site: &Site, operand: usize, summed: &[i64]) 
     }
     let zero = identity(padder, "stablehlo.add", site.operands[operand])?;
     padder.mask_operand(site, operand, &open, zero)
-}
-
-/// Only the batch may be open.
-fn convolution(padder: &mut Padder, site: &Site) -> Result<()> {
-    let conv = attrs::Convolution(site.attrs);
-    let batch = Some(conv.input_batch_dimension() as usize).filter(|_| conv.batch_group_count() == 1);
-    let others = (0..site.shapes[0].len()).filter(|&d| Some(d) != batch).map(|d| &site.shapes[0][d]);
-    padder.need_fixed(others.chain(&site.shapes[1]).chain(&padder.formulas(site, "padding")))
 }

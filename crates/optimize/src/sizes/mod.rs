@@ -20,6 +20,8 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Where the stand-ins start. Other sizes than the first are often halved several times, and must stay large.
 const FIRST_BATCH: i64 = 1009;
 const FIRST_LENGTH: i64 = 50_021;
+/// How much larger those become if strides leave too little of one, as in a model of sound.
+const MAGNIFICATION: i64 = 32;
 /// How often other stand-ins are tried, since two formulas may have the same value by chance.
 const MAX_REDRAWS: i64 = 2;
 
@@ -31,6 +33,8 @@ pub struct OpenSize {
     pub fate: Fate,
     /// The greatest value for which the lowered model holds. It has to check that.
     pub limit: Option<i64>,
+    /// Likewise, it holds only for multiples of this.
+    pub step: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -63,7 +67,7 @@ pub fn lower_with_open_sizes(
 ) -> Result<(Graph, Vec<OpenSize>), Box<Failure>> {
     let plain = |error| Box::new(Failure { error, unfixed: None, op: None });
     let arguments = graph.arguments(graph.body(entry(graph, None).map_err(plain)?));
-    let mut search = Search { arguments, open: vec![], redraws: 0 };
+    let mut search = Search { arguments, open: vec![], redraws: 0, is_magnified: false };
     for (argument, &value) in arguments.iter().enumerate().take(count) {
         let axes =
             graph.ty(value).dims().unwrap_or_default().iter().enumerate().filter(|(_, size)| **size == OPEN);
@@ -72,10 +76,11 @@ pub fn lower_with_open_sizes(
             axis,
             fate: Fate::Independent,
             limit: None,
+            step: 1,
         }));
     }
     loop {
-        let attempt = search.with_stand_ins(graph);
+        let attempt = search.with_stand_ins(graph).map_err(plain)?;
         let sizes = attempt.sizes.clone();
         let stated = attempt.types(arguments);
         let error = match lower(attempt) {
@@ -111,6 +116,7 @@ struct Search<'g> {
     arguments: &'g [Value],
     open: Vec<OpenSize>,
     redraws: i64,
+    is_magnified: bool,
 }
 
 impl Search<'_> {
@@ -123,7 +129,7 @@ impl Search<'_> {
         (0..self.open.len()).filter(|&number| matches!(self.open[number].fate, Fate::Independent)).collect()
     }
 
-    fn with_stand_ins(&self, graph: &Graph) -> Graph {
+    fn with_stand_ins(&self, graph: &Graph) -> Result<Graph> {
         let mut graph = graph.clone();
         let sizes = Sizes::new(&rows::Core);
         if !self.independent().is_empty() {
@@ -131,11 +137,11 @@ impl Search<'_> {
             graph.sizes = Some(sizes.clone());
         }
         let mut stated = vec![];
-        for (&OpenSize { argument, axis, ref fate, .. }, number) in self.open.iter().zip(0..) {
+        for (&OpenSize { argument, axis, ref fate, step, .. }, number) in self.open.iter().zip(0..) {
             let size = match fate {
                 Fate::Independent => {
-                    let start = stand_in_start(axis, number + 3 * self.redraws);
-                    sizes.add_symbol(Origin::Input { argument, axis }, start).present()
+                    let start = stand_in_start(axis, number + 3 * self.redraws, self.is_magnified);
+                    sizes.state_dimension(&sizes.add_input(argument, axis, step, start)[0])?
                 }
                 Fate::Tied { to, .. } => stated[*to],
                 Fate::Fixed(_) => 1,
@@ -146,13 +152,13 @@ impl Search<'_> {
             dims[axis] = size;
             graph.set_type(self.arguments[argument], ty.with_dims(Some(dims)));
         }
-        graph
+        Ok(graph)
     }
 
     /// The numbers of the open sizes that a symbol follows from.
     fn behind(&self, sizes: &Sizes, symbol: Symbol) -> BTreeSet<usize> {
         match sizes.origin(symbol) {
-            Origin::Input { argument, axis } => self
+            Origin::Input { argument, axis, .. } => self
                 .open
                 .iter()
                 .position(|size| (size.argument, size.axis) == (argument, axis))
@@ -200,12 +206,32 @@ impl Search<'_> {
                 self.redraws += 1;
                 true
             }
+            Cause::Small if !self.is_magnified => {
+                self.is_magnified = true;
+                true
+            }
             // Sizes that were broadcast against each other are equal in all but rare calls.
             _ if each.iter().any(|numbers| self.tie_alike(numbers)) => true,
+            Cause::Misfit if self.take_steps(sizes, &blamed) => true,
             Cause::Misfit => self.tie_alike(&blamed),
-            Cause::Read | Cause::Clash => false,
+            Cause::Clash => self.take_steps(sizes, &blamed),
+            Cause::Read | Cause::Small => false,
         };
         if has_given_way { Ok(()) } else { self.fix_batches(&blamed, obstacle.op.as_ref()) }
+    }
+
+    /// Tells whether lowering has wished for larger steps of any of these.
+    fn take_steps(&mut self, sizes: &Sizes, blamed: &BTreeSet<usize>) -> bool {
+        let wishes = sizes.wished_steps();
+        let mut has_changed = false;
+        for &number in blamed {
+            let size = &mut self.open[number];
+            if let Some(&step) = wishes.get(&(size.argument, size.axis)) {
+                size.step = step;
+                has_changed = true;
+            }
+        }
+        has_changed
     }
 
     fn fix_batches(&mut self, blamed: &BTreeSet<usize>, op: Option<&(Name, Location)>) -> Result<(), usize> {
@@ -226,9 +252,9 @@ impl Search<'_> {
 }
 
 /// From where to look for the stand-in with this number. They are far apart, so that the quotients of two seldom meet.
-pub fn stand_in_start(axis: usize, number: i64) -> i64 {
+pub fn stand_in_start(axis: usize, number: i64, is_magnified: bool) -> i64 {
     let first = if axis == 0 { FIRST_BATCH } else { FIRST_LENGTH };
-    first + first * number / 7
+    (first + first * number / 7) * if is_magnified { MAGNIFICATION } else { 1 }
 }
 
 /// Sizes that have no symbols yet, for a graph.

@@ -28,6 +28,7 @@ const ROWS: &[(&str, Row)] = &[
     ("stablehlo.dynamic_slice", |site| Ok(site.attr("slice_sizes"))),
     ("stablehlo.gather", |site| Ok(site.attr("slice_sizes"))),
     ("chlo.top_k", |site| Ok(site.attr("k"))),
+    ("cwise.top_k", |site| Ok(site.attr("k"))),
 ];
 
 /// Where these do not fit, making two sizes equal would rule out calls that work: one size must only be less than
@@ -69,6 +70,10 @@ impl Dialect for Core {
         sizes.refuse_op(cause, graph, at);
         let symbol = |size: i64| sizes.dimension(size).formula().as_symbol();
         let pairs = equal_sizes(name, &shapes, attrs).into_iter().filter(|[a, b]| a != b && *a != OPEN);
+        for pair in pairs.clone().filter(|pair| !pair.contains(&OPEN)) {
+            let [a, b] = pair.map(|size| sizes.dimension(size));
+            sizes.wish_equal(a.formula(), b.formula());
+        }
         let pairs = Vec::<[Symbol; 2]>::from_iter(pairs.filter_map(|[a, b]| Some([symbol(a)?, symbol(b)?])));
         if !pairs.is_empty() && always_runs(graph, at) {
             let symbols = BTreeSet::from_iter(pairs.concat());
@@ -166,7 +171,12 @@ impl Site<'_> {
             let span = self.dilated(window, &self.item(dilations[1], d, 1))?;
             let count =
                 padded.minus(&span)?.over(&self.item("window_strides", d, 1))?.plus(&self.sizes.number(1))?;
-            if always_runs(self.graph, self.op) && span.as_number() != Some(1) && window != input {
+            let may_be_empty = self.sizes.is_counted(count.formula()) && count.at_least_sizes() == 0;
+            if always_runs(self.graph, self.op)
+                && span.as_number() != Some(1)
+                && window != input
+                && !may_be_empty
+            {
                 count.assume_positive();
             }
             counts.push(self.positive_part(&count)?);
