@@ -101,13 +101,13 @@ pub fn read_archive(path: &Path, ports: &[Port], kind: &str) -> Result<Vec<Dense
     };
     let mut archive = Archive::open(path, help)?;
     let entries = archive.names.iter().enumerate().map(|(entry, name)| (Some(&**name), entry)).collect();
-    let entries = assign(ports, kind, entries).map_err(|error| about(path.display(), error))?;
+    let entries = assign(ports, kind, entries).map_err(|error| error.about(path.display()))?;
     let read = |(port, entry): (&Port, Option<usize>)| {
         let missing = || {
             Error::new(format!("{} has no array for {}", path.display(), port.title())).help(listing(ports))
         };
         let array = archive.read(entry.ok_or_else(missing)?, |elem, shape| port.accept(elem, shape));
-        array.map_err(|error| about(format!("{} in {}", port.title(), path.display()), error))
+        array.map_err(|error| error.about(format!("{} in {}", port.title(), path.display())))
     };
     ports.iter().zip(entries).map(read).collect()
 }
@@ -125,10 +125,6 @@ pub fn shapes(
         Some(dims.iter().map(|&size| size as usize).collect())
     };
     Ok(assign(ports, "input", named)?.into_iter().enumerate().map(shape).collect())
-}
-
-pub fn about(subject: impl std::fmt::Display, error: Error) -> Error {
-    error.about(subject)
 }
 
 impl Inputs {
@@ -150,7 +146,7 @@ impl Inputs {
         for (dims, port) in assign(&ports, "input", shapes)?.into_iter().zip(&mut ports) {
             if let Some(dims) = dims {
                 let fits = check_type(&Type::tensor(&dims[..], port.elem)).and(port.accept(port.elem, dims));
-                fits.map_err(|error| about(format!("--shape of {}", port.title()), error))?;
+                fits.map_err(|error| error.about(format!("--shape of {}", port.title())))?;
                 port.dims = dims.clone();
                 port.has_rank = true;
             }
@@ -176,7 +172,7 @@ impl Inputs {
             if array.elem().is_float() && port.quant.is_some() {
                 note(format!("{}: its real values are quantized", port.title()));
             }
-            array::convert(array, port).map_err(|error| about(port.title(), error))
+            array::convert(array, port).map_err(|error| error.about(port.title()))
         };
         arrays.iter().zip(&ports).map(convert).collect()
     }
@@ -191,7 +187,7 @@ impl Inputs {
         });
         let read = |(port, value): (&Port, Option<&str>)| {
             let missing = || Error::new(format!("{} is not given", port.title())).help(listing(ports));
-            self.read_one(value.ok_or_else(missing)?, port).map_err(|error| about(port.title(), error))
+            self.read_one(value.ok_or_else(missing)?, port).map_err(|error| error.about(port.title()))
         };
         ports.iter().zip(assign(ports, "input", items.collect())?).map(read).collect()
     }

@@ -1,6 +1,6 @@
 //! Calibration data: arrays with one row for each sample, or a folder of pictures.
 
-use crate::inputs::{self, about};
+use crate::inputs;
 use crate::npy::{self, Archive};
 use crate::port::{Port, describe};
 use crate::report::{held, io_error, note};
@@ -18,7 +18,7 @@ const RANDOM_SAMPLES: usize = 8;
 pub type Samples = Vec<Vec<Tensor>>;
 
 fn tensor(values: &Dense, port: &Port) -> Result<Tensor> {
-    let converted = array::convert(values, port).map_err(|error| about(port.title(), error))?;
+    let converted = array::convert(values, port).map_err(|error| error.about(port.title()))?;
     Ok(Tensor::from_dense(&converted)?)
 }
 
@@ -52,8 +52,8 @@ pub fn read(
             .iter()
             .enumerate()
             .map(|(entry, name)| (Some(&**name).filter(|_| !is_plain), entry));
-        let entries = inputs::assign(ports, "input", entries.collect())
-            .map_err(|error| about(path.display(), error))?;
+        let entries =
+            inputs::assign(ports, "input", entries.collect()).map_err(|error| error.about(path.display()))?;
         let read = |(port, entry): (&Port, Option<usize>)| match entry {
             Some(entry) => archive.read(entry, |_, _| Ok(())),
             None => bail!("{} has no array for {}", path.display(), port.title()),
@@ -133,7 +133,7 @@ fn pictures(
             _ = writeln!(std::io::stderr(), "{line}");
         }
         progress(at + 1, paths.len());
-        Ok(vec![tensor(&values.map_err(|error| about(path.display(), error))?, port)?])
+        Ok(vec![tensor(&values.map_err(|error| error.about(path.display()))?, port)?])
     };
     paths.iter().enumerate().map(read).collect()
 }

@@ -33,7 +33,7 @@ pub(crate) fn evaluate(model: &Model) -> Result<Vec<Dense>> {
     let Shaped { graph, function, outputs, state, staged, .. } = model.shaped(&options)?;
     let reference = Reference(options);
     let mut results = match staged {
-        Some((staging, _)) => Stages::new(staging).run(&reference, &state)?,
+        Some(staging) => Stages::new(staging).run(&reference, &state)?,
         None => {
             let types = result_types(&graph, function)?;
             reference.run(&mut reference.compile(graph, function, model.table)?, &state, &types)?

@@ -53,7 +53,7 @@ pub use origin::Origin;
 pub use packed::is_packed;
 pub use pass::{Need, Pass};
 pub use passes::{PASSES, lower_plainly, named_pass};
-pub use pipeline::{lower, note_stated_precisions, prepare, shape, shape_devices};
+pub use pipeline::{lower, prepare, shape, shape_devices};
 pub use probe::Probe;
 pub use rules::{Rules, apply_rules};
 pub use schedule::{

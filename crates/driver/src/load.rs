@@ -5,7 +5,7 @@ use crate::files::file_and_member;
 use crate::front_end::{self, Contents, FrontEnd, Mlir, Source, tensorflow};
 use crate::origin::Origin;
 use crate::{Model, Result, foreign, packed};
-use cwise_ir::Bytes;
+use cwise_ir::{Bytes, Graph};
 use cwise_runtime::NoFork;
 use std::cell::RefCell;
 use std::path::Path;
@@ -76,6 +76,20 @@ fn from_files(path: &Path, read: impl FnOnce(&mut Origin) -> Result<Contents>) -
     Ok(model(contents, origin))
 }
 
-fn model(Contents { graph, table, tflite_file }: Contents, origin: Origin) -> Model {
+fn model(Contents { mut graph, table, tflite_file }: Contents, origin: Origin) -> Model {
+    note_stated_precisions(&mut graph);
     Model { graph, table, tflite_file, origin, weights: Default::default() }
+}
+
+/// Marks the products that have an algorithm, or another precision than the default. Rewrites drop those attributes, but hand
+/// a location on.
+fn note_stated_precisions(graph: &mut Graph) {
+    for op in graph.walk(graph.top()) {
+        let levels = graph.attrs(op).list("precision_config").unwrap_or_default();
+        if graph.attrs(op).get("algorithm").is_some()
+            || levels.iter().any(|level| !level.to_string().ends_with("DEFAULT>"))
+        {
+            graph.location_mut(op).states_precision = true;
+        }
+    }
 }

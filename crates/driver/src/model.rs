@@ -3,7 +3,7 @@
 use crate::front_end::FRONT_ENDS;
 use crate::function::{state, tensor_bytes};
 use crate::origin::Origin;
-use crate::pipeline::{lower, note_stated_precisions, shape, shape_devices};
+use crate::pipeline::{lower, shape, shape_devices};
 use crate::ports::{fix_shapes, inputs, outputs, with_fixed_batches};
 use crate::rules::apply_rules;
 use crate::staging::Staging;
@@ -71,7 +71,6 @@ impl Model {
         if options.device == Device::Auto {
             note_wishes(&mut graph);
         }
-        note_stated_precisions(&mut graph, options);
         select_entry(&mut graph, options.entry.as_deref())?;
         stack_devices(&mut graph, self.table)?;
         let function = entry(&graph, None)?;
@@ -137,8 +136,8 @@ pub struct Shaped {
     pub outputs: Vec<TensorInfo>,
     /// The first values of what the model keeps between calls.
     pub state: Vec<Dense>,
-    /// If a shape depends on values: the way to run the model, and where shaping stopped.
-    pub staged: Option<(Staging, Error)>,
+    /// If a shape depends on values: the way to run the model.
+    pub staged: Option<Staging>,
 }
 
 /// What a `device` attribute asks for, such as `/job:worker/device:GPU:0` or `CPU`.

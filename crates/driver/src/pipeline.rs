@@ -3,23 +3,9 @@
 use crate::pass::Need;
 use crate::passes::PASSES;
 use crate::rules::apply_rules;
-use crate::{Device, Engine, Options, Precision, Result};
+use crate::{Device, Engine, Options, Result};
 use cwise_ir::table::Table;
 use cwise_ir::{Graph, Op};
-
-/// Marks the products that have an algorithm, or another precision than the default. Rewrites drop those attributes, but hand
-/// a location on.
-pub fn note_stated_precisions(graph: &mut Graph, options: &Options) {
-    if options.precision == Precision::F32 {
-        return;
-    }
-    for op in graph.walk(graph.top()) {
-        let levels = graph.attrs(op).list("precision_config").unwrap_or_default();
-        let is_stated = graph.attrs(op).get("algorithm").is_some()
-            || levels.iter().any(|level| !level.to_string().ends_with("DEFAULT>"));
-        graph.location_mut(op).states_precision = is_stated;
-    }
-}
 
 /// Does all that comes before lowering, and needs no shape.
 pub fn prepare(graph: &mut Graph, table: &Table) -> Result<()> {

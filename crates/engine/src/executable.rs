@@ -53,6 +53,14 @@ impl Executable {
         }
     }
 
+    pub fn natives(&self) -> Vec<&Native> {
+        match self {
+            Executable::Native(native) => vec![native],
+            Executable::Replicated(replicated) => replicated.codes().collect(),
+            Executable::Placed(_) | Executable::Reference(..) => vec![],
+        }
+    }
+
     pub fn has_checks(&self) -> bool {
         match self {
             Executable::Native(native) => !native.checks.is_empty(),

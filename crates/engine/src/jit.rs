@@ -4,7 +4,7 @@
 use crate::cuts::{Cuts, Port};
 use crate::executable::Executable;
 use crate::local::localize;
-use crate::native::{Inputs, Native, NativeScratch};
+use crate::native::{Inputs, NativeScratch};
 use crate::orders;
 use crate::replicas::{ReplicaScratch, are_tasks};
 use cwise_driver::{HostFunction, Kernel, Model, Options, Result};
@@ -83,17 +83,9 @@ impl Jitted {
         matches!(self.executable, Executable::Replicated(_))
     }
 
-    fn codes(&self) -> Vec<&Native> {
-        match &self.executable {
-            Executable::Native(native) => vec![native],
-            Executable::Replicated(replicated) => replicated.codes().collect(),
-            Executable::Placed(_) | Executable::Reference(..) => vec![],
-        }
-    }
-
     /// Those of its machine code and its constants.
     pub fn code_bytes(&self) -> usize {
-        self.codes().iter().map(|code| code.code_bytes() + code.constants.bytes()).sum()
+        self.executable.natives().iter().map(|code| code.code_bytes() + code.constants.bytes()).sum()
     }
 
     pub fn arena_bytes(&self) -> usize {
@@ -101,7 +93,7 @@ impl Jitted {
     }
 
     pub fn kernels(&self) -> Vec<&Kernel> {
-        self.codes().into_iter().flat_map(|code| &code.kernels).collect()
+        self.executable.natives().into_iter().flat_map(|code| &code.kernels).collect()
     }
 
     /// The arguments that may be given as no bytes, if a result's memory holds them.
@@ -165,7 +157,6 @@ impl Workspace {
             let donated = inputs.iter().enumerate().filter(|(_, port)| port.is_donated);
             options.calling.offers = donated.map(|(input, _)| Offer { input, output: None }).collect();
         }
-        cwise_driver::note_stated_precisions(&mut graph, &options);
         let function = cwise_driver::shape_devices(&mut graph, table)?;
         let operations = graph.ops(graph.body(function)).map(|op| Work::of(&graph, op).operations()).sum();
         let executable = Executable::compile(graph, function, table, &options)?;

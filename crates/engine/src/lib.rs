@@ -37,6 +37,7 @@ mod constants;
 mod cuts;
 mod device;
 mod executable;
+mod footprint;
 mod generated;
 mod grid;
 #[allow(unsafe_code)]

@@ -1,6 +1,7 @@
 //! A compiled model, and running it.
 
 use crate::executable::{Executable, Scratch};
+use crate::footprint::Footprint;
 use crate::native::Native;
 use crate::placed::Placed;
 use crate::replicas::run_apart;
@@ -58,11 +59,11 @@ pub fn compile(model: &Model, options: &Options) -> Result<Program> {
         let Shaped { mut graph, function, inputs, mut outputs, state, staged } = model.shaped(&options)?;
         let first_state = state.iter().map(Tensor::from_dense).collect::<Result<_>>()?;
         let mut undo = Undo::default();
-        let code = if let Some((staging, _)) = staged {
+        let code = if let Some(staging) = staged {
             for output in &mut outputs {
                 output.shape.fill(None);
             }
-            Code::Staged(Box::new(Staged { staging, options: options.clone() }))
+            Code::Staged(Box::new(Staged::new(staging, options.clone())))
         } else {
             if options.engine == Engine::Native
                 && options.device == Device::Cpu
@@ -96,6 +97,19 @@ impl Program {
 
     pub(crate) fn native(&self) -> Option<&Native> {
         if let Code::Whole(Executable::Native(native)) = &self.0.code { Some(native) } else { None }
+    }
+
+    /// Adds its code and weights, and the stages that its sessions hold.
+    pub(crate) fn count(&self, footprint: &mut Footprint) {
+        match &self.0.code {
+            Code::Whole(whole) => whole.natives().into_iter().for_each(|native| footprint.add_code(native)),
+            Code::Staged(staged) => staged.count(footprint),
+        }
+    }
+
+    /// How many stages its runs have compiled.
+    pub(crate) fn stage_compilations(&self) -> usize {
+        if let Code::Staged(staged) = &self.0.code { staged.compilations() } else { 0 }
     }
 
     #[doc(hidden)]

@@ -1,18 +1,22 @@
 //! One entry of a model, for inputs of any shapes that it allows.
 
 use crate::cache::{Input, Output};
-use crate::compile;
+use crate::footprint::Footprint;
 use crate::padded::{PaddedCode, PaddedScratch};
 use crate::state::{Exact, State};
+use crate::{Session, compile};
 use cwise_driver::ranged::{Fit, Place, Ranged};
 use cwise_driver::{Error, Model, Options, Result, TensorInfo};
-use cwise_runtime::{Buffer, lock};
+use cwise_runtime::lock;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 /// How many programs are kept for exact shapes, each of which has its own arena, and how many padded ones.
 const MAX_EXACT: usize = 16;
 const MAX_PADDED: usize = 64;
+/// A model with windows along an open size has its first few shapes compiled exactly. Most callers only ever give it
+/// those, and padded code works on all of its capacities.
+const FIRST_EXACT: usize = 4;
 /// How many ranges of shapes stay lowered.
 const MAX_RANGES: usize = 16;
 
@@ -24,10 +28,16 @@ pub struct Server {
     inputs: Vec<TensorInfo>,
     state: Arc<State>,
     kept: Mutex<Kept>,
-    /// Held while compiling, so threads that want the same code wait and share it. It has the sizes that cannot stay
-    /// open, for each pattern of sizes that are 0 or 1.
-    compiler: Mutex<HashMap<Vec<usize>, BTreeSet<Place>>>,
+    /// Held while compiling, so threads that want the same code wait and share it.
+    compiler: Mutex<Compiler>,
     idle: Mutex<Vec<PaddedScratch>>,
+}
+
+#[derive(Default)]
+struct Compiler {
+    /// The sizes that cannot stay open, for each pattern of sizes that are 0 or 1.
+    fixed: HashMap<Vec<usize>, BTreeSet<Place>>,
+    compilations: usize,
 }
 
 /// In each list, the one that was used last is last.
@@ -114,8 +124,7 @@ impl Server {
                     (_, copy) => copy.as_ref().expect("a cache's").view(),
                 }));
                 Ok(self
-                    .state
-                    .run(exact, |session| session.run_arrays(&views))?
+                    .run_exact(exact, |session| session.run_arrays(&views))?
                     .into_iter()
                     .map(Output::Tensor)
                     .collect())
@@ -142,9 +151,15 @@ impl Server {
         }
     }
 
+    /// Lends a session of this code that has the model's state.
     #[doc(hidden)]
-    pub fn state(&self) -> &State {
-        &self.state
+    pub fn run_exact<T>(&self, exact: &Arc<Exact>, run: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        let before = exact.program.stage_compilations();
+        let outcome = self.state.run(exact, run);
+        if exact.program.stage_compilations() != before {
+            self.shrink(&mut lock(&self.kept), true);
+        }
+        outcome
     }
 
     /// The input shapes of each program, with capacities for those that are padded.
@@ -197,31 +212,40 @@ impl Server {
             return Ok(ready);
         }
         let pattern = Vec::from_iter(shapes.iter().copied().flatten().map(|&size| size.min(2)));
-        let mut fixed = compiler.get(&pattern).cloned().unwrap_or_default();
-        let padded = self.model.origin.reading(|| Ok(self.compile_padded(shapes, &mut fixed)))?;
+        let mut fixed = compiler.fixed.get(&pattern).cloned().unwrap_or_default();
+        let pads_windows = compiler.compilations >= FIRST_EXACT;
+        let padded =
+            self.model.origin.reading(|| Ok(self.compile_padded(shapes, &mut fixed, pads_windows)))?;
         let ready = padded.map_or_else(|| self.compile_exact(shapes), Ok)?;
         // Shapes that the model refuses tell nothing about its sizes.
-        compiler.insert(pattern, fixed);
+        compiler.fixed.insert(pattern, fixed);
+        compiler.compilations += 1;
         self.keep(&ready);
         Ok(ready)
     }
 
     /// Whatever keeps this from working is left for exact shapes to get past, or to explain.
-    fn compile_padded(&self, shapes: &[&[usize]], fixed: &mut BTreeSet<Place>) -> Option<Ready> {
+    fn compile_padded(
+        &self,
+        shapes: &[&[usize]],
+        fixed: &mut BTreeSet<Place>,
+        pads_windows: bool,
+    ) -> Option<Ready> {
         let known = fitting(&lock(&self.kept).ranges, shapes);
         let (ranged, fit, padded) = match known {
-            Some((ranged, fit)) => {
-                let padded = ranged.template.padded(self.model.table, &fit.capacities).ok()?;
-                (ranged, fit, padded)
-            }
+            Some((ranged, fit)) => (ranged, fit, None),
             None => {
                 let (ranged, padded) = Ranged::new(&self.model, &self.options, shapes, fixed)?;
                 let fit = ranged.fit(shapes)?;
                 let ranged = Arc::new(ranged);
                 lock(&self.kept).ranges.push(ranged.clone());
-                (ranged, fit, padded)
+                (ranged, fit, Some(padded))
             }
         };
+        if !pads_windows && ranged.template.follows_windows.contains(&true) {
+            return None;
+        }
+        let padded = padded.or_else(|| ranged.template.padded(self.model.table, &fit.capacities).ok())?;
         let code =
             PaddedCode::compile(ranged, fit.capacities.clone(), padded, self.model.table, &self.options);
         let code = code.inspect_err(|error| tracing::info!("these shapes cannot be padded: {error}")).ok()?;
@@ -240,7 +264,6 @@ impl Server {
         Ok(Ready::Exact(Arc::new(Exact::new(compile(&self.model, &options)?, shapes))))
     }
 
-    /// Adds new code, and drops what was used longest ago until all fits: first the code for single shapes.
     fn keep(&self, new: &Ready) {
         let kept = &mut *lock(&self.kept);
         match new {
@@ -256,8 +279,12 @@ impl Server {
         kept.padded.drain(..kept.padded.len().saturating_sub(MAX_PADDED));
         kept.ranges.drain(..kept.ranges.len().saturating_sub(MAX_RANGES));
         kept.padded.retain(|code| kept.ranges.iter().any(|ranged| Arc::ptr_eq(ranged, &code.ranged)));
+        self.shrink(kept, matches!(new, Ready::Exact(_)));
+    }
 
-        let is_exact = matches!(new, Ready::Exact(_));
+    /// Drops what was used longest ago until all fits: first the code for single shapes. The newest code stays, which
+    /// `is_exact` or padded.
+    fn shrink(&self, kept: &mut Kept, is_exact: bool) {
         while kept.exact.len() + kept.padded.len() > 1 && self.options.check_memory(kept.bytes()).is_err() {
             if kept.exact.len() > usize::from(is_exact) {
                 kept.exact.remove(0);
@@ -275,19 +302,17 @@ impl Server {
 impl Kept {
     /// Those of the weights, the code and the memory that it runs in.
     fn bytes(&self) -> usize {
-        let natives = self.exact.iter().filter_map(|exact| exact.program.native());
-        let mut slabs = HashMap::<*const Buffer, usize>::new();
-        let mut bytes = self.exact.iter().map(|exact| exact.arena_bytes()).sum::<usize>();
-        for native in natives.chain(self.padded.iter().map(|code| &code.native)) {
-            slabs.extend(native.constants.slabs.iter().map(|slab| (Arc::as_ptr(slab), slab.len())));
-            bytes += native.code_bytes() + native.constants.own.len();
+        let mut footprint = Footprint::default();
+        for exact in &self.exact {
+            exact.program.count(&mut footprint);
+            footprint.add_bytes(exact.arena_bytes());
+        }
+        for code in &self.padded {
+            footprint.add_code(&code.native);
         }
         let most =
             |bytes: fn(&PaddedCode) -> usize| self.padded.iter().map(|code| bytes(code)).max().unwrap_or(0);
-        bytes
-            + slabs.values().sum::<usize>()
-            + most(|code| code.native.arena_bytes)
-            + most(|code| code.staging_bytes)
+        footprint.bytes() + most(|code| code.native.arena_bytes) + most(|code| code.staging_bytes)
     }
 }
 

@@ -20,9 +20,9 @@ pub fn legalize(graph: &mut Graph, table: &Table) -> Result<()> {
 pub enum Progress {
     Done,
     /// It needs one more value for this op. This graph's entry computes just that, from the same arguments.
-    Asks(Op, Graph, Error),
+    Asks(Op, Graph),
     /// It needs a value from inside this loop or branch of the entry, or a shape changes from round to round.
-    Blocked(Op, Error),
+    Blocked(Op),
     Failed(Error),
 }
 
@@ -53,8 +53,8 @@ pub fn legalize_given(original: &Graph, table: &Table, answers: &[Dense]) -> Res
     let outcome = legalize_asking(&mut graph, table, &oracle, &latest);
     let progress = match (outcome, latest.get().zip(question.take()), obstacle.get()) {
         (Ok(()), ..) => Progress::Done,
-        (Err(error), Some((op, question)), _) => Progress::Asks(op, question, error),
-        (Err(error), None, Some(op)) => Progress::Blocked(op, error),
+        (Err(_), Some((op, question)), _) => Progress::Asks(op, question),
+        (Err(_), None, Some(op)) => Progress::Blocked(op),
         (Err(error), None, None) => Progress::Failed(error),
     };
     Ok((graph, progress))

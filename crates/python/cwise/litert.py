@@ -5,13 +5,14 @@ from __future__ import annotations
 import enum
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from . import _native, _tflite
 from ._model import Path
-from ._types import Error
+from ._types import Error, Precision
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
 
@@ -83,14 +84,14 @@ class _Entry:
             runner = self._runners[is_reshaped] = self._runners.get(is_reshaped) or self._compile(
                 self.name, is_reshaped
             )
-            given = [self.shapes[index] for index in graph.inputs]
-            shapes, ports = runner._prepare(given), graph.inputs + graph.outputs
+            given, ports = [self.shapes[index] for index in graph.inputs], graph.inputs + graph.outputs
             # An output may be an input too, or be listed twice.
-            self.wired, arrays = (len(set(ports)) == len(ports) and runner._wire(given)) or (None, [])
+            shapes, wired = runner._prepare(given, wires=len(set(ports)) == len(ports))
         except Error as error:
             raise RuntimeError(str(error)) from error
+        self.wired, arrays = wired or (None, [])
         for index, shape in zip(graph.outputs, shapes or []):
-            self.shapes[index] = shape
+            self.shapes[index] = tuple(shape)
         zeros = arrays or [np.zeros(self.shapes[index], graph.tensors[index].type) for index in ports]
         for index, array in zip(ports, zeros):
             if index in graph.inputs and index in self.values:
@@ -179,7 +180,10 @@ class SignatureRunner:
 
 
 class Interpreter:
-    """A `.tflite` model. `allocate_tensors` compiles it. Like LiteRT's, it is for one thread at a time."""
+    """A `.tflite` model. `allocate_tensors` compiles it. Like LiteRT's, it is for one thread at a time.
+
+    `precision` is that of `cwise.load`.
+    """
 
     def __init__(
         self,
@@ -189,6 +193,8 @@ class Interpreter:
         num_threads: int | None = None,
         experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
         experimental_preserve_all_tensors: bool = False,
+        *,
+        precision: Precision = "f32",
         **experimental: Any,
     ) -> None:
         for name in experimental:
@@ -198,8 +204,13 @@ class Interpreter:
             raise ValueError("cwise has no delegates")
         if num_threads is not None and not (isinstance(num_threads, int) and num_threads >= 1):
             raise ValueError("num_threads should be an int, and >= 1")
-        self._threads, self._state = num_threads or 1, _native.State()
-        self._strict = experimental_op_resolver_type.name == "BUILTIN_REF"
+        strict = experimental_op_resolver_type.name == "BUILTIN_REF"
+        self._options = partial(_native.Options, threads=num_threads or 1, strict=strict, precision=precision)
+        try:
+            self._options()
+        except Error as error:
+            raise ValueError(str(error)) from error
+        self._state = _native.State()
         self._source = _read(model_path, model_content)
         graphs, signatures = _tflite.read(self._source)
         self._signatures = {it.key: it for it in sorted(signatures, key=lambda it: it.key)}
@@ -210,11 +221,10 @@ class Interpreter:
 
     def _compiler(self) -> _Compile:
         # It leaves out `self`, so that an interpreter is freed as soon as it is dropped.
-        source, state, threads, strict = self._source, self._state, self._threads, self._strict
+        source, state, options = self._source, self._state, self._options
 
         def compile(entry: str | None, is_open: bool) -> _native.Runner:
-            options = _native.Options(entry, threads=threads, strict=strict)
-            return _native.Runner(source.with_open_sizes() if is_open else source, options, state)
+            return _native.Runner(source.with_open_sizes() if is_open else source, options(entry), state)
 
         return compile
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ._model import PathOrBytes, load
-from ._types import Error, TensorInfo
+from ._types import Error, Precision, TensorInfo
 
 __all__ = [
     "ExecutionMode",
@@ -111,7 +111,7 @@ def _node_arg(info: TensorInfo, size_names: list[str] | None, labels: list[int |
 
 
 class InferenceSession:
-    """Runs on the CPU, whichever `providers` are named. It compiles at the first call with each set of shapes."""
+    """Runs on the CPU, whichever `providers` are named. `precision` is that of `cwise.load`."""
 
     def __init__(
         self,
@@ -119,9 +119,12 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Any] | None = None,
+        *,
+        precision: Precision = "f32",
     ) -> None:
         self._options = sess_options or SessionOptions()
-        self._model = load(path_or_bytes, threads=self._options.intra_op_num_threads or None)
+        threads = self._options.intra_op_num_threads or None
+        self._model = load(path_or_bytes, threads=threads, precision=precision)
         details = self._model._source.onnx_details()
         if details is None:
             raise Error("an InferenceSession needs an ONNX model; `cwise.load` takes any")

@@ -7,7 +7,7 @@ use crate::arrays::{Blank, Few, Kind};
 use crate::files::{Options, Source};
 use crate::rooms::Rooms;
 use crate::shared::{Argument, array_of};
-use crate::wired::Wired;
+use crate::wired::{Wired, WithArrays};
 use crate::{raise, signals};
 use cwise_driver::{Error, TensorInfo};
 use cwise_engine::{Ready, Server};
@@ -16,6 +16,8 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 use std::sync::Arc;
+
+type Shapes = Vec<Vec<usize>>;
 
 /// What a model keeps between calls, for all its entries and shapes.
 #[pyclass(frozen, module = "cwise._native")]
@@ -70,35 +72,27 @@ impl Runner {
         })
     }
 
-    /// Compiles for these input shapes, and gives the outputs' unless they depend on values.
+    /// Compiles for these input shapes, and gives the outputs' unless they depend on values. If it `wires`, it also gives a
+    /// call with its arrays, unless the code serves other shapes too.
+    #[pyo3(signature = (shapes, wires=false))]
     fn _prepare<'py>(
-        &self,
-        py: Python<'py>,
-        shapes: Vec<Vec<usize>>,
-    ) -> PyResult<Option<Vec<Bound<'py, PyTuple>>>> {
-        let ready = self.prepare(py, &Vec::from_iter(shapes.iter().map(Vec::as_slice)))?;
-        ready
-            .output_shapes()
-            .map(|all| all.into_iter().map(|shape| PyTuple::new(py, shape)).collect())
-            .transpose()
-    }
-
-    /// A call for these input shapes with its arrays, unless its code serves other shapes too, or values decide those.
-    fn _wire<'py>(
         this: &Bound<'py, Self>,
-        shapes: Vec<Vec<usize>>,
-    ) -> PyResult<Option<(Wired, Vec<Bound<'py, PyAny>>)>> {
+        shapes: Shapes,
+        wires: bool,
+    ) -> PyResult<(Option<Shapes>, Option<WithArrays<'py>>)> {
         let runner = this.get();
         let ready = runner.prepare(this.py(), &Vec::from_iter(shapes.iter().map(Vec::as_slice)))?;
-        let Some(output_shapes) = ready.output_shapes().filter(|_| matches!(ready, Ready::Exact(_))) else {
-            return Ok(None);
+        let output_shapes = ready.output_shapes();
+        let Some(fixed) = output_shapes.as_ref().filter(|_| wires && matches!(ready, Ready::Exact(_))) else {
+            return Ok((output_shapes, None));
         };
         let kinds = runner
             .inputs
             .iter()
             .map(|(_, kind)| kind)
             .chain(runner.output_kinds(this.py(), &ready)?.iter().map(|(kind, _)| kind));
-        Wired::new(this, ready, kinds.zip(shapes.iter().chain(&output_shapes)), shapes.len()).map(Some)
+        let wired = Wired::new(this, ready, kinds.zip(shapes.iter().chain(fixed)), shapes.len())?;
+        Ok((output_shapes, Some(wired)))
     }
 
     fn _cached_shapes(&self) -> Vec<Vec<Vec<usize>>> {
@@ -132,7 +126,7 @@ impl Runner {
             let (views, mut blanks) = (views?, blanks.collect::<PyResult<Few<_>>>()?);
             let mut outputs = blanks.iter_mut().map(Blank::view_mut).collect::<PyResult<Few<_>>>()?;
             run(py, &ready, || {
-                self.server.state().run(exact, |session| session.run_views(&views, &mut outputs))
+                self.server.run_exact(exact, |session| session.run_views(&views, &mut outputs))
             })?;
             drop(outputs);
             blanks.iter().map(|blank| blank.array.clone()).collect()

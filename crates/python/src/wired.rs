@@ -15,14 +15,16 @@ pub struct Wired {
     outputs: Vec<(Buffer, DType)>,
 }
 
+/// The arrays are new and zero: first the inputs, then the outputs.
+pub type WithArrays<'py> = (Wired, Vec<Bound<'py, PyAny>>);
+
 impl Wired {
-    /// Also gives its arrays, which are new and zero: first the inputs, then the outputs.
     pub fn new<'a, 'py>(
         runner: &Bound<'py, Runner>,
         ready: Ready,
         ports: impl Iterator<Item = (&'a Kind, &'a Vec<usize>)>,
         input_count: usize,
-    ) -> PyResult<(Wired, Vec<Bound<'py, PyAny>>)> {
+    ) -> PyResult<WithArrays<'py>> {
         let mut arrays = vec![];
         let mut inputs = vec![];
         for (kind, shape) in ports {
@@ -40,8 +42,8 @@ impl Wired {
             self.inputs.iter().map(|(buffer, dtype)| buffer.view(*dtype)).collect::<PyResult<Few<_>>>()?;
         let outputs = self.outputs.iter_mut().map(|(buffer, dtype)| buffer.view_mut(*dtype));
         let mut outputs = outputs.collect::<PyResult<Few<_>>>()?;
-        let state = self.runner.get().server.state();
-        run(py, &self.ready, || state.run(exact, |session| session.run_views(&inputs, &mut outputs)))
+        let server = &self.runner.get().server;
+        run(py, &self.ready, || server.run_exact(exact, |session| session.run_views(&inputs, &mut outputs)))
     }
 }
 

@@ -268,6 +268,32 @@ def test_shapes_share_their_weights_and_stay_within_the_limit():
     assert model._cached_shapes() == [[[1, 1024]]]
 
 
+# Each count has a stage of its own, whose arena holds a matrix of 4 MiB or more.
+COUNTING = """
+import resource, numpy as np, cwise
+model = cwise.load(b'''func.func @main(%x: tensor<?xf32>, %good: tensor<?xi1>) -> tensor<*xf32> {
+  %kept = "onnx.Compress"(%x, %good) : (tensor<?xf32>, tensor<?xi1>) -> tensor<*xf32>
+  %pairs = "onnx.Einsum"(%kept, %kept) {equation = "a,b->ab"} : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+  %square = "onnx.MatMul"(%pairs, %pairs) : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+  %y = "onnx.MatMul"(%square, %kept) : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+  return %y : tensor<*xf32>
+}''', threads=1, max_memory=48 << 20)
+peaks = []
+for count in range(1024, 1064):
+    length = LENGTH
+    assert model(np.ones(length, "f"), np.arange(length) < count).tolist() == [count * count] * count
+    peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print((peaks[-1] - peaks[0]) // 1024)
+"""
+
+
+@pytest.mark.parametrize("length", ["1100", "1100 + count % 12"])
+def test_stages_stay_within_the_limit(length):
+    script = [sys.executable, "-c", COUNTING.replace("LENGTH", length)]
+    grown_mib = int(subprocess.run(script, check=True, capture_output=True).stdout)
+    assert grown_mib < 48 + 24
+
+
 def test_a_large_result_is_used_again_only_when_nothing_sees_it():
     tensor = "tensor<100000xf32>"
     model = cwise.load(f"func.func @main(%x: {tensor}) -> {tensor} {{ return %x : {tensor} }}".encode())

@@ -217,3 +217,22 @@ def test_mistakes_raise_what_litert_does(digits, seven):
     ):
         with pytest.raises(ValueError):
             call()
+
+
+def test_precision_is_that_of_load(tmp_path):
+    rng = np.random.default_rng(0)
+    weights, x = rng.standard_normal((1024, 1024), np.float32), rng.standard_normal((1, 1024), np.float32)
+    text = f"""func.func @main(%x: tensor<1x1024xf32>) -> tensor<1x1024xf32> {{
+      %w = stablehlo.constant dense<"0x{weights.tobytes().hex()}"> : tensor<1024x1024xf32>
+      %y = stablehlo.dot %x, %w : (tensor<1x1024xf32>, tensor<1024x1024xf32>) -> tensor<1x1024xf32>
+      return %y : tensor<1x1024xf32>
+    }}"""
+    path = tmp_path / "model.tflite"
+    cwise.convert(text.encode(), path)
+    interpreter = Interpreter(path, precision="bf16")
+    interpreter.allocate_tensors()
+    y = run(interpreter, x)
+    np.testing.assert_array_equal(y, cwise.load(path, threads=1, precision="bf16")(x))
+    assert 1e-3 < np.abs(y - x @ weights).max() < 1
+    with pytest.raises(ValueError, match="bf16"):
+        Interpreter(path, precision="half")

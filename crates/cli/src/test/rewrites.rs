@@ -187,7 +187,7 @@ fn run(graph: &Graph, (size, rank): (i64, usize), seed: u64, steps: i64) -> Resu
     let mut answers = vec![];
     while answers.len() < MAX_STAGES {
         match legalize_given(&graph, all_ops(), &answers) {
-            Ok((_, Progress::Asks(_, question, _))) => {
+            Ok((_, Progress::Asks(_, question))) => {
                 answers.extend(evaluate(&lowered(question)?, seed, steps)?)
             }
             Ok((last, Progress::Done)) if !answers.is_empty() => {

@@ -10,6 +10,7 @@ mod generate;
 mod gpu;
 mod linear;
 mod networks;
+mod open_images;
 mod open_sizes;
 mod ops;
 mod outliers;

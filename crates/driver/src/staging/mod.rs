@@ -12,7 +12,7 @@ mod split;
 
 use crate::function::{arguments, result_types};
 use crate::pipeline::{prepare, shape};
-use crate::{Error, Result, front_end};
+use crate::{Result, front_end};
 use cwise_ir::table::Table;
 use cwise_ir::{Dense, Graph, Op, Type};
 use cwise_optimize::entry;
@@ -39,6 +39,10 @@ pub trait Backend {
     fn compile(&self, graph: Graph, function: Op, table: &Table) -> Result<Self::Code>;
     /// Gives results of these types.
     fn run(&self, code: &mut Self::Code, inputs: &[Dense], results: &[Type]) -> Result<Vec<Dense>>;
+    /// Whether its codes take more memory than is allowed.
+    fn holds_too_much(&self) -> bool {
+        false
+    }
 }
 
 /// A function, with those of its stages that have been compiled.
@@ -64,12 +68,10 @@ enum Gives<Code> {
 }
 
 impl Staging {
-    /// `None` unless values are all that lowering lacks. Else it also gives the error at which lowering stops.
-    pub fn new(mut graph: Graph, table: &'static Table) -> Result<Option<(Staging, Error)>> {
+    /// `None` unless values are all that lowering lacks.
+    pub fn new(mut graph: Graph, table: &'static Table) -> Result<Option<Staging>> {
         prepare(&mut graph, table)?;
-        let (lowered, Progress::Asks(_, _, cause) | Progress::Blocked(_, cause)) =
-            legalize_given(&graph, table, &[])?
-        else {
+        let (lowered, Progress::Asks(..) | Progress::Blocked(_)) = legalize_given(&graph, table, &[])? else {
             return Ok(None);
         };
         // A branch that the answers rule out need not be supported.
@@ -77,7 +79,7 @@ impl Staging {
         let is_needed = |&op: &Op| !std::iter::successors(Some(op), |&op| lowered.owner(op)).any(is_branch);
         let needed = Vec::from_iter(lowered.walk(lowered.top()).into_iter().filter(is_needed));
         front_end::check_supported(&lowered, table, &needed)?;
-        Ok(Some((Staging { graph, table }, cause.into())))
+        Ok(Some(Staging { graph, table }))
     }
 
     fn for_inputs(&self, inputs: &[Dense]) -> Result<Graph> {
@@ -156,13 +158,13 @@ impl<Code> Stages<Code> {
             |graph: &Graph| front_end::check_supported(graph, table, &graph.walk(graph.top()));
         let (mut graph, gives) = match progress {
             Progress::Done => (lowered, Gives::Outputs),
-            Progress::Asks(op, question, _) => match split::after_costly_start(&lowered, table, op) {
+            Progress::Asks(op, question) => match split::after_costly_start(&lowered, table, op) {
                 Some((start, graph)) => {
                     (start, Gives::InputsOf(Box::new(Stages::new(Staging { graph, table }))))
                 }
                 None => (question, Gives::Answer),
             },
-            Progress::Blocked(op, _) => {
+            Progress::Blocked(op) => {
                 let split = Split::new(&self.staging.graph, table, op);
                 self.split = Some(Box::new(split.map(|graph| Stages::new(Staging { graph, table }))));
                 self.compiled.clear();
@@ -173,7 +175,7 @@ impl<Code> Stages<Code> {
         let function = shape(&mut graph, table)?;
         let results = result_types(&graph, function)?;
         let code = backend.compile(graph, function, table)?;
-        if self.compiled.len() == MAX_CACHED {
+        while self.compiled.len() == MAX_CACHED || !self.compiled.is_empty() && backend.holds_too_much() {
             self.drop_a_stage();
         }
         self.compiled.insert(key, Stage { code, results, gives });

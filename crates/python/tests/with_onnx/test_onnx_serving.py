@@ -1,14 +1,17 @@
 """Models with open sizes, called at many sizes, against ONNX Runtime."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper
+import real_litert
+from onnx import helper, numpy_helper
 from onnx_graphs import model, parsed
 
 import cwise
+import cwise.onnxruntime
 
 HEADS, GROUPS, DEPTH = 4, 2, 16
 WIDTH = (HEADS + 2 * GROUPS) * DEPTH
@@ -189,3 +192,113 @@ def test_a_check_sees_the_rows_that_a_call_overwrites():
     cache, _ = ours(np.zeros((1, 5, 1), np.int64), [[[2]]], [[[5]]], 0)
     _, y = ours(cache, [[[0]]], [[[5]]], 3)
     assert y.ravel().tolist() == [8] * 7 and cache[0, 5, 0] == 2
+
+
+def test_a_session_takes_a_precision():
+    rng = np.random.default_rng(8)
+    inputs, weights = {"x": floats(rng, 1, 1024)}, floats(rng, 1024, 1024)
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    proto = model(nodes, inputs, ["y"], {"w": weights}).SerializeToString()
+    [y] = cwise.onnxruntime.InferenceSession(proto, precision="bf16").run(None, inputs)
+    np.testing.assert_array_equal(y, cwise.load(proto, precision="bf16")(**inputs))
+    assert 1e-3 < np.abs(y - inputs["x"] @ weights).max() < 1
+
+
+# The sizes in each list share their capacities.
+SOUNDS = [(length,) for length in range(3600, 4096, 37)]
+ANY = [(height, width) for height in (33, 36, 39) for width in (41, 42, 47, 48)]
+EIGHTS = [(height, width) for height in (136, 144, 152, 160) for width in (168, 176, 192)]
+NETWORKS = {
+    "strides of 320 in all": (
+        SOUNDS,
+        """a = Conv<strides = [5]>(x, w)  b = Conv<strides = [8], pads = [2, 2]>(a, w)
+           y = MaxPool<kernel_shape = [9], strides = [8], auto_pad = "SAME_UPPER">(b)""",
+    ),
+    "SAME margins": (
+        ANY,
+        """a = Conv<strides = [2, 2], auto_pad = "SAME_UPPER">(x, w)  b = Conv<pads = [1, 1, 1, 1]>(a, w)
+           y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_UPPER">(b)""",
+    ),
+    "averages": (
+        ANY,
+        """a = Conv<strides = [2, 3], auto_pad = "SAME_LOWER">(x, w)
+           b = AveragePool<kernel_shape = [3, 2], strides = [2, 2], pads = [1, 1, 1, 0], ceil_mode = 1>(a)
+           c = GlobalAveragePool(a)  y = Mul(b, c)""",
+    ),
+    "a pyramid": (
+        EIGHTS,
+        """a = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w)  b = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(a, w)
+           c = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+           up = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(c, , twice)
+           d = Add(up, b)  e = Resize<mode = "linear">(d, , twice)  y = Concat<axis = 1>(e, a)""",
+    ),
+    "a slice between layers": (
+        ANY,
+        """a = Conv(x, w)  b = Slice(a, one, back, rows)  y = Conv(b, w)""",
+    ),
+    "a resize to the image's size": (
+        ANY,
+        """a = Conv<strides = [2, 2]>(x, w)  sizes = Shape(x)  y = Resize<mode = "linear">(a, , , sizes)""",
+    ),
+}
+
+
+def network(name):
+    """The model, and an input for each of its sizes."""
+    (sizes, ops), rng = NETWORKS[name], np.random.default_rng(9)
+    rank = len(sizes[0])
+    proto = parsed(f"""g (float[1, 4, {", ".join(["?"] * rank)}] x) => (float[] y)
+        <float[4] twice = {{1, 1, 2, 2}}, int64[1] one = {{1}}, int64[1] back = {{-2}}, int64[1] rows = {{2}}>
+        {{ {ops} }}""")
+    proto.graph.initializer.append(numpy_helper.from_array(floats(rng, 4, 4, *[3] * rank) / 4, "w"))
+    return proto.SerializeToString(), [floats(rng, 1, 4, *size) for size in sizes]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_one_program_serves_a_network_after_its_first_shapes(name):
+    proto, images = network(name)
+    ours, theirs = cwise.load(proto), onnxruntime.InferenceSession(proto)
+    for x in images:
+        np.testing.assert_allclose(ours(x), theirs.run(None, {"x": x})[0], 1e-4, 1e-4, strict=True)
+    assert [shapes[0] for shapes in ours._cached_shapes()[:-1]] == [list(x.shape) for x in images[:4]]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_converted_network_keeps_its_sizes_open(name, tmp_path):
+    proto, images = network(name)
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        cwise.convert(proto, tmp_path / "model.tflite")
+    file, theirs = (tmp_path / "model.tflite").read_bytes(), onnxruntime.InferenceSession(proto)
+    for x in images[::3]:
+        [[y]] = real_litert.run(file, [[x]], real_litert.XNNPACK)
+        np.testing.assert_allclose(y, theirs.run(None, {"x": x})[0], 1e-4, 1e-4, strict=True)
+    if NETWORKS[name][0] is not EIGHTS:
+        assert not notes
+        return
+    assert ["is a multiple of 8" in str(note.message) for note in notes] == [True, True]
+    with pytest.raises(real_litert.Refused):
+        real_litert.run(file, [[images[0][:, :, 1:]]])
+
+
+def test_a_reshape_to_the_batch_of_another_input_keeps_both_open(tmp_path):
+    proto = parsed("""g (float[batch, 3] x, float[batch, frames, 6] heard) => (float[] y) <int64[2] rest = {-1, 3}> {
+        count = Shape<end = 1>(x)  sizes = Concat<axis = 0>(count, rest)  rows = Reshape(heard, sizes)  y = Relu(rows)
+    }""").SerializeToString()
+    with pytest.warns(match='stops unless size 0 of the input "heard" equals size 0 of "x"'):
+        cwise.convert(proto, tmp_path / "model.tflite")
+    file, rng = (tmp_path / "model.tflite").read_bytes(), np.random.default_rng(10)
+    for batch, frames in [(1, 1), (3, 5)]:
+        heard = floats(rng, batch, frames, 6)
+        [[y]] = real_litert.run(file, [[floats(rng, batch, 3), heard]])
+        np.testing.assert_array_equal(y, np.maximum(heard, 0).reshape(batch, -1, 3), strict=True)
+
+
+def test_a_quantized_network_gives_the_same_integers_when_padded(tmp_path):
+    proto, images = network("SAME margins")
+    cwise.convert(proto, tmp_path / "float.tflite")
+    cwise.quantize(tmp_path / "float.tflite", tmp_path / "int8.tflite", data=images[:1])
+    served = cwise.load(tmp_path / "int8.tflite")
+    for x in images:
+        np.testing.assert_array_equal(served(x), cwise.load(tmp_path / "int8.tflite")(x), strict=True)
+    assert len(served._cached_shapes()) == 5
