@@ -20,6 +20,9 @@ pub struct Cpu {
 /// A multiply-add of single integers.
 const MLA: Multiply = Multiply::new(Arithmetic::I32, Op::Mul, 1);
 
+/// Of single floats. Two registers are left to the compiler.
+const VFMA: Multiply = Multiply { registers: Some(30), ..Multiply::F32 };
+
 const GENERIC: Cpu = Cpu {
     names: &["generic"],
     intrinsics: &intrinsics::PLAIN,
@@ -38,7 +41,7 @@ impl Cpu {
             intrinsics: &intrinsics::DSP,
             lanes: 1,
             registers: 12,
-            multiplies: &[Multiply::F32, MLA, Multiply::pairs(1), Multiply::quads(Op::DotQuads, 2)],
+            multiplies: &[VFMA, MLA, Multiply::pairs(1), Multiply::quads(Op::DotQuads, 2)],
             reads_unaligned: true,
         },
         Cpu {

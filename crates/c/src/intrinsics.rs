@@ -14,9 +14,8 @@ pub struct Intrinsics {
     pub header: &'static str,
     /// The ops that its rules declare. An op's number is its place here.
     own: Rows,
-    /// The shared ops, on `shared_type`.
-    shared: &'static [Rows],
-    shared_type: Ty,
+    /// The shared ops, on some types.
+    shared: &'static [(Ty, Rows)],
     rules: &'static str,
     source: OnceLock<RuleSource>,
     rewriter: OnceLock<Rewriter<'static>>,
@@ -26,7 +25,7 @@ macro_rules! rules {
     ($($name:literal)*) => { concat!($(include_str!(concat!("rules/", $name, ".rules"))),*) };
 }
 
-pub static PLAIN: Intrinsics = Intrinsics::new("", &[], (Ty::I32, &[]), rules!("plain"));
+pub static PLAIN: Intrinsics = Intrinsics::new("", &[], &[], rules!("plain"));
 
 pub static DSP: Intrinsics = Intrinsics::new(
     "",
@@ -39,7 +38,10 @@ pub static DSP: Intrinsics = Intrinsics::new(
         ("shift-down", "(uint32_t)((int32_t)$a >> $b)"),
         ("shift-by-register", "cwise_asr($a, $b)"),
     ],
-    (Ty::I32, &[&[("load Whole", "cwise_ldr($P)"), ("load Unaligned", "cwise_ldr($P)")]]),
+    &[
+        (Ty::I32, &[("load Whole", "cwise_ldr($P)"), ("load Unaligned", "cwise_ldr($P)")]),
+        (Ty::F32, &[("load Whole", "cwise_vldr($P)")]),
+    ],
     rules!("plain" "dsp"),
 );
 
@@ -78,10 +80,10 @@ const ARM_VECTORS: Rows = &[
 pub static HELIUM: Intrinsics = Intrinsics::new(
     include_str!("helpers/helium.h"),
     ARM_OWN,
-    (
-        VECTOR,
-        &[
-            ARM_VECTORS,
+    &[
+        (VECTOR, ARM_VECTORS),
+        (
+            VECTOR,
             &[
                 ("smul-high", "vmulhq_s32($a, $b)"),
                 ("dot-sixteens", "(uint32_t)vmladavq_s8(vreinterpretq_s8_s32($a), vreinterpretq_s8_s32($b))"),
@@ -98,18 +100,18 @@ pub static HELIUM: Intrinsics = Intrinsics::new(
                 ("store I16", "CWISE_STORE(h, 32, int16_t, $P, $b)"),
                 ("store U16", "CWISE_STORE(h, 32, int16_t, $P, $b)"),
             ],
-        ],
-    ),
+        ),
+    ],
     rules!("plain" "vectors" "helium"),
 );
 
 pub static NEON: Intrinsics = Intrinsics::new(
     include_str!("helpers/neon.h"),
     ARM_OWN,
-    (
-        VECTOR,
-        &[
-            ARM_VECTORS,
+    &[
+        (VECTOR, ARM_VECTORS),
+        (
+            VECTOR,
             &[
                 ("smul-high", "cwise_vmulh($a, $b)"),
                 ("load Unaligned", "vreinterpretq_s32_s8(vld1q_s8((const int8_t *)($p)))"),
@@ -131,8 +133,8 @@ pub static NEON: Intrinsics = Intrinsics::new(
                 ("store I16", "vst1_s16((int16_t *)($p), vmovn_s32($b))"),
                 ("store U16", "vst1_s16((int16_t *)($p), vmovn_s32($b))"),
             ],
-        ],
-    ),
+        ),
+    ],
     rules!("plain" "vectors"),
 );
 
@@ -140,18 +142,10 @@ impl Intrinsics {
     const fn new(
         header: &'static str,
         own: Rows,
-        (shared_type, shared): (Ty, &'static [Rows]),
+        shared: &'static [(Ty, Rows)],
         rules: &'static str,
     ) -> Intrinsics {
-        Intrinsics {
-            header,
-            own,
-            shared,
-            shared_type,
-            rules,
-            source: OnceLock::new(),
-            rewriter: OnceLock::new(),
-        }
+        Intrinsics { header, own, shared, rules, source: OnceLock::new(), rewriter: OnceLock::new() }
     }
 
     pub fn rewriter(&'static self) -> &'static Rewriter<'static> {
@@ -163,21 +157,27 @@ impl Intrinsics {
 
     /// The C of an instruction that is the CPU's own, or that has a row here.
     pub fn template(&self, inst: &Inst) -> Option<&'static str> {
+        if inst.op.is_machine() {
+            return Some(self.own[inst.imm as usize].1);
+        }
+        let takes_vector = matches!(inst.op, Op::Extract | Op::DotSixteens) && inst.ty == Ty::I32;
+        let ty = if takes_vector { VECTOR } else { inst.ty };
+        let mut rows =
+            self.shared.iter().filter(|(own, _)| *own == ty).flat_map(|(_, rows)| *rows).peekable();
+        rows.peek()?;
         let name = match inst.op {
-            op if op.is_machine() => return Some(self.own[inst.imm as usize].1),
-            Op::Extract | Op::DotSixteens if inst.ty == Ty::I32 => inst.op.name().into(),
-            _ if inst.ty != self.shared_type => return None,
-            Op::Load | Op::Store if inst.access.lanes < inst.ty.lanes => return None,
+            Op::Load | Op::Store if inst.access.lanes < ty.lanes => return None,
             Op::Load | Op::Store => format!("{} {:?}", inst.op.name(), inst.access.stored),
             op => op.name().into(),
         };
-        self.shared.iter().copied().flatten().find(|row| row.0 == name).map(|row| row.1)
+        rows.find(|row| row.0 == name).map(|row| row.1)
     }
 
     /// The offsets from a pointer that a load or store can hold. Helium counts them in elements.
     pub fn reach(&self, inst: &Inst) -> Range<i64> {
         match inst.access.stored {
-            _ if !inst.ty.is_vector() => 0..4096,
+            _ if inst.ty == Ty::F32 => -1020..1024,
+            _ if inst.ty == Ty::I32 => 0..4096,
             Stored::Unaligned => -124..124,
             stored => -124 * stored.bytes(Scalar::I32)..124 * stored.bytes(Scalar::I32),
         }

@@ -83,6 +83,8 @@ pub struct Multiply {
     pub instructions: u8,
     /// An op that does twice the work, on squares of two rows by two columns.
     pub in_squares: Option<Op>,
+    /// How many registers it has, if those are its own, as a small core's FPU has.
+    pub registers: Option<u8>,
 }
 
 impl Multiply {
@@ -94,7 +96,7 @@ impl Multiply {
     pub const BF16: Multiply = Multiply::new(Arithmetic::Bf16, Op::DotBf16, 1);
 
     pub const fn new(arithmetic: Arithmetic, op: Op, instructions: u8) -> Multiply {
-        Multiply { arithmetic, op, instructions, in_squares: None }
+        Multiply { arithmetic, op, instructions, in_squares: None, registers: None }
     }
 
     pub const fn pairs(instructions: u8) -> Multiply {

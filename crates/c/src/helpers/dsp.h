@@ -63,3 +63,13 @@ static inline uint32_t cwise_asr(uint32_t a, uint32_t amount) {
 #else
 #define cwise_ldr(base, offset) cwise_load_word((base) + (offset))
 #endif
+
+/* It would also keep floats from one round of a loop for the next. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__thumb2__) && defined(__ARM_FP)
+#define cwise_vldr(base, offset) __extension__({ \
+  float loaded; \
+  __asm__ volatile("vldr %0, [%1, %2]" : "=t"(loaded) : "r"(base), "n"(offset) : "memory"); \
+  loaded; })
+#else
+#define cwise_vldr(base, offset) CWISE_AT(f32, (base) + (offset))
+#endif

@@ -23,9 +23,15 @@ static inline double cwise_f64(uint64_t bits) {
 }
 
 static inline float cwise_widen_f16(uint32_t half) {
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FP) && defined(__ARM_FEATURE_FMA)
+  float wide;
+  __asm__("vcvtb.f32.f16 %0, %1" : "=t"(wide) : "t"(cwise_f32(half)));
+  return wide;
+#else
   uint32_t sign = (half & 0x8000u) << 16, magnitude = half & 0x7fffu;
   if (magnitude < 0x400u) return cwise_f32(sign | cwise_bits32((float)magnitude * 5.9604645e-8f));
   return cwise_f32(sign | ((magnitude << 13) + (magnitude < 0x7c00u ? 0x38000000u : 0x70000000u)));
+#endif
 }
 
 static inline float cwise_trunc32(float x) {

@@ -10,6 +10,9 @@ use crate::numbers::ceil_div;
 use cwise_kernel::{Arithmetic, Target};
 use smallvec::SmallVec;
 
+/// On a small core, a row of so many pixels fills a tile well enough. Tuned.
+const LEAST_PIXELS_FOR_OWN_TILES: i64 = 5;
+
 /// A way to cut a product into tiles.
 #[derive(Clone, Copy)]
 pub struct Candidate {
@@ -52,6 +55,8 @@ pub fn candidates(tiling: &Tiling, target: &Target) -> Vec<Candidate> {
     let widest = ceil_div(tiling.columns.size, tiling.lanes).min(most_vectors.max(1));
     let mut trial = tiling.clone();
     let mut all = vec![];
+    // A tile of several rows makes a pipeline's windows as much taller.
+    let keeps_to_a_row = target.is_small_core && tiling.pixels.size >= LEAST_PIXELS_FOR_OWN_TILES;
     let least = tiling.vector_multiple();
     let widths = tiling.fixed_vectors.map_or(least..=widest.max(least), |fixed| fixed..=fixed);
     for vectors in widths.step_by(least as usize) {
@@ -69,7 +74,7 @@ pub fn candidates(tiling: &Tiling, target: &Target) -> Vec<Candidate> {
         for height in (tallest / 3).max(1)..=tallest {
             // A tile takes several rows only if it takes all their pixels.
             trial.pixels = tiling.pixels.in_even_parts(height);
-            let rows = if trial.pixels.parts() == 1 { height / tiling.pixels.size } else { 1 };
+            let rows = if trial.pixels.parts() == 1 && !keeps_to_a_row { height / tiling.pixels.size } else { 1 };
             trial.rows = tiling.rows.in_even_parts(rows);
             let estimate = trial.estimate(target);
             all.push(Candidate { rows: trial.rows, pixels: trial.pixels, columns: trial.columns, estimate });
@@ -93,7 +98,7 @@ impl Tiling {
         let needs_mask = self.columns.size % self.lanes != 0 && (self.is_lanewise() || !self.is_padded);
         let for_widening = self.narrow.map_or(0, Narrow::instructions);
         let for_gathering = self.gathered.map_or(0, |dim| dim.size - 1);
-        i64::from(target.vector_registers)
+        i64::from(self.multiply.registers.unwrap_or(target.vector_registers))
             - for_multiplying
             - i64::from(needs_mask)
             - for_widening
