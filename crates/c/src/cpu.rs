@@ -24,7 +24,7 @@ const MLA: Multiply = Multiply::new(Arithmetic::I32, Op::Mul, 1);
 const VFMA: Multiply = Multiply { registers: Some(30), ..Multiply::F32 };
 
 const GENERIC: Cpu = Cpu {
-    names: &["generic"],
+    names: &["generic", "cortex-m3"],
     intrinsics: &intrinsics::PLAIN,
     lanes: 1,
     registers: 14,
@@ -65,6 +65,11 @@ impl Cpu {
 
     pub fn named(name: &str) -> Option<Cpu> {
         Cpu::ALL.iter().copied().find(|cpu| cpu.names.contains(&name))
+    }
+
+    /// Every name that [`Cpu::named`] knows.
+    pub fn all_names() -> Vec<&'static str> {
+        Cpu::ALL.iter().flat_map(|cpu| cpu.names).copied().collect()
     }
 
     pub fn name(&self) -> &'static str {

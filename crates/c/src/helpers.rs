@@ -1,6 +1,6 @@
 //! The functions that printed code calls for what C has no operator.
 //!
-//! In the files of `helpers`, an empty line ends a paragraph. Each defines one function, and follows those that it calls.
+//! In the files of `helpers`, an empty line ends a paragraph. Each defines one function or macro, and follows those that it calls.
 
 use rustc_hash::FxHashSet;
 

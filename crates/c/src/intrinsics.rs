@@ -173,6 +173,11 @@ impl Intrinsics {
         rows.find(|row| row.0 == name).map(|row| row.1)
     }
 
+    /// Whether each float must go through `CWISE_ALONE`.
+    pub fn hides_floats(&self) -> bool {
+        self.header.contains("CWISE_ALONE")
+    }
+
     /// The offsets from a pointer that a load or store can hold. Helium counts them in elements.
     pub fn reach(&self, inst: &Inst) -> Range<i64> {
         match inst.access.stored {

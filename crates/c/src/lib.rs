@@ -3,7 +3,7 @@
 //! A [`Cpu`] is a `Target`, a table of intrinsics, and rules that make use of those. Each function is rewritten by the
 //! rules, taken apart into lanes wherever it has a vector that no intrinsic serves, and printed an op to a statement.
 //!
-//! The C has no undefined behaviour, whatever the IR does. Integers are unsigned, so that they wrap. An address is an
+//! The C has no undefined behaviour, as long as the IR guards its divisions. Integers are unsigned, so that they wrap. An address is an
 //! integer, so that it may lie outside its buffer. Memory is reached through unions, so that it may change its type.
 //! What C lacks without its library, such as `fma` and `sqrt`, is in `helpers`, of which a file gets those that it calls.
 
@@ -47,7 +47,7 @@ pub fn print(module: Module, titles: &[Title], cpu: &Cpu) -> Source {
     }
     let checks = if has_floats { include_str!("helpers/exact_floats.h") } else { "" };
     let preamble =
-        [include_str!("helpers/start.h"), checks, cpu.intrinsics.header, &helpers::called_by(&functions)]
+        [include_str!("helpers/start.h"), cpu.intrinsics.header, checks, &helpers::called_by(&functions)]
             .concat();
     Source { preamble, functions, has_floats }
 }

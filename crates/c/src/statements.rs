@@ -2,7 +2,7 @@
 
 use crate::expression::{self, literal, type_name};
 use crate::{Cpu, Title};
-use cwise_kernel::{Block, Callee, Function, If, Inst, Loop, Op, Stmt, Value};
+use cwise_kernel::{Block, Callee, Function, If, Inst, Loop, Op, Stmt, Ty, Value};
 use rustc_hash::FxHashMap;
 use std::fmt::Write;
 use std::ops::Range;
@@ -105,6 +105,9 @@ impl Printer<'_> {
         match inst.op {
             Op::Store => self.line(format_args!("{text};")),
             _ => self.line(format_args!("{} = {text};", self.declared(value))),
+        }
+        if self.cpu.intrinsics.hides_floats() && inst.ty == Ty::F32 && inst.op != Op::Store {
+            self.line(format_args!("CWISE_ALONE({value});"));
         }
     }
 

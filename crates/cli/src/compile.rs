@@ -189,7 +189,7 @@ impl Compile {
         }
         let mut tensors = object.inputs().iter().chain(object.outputs());
         if object.has_floats() && tensors.all(|info| info.quantization.is_some()) {
-            note("some of this quantized model is computed in floats, which is slow without an FPU".into());
+            note("some of this quantized model is computed in floats, which is slow on many boards".into());
         }
         if object.name() != name {
             note(format!("the symbols start with {}", object.name()));

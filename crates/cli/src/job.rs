@@ -57,7 +57,7 @@ pub struct Common {
     /// Round the factors of f32 products to bf16 or f16, where that is quicker; sums stay f32 [default: f32]
     #[arg(long, value_name = "TYPE", value_parser = cwise_driver::precision_named, conflicts_with = "strict")]
     precision: Option<Precision>,
-    /// Plan for `speed`, or for `size`: the least RAM, and weights as small as in the file [default: speed, but size for C]
+    /// Plan for `speed`, or for `size`: little RAM, and weights as small as in the file [default: speed, but size for C]
     #[arg(long, value_name = "GOAL", value_parser = cwise_driver::objective_named)]
     optimize: Option<Objective>,
     /// Refuse a model that needs more memory, as in 512M or 4G [default: what the machine has]

@@ -74,13 +74,14 @@ impl Target {
         let refusal = |known: Vec<&str>| {
             let error =
                 cwise_ir::Error::new(format!("{self} has no CPU called {:?}", name.unwrap_or_default()));
-            Error::from(error.help(format!("choose one of {}", known.join(", "))))
+            Error::from(error.help(match name.and_then(cwise_c::Cpu::named) {
+                Some(_) => "that CPU needs `--target c`".into(),
+                None => format!("choose one of {}", known.join(", ")),
+            }))
         };
         let Some((architecture, format)) = self.row().1 else {
             let cpu = cwise_c::Cpu::named(name.unwrap_or("generic"));
-            return cpu
-                .map(Cpu::C)
-                .ok_or_else(|| refusal(cwise_c::Cpu::ALL.iter().map(|cpu| cpu.name()).collect()));
+            return cpu.map(Cpu::C).ok_or_else(|| refusal(cwise_c::Cpu::all_names()));
         };
         let cpu = match name {
             None if self == Target::Aarch64Macos => cwise_machine::Cpu::named("apple-m1"),

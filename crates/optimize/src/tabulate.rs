@@ -1,5 +1,5 @@
 //! Replaces a function of one 8-bit tensor that goes through floats, such as a quantized sigmoid, by a table of its 256
-//! results. Small cores then need no floats for it.
+//! results. Small cores then need no floats for it. A long one in integers becomes a table too.
 
 use crate::build::{Builder, ints};
 use crate::cse::remove_dead_code;
@@ -10,6 +10,8 @@ use cwise_stablehlo::build;
 use rustc_hash::FxHashMap;
 
 const ENTRIES: i64 = 256;
+/// So many ops take much longer than looking a byte up.
+const LEAST_OPS: usize = 16;
 
 /// A tensor of which each element follows from the same element of `source`.
 #[derive(Clone)]
@@ -18,13 +20,16 @@ struct Function {
     /// For each byte, by its unsigned value.
     results: Dense,
     needs_floats: bool,
+    /// How many lead to it, at the most.
+    ops: usize,
 }
 
 pub fn tabulate(graph: &mut Graph, table: &Table) -> Result<()> {
     let mut functions = FxHashMap::default();
     for op in graph.walk(graph.top()) {
         let Some(function) = function_of(graph, op, &functions) else { continue };
-        if function.needs_floats && function.results.elem().is_integer() {
+        let elem = function.results.elem();
+        if elem.is_integer() && (function.needs_floats || function.ops >= LEAST_OPS && elem.bits() == 8) {
             let looked_up = look_up(&mut Builder::before(graph, table, op), function)?;
             graph.replace(op, &[looked_up]);
         } else {
@@ -39,6 +44,7 @@ fn function_of(graph: &Graph, op: Op, functions: &FxHashMap<Value, Function>) ->
     cwise_reference::is_elementwise(graph.name(op)).then_some(())?;
     let mut source = None;
     let mut needs_floats = graph.ty(result).elem()?.is_float();
+    let mut ops = 1usize;
     let mut operands = vec![];
     for &operand in graph.operands(op) {
         let elem = graph
@@ -53,18 +59,19 @@ fn function_of(graph: &Graph, op: Op, functions: &FxHashMap<Value, Function>) ->
         let identity = || {
             let results = matches!(elem, Elem::I8 | Elem::UInt(8))
                 .then(|| Dense::from_bits(elem, &[ENTRIES], 0..ENTRIES as u64))?;
-            Some(Function { source: operand, results, needs_floats: false })
+            Some(Function { source: operand, results, needs_floats: false, ops: 0 })
         };
         let function = functions.get(&operand).cloned().or_else(identity)?;
         (*source.get_or_insert(function.source) == function.source).then_some(())?;
         needs_floats |= function.needs_floats;
+        ops = ops.saturating_add(function.ops);
         operands.push(function.results);
     }
     let source = source.filter(|&source| {
         graph.ty(source).fixed_dims().is_some_and(|dims| Some(dims) == graph.ty(result).fixed_dims())
     })?;
     let results = cwise_reference::evaluate(graph, op, &operands).ok()?.pop()?;
-    Some(Function { source, results, needs_floats })
+    Some(Function { source, results, needs_floats, ops })
 }
 
 fn look_up(builder: &mut Builder, function: Function) -> Result<Value> {

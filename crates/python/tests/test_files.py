@@ -40,6 +40,26 @@ def test_compile_writes_what_the_command_does(digits, tmp_path):
     assert "SQUARE_INPUT_0_COUNT 1" in (tmp_path / "square.h").read_text()
 
 
+def test_c_takes_the_flags_for_memory(digits, tmp_path):
+    places = {"weights_section": ".far", "arena_section": ".near"}
+    cwise.compile(digits, tmp_path / "ours/net.c", target="c", cpu="cortex-m4", optimize="speed", **places)
+    flags = [
+        "--cpu",
+        "cortex-m4",
+        "--optimize",
+        "speed",
+        "--weights-section",
+        ".far",
+        "--arena-section",
+        ".near",
+    ]
+    command("compile", digits, "-o", tmp_path / "its/net", "--target", "c", *flags)
+    for name in ("net.c", "net.h"):
+        assert (tmp_path / "ours" / name).read_bytes() == (tmp_path / "its" / name).read_bytes()
+    with pytest.raises(cwise.Error, match="bytes of RAM at the least"):
+        cwise.compile(digits, tmp_path / "net", target="c", max_ram=100)
+
+
 def test_a_slice_is_a_bound(tmp_path):
     (tmp_path / "square.mlir").write_bytes(SQUARE)
     cwise.compile(SQUARE, tmp_path / "ours/square", shapes={"x": [slice(9)]})

@@ -225,7 +225,7 @@ def lstm(case, name):
 OPS = [
     (unary, "ABS", SIGNED),
     (unary, "RELU RELU6 LEAKY_RELU", ALL),
-    (unary, "RELU_N1_TO_1 RELU_0_TO_1", BYTES),
+    (unary, "RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH", BYTES),
     (cast, "QUANTIZE DEQUANTIZE", ALL),
     (from_floats, "QUANTIZE_FLOATS", ALL),
     (binary, "ADD SUB MUL PRELU", ALL),

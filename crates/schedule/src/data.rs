@@ -4,6 +4,7 @@ use crate::abi;
 use crate::flow::{Encoding, Fields, Piece};
 use cwise_ir::{Dense, Layout};
 use cwise_kernel::Target;
+use rustc_hash::FxHashMap;
 
 /// A constant that is made from fewer bytes than this is not worth sharing between programs.
 const LEAST_SHARED_BYTES: usize = 4096;
@@ -14,6 +15,8 @@ pub struct Data {
     constants: Vec<(usize, Constant)>,
     /// The constants that lie elsewhere, each with the byte at which the caller must write its address.
     pub apart: Vec<(usize, Constant)>,
+    /// The offset that each has got. An unrolled loop packs the same weights for each of its rounds.
+    offsets: FxHashMap<(Form, Vec<Dense>), usize>,
     bytes: usize,
 }
 
@@ -32,20 +35,24 @@ pub struct Form {
 }
 
 impl Data {
-    /// Makes room for a constant, and gives its offset.
+    /// Makes room for a constant unless an equal one has some, and gives its offset.
     pub(crate) fn add(&mut self, constant: Constant, target: &Target) -> usize {
-        let start = target.align_up(self.bytes as i64) as usize;
-        self.bytes = start + constant.bytes;
-        self.constants.push((start, constant));
-        start
+        *self.offsets.entry(constant.key()).or_insert_with(|| {
+            let start = target.align_up(self.bytes as i64) as usize;
+            self.bytes = start + constant.bytes;
+            self.constants.push((start, constant));
+            start
+        })
     }
 
-    /// Makes room for its address alone, and gives the offset of that.
+    /// Likewise for its address alone.
     pub(crate) fn add_apart(&mut self, constant: Constant) -> usize {
-        let start = self.bytes.next_multiple_of(abi::POINTER_BYTES as usize);
-        self.bytes = start + abi::POINTER_BYTES as usize;
-        self.apart.push((start, constant));
-        start
+        *self.offsets.entry(constant.key()).or_insert_with(|| {
+            let start = self.bytes.next_multiple_of(abi::POINTER_BYTES as usize);
+            self.bytes = start + abi::POINTER_BYTES as usize;
+            self.apart.push((start, constant));
+            start
+        })
     }
 
     pub fn bytes(&self) -> usize {
@@ -93,6 +100,10 @@ impl Constant {
     pub fn form(&self) -> Form {
         let pieces = self.pieces.iter().map(|(start, piece)| (*start, piece.layout.clone(), piece.encoding));
         Form { bytes: self.bytes, pieces: pieces.collect() }
+    }
+
+    fn key(&self) -> (Form, Vec<Dense>) {
+        (self.form(), self.sources().cloned().collect())
     }
 
     /// Fills the start of zeroed memory.

@@ -1,6 +1,6 @@
 /* Without the DSP extension these are plain C, so that the file can also be tested on a host. Telling the compiler that
    memory changes keeps it from holding earlier inputs in registers that it does not have. */
-static inline uint32_t cwise_smlad(uint32_t a, uint32_t b, uint32_t sum) {
+static CWISE_INLINE uint32_t cwise_smlad(uint32_t a, uint32_t b, uint32_t sum) {
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SIMD32)
   __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b) : "memory");
   return sum;
@@ -9,7 +9,7 @@ static inline uint32_t cwise_smlad(uint32_t a, uint32_t b, uint32_t sum) {
 #endif
 }
 
-static inline uint32_t cwise_sxtb16(uint32_t a) {
+static CWISE_INLINE uint32_t cwise_sxtb16(uint32_t a) {
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SIMD32)
   __asm__("sxtb16 %0, %1" : "=r"(a) : "r"(a));
   return a;
@@ -18,7 +18,7 @@ static inline uint32_t cwise_sxtb16(uint32_t a) {
 #endif
 }
 
-static inline uint32_t cwise_sxtb16_ror8(uint32_t a) {
+static CWISE_INLINE uint32_t cwise_sxtb16_ror8(uint32_t a) {
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SIMD32)
   __asm__("sxtb16 %0, %1, ror #8" : "=r"(a) : "r"(a));
   return a;
@@ -27,7 +27,7 @@ static inline uint32_t cwise_sxtb16_ror8(uint32_t a) {
 #endif
 }
 
-static inline uint32_t cwise_smmla(uint32_t a, uint32_t b, uint32_t c) {
+static CWISE_INLINE uint32_t cwise_smmla(uint32_t a, uint32_t b, uint32_t c) {
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SIMD32)
   __asm__("smmla %0, %1, %2, %3" : "=r"(a) : "r"(a), "r"(b), "r"(c));
   return a;
@@ -36,7 +36,7 @@ static inline uint32_t cwise_smmla(uint32_t a, uint32_t b, uint32_t c) {
 #endif
 }
 
-static inline uint32_t cwise_ssat8(uint32_t a) {
+static CWISE_INLINE uint32_t cwise_ssat8(uint32_t a) {
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SIMD32)
   __asm__("ssat %0, #8, %1" : "=r"(a) : "r"(a));
   return a;
@@ -45,7 +45,7 @@ static inline uint32_t cwise_ssat8(uint32_t a) {
 #endif
 }
 
-static inline uint32_t cwise_asr(uint32_t a, uint32_t amount) {
+static CWISE_INLINE uint32_t cwise_asr(uint32_t a, uint32_t amount) {
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SIMD32)
   __asm__("asr %0, %1, %2" : "=r"(a) : "r"(a), "r"(amount));
   return a;
@@ -54,8 +54,8 @@ static inline uint32_t cwise_asr(uint32_t a, uint32_t amount) {
 #endif
 }
 
-/* GCC takes the address of each load for a value of its own, keeps those, and runs out of registers. */
-#if defined(__GNUC__) && !defined(__clang__) && defined(__thumb2__) && defined(__ARM_FEATURE_UNALIGNED)
+/* A word at any address. GCC would keep the address of each load in a register, and Clang would load four bytes. */
+#if defined(__GNUC__) && defined(__thumb2__) && (defined(__ARM_FEATURE_UNALIGNED) || defined(__clang__))
 #define cwise_ldr(base, offset) __extension__({ \
   uint32_t loaded; \
   __asm__ volatile("ldr %0, [%1, %2]" : "=r"(loaded) : "r"(base), "n"(offset) : "memory"); \
@@ -64,7 +64,7 @@ static inline uint32_t cwise_asr(uint32_t a, uint32_t amount) {
 #define cwise_ldr(base, offset) cwise_load_word((base) + (offset))
 #endif
 
-/* It would also keep floats from one round of a loop for the next. */
+/* GCC would keep floats from one round of a loop for the next. */
 #if defined(__GNUC__) && !defined(__clang__) && defined(__thumb2__) && defined(__ARM_FP)
 #define cwise_vldr(base, offset) __extension__({ \
   float loaded; \

@@ -1,28 +1,28 @@
-static inline uint32_t cwise_bits32(float x) {
+static CWISE_INLINE uint32_t cwise_bits32(float x) {
   union { float number; uint32_t bits; } both;
   both.number = x;
   return both.bits;
 }
 
-static inline float cwise_f32(uint32_t bits) {
+static CWISE_INLINE float cwise_f32(uint32_t bits) {
   union { float number; uint32_t bits; } both;
   both.bits = bits;
   return both.number;
 }
 
-static inline uint64_t cwise_bits64(double x) {
+static CWISE_INLINE uint64_t cwise_bits64(double x) {
   union { double number; uint64_t bits; } both;
   both.number = x;
   return both.bits;
 }
 
-static inline double cwise_f64(uint64_t bits) {
+static CWISE_INLINE double cwise_f64(uint64_t bits) {
   union { double number; uint64_t bits; } both;
   both.bits = bits;
   return both.number;
 }
 
-static inline float cwise_widen_f16(uint32_t half) {
+static CWISE_INLINE float cwise_widen_f16(uint32_t half) {
 #if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FP) && defined(__ARM_FEATURE_FMA)
   float wide;
   __asm__("vcvtb.f32.f16 %0, %1" : "=t"(wide) : "t"(cwise_f32(half)));
@@ -34,43 +34,43 @@ static inline float cwise_widen_f16(uint32_t half) {
 #endif
 }
 
-static inline float cwise_trunc32(float x) {
+static CWISE_INLINE float cwise_trunc32(float x) {
   uint32_t bits = cwise_bits32(x);
   int exponent = (int)(bits >> 23 & 0xff) - 127;
   return exponent >= 23 ? x : cwise_f32(bits & (exponent < 0 ? 0x80000000u : 0xffffffffu << (23 - exponent)));
 }
 
-static inline double cwise_trunc64(double x) {
+static CWISE_INLINE double cwise_trunc64(double x) {
   uint64_t bits = cwise_bits64(x);
   int exponent = (int)(bits >> 52 & 0x7ff) - 1023;
   return exponent >= 52 ? x : cwise_f64(bits & ~(uint64_t)0 << (exponent < 0 ? 63 : 52 - exponent));
 }
 
-static inline float cwise_floor32(float x) {
+static CWISE_INLINE float cwise_floor32(float x) {
   float whole = cwise_trunc32(x);
   return whole > x ? whole - 1.0f : whole;
 }
 
-static inline double cwise_floor64(double x) {
+static CWISE_INLINE double cwise_floor64(double x) {
   double whole = cwise_trunc64(x);
   return whole > x ? whole - 1.0 : whole;
 }
 
 /* The sum has no room for a fraction. */
-static inline float cwise_round32(float x) {
+static CWISE_INLINE float cwise_round32(float x) {
   uint32_t sign = cwise_bits32(x) & 0x80000000u;
   float magnitude = cwise_f32(cwise_bits32(x) ^ sign), raised = magnitude + 8388608.0f;
   return magnitude < 8388608.0f ? cwise_f32(sign | cwise_bits32(raised - 8388608.0f)) : x;
 }
 
-static inline double cwise_round64(double x) {
+static CWISE_INLINE double cwise_round64(double x) {
   uint64_t sign = cwise_bits64(x) & (uint64_t)1 << 63;
   double magnitude = cwise_f64(cwise_bits64(x) ^ sign), raised = magnitude + 4503599627370496.0;
   return magnitude < 4503599627370496.0 ? cwise_f64(sign | cwise_bits64(raised - 4503599627370496.0)) : x;
 }
 
 /* A finite double that is not zero is this integer of 53 bits, times 2 to the exponent. */
-static inline uint64_t cwise_digits(double x, int *exponent) {
+static CWISE_SHARED uint64_t cwise_digits(double x, int *exponent) {
   int biased = (int)(cwise_bits64(x) >> 52 & 0x7ff);
   uint64_t digits = (cwise_bits64(x) & (((uint64_t)1 << 52) - 1)) | (uint64_t)(biased > 0) << 52;
   for (*exponent = (biased > 0 ? biased : 1) - 1075; digits >> 52 == 0; digits <<= 1) --*exponent;
@@ -78,7 +78,7 @@ static inline uint64_t cwise_digits(double x, int *exponent) {
 }
 
 /* It finds one bit of the root at a time, and one more to round by. A root is never a tie. */
-static inline double cwise_sqrt64(double x) {
+static CWISE_SHARED double cwise_sqrt64(double x) {
   int exponent;
   uint64_t rest, root = 0;
   if (x < 0) return cwise_f64((uint64_t)0x7ff8 << 48);
@@ -94,7 +94,7 @@ static inline double cwise_sqrt64(double x) {
   return cwise_f64(((uint64_t)((exponent >> 1) + 1048) << 52) + ((root + 1) >> 1));
 }
 
-static inline float cwise_sqrt32(float x) {
+static CWISE_INLINE float cwise_sqrt32(float x) {
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
   __asm__("vsqrt.f32 %0, %1" : "=t"(x) : "t"(x));
   return x;
@@ -107,21 +107,32 @@ static inline float cwise_sqrt32(float x) {
 }
 
 /* The product is exact as a double. A sum that is not gets an odd last bit, so that rounding it again does no harm. */
-static inline float cwise_fma32(float a, float b, float c) {
-#if defined(__GNUC__) && (defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA))
-  return __builtin_fmaf(a, b, c);
-#else
+static CWISE_SHARED float cwise_soft_fma32(float a, float b, float c) {
   double product = (double)a * b, sum = product + c;
   if ((cwise_bits64(sum) & 0x0fffffffu) == 0) {
     double added = sum - product, error = (product - (sum - added)) + (c - added);
     if (error < 0 || error > 0) sum = cwise_f64(cwise_bits64(sum) + ((error > 0) == (sum > 0) ? 1 : ~(uint64_t)0));
   }
   return (float)sum;
+}
+
+/* Clang's builtin, and that of GCC without optimisation, may call libm. */
+static CWISE_INLINE float cwise_fma32(float a, float b, float c) {
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && defined(__ARM_FEATURE_FMA)
+  __asm__("vfma.f32 %0, %1, %2" : "+t"(c) : "t"(a), "t"(b));
+  return c;
+#elif defined(__GNUC__) && defined(__aarch64__)
+  __asm__("fmadd %s0, %s1, %s2, %s3" : "=w"(c) : "w"(a), "w"(b), "w"(c));
+  return c;
+#elif defined(__GNUC__) && defined(__FP_FAST_FMAF) && defined(__OPTIMIZE__)
+  return __builtin_fmaf(a, b, c);
+#else
+  return cwise_soft_fma32(a, b, c);
 #endif
 }
 
 /* Shifts 128 bits down, of which the high word is second. The last bit tells whether any was lost. */
-static inline void cwise_shift_down(uint64_t words[2], int count) {
+static CWISE_SHARED void cwise_shift_down(uint64_t words[2], int count) {
   for (count = count < 128 ? count : 128; count > 0; count -= 32) {
     int step = count < 32 ? count : 32;
     words[0] = words[0] >> step | words[1] << (64 - step) | (words[0] << (64 - step) != 0);

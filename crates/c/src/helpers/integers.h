@@ -1,14 +1,14 @@
-static inline uint32_t cwise_min32(int32_t a, int32_t b) { return (uint32_t)(a < b ? a : b); }
+static CWISE_INLINE uint32_t cwise_min32(int32_t a, int32_t b) { return (uint32_t)(a < b ? a : b); }
 
-static inline uint32_t cwise_max32(int32_t a, int32_t b) { return (uint32_t)(a > b ? a : b); }
+static CWISE_INLINE uint32_t cwise_max32(int32_t a, int32_t b) { return (uint32_t)(a > b ? a : b); }
 
-static inline uint64_t cwise_min64(int64_t a, int64_t b) { return (uint64_t)(a < b ? a : b); }
+static CWISE_INLINE uint64_t cwise_min64(int64_t a, int64_t b) { return (uint64_t)(a < b ? a : b); }
 
-static inline uint64_t cwise_max64(int64_t a, int64_t b) { return (uint64_t)(a > b ? a : b); }
+static CWISE_INLINE uint64_t cwise_max64(int64_t a, int64_t b) { return (uint64_t)(a > b ? a : b); }
 
-static inline uint32_t cwise_umulh32(uint32_t a, uint32_t b) { return (uint32_t)((uint64_t)a * b >> 32); }
+static CWISE_INLINE uint32_t cwise_umulh32(uint32_t a, uint32_t b) { return (uint32_t)((uint64_t)a * b >> 32); }
 
-static inline uint32_t cwise_smulh32(uint32_t a, uint32_t b) { return (uint32_t)((int64_t)(int32_t)a * (int32_t)b >> 32); }
+static CWISE_INLINE uint32_t cwise_smulh32(uint32_t a, uint32_t b) { return (uint32_t)((int64_t)(int32_t)a * (int32_t)b >> 32); }
 
 static uint64_t cwise_umulh64(uint64_t a, uint64_t b) {
   uint64_t a0 = (uint32_t)a, a1 = a >> 32, b0 = (uint32_t)b, b1 = b >> 32;
@@ -21,7 +21,7 @@ static uint64_t cwise_smulh64(uint64_t a, uint64_t b) {
 }
 
 /* A word at any address. */
-static inline uint32_t cwise_load_word(uintptr_t address) {
+static CWISE_INLINE uint32_t cwise_load_word(uintptr_t address) {
 #if defined(__GNUC__)
   uint32_t word;
   __builtin_memcpy(&word, (const void *)address, 4);
@@ -32,7 +32,7 @@ static inline uint32_t cwise_load_word(uintptr_t address) {
 #endif
 }
 
-static inline void cwise_store_word(uintptr_t address, uint32_t word) {
+static CWISE_INLINE void cwise_store_word(uintptr_t address, uint32_t word) {
 #if defined(__GNUC__)
   __builtin_memcpy((void *)address, &word, 4);
 #else

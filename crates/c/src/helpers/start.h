@@ -8,12 +8,16 @@ typedef char cwise_needs_usual_integers[sizeof(int) == 4 && (int32_t)0xfffffffeu
 
 /* The statements are in the order that keeps a tile's sums in registers, and are already unrolled. */
 #if defined(__GNUC__) && !defined(__clang__) && !defined(CWISE_NO_PRAGMAS)
-#pragma GCC optimize("O2", "no-schedule-insns", "no-tree-reassoc", "no-tree-ter", "no-store-merging", "fp-contract=off")
+#pragma GCC optimize("O2", "no-schedule-insns", "no-tree-reassoc", "no-tree-ter", "no-store-merging")
 #endif
 #if defined(__GNUC__)
 #define CWISE_APART __attribute__((noinline))
+#define CWISE_INLINE __attribute__((always_inline, unused)) inline
+#define CWISE_SHARED __attribute__((unused))
 #else
 #define CWISE_APART
+#define CWISE_INLINE inline
+#define CWISE_SHARED inline
 #endif
 
 /* Memory that is reached through these may have held any other type. */

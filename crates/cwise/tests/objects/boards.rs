@@ -215,3 +215,59 @@ fn the_bindings_of_c_need_no_std_and_no_heap() {
         assert_eq!(folder.prints(line), "[11.0, 22.0, 33.0] [2]");
     }
 }
+
+#[test]
+fn weights_that_an_unrolled_loop_shares_are_stored_once() {
+    let (row, matrix) = ("tensor<1x64xf32>", "tensor<64x64xf32>");
+    let digits = String::from_iter((0..64 * 64).map(|at| format!("{:02x}01003e", at % 251)));
+    let step = |at: usize| {
+        let next = at + 1;
+        format!(
+            "%{next} = stablehlo.dot_general %{at}, %w, contracting_dims = [1] x [0] : ({row}, {matrix}) -> {row}\n"
+        )
+    };
+    let steps = String::from_iter((0..10).map(step));
+    let unrolled = model(&format!(
+        "func.func @main(%0: {row}) -> {row} {{
+          %w = stablehlo.constant dense<\"0x{digits}\"> : {matrix}\n{steps}return %10 : {row}\n}}"
+    ));
+    for target in [Target::C, Target::Aarch64Linux] {
+        let weights = unrolled.compile_object("m", target, &Options::default()).unwrap().footprint().weights;
+        assert!(weights < 2 * 4 * 64 * 64, "{weights} on {target}");
+    }
+}
+
+/// Helium's float lanes flush subnormals, and a fused sum rounds once.
+#[test]
+fn compilers_neither_vectorize_floats_nor_fuse_them_nor_call_libm() {
+    let sum = model(
+        "func.func @main(%x: tensor<256xf32>) -> tensor<256xf32> {
+          %0 = stablehlo.multiply %x, %x : tensor<256xf32>
+          %1 = stablehlo.add %0, %x : tensor<256xf32>
+          return %1 : tensor<256xf32>
+        }",
+    );
+    let folder = Folder::new();
+    for (model, name, strict) in [(digits(), "fused", false), (sum, "apart", true)] {
+        folder.compile(
+            &model,
+            name,
+            Target::C,
+            &options(|o| (o.strict, o.cpu) = (strict, Some("cortex-m55".into()))),
+        );
+    }
+    for compiler in ["arm-none-eabi-gcc -DCWISE_NO_PRAGMAS", "clang --target=thumbv8.1m.main-none-eabihf"] {
+        if has(compiler.split(' ').next().unwrap()) {
+            let line = format!(
+                "{compiler} -mcpu=cortex-m55 -mfloat-abi=hard -ffreestanding -O3 -Wall -Werror -S -o -"
+            );
+            let [fused, apart] =
+                ["fused", "apart"].map(|name| folder.prints(&format!("{line} {name}.c")).replace('\t', " "));
+            assert!(fused.contains("vfma.f32 s") && !fused.contains("fmaf"), "{fused}");
+            assert!(
+                apart.contains("vmul.f32 s") && !apart.contains("vfma") && !apart.contains(".f32 q"),
+                "{apart}"
+            );
+        }
+    }
+}

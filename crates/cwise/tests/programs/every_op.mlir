@@ -290,6 +290,10 @@ func.func @main() {
   check.expect_eq_const %cwise_requantize, dense<[0, 61]> : tensor<2xi8>
   %cwise_fixed_point_softmax = "cwise.fixed_point_softmax"(%q) {step = 0.0625 : f32} : (tensor<1x2xi8>) -> tensor<1x2xi8>
   check.expect_eq_const %cwise_fixed_point_softmax, dense<[[-46, 46]]> : tensor<1x2xi8>
+  %bytes_to_swish = stablehlo.constant dense<[-4, 123]> : tensor<2xi8>
+  %cwise_fixed_point_hard_swish = "cwise.fixed_point_hard_swish"(%bytes_to_swish)
+    {step = 0.03125 : f32, zero_point = 3, result_step = 0.0625 : f32, result_zero_point = 1} : (tensor<2xi8>) -> tensor<2xi8>
+  check.expect_eq_const %cwise_fixed_point_hard_swish, dense<[-1, 61]> : tensor<2xi8>
   %cwise_table_softmax = "cwise.table_softmax"(%h) {step = 1.0e-9 : f32} : (tensor<1x2xi16>) -> tensor<1x2xi16>
   check.expect_eq_const %cwise_table_softmax, dense<[[16384, 16384]]> : tensor<1x2xi16>
   %cwise_attention = "cwise.attention"(%t, %t, %t, %s) {scale = 1.0 : f32} : (tensor<1x1x1x2xf32>, tensor<1x1x1x2xf32>, tensor<1x1x1x2xf32>, !s) -> tensor<1x1x1x2xf32>

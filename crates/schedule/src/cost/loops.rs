@@ -71,10 +71,12 @@ pub const FAR_FOR_GROUP: i64 = 4;
 pub const FAR_FOR_PASS: i64 = 8;
 
 /// Whether a group's passes still gain from running together, if the largest has `elements` in `rows`. A row must stay
-/// in a quarter of L2, and no worker may lack one unless all fit in L1. Tuned.
-pub fn group_pays(elements: i64, rows: i64, workers: i64, target: &Target) -> bool {
+/// in a quarter of L2, or be short if size matters, and no worker may lack one unless all fit in L1. Tuned.
+pub fn group_pays(elements: i64, rows: i64, workers: i64, options: &Options) -> bool {
     let bytes = LANE_BYTES * elements;
-    bytes / rows <= target.l2_bytes / 4 && (rows >= workers || bytes <= target.l1_bytes)
+    let longest_row =
+        if options.wants_small() { room_for_slices(options) } else { options.target.l2_bytes / 4 };
+    bytes / rows <= longest_row && (rows >= workers || bytes <= options.target.l1_bytes)
 }
 
 /// The rows of a group's slice, at most. Each of its tensors gets a quarter of L1. Tuned.

@@ -12,7 +12,7 @@ use crate::numbers::ceil_div;
 use cwise_ir::Layout;
 
 /// Each phase is a kernel of its own.
-const MAX_PHASES: i64 = 16;
+const MAX_PHASES: i64 = 256;
 
 pub fn by_phases(lowerer: &mut Lowerer, op: &Site, sweeps: &[Sweep]) -> Option<Id> {
     // A zero times an infinite weight is NaN.

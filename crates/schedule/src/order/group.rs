@@ -46,7 +46,7 @@ impl Group {
         let rows = common_divisor(row_counts);
 
         let elements = work.elements(fusion);
-        let pays = loops::group_pays(self.largest().max(elements), rows, fusion.workers(), fusion.target());
+        let pays = loops::group_pays(self.largest().max(elements), rows, fusion.workers(), &fusion.options);
         let is_related = || !from_group.is_empty() || self.has_sibling(fusion, &work);
         let belongs = pays && self.works.len() < MAX_WORKS && is_related();
         if !self.works.is_empty() && !belongs {

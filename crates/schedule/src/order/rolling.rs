@@ -56,13 +56,11 @@ impl<'a> Estimates<'a> {
         }
 
         let mut window_bytes = Vec::from_iter(chain.links.iter().map(|link| link.bytes));
+        // Each longest pipeline is tried. Where only `MAX_STAGES` limits them, some that overlap by half will do.
         let is_end = |last: usize| {
-            let is_at_limit = last + 1 - earliest[last] == MAX_STAGES;
-            last + 1 == count
-                || earliest[last + 1] > earliest[last]
-                    && (!is_at_limit
-                        || earliest[last + 1] > earliest[last] + 1
-                        || last.is_multiple_of(MAX_STAGES / 2))
+            let Some(&next_start) = earliest.get(last + 1) else { return true };
+            let only_slides = last + 1 - earliest[last] == MAX_STAGES && next_start == earliest[last] + 1;
+            if only_slides { last.is_multiple_of(MAX_STAGES / 2) } else { next_start > earliest[last] }
         };
         for last in (0..count).filter(|&last| earliest[last] < last && is_end(last)) {
             let kernels = earliest[last]..last + 1;

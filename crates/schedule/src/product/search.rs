@@ -74,7 +74,8 @@ pub fn candidates(tiling: &Tiling, target: &Target) -> Vec<Candidate> {
         for height in (tallest / 3).max(1)..=tallest {
             // A tile takes several rows only if it takes all their pixels.
             trial.pixels = tiling.pixels.in_even_parts(height);
-            let rows = if trial.pixels.parts() == 1 && !keeps_to_a_row { height / tiling.pixels.size } else { 1 };
+            let rows =
+                if trial.pixels.parts() == 1 && !keeps_to_a_row { height / tiling.pixels.size } else { 1 };
             trial.rows = tiling.rows.in_even_parts(rows);
             let estimate = trial.estimate(target);
             all.push(Candidate { rows: trial.rows, pixels: trial.pixels, columns: trial.columns, estimate });
