@@ -5,11 +5,14 @@ usage: boards.py CWISE sanitized COMPILER CPU FOLDER...   each case on this mach
 """
 
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -87,8 +90,25 @@ def sanitized(cwise: str, model: Path, compiler: str, cpu: str, folder: Path) ->
     compare(parsed(call(folder / "main").decode(), wants), wants, limits["rtol"], limits["atol"])
 
 
+def with_features(model: Path, folder: Path) -> Path:
+    """A copy of the case that also gives what the last dense layer reads. A detector's own outputs hardly ever move."""
+    copy = Path(shutil.copytree(model.parent, folder / "case", copy_function=shutil.copyfile)) / model.name
+    file = schema.ModelT.InitFromPackedBuf(model.read_bytes())
+    graph, codes = (
+        file.subgraphs[0],
+        [max(it.builtinCode, it.deprecatedBuiltinCode) for it in file.operatorCodes],
+    )
+    dense = [op for op in graph.operators if codes[op.opcodeIndex] == schema.BuiltinOperator.FULLY_CONNECTED]
+    graph.outputs, file.signatureDefs = [*graph.outputs, dense[-1].inputs[0]], []
+    builder = flatbuffers.Builder()
+    builder.Finish(file.Pack(builder), b"TFL3")
+    copy.write_bytes(builder.Output())
+    return copy
+
+
 def streamed(cwise: str, model: Path, folder: Path) -> None:
     """The inputs are the case's own, shuffled, so that they keep their range."""
+    model = with_features(model, folder)
     random, first = np.random.default_rng(0), arrays(model.with_name("inputs.npz"))
     calls = [[random.permuted(tensor) for tensor in first] for _ in range(CALLS)]
     litert = Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
@@ -117,7 +137,8 @@ def streamed(cwise: str, model: Path, folder: Path) -> None:
     lines = call(*qemu, "-semihosting-config", "enable=on,chardev=out", "-kernel", folder / "main.elf")
     for line, wants in zip(lines.decode().split(), wanted, strict=True):
         compare(parsed(line, wants), wants, 0, 0)
-    print(f"{model.parent.name}: {len(set(lines.split()))} different results in {CALLS} calls")
+    if (different := len(set(lines.split()))) < CALLS / 4:
+        raise Failure(f"only {different} of the results differ")
 
 
 def main(cwise: str, mode: str, *rest: str) -> int:
