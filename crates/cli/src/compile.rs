@@ -10,7 +10,6 @@ use cwise_driver::files::{check_distinct, has_extension};
 use cwise_ir::{Result, display};
 use cwise_object::{Footprint, Object, Target};
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -19,13 +18,13 @@ pub struct Compile {
     /// Model files
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
-    /// x86_64-linux, aarch64-linux, ppc64le-linux, aarch64-macos, or c for any board; repeat it for several [default: this machine]
+    /// x86_64-linux, aarch64-linux, ppc64le-linux, aarch64-macos, wasm32, or c for any board; repeat it for several [default: this machine]
     #[arg(long, value_name = "TARGET", value_delimiter = ',')]
     target: Vec<Target>,
-    /// Write NAME.o or NAME.c, and NAME.h; NAME starts the symbols [default: the model's name, in this folder]
+    /// Write NAME.o and NAME.h, or what else the target has; NAME starts the symbols [default: the model's name, in this folder]
     #[arg(short, long, value_name = "DIR/NAME", conflicts_with = "out_dir")]
     output: Option<PathBuf>,
-    /// Write DIR/TARGET/STEM.o or .c, and STEM.h, for each model and target
+    /// Write those as DIR/TARGET/STEM for each model and target
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
     /// How many to compile at once [default: as many as the process has cores]
@@ -73,8 +72,7 @@ struct Job<'a> {
 impl Job<'_> {
     fn files(&self) -> Vec<PathBuf> {
         let Some(prefix) = &self.prefix else { return vec![] };
-        let extensions =
-            [self.target.extension(), "h"].into_iter().chain(self.options.listing.then_some("s"));
+        let extensions = self.target.extensions().iter().copied().chain(self.options.listing.then_some("s"));
         extensions.map(|extension| prefix.with_added_extension(extension)).collect()
     }
 
@@ -92,10 +90,9 @@ fn sizes(footprint: &Footprint) -> String {
     let Footprint { weights, code, stack, state, scratch, tensors, .. } = *footprint;
     let [flash, ram] = [footprint.flash(), footprint.ram()].map(display::size);
     let ram = format!("RAM {ram} (arena {} bytes, inputs and outputs {tensors})", state + scratch);
-    match code.zip(stack) {
-        Some((code, stack)) => {
-            format!("flash {flash} (weights {weights} bytes, code {code}), {ram}, stack {stack} bytes")
-        }
+    let stack = String::from_iter(stack.map(|bytes| format!(", stack {bytes} bytes")));
+    match code {
+        Some(code) => format!("flash {flash} (weights {weights} bytes, code {code}), {ram}{stack}"),
         None => format!("flash {flash} of weights, {ram}; code and stack depend on the C compiler"),
     }
 }
@@ -103,8 +100,7 @@ fn sizes(footprint: &Footprint) -> String {
 impl Compile {
     /// The jobs, or what is wrong with the command line.
     fn jobs(&self) -> Result<Vec<Job<'_>>, String> {
-        let mut targets: Vec<Target> =
-            Target::ALL.iter().copied().chain([Target::C]).filter(|t| self.target.contains(t)).collect();
+        let mut targets: Vec<Target> = Target::every().filter(|t| self.target.contains(t)).collect();
         if targets.is_empty() {
             targets.push(Target::host().map_err(|error| format!("name a --target: {error}"))?);
         }
@@ -114,8 +110,12 @@ impl Compile {
         if self.dump.dump_html.is_some() && self.models.len() * targets.len() > 1 {
             return Err("--dump-html shows one model for one target".into());
         }
-        if self.emit == "asm" && targets.contains(&Target::C) {
-            return Err("C has no listing of instructions: its own compiler writes one, with -S".into());
+        if let Some(target) =
+            targets.iter().find(|target| self.emit == "asm" && !Target::ALL.contains(target))
+        {
+            return Err(format!(
+                "{target} has no listing: its own compiler or engine chooses the instructions"
+            ));
         }
         for cpu in &self.cpu {
             let refusals = targets.iter().map(|&target| target.cpu(Some(cpu)).err());
@@ -159,7 +159,7 @@ impl Compile {
             (_, Some(path)) if is_folder(path) => Some(path.join(stem(model))),
             (_, Some(path))
                 if path.extension().is_some_and(|end| {
-                    [target.extension(), "o", "h", "s"].map(OsStr::new).contains(&end)
+                    target.extensions().iter().chain(&["o", "s"]).any(|own| end == *own)
                 }) =>
             {
                 Some(path.with_extension(""))
@@ -219,7 +219,7 @@ impl Compile {
         let object = object.inspect_err(|error| report::failure(effect, error, job.model)).ok()?;
         let row = |prefix: &PathBuf| {
             vec![
-                prefix.with_added_extension(job.target.extension()).display().to_string(),
+                prefix.with_added_extension(job.target.extensions()[0]).display().to_string(),
                 sizes(object.footprint()),
             ]
         };

@@ -80,8 +80,9 @@ fn kernel_sets() -> Vec<KernelSet<'static>> {
         rewriter: cpu.rewriter(),
         cpu: Some(Cpu::C(cpu)),
     });
+    let of_wasm = KernelSet { name: "wasm", rewriter: cwise_wasm::rewriter(), cpu: Some(Cpu::Wasm) };
     let mut sets: Vec<KernelSet> = vec![];
-    for set in of_machines.chain(of_c) {
+    for set in of_machines.chain(of_c).chain([of_wasm]) {
         if sets.iter().all(|seen| !std::ptr::eq(seen.rewriter, set.rewriter)) {
             sets.push(set);
         }
@@ -98,6 +99,7 @@ fn kernel_jobs<'a>(set: KernelSet<'a>, shared: &[&str]) -> Result<Vec<Job<'a>>> 
                 let is_tried = &|function: &_, inst: &_| match cpu.filter(|_| is_expansion) {
                     Some(Cpu::Machine(cpu, _)) => !cpu.supports(function, inst),
                     Some(Cpu::C(cpu)) => !cpu.supports(function, inst),
+                    Some(Cpu::Wasm) => !cwise_wasm::supports(function, inst),
                     None => true,
                 };
                 let lanes = cpu.map_or(16, |cpu| cpu.target().lanes);

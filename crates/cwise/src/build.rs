@@ -32,7 +32,11 @@ pub fn link(model: impl AsRef<Path>, name: &str, options: &Options) -> Result<()
     let mut options = options.clone();
     options.threads.get_or_insert(1);
     let has_cpu_of_c = options.cpu.is_some() && Target::C.cpu(options.cpu.as_deref()).is_ok();
-    let target = triple.parse().ok().filter(|_| !has_cpu_of_c).unwrap_or(Target::C);
+    let target = triple
+        .parse()
+        .ok()
+        .filter(|target| Target::ALL.contains(target) && !has_cpu_of_c)
+        .unwrap_or(Target::C);
     if let Some((_, cpu)) = BOARDS.iter().find(|(start, _)| triple.starts_with(start)) {
         options.cpu.get_or_insert(cpu.to_string());
     }
@@ -45,7 +49,7 @@ pub fn link(model: impl AsRef<Path>, name: &str, options: &Options) -> Result<()
     let path = prefix.with_added_extension("rs");
     std::fs::write(&path, cwise_object::bindings(&object))
         .map_err(|cause| cwise_driver::io_error("write", &path, cause))?;
-    let (mut build, code) = (cc::Build::new(), prefix.with_added_extension(target.extension()));
+    let (mut build, code) = (cc::Build::new(), prefix.with_added_extension(target.extensions()[0]));
     if target == Target::C {
         build.file(code).flag_if_supported("-ffreestanding")
     } else {

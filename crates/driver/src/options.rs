@@ -76,6 +76,9 @@ pub struct Options {
     pub is_for_object: bool,
     #[doc(hidden)]
     pub is_for_small_core: bool,
+    /// A fused product would be slower than a product and a sum.
+    #[doc(hidden)]
+    pub lacks_fma: bool,
     /// What a `cwise.host_call` may name.
     #[doc(hidden)]
     pub host_functions: Vec<crate::HostFunction>,

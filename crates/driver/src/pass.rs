@@ -21,6 +21,8 @@ pub enum Need {
     Relaxing,
     /// Relaxing, but the reference engine runs it when asked to requantize as native code does.
     Requantizing,
+    /// It takes the place of a requantizing pass where the target has no fused product.
+    WithoutFma,
     /// Relaxing, and needed only where a GPU may take part.
     Gpu,
     /// It suits native code that runs on the CPU alone.

@@ -46,6 +46,7 @@ const CORE_PASSES: &[Pass] = &[
     Pass::new("fold-scales", Need::Relaxing, cwise_optimize::fold_scales),
     // Products are fused here, where their uses are those of the user's graph.
     Pass::new("relax", Need::Requantizing, rules::relax),
+    Pass::new("relax-unfused", Need::WithoutFma, rules::relax_unfused),
     Pass::new("sorts", Need::Cpu, cwise_routines::sort_by_keys),
     Pass {
         memory: Some(cwise_routines::fft_pass_table_bytes),

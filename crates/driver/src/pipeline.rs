@@ -55,6 +55,8 @@ fn is_wanted(need: Need, options: &Options) -> bool {
         Need::Relaxing => relaxes,
         Need::SmallCore => options.is_for_small_core,
         Need::Requantizing | Need::RelaxingCpu if options.is_for_small_core => false,
+        Need::WithoutFma => relaxes && options.lacks_fma,
+        Need::Requantizing if options.lacks_fma => false,
         Need::Requantizing => relaxes || options.relaxed_reference,
         Need::Cpu => is_native && options.device == Device::Cpu,
         Need::RelaxingCpu => relaxes && options.device == Device::Cpu,

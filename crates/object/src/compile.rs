@@ -8,8 +8,7 @@ use crate::{Cpu, Object, Target};
 use cwise_c::Title;
 use cwise_driver::function::tensor_bytes;
 use cwise_driver::{
-    ArenaBuffer, Engine, Error, Kernel, Model, Objective, Options, Origin, Result, Shaped, TensorInfo, lower,
-    timed,
+    ArenaBuffer, Engine, Error, Kernel, Model, Objective, Options, Result, Shaped, TensorInfo, lower, timed,
 };
 use cwise_ir::{Dense, Graph, Op};
 use cwise_kernel::{FunctionId, Module};
@@ -56,6 +55,7 @@ fn checked_section(name: &Option<String>, target: Target) -> Result<Option<Strin
         [segment, section].iter().all(|word| is_word(word) && word.len() <= 16)
     };
     let problem = match (target, name.split_once(',')) {
+        (Target::Wasm32, _) => "WebAssembly has none",
         (Target::Aarch64Macos | Target::C, Some(parts)) if is_mach_o(parts) => return Ok(Some(name.clone())),
         (Target::Aarch64Macos, _) => "for macOS it is SEGMENT,SECTION, each of up to 16 characters",
         _ if is_word(name) => return Ok(Some(name.clone())),
@@ -121,7 +121,7 @@ impl Request<'_> {
         let objective =
             options.optimize.unwrap_or(if target == Target::C { Objective::Size } else { Objective::Speed });
         let threads_for = |objective: Objective| match objective {
-            _ if target == Target::C => 1,
+            _ if !Target::ALL.contains(&target) => 1,
             Objective::Speed => options.threads.unwrap_or(DEFAULT_THREADS),
             _ => options.threads.unwrap_or(1),
         };
@@ -132,6 +132,7 @@ impl Request<'_> {
         let mut options = options.clone();
         options.is_for_object = true;
         options.is_for_small_core = core.is_small_core;
+        options.lacks_fma = target == Target::Wasm32;
         options.calling.stores_weights = true;
         lower(&mut graph, table, &options)?;
         let checks = cwise_optimize::checks::listed(&graph, function);
@@ -170,7 +171,7 @@ impl Request<'_> {
             cpu: cpu.name(),
             inputs,
             outputs,
-            counts,
+            tensor_bytes: own_tensors,
             footprint,
             weights_section,
             arena_section,
@@ -185,6 +186,10 @@ impl Request<'_> {
         };
         match cpu {
             Cpu::C(cpu) => parts.printed(exports, &cpu),
+            Cpu::Wasm => {
+                let run = parts.add(layout.run(entry), "pass_arena");
+                parts.encoded([exports.init, run], options.strict)
+            }
             Cpu::Machine(cpu, format) => {
                 let run = parts.add(layout.run(entry), "pass_arena");
                 parts.assembled(exports, run, &cpu, format, options.listing)
@@ -215,7 +220,15 @@ impl Parts {
         }
         let (text, has_floats) =
             timed("print C", || crate::source::source(&interface, module, &titles, exports, &data, cpu));
-        Ok(Object { interface, bytes: text.into(), listing: None, origin: Origin::default(), has_floats })
+        Ok(Object { has_floats, ..Object::new(interface, text.into()) })
+    }
+
+    fn encoded(self, exports: [FunctionId; 2], is_strict: bool) -> Result<Object> {
+        let Parts { mut interface, module, titles, data } = self;
+        let names = Vec::from_iter(titles.into_iter().map(|title| title.name));
+        let (bytes, addresses) =
+            timed("encode", || crate::web::module(&mut interface, module, &names, exports, data, is_strict))?;
+        Ok(Object { addresses, ..Object::new(interface, bytes) })
     }
 
     fn assembled(
@@ -257,6 +270,6 @@ impl Parts {
             data_section: interface.weights_section.as_deref(),
         };
         let bytes = timed("object", || cwise_machine::object::write(&contents, cpu.architecture(), format));
-        Ok(Object { interface, bytes, listing, origin: Origin::default(), has_floats: false })
+        Ok(Object { listing, ..Object::new(interface, bytes) })
     }
 }

@@ -13,8 +13,8 @@ pub struct Interface {
     pub cpu: &'static str,
     pub inputs: Vec<TensorInfo>,
     pub outputs: Vec<TensorInfo>,
-    /// How many inputs and outputs a call has. A test's object describes none of them.
-    pub counts: [usize; 2],
+    /// Those of each input and each output. A test's object describes them no further.
+    pub tensor_bytes: [Vec<usize>; 2],
     pub footprint: Footprint,
     pub weights_section: Option<String>,
     pub arena_section: Option<String>,

@@ -1,4 +1,4 @@
-//! Compiles a model ahead of time: an object file that needs no library or a file of C, its C header, and Rust bindings.
+//! Compiles a model ahead of time: an object file or a file of C, with its header and Rust bindings, or WebAssembly and its script.
 //!
 //! An object holds the same code as memory does, and `machine/src/object.rs` writes the file format. The entry takes the
 //! weights' address as an argument, so the only relocations are in the stubs that pass it. C is the same kernel IR, planned
@@ -17,6 +17,7 @@ mod object;
 mod source;
 mod state;
 mod target;
+mod web;
 
 pub use bindings::bindings;
 pub use compile::compile;

@@ -42,6 +42,7 @@ impl Tools {
                 "arm-linux-gnueabihf-gcc -O2 -static -mcpu=cortex-a7 -mfpu=neon-vfpv4",
                 "qemu-arm -cpu cortex-a7",
             ),
+            (Target::Wasm32, _) => ("node", ""),
             (Target::C, _) => (&*own, ""),
             _ if Target::host().is_ok_and(|host| host == target) => ("cc -static", ""),
             (Target::Aarch64Linux, _) => ("aarch64-linux-gnu-gcc -static", "qemu-aarch64"),
@@ -105,14 +106,18 @@ pub fn run_with(
     let mut declarations = String::new();
     let mut rows = String::new();
     let mut objects = vec![];
+    let mut places = String::new();
     let mut compile = |(graph, inputs): Call| {
         let number = objects.len();
         let (object, results) = contained(|| object(graph, &format!("t{number}"), target, options))?;
         let inputs: Vec<_> = inputs.iter().map(Dense::bytes).collect();
-        let file = format!("{number}.{}", target.extension());
+        let file = format!("{number}.{}", target.extensions()[0]);
         write(&file, object.bytes())?;
         write(&format!("{number}.in"), &inputs.concat())?;
         let bytes = inputs.iter().map(|input| input.len()).chain(results.iter().map(|result| result.1));
+        let tensors =
+            object.addresses.iter().zip(bytes.clone()).flat_map(|(&address, bytes)| [address, bytes]);
+        places += &format!("{}\n", commas([inputs.len()].into_iter().chain(tensors)));
         let counts = [object.arena_bytes(), inputs.len(), results.len()];
         declarations += &format!("int t{number}_run(void **, void **, void *, void *);\n");
         rows +=
@@ -121,21 +126,27 @@ pub fn run_with(
         Ok((number, results))
     };
     let compiled: Vec<Result<_>> = calls.into_iter().map(&mut compile).collect();
-    write(
-        "tests.h",
-        format!("{TEST}{declarations}static const struct test tests[] = {{\n{rows}{{0}}}};\n").as_bytes(),
-    )?;
-    let is_on_board = tools.compiler.iter().any(|flag| flag == "-nostdlib");
-    write(
-        "driver.c",
-        if is_on_board { include_bytes!("linked_board.c") } else { include_bytes!("linked.c") },
-    )?;
-    objects.extend(["driver.c", "-o", "driver"].map(String::from));
-    // Libraries must follow what needs them.
-    let (compiler, flags) = tools.compiler.split_at(1);
-    call(&[compiler, &objects, flags].concat(), folder.path())?;
-    let driver = folder.path().join("driver").display().to_string();
-    let [endings, errors] = call(&[&tools.emulator[..], &[driver]].concat(), folder.path())?;
+    let line = if target == Target::Wasm32 {
+        write("tests.txt", places.as_bytes())?;
+        write("driver.mjs", include_bytes!("linked.mjs"))?;
+        [&tools.compiler[..], &["driver.mjs".into()]].concat()
+    } else {
+        write(
+            "tests.h",
+            format!("{TEST}{declarations}static const struct test tests[] = {{\n{rows}{{0}}}};\n").as_bytes(),
+        )?;
+        let is_on_board = tools.compiler.iter().any(|flag| flag == "-nostdlib");
+        write(
+            "driver.c",
+            if is_on_board { include_bytes!("linked_board.c") } else { include_bytes!("linked.c") },
+        )?;
+        objects.extend(["driver.c", "-o", "driver"].map(String::from));
+        // Libraries must follow what needs them.
+        let (compiler, flags) = tools.compiler.split_at(1);
+        call(&[compiler, &objects, flags].concat(), folder.path())?;
+        [&tools.emulator[..], &[folder.path().join("driver").display().to_string()]].concat()
+    };
+    let [endings, errors] = call(&line, folder.path())?;
     let endings: Vec<&str> = endings.lines().collect();
 
     let collect = |(number, results): (usize, Vec<(Type, usize)>)| {

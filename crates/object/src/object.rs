@@ -1,7 +1,7 @@
 //! A model compiled ahead of time: an object file that needs no library or a file of C, and its C header.
 
 use crate::header::{Interface, MADE_BY, header};
-use crate::{Footprint, Target};
+use crate::{Footprint, Target, web};
 use cwise_driver::files::{Draft, check_distinct, spare_users_text};
 use cwise_driver::{Origin, Result, TensorInfo, io_error};
 use std::io::Write;
@@ -14,9 +14,22 @@ pub struct Object {
     pub(crate) listing: Option<String>,
     pub(crate) origin: Origin,
     pub(crate) has_floats: bool,
+    /// Where WebAssembly has each input and then each output.
+    pub(crate) addresses: Vec<usize>,
 }
 
 impl Object {
+    pub(crate) fn new(interface: Interface, bytes: Vec<u8>) -> Object {
+        Object {
+            interface,
+            bytes,
+            listing: None,
+            origin: Origin::default(),
+            has_floats: false,
+            addresses: vec![],
+        }
+    }
+
     /// What its symbols start with.
     pub fn name(&self) -> &str {
         &self.interface.name
@@ -39,7 +52,7 @@ impl Object {
         &self.interface.outputs
     }
 
-    /// The ELF or Mach-O file, or the text of C.
+    /// The ELF, Mach-O or WebAssembly file, or the text of C.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -74,21 +87,28 @@ impl Object {
         self.origin.files()
     }
 
-    /// Writes `PREFIX.o` or `PREFIX.c`, and `PREFIX.h`, and makes their folder. Neither is replaced until both are written in full.
-    /// It refuses to replace the model, its rules, or C that cwise did not write.
+    /// Writes a file for each of the target's [extensions](Target::extensions), and makes their folder. None is replaced until
+    /// all are written in full. It refuses to replace the model, its rules, or source that cwise did not write.
     pub fn save(&self, prefix: impl AsRef<Path>) -> Result<()> {
         let path = |extension: &str| prefix.as_ref().with_added_extension(extension);
-        let header = self.header();
-        let mut files =
-            vec![(path(self.interface.target.extension()), &self.bytes[..]), (path("h"), header.as_bytes())];
+        let extensions = self.target().extensions();
+        let code = path(extensions[0]);
+        let sources = match self.target() {
+            Target::Wasm32 => {
+                let file = code.file_name().unwrap_or_default().as_encoded_bytes();
+                vec![web::script(&self.interface, &self.addresses, file), web::types(&self.interface)]
+            }
+            _ => vec![self.header()],
+        };
+        let contents = [&self.bytes[..]].into_iter().chain(sources.iter().map(String::as_bytes));
+        let mut files = Vec::from_iter(extensions.iter().map(|extension| path(extension)).zip(contents));
         files.extend(self.listing.iter().map(|listing| (path("s"), listing.as_bytes())));
         for (path, _) in &files {
             self.origin.spare(path)?;
         }
         check_distinct(files.iter().map(|(path, _)| path.as_path()))?;
-        spare_users_text(&path("h"), |start| start.starts_with(MADE_BY))?;
-        if self.interface.target == Target::C {
-            spare_users_text(&path("c"), |start| start.starts_with(MADE_BY))?;
+        for extension in &extensions[usize::from(self.target() != Target::C)..] {
+            spare_users_text(&path(extension), |start| start.starts_with(MADE_BY))?;
         }
         if self.listing.is_some() {
             spare_users_text(&path("s"), |start| start.lines().nth(1) == Some("function_0:"))?;

@@ -29,10 +29,10 @@ fn exported(interface: &Interface, titles: &[Title], exports: Exports) -> String
     let state_bytes = interface.footprint.state;
     let [init, run_apart] =
         [exports.init, exports.run_apart].map(|function| &titles[function.0 as usize].name);
-    let input_count = interface.counts[0];
-    let cells = input_count + interface.counts[1] + 1;
+    let [input_count, output_count] = interface.tensor_bytes.each_ref().map(Vec::len);
+    let cells = input_count + output_count + 1;
     let mut copies = String::new();
-    for (list, first, count) in [("inputs", 0, input_count), ("outputs", input_count, interface.counts[1])] {
+    for (list, first, count) in [("inputs", 0, input_count), ("outputs", input_count, output_count)] {
         copies.extend(
             (0..count).map(|at| format!("  tensors[{}].value = (uintptr_t){list}[{at}];\n", first + at)),
         );

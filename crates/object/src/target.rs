@@ -16,6 +16,8 @@ pub enum Target {
     Aarch64Macos,
     /// A file of C, for any board that has a compiler.
     C,
+    /// A module for browsers and Node, with the script that loads it.
+    Wasm32,
 }
 
 /// A CPU of some target.
@@ -23,6 +25,7 @@ pub enum Target {
 pub enum Cpu {
     Machine(cwise_machine::Cpu, Format),
     C(cwise_c::Cpu),
+    Wasm,
 }
 
 impl Cpu {
@@ -30,6 +33,7 @@ impl Cpu {
         match self {
             Cpu::Machine(cpu, _) => cpu.name(),
             Cpu::C(cpu) => cpu.name(),
+            Cpu::Wasm => cwise_wasm::CPU,
         }
     }
 
@@ -37,6 +41,7 @@ impl Cpu {
         match self {
             Cpu::Machine(cpu, _) => cpu.target(),
             Cpu::C(cpu) => cpu.target(),
+            Cpu::Wasm => cwise_wasm::target(),
         }
     }
 }
@@ -53,12 +58,23 @@ impl Target {
             Target::Ppc64leLinux => ("ppc64le-linux", Some((Architecture::Ppc64le, Format::Elf))),
             Target::Aarch64Macos => ("aarch64-macos", Some((Architecture::Aarch64, Format::MachO))),
             Target::C => ("c", None),
+            Target::Wasm32 => ("wasm32", None),
         }
     }
 
-    /// That of the file which holds the code.
-    pub fn extension(self) -> &'static str {
-        if self == Target::C { "c" } else { "o" }
+    /// Those, and the ones that get something else.
+    #[doc(hidden)]
+    pub fn every() -> impl Iterator<Item = Target> {
+        Target::ALL.iter().copied().chain([Target::C, Target::Wasm32])
+    }
+
+    /// Those of the files that are written for it. The first holds the code.
+    pub fn extensions(self) -> &'static [&'static str] {
+        match self {
+            Target::C => &["c", "h"],
+            Target::Wasm32 => &["wasm", "mjs", "d.mts"],
+            _ => &["o", "h"],
+        }
     }
 
     /// The platform that this program runs on.
@@ -79,6 +95,10 @@ impl Target {
                 None => format!("choose one of {}", known.join(", ")),
             }))
         };
+        if self == Target::Wasm32 {
+            let is_known = name.is_none_or(|name| name == cwise_wasm::CPU);
+            return is_known.then_some(Cpu::Wasm).ok_or_else(|| refusal(vec![cwise_wasm::CPU]));
+        }
         let Some((architecture, format)) = self.row().1 else {
             let cpu = cwise_c::Cpu::named(name.unwrap_or("generic"));
             return cpu.map(Cpu::C).ok_or_else(|| refusal(cwise_c::Cpu::all_names()));
@@ -118,13 +138,11 @@ impl std::str::FromStr for Target {
             word => Some(word),
         });
         let short = words.collect::<Vec<_>>().join("-");
-        Target::ALL.iter().copied().chain([Target::C]).find(|target| target.row().0 == short).ok_or_else(
-            || {
-                let known = cwise_ir::display::commas(Target::ALL);
-                Error::new(format!(
-                    "there is no target called {name:?}; there are {known}, and c for any other board"
-                ))
-            },
-        )
+        Target::every().find(|target| target.row().0 == short).ok_or_else(|| {
+            let known = cwise_ir::display::commas(Target::ALL);
+            Error::new(format!(
+                "there is no target called {name:?}; there are {known}, wasm32, and c for any other board"
+            ))
+        })
     }
 }

@@ -29,6 +29,7 @@ static BLOCKS: Forms = forms!("blocks");
 static COMPLEX: Forms = forms!("complex");
 static FOR_GPU: Forms = forms!("gpu");
 static RELAXED: Forms = forms!("relaxed");
+static FUSING: Forms = forms!("fusing");
 
 /// The rewrites that change no value and make the scheduler's work better.
 pub fn canonicalize(graph: &mut Graph, table: &Table) -> Result<()> {
@@ -57,6 +58,12 @@ pub fn check_views(table: &Table) -> Result<()> {
 
 /// Rewrites that may change rounding. It must come before `expand`, and not run under `--strict`.
 pub fn relax(graph: &mut Graph, table: &Table) -> Result<()> {
+    static RULES: KeptRules = KeptRules::new(|table| Rules::new(table, RELAXED.iter().chain(&*FUSING)));
+    rewrite_graph(RULES.on(table)?, graph, &known)
+}
+
+/// Likewise, but products stay apart from sums.
+pub fn relax_unfused(graph: &mut Graph, table: &Table) -> Result<()> {
     static RULES: KeptRules = KeptRules::new(|table| Rules::new(table, &*RELAXED));
     rewrite_graph(RULES.on(table)?, graph, &known)
 }
@@ -141,7 +148,7 @@ pub fn sets(table: &Table) -> Result<Vec<RuleSet<'_>>> {
     Ok(vec![
         RuleSet { are_lowering: true, ..RuleSet::exact("legalize", Rules::lowering(table, |_| false)?) },
         set("canonicalize", &[&CANONICAL, &FURTHER])?,
-        RuleSet { tolerance: Some(1e-5), ..set("relax", &[&RELAXED])? },
+        RuleSet { tolerance: Some(1e-5), ..set("relax", &[&RELAXED, &FUSING])? },
         set("gpu", &[&FOR_GPU])?,
         RuleSet { are_lowering: true, tolerance: Some(1e-5), ..set("complex", &[&COMPLEX])? },
     ])

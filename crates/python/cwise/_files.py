@@ -72,7 +72,7 @@ def compile(
     feeds: str | Sequence[str] = (),
     fetches: str | Sequence[str] = (),
 ) -> None:
-    """Writes `OUTPUT.o` or `.c`, and `OUTPUT.h`, as `cwise compile` does. The target is by default this machine.
+    """Writes `OUTPUT.o` and `OUTPUT.h`, or what else the target has, as `cwise compile` does. The target is by default this machine.
 
     A size such as `slice(128)` is a bound: the object takes the size itself as an argument.
     """
@@ -86,7 +86,7 @@ def compile(
             if shape and isinstance(size, slice):
                 shape[axis] = size.stop
                 bounded.append((at, axis))
-    is_written = extension in (".c" if target == "c" else ".o", ".h")
+    is_written = extension in {"c": (".c", ".h"), "wasm32": (".wasm", ".mjs")}.get(target or "", (".o", ".h"))
     source.compile(options, largest, bounded, target, stem if is_written else output)
 
 

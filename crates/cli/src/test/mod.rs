@@ -26,7 +26,7 @@ pub struct Test {
     /// Leave out the files whose paths end as a line of this list does; `#` starts a comment
     #[arg(long, value_name = "LIST")]
     skip: Option<PathBuf>,
-    /// Test objects for this Linux target, linked by its gcc and run under qemu-user where this machine differs; or `c`, built by $CC
+    /// Test objects for this Linux target, linked by its gcc and run under qemu-user where this machine differs; or `c`, built by $CC, or `wasm32`, run by node
     #[arg(long, conflicts_with = "engine")]
     target: Option<Target>,
     /// Instead, check that this pass and any --rules change the result of no function; it may be repeated

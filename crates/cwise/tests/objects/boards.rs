@@ -116,7 +116,7 @@ fn models_share_their_scratch_and_keep_their_state_in_named_sections() {
         folder.compile(&digits(), "digits", target, &placed);
         folder.compile(&model(TOTAL), "total", target, &Options::default());
         folder.write("main.c", MAIN);
-        let line = format!("cc main.c digits.{0} total.{0} -o main && ./main", target.extension());
+        let line = format!("cc main.c digits.{0} total.{0} -o main && ./main", target.extensions()[0]);
         assert_eq!(folder.prints(&line), "30 1,33 2,36 3,");
         folder.prints(
             "objdump -t main >table && grep '\\.far.*digits_weights' table && grep '\\.near.*scratch' table",

@@ -8,6 +8,7 @@ mod checks;
 mod command;
 mod division;
 mod protection;
+mod web;
 
 use cwise::{Model, Options, Target, Tensor};
 use cwise_testing::has;

@@ -6,6 +6,7 @@ mod blocks;
 mod boards;
 mod convert;
 mod counts;
+mod fused;
 mod generate;
 mod gpu;
 mod linear;

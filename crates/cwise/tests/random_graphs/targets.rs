@@ -1,4 +1,4 @@
-//! Objects for every Linux target, with a page that traps on either side of each buffer.
+//! WebAssembly, and objects for every Linux target, with a page that traps on either side of each buffer.
 
 use super::generate::{self, Case, Generator, mixture};
 use super::networks::network;
@@ -9,7 +9,8 @@ use cwise_driver::{Need, PASSES};
 use cwise_ir::{Dense, Graph};
 use cwise_object::linked::{self, Tools};
 
-const CPUS: [(Target, &[&str]); 3] = [
+const CPUS: [(Target, &[&str]); 4] = [
+    (Target::Wasm32, &["simd128"]),
     (Target::X86_64Linux, &["x86-64-v3", "native"]),
     (Target::Aarch64Linux, &["cortex-a53", "cortex-a76", "neoverse-v1"]),
     (Target::Ppc64leLinux, &["power9"]),
