@@ -1,8 +1,8 @@
 //! `a * b + c` with one rounding, which the math functions count on. Products of tensors do not use it.
 
-use crate::instructions::{shuffle, vector};
-use crate::locals::Line::{Do, Get};
-use crate::statements::Writer;
+use crate::code::Code;
+use crate::line::Line::{Do, Get};
+use crate::line::{shuffle, vector};
 use cwise_kernel::{Builder, Function, Inst, Op, Scalar, Ty, V, Value};
 use wasm_encoder::Instruction::*;
 
@@ -10,37 +10,37 @@ use wasm_encoder::Instruction::*;
 const PAIR: Ty = Ty::new(Scalar::I32, 4);
 
 /// The product of two f32 is exact as an f64.
-pub fn of_singles(writer: &mut Writer, inst: &Inst, is_exact: bool) {
+pub fn of_singles(code: &mut Code, inst: &Inst, is_exact: bool) {
     let mut half = |widened: &dyn Fn(Value) -> Vec<_>| {
         let [a, b, c] = inst.args.map(widened);
-        let product = writer.keep(PAIR, [a, b, vec![Do(F64x2Mul)]].concat());
-        let addend = writer.keep(PAIR, c);
-        let sum = writer.keep(PAIR, [Get(product), Get(addend), Do(F64x2Add)]);
-        if is_exact { rounded_to_odd(writer, product, addend, sum) } else { sum }
+        let product = code.keep(PAIR, [a, b, vec![Do(F64x2Mul)]].concat());
+        let addend = code.keep(PAIR, c);
+        let sum = code.keep(PAIR, [Get(product), Get(addend), Do(F64x2Add)]);
+        if is_exact { rounded_to_odd(code, product, addend, sum) } else { sum }
     };
     if inst.ty.is_vector() {
         let low = half(&|x| vec![Get(x), Do(F64x2PromoteLowF32x4)]);
         let high = half(&|x| vec![Get(x), Get(x), Do(shuffle([2, 3, 2, 3])), Do(F64x2PromoteLowF32x4)]);
         let narrow = Do(F32x4DemoteF64x2Zero);
-        writer.add([Get(low), narrow.clone(), Get(high), narrow, Do(shuffle([0, 1, 4, 5]))]);
+        code.add([Get(low), narrow.clone(), Get(high), narrow, Do(shuffle([0, 1, 4, 5]))]);
     } else {
         let sum = half(&|x| vec![Get(x), Do(F64PromoteF32), Do(F64x2Splat)]);
-        writer.add([Get(sum), Do(F64x2ExtractLane(0)), Do(F32DemoteF64)]);
+        code.add([Get(sum), Do(F64x2ExtractLane(0)), Do(F32DemoteF64)]);
     }
 }
 
 /// A sum that is not exact goes toward zero and gets an odd last bit, so that rounding it again does no harm.
-fn rounded_to_odd(writer: &mut Writer, a: Value, b: Value, sum: Value) -> Value {
-    let mut apply = |x, y, instruction| writer.keep(PAIR, [Get(x), Get(y), Do(instruction)]);
+fn rounded_to_odd(code: &mut Code, a: Value, b: Value, sum: Value) -> Value {
+    let mut apply = |x, y, instruction| code.keep(PAIR, [Get(x), Get(y), Do(instruction)]);
     let of_b = apply(sum, a, F64x2Sub);
     let of_a = apply(sum, of_b, F64x2Sub);
     let [lost_of_a, lost_of_b] = [apply(a, of_a, F64x2Sub), apply(b, of_b, F64x2Sub)];
     let error = apply(lost_of_a, lost_of_b, F64x2Add);
-    let is_inexact = writer.keep(PAIR, [Get(error), Do(F64x2Abs), Do(vector([0; 4])), Do(F64x2Gt)]);
+    let is_inexact = code.keep(PAIR, [Get(error), Do(F64x2Abs), Do(vector([0; 4])), Do(F64x2Gt)]);
     let is_too_far =
         [Get(error), Get(sum), Do(V128Xor), Do(I32Const(63)), Do(I64x2ShrS), Get(is_inexact), Do(V128And)];
     let made_odd = [Get(sum), Do(I64x2Add), Get(is_inexact), Do(I32Const(63)), Do(I64x2ShrU), Do(V128Or)];
-    writer.keep(PAIR, is_too_far.into_iter().chain(made_odd))
+    code.keep(PAIR, is_too_far.into_iter().chain(made_odd))
 }
 
 const SIGN: i64 = i64::MIN;

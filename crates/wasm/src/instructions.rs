@@ -1,13 +1,11 @@
 //! The instructions of each op.
 
-use crate::locals::Line::{self, Do, Get};
+use crate::line::Line::{Do, Get};
+use crate::line::{Lines, shuffle, vector};
 use crate::memory;
 use cwise_kernel::{Function, Inst, Op, Scalar, Ty, Value};
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 use wasm_encoder::Instruction::{self, *};
-
-/// They leave the op's value on the stack.
-pub type Lines = SmallVec<[Line; 6]>;
 
 /// An op that is one instruction on its operands: for `I32`, `I64`, `F32` and `F64`, and then for vectors of `I32` and `F32`.
 /// `Nop` stands for none.
@@ -62,15 +60,6 @@ fn plain(op: Op, ty: Ty) -> Option<Instruction<'static>> {
     };
     let (_, row) = PLAIN.iter().find(|row| row.0 == op)?;
     Some(row[column].clone()).filter(|instruction| !matches!(instruction, Nop))
-}
-
-pub fn vector(lanes: [i32; 4]) -> Instruction<'static> {
-    V128Const(lanes.iter().rev().fold(0, |all, &lane| all << 32 | i128::from(lane as u32)))
-}
-
-/// Takes these lanes of two vectors, of which the second has the numbers from 4.
-pub fn shuffle(lanes: [i32; 4]) -> Instruction<'static> {
-    I8x16Shuffle(std::array::from_fn(|byte| 4 * lanes[byte / 4] as u8 + byte as u8 % 4))
 }
 
 pub fn constant(ty: Ty, bits: i64) -> Instruction<'static> {

@@ -4,8 +4,10 @@
 //! (`instructions`, `memory`, `fused`), each statement a run of those (`statements`), and each value a local (`locals`). A pointer
 //! has 32 bits, and a vector of `Bool` is a mask.
 
+mod code;
 mod fused;
 mod instructions;
+mod line;
 mod locals;
 mod memory;
 mod module;

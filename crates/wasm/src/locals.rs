@@ -1,15 +1,8 @@
 //! Gives values their locals. Engines allow only so many, so a local serves one value after another.
 
-use cwise_kernel::{Scalar, Ty, Value};
+use crate::line::Line;
+use cwise_kernel::{Scalar, Ty};
 use wasm_encoder::{Function, Instruction, ValType};
-
-/// An instruction that may still name a value.
-#[derive(Clone)]
-pub enum Line {
-    Get(Value),
-    Set(Value),
-    Do(Instruction<'static>),
-}
 
 const TYPES: [ValType; 5] = [ValType::I32, ValType::I64, ValType::F32, ValType::F64, ValType::V128];
 

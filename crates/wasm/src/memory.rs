@@ -1,7 +1,7 @@
 //! The instructions of loads and stores.
 
-use crate::instructions::{Lines, vector};
-use crate::locals::Line::{Do, Get};
+use crate::line::Line::{Do, Get};
+use crate::line::{Lines, vector};
 use cwise_kernel::{Inst, Op, Scalar, Stored};
 use smallvec::smallvec;
 use wasm_encoder::Instruction::{self, *};

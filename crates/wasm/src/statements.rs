@@ -1,8 +1,9 @@
 //! A function as WebAssembly. What nothing needs is left out.
 
-use crate::locals::Line::{self, Do, Get, Set};
-use crate::{fused, instructions, locals};
-use cwise_kernel::{Block, Callee, Function, Inst, Op, Stmt, Ty, Value};
+use crate::code::Code;
+use crate::line::Line::{Do, Get, Set};
+use crate::{fused, instructions};
+use cwise_kernel::{Block, Callee, Function, Op, Stmt, Ty, Value};
 use wasm_encoder::{BlockType, Instruction};
 
 /// What a function must know of its module.
@@ -15,50 +16,26 @@ pub struct Surroundings {
     pub have_results: Vec<bool>,
 }
 
-pub struct Writer<'a> {
+struct Writer<'a> {
     function: &'a Function,
     module: &'a Surroundings,
     use_counts: Vec<u32>,
-    /// Those of the function's values, and then of temporary ones.
-    types: Vec<Ty>,
-    lines: Vec<Line>,
+    code: Code<'a>,
 }
 
 pub fn function(function: &Function, module: &Surroundings) -> wasm_encoder::Function {
-    let types = function.insts.iter().map(|inst| inst.ty).collect();
-    let mut writer = Writer { function, module, use_counts: function.use_counts(), types, lines: vec![] };
+    let mut writer =
+        Writer { function, module, use_counts: function.use_counts(), code: Code::new(function) };
     for (number, &param) in (0..).zip(&function.params) {
-        writer.add([Do(Instruction::LocalGet(number)), Set(param)]);
+        writer.code.add([Do(Instruction::LocalGet(number)), Set(param)]);
     }
     writer.block(&function.body);
-    writer.add(function.result.map(Get));
-    writer.add([Do(Instruction::End)]);
-    locals::assemble(&writer.lines, &writer.types, function.params.len())
+    writer.code.add(function.result.map(Get));
+    writer.code.add([Do(Instruction::End)]);
+    writer.code.assemble()
 }
 
 impl Writer<'_> {
-    /// A scalar constant is made wherever it is used.
-    pub fn add(&mut self, lines: impl IntoIterator<Item = Line>) {
-        let function = self.function;
-        self.lines.extend(lines.into_iter().map(|line| match line {
-            Get(value) => match function.insts.get(value.0 as usize) {
-                Some(&Inst { op: Op::Const, ty, imm, .. }) if !ty.is_vector() => {
-                    Do(instructions::constant(ty, imm))
-                }
-                _ => line,
-            },
-            _ => line,
-        }));
-    }
-
-    /// Keeps what some lines compute as a new value.
-    pub fn keep(&mut self, ty: Ty, lines: impl IntoIterator<Item = Line>) -> Value {
-        let value = Value(self.types.len() as u32);
-        self.types.push(ty);
-        self.add(lines.into_iter().chain([Set(value)]));
-        value
-    }
-
     fn is_used(&self, value: Value) -> bool {
         self.use_counts[value.0 as usize] > 0
     }
@@ -66,8 +43,8 @@ impl Writer<'_> {
     /// All change at once, since they pass through the stack.
     fn assign(&mut self, pairs: impl Iterator<Item = (Value, Value)>) {
         let pairs = Vec::from_iter(pairs.filter(|(to, from)| to != from));
-        self.add(pairs.iter().map(|&(_, from)| Get(from)));
-        self.add(pairs.iter().rev().map(|&(to, _)| Set(to)));
+        self.code.add(pairs.iter().map(|&(_, from)| Get(from)));
+        self.code.add(pairs.iter().rev().map(|&(to, _)| Set(to)));
     }
 
     fn block(&mut self, block: &Block) {
@@ -86,17 +63,17 @@ impl Writer<'_> {
                         with_params(&looped.inits).into_iter().filter(|&(param, _)| self.is_used(param)),
                     );
                     self.assign(starts.into_iter());
-                    self.add([Do(Instruction::Loop(BlockType::Empty))]);
+                    self.code.add([Do(Instruction::Loop(BlockType::Empty))]);
                     self.block(&looped.body);
-                    self.add([Get(looped.repeat)]);
+                    self.code.add([Get(looped.repeat)]);
                     self.assign(with_params(&looped.nexts).into_iter());
-                    self.add([Do(Instruction::BrIf(0)), Do(Instruction::End)]);
+                    self.code.add([Do(Instruction::BrIf(0)), Do(Instruction::End)]);
                     self.assign(
                         with_params(&looped.results).into_iter().map(|(param, result)| (result, param)),
                     );
                 }
                 Stmt::If(branch) => {
-                    self.add([Get(branch.condition), Do(Instruction::If(BlockType::Empty))]);
+                    self.code.add([Get(branch.condition), Do(Instruction::If(BlockType::Empty))]);
                     for ((arm, yields), end) in branch.arms.iter().zip([Instruction::Else, Instruction::End])
                     {
                         self.block(arm);
@@ -104,15 +81,17 @@ impl Writer<'_> {
                         self.assign(
                             Vec::from_iter(pairs.filter(|&(result, _)| self.is_used(result))).into_iter(),
                         );
-                        self.add([Do(end)]);
+                        self.code.add([Do(end)]);
                     }
                 }
                 Stmt::Call(call) => {
                     let Callee::Function(callee) = call.callee else {
                         unreachable!("there are no threads and no host")
                     };
-                    self.add(call.args.iter().copied().map(Get).chain([Do(Instruction::Call(callee.0))]));
-                    self.add(self.module.have_results[callee.0 as usize].then_some(Do(Instruction::Drop)));
+                    self.code
+                        .add(call.args.iter().copied().map(Get).chain([Do(Instruction::Call(callee.0))]));
+                    self.code
+                        .add(self.module.have_results[callee.0 as usize].then_some(Do(Instruction::Drop)));
                 }
             }
         }
@@ -125,13 +104,14 @@ impl Writer<'_> {
             return;
         }
         match inst.op {
-            Op::Fma if inst.ty == Ty::F64 => self.add(
+            Op::Fma if inst.ty == Ty::F64 => self.code.add(
                 inst.args.map(Get).into_iter().chain([Do(Instruction::Call(self.module.fma_of_doubles))]),
             ),
-            Op::Fma => fused::of_singles(self, inst, self.module.is_strict),
+            Op::Fma => fused::of_singles(&mut self.code, inst, self.module.is_strict),
             _ => self
+                .code
                 .add(instructions::of(self.function, inst).expect("the rules leave only what is supported")),
         }
-        self.add((inst.op != Op::Store).then_some(Set(value)));
+        self.code.add((inst.op != Op::Store).then_some(Set(value)));
     }
 }
