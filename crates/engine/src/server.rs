@@ -17,6 +17,10 @@ const MAX_PADDED: usize = 64;
 /// A model with windows along an open size has its first few shapes compiled exactly. Most callers only ever give it
 /// those, and padded code works on all of its capacities.
 const FIRST_EXACT: usize = 4;
+/// So does a later shape after so many calls, while there is room. By then its padding has cost about a compilation.
+const CALLS_TO_EARN_EXACT: usize = 32;
+/// How many shapes have their calls counted.
+const MAX_COUNTED: usize = 1024;
 /// How many ranges of shapes stay lowered.
 const MAX_RANGES: usize = 16;
 
@@ -46,6 +50,8 @@ struct Kept {
     exact: Vec<Arc<Exact>>,
     padded: Vec<Arc<PaddedCode>>,
     ranges: Vec<Arc<Ranged>>,
+    /// For shapes that code with padded windows has served, how often.
+    calls: HashMap<Vec<Vec<usize>>, usize>,
     /// [`Kept::bytes`], as of the last change.
     counted_bytes: usize,
 }
@@ -189,7 +195,10 @@ impl Server {
             Arc::ptr_eq(&code.ranged, &ranged) && code.capacities == fit.capacities
         })?;
         used(&mut kept.ranges, |other| Arc::ptr_eq(other, &ranged));
-        Some(Ready::Padded(code, fit))
+        if ranged.template.follows_windows.contains(&true) && self.options.max_memory.is_none() {
+            kept.count_call(shapes);
+        }
+        (!kept.has_earned_exact(shapes)).then_some(Ready::Padded(code, fit))
     }
 
     #[doc(hidden)]
@@ -213,7 +222,7 @@ impl Server {
         }
         let pattern = Vec::from_iter(shapes.iter().copied().flatten().map(|&size| size.min(2)));
         let mut fixed = compiler.fixed.get(&pattern).cloned().unwrap_or_default();
-        let pads_windows = compiler.compilations >= FIRST_EXACT;
+        let pads_windows = compiler.compilations >= FIRST_EXACT && !lock(&self.kept).has_earned_exact(shapes);
         let padded =
             self.model.origin.reading(|| Ok(self.compile_padded(shapes, &mut fixed, pads_windows)))?;
         let ready = padded.map_or_else(|| self.compile_exact(shapes), Ok)?;
@@ -299,7 +308,24 @@ impl Server {
     }
 }
 
+fn owned(shapes: &[&[usize]]) -> Vec<Vec<usize>> {
+    shapes.iter().map(|shape| shape.to_vec()).collect()
+}
+
 impl Kept {
+    fn count_call(&mut self, shapes: &[&[usize]]) {
+        if self.calls.len() >= MAX_COUNTED {
+            self.calls.clear();
+        }
+        *self.calls.entry(owned(shapes)).or_default() += 1;
+    }
+
+    fn has_earned_exact(&self, shapes: &[&[usize]]) -> bool {
+        !self.calls.is_empty()
+            && self.exact.len() < MAX_EXACT
+            && self.calls.get(&owned(shapes)).is_some_and(|&calls| calls >= CALLS_TO_EARN_EXACT)
+    }
+
     /// Those of the weights, the code and the memory that it runs in.
     fn bytes(&self) -> usize {
         let mut footprint = Footprint::default();

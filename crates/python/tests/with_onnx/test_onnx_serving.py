@@ -261,6 +261,9 @@ def test_one_program_serves_a_network_after_its_first_shapes(name):
     for x in images:
         np.testing.assert_allclose(ours(x), theirs.run(None, {"x": x})[0], 1e-4, 1e-4, strict=True)
     assert [shapes[0] for shapes in ours._cached_shapes()[:-1]] == [list(x.shape) for x in images[:4]]
+    results = [ours(images[-1]) for _ in range(40)]
+    assert [shapes[0] for shapes in ours._cached_shapes()[4:-1]] == [list(images[-1].shape)]
+    np.testing.assert_allclose(results[-1], results[0], 1e-4, 1e-4, strict=True)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
