@@ -18,7 +18,7 @@ pub struct Compile {
     /// Model files
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
-    /// x86_64-linux, aarch64-linux, ppc64le-linux, aarch64-macos, wasm32, or c for any board; repeat it for several [default: this machine]
+    /// x86_64-linux, aarch64-linux, ppc64le-linux, aarch64-macos, x86_64-macos, aarch64-android, aarch64-ios, aarch64-none, wasm32, or c for any board; repeat it for several [default: this machine]
     #[arg(long, value_name = "TARGET", value_delimiter = ',')]
     target: Vec<Target>,
     /// Write NAME.o and NAME.h, or what else the target has; NAME starts the symbols [default: the model's name, in this folder]

@@ -1,4 +1,4 @@
-//! Code and its data as a relocatable object: ELF, or Mach-O for Apple silicon.
+//! Code and its data as a relocatable object: ELF, or Mach-O for Apple's systems.
 //!
 //! The code needs no relocation. Only the stub in front of each exported function has one: it puts the address of
 //! the data in the function's last argument.
@@ -16,7 +16,9 @@ pub const MAX_CODE_BYTES: usize = 120 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Elf,
-    MachO,
+    /// Mach-O, as is the next.
+    Macos,
+    Ios,
 }
 
 pub struct Contents<'a> {
@@ -48,23 +50,28 @@ struct Stub {
 /// The stub for a function that starts `distance` bytes after the stub does.
 fn stub(architecture: Architecture, format: Format, distance: i32, arguments: u8) -> Stub {
     let elf = |r_type| RelocationFlags::Elf { r_type };
+    let macho = |r_type, r_pcrel| RelocationFlags::MachO { r_type, r_pcrel, r_length: 2 };
     let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect();
     match architecture {
         // endbr64; lea ARGUMENT, [rip + data]; jmp function
         Architecture::X86_64 => {
             let register = [7, 6, 2, 1, 8, 9][usize::from(arguments)];
             let lea = [0x48 | register >> 3 << 2, 0x8d, (register & 7) << 3 | 5, 0, 0, 0, 0];
+            let relative = if format == Format::Elf {
+                elf(elf::R_X86_64_PC32)
+            } else {
+                macho(macho::X86_64_RELOC_SIGNED, true)
+            };
             Stub {
                 bytes: [&LANDING_PAD[..], &lea, &[0xe9], &(distance - 16).to_le_bytes()].concat(),
-                relocations: vec![(7, elf(elf::R_X86_64_PC32), -4)],
+                relocations: vec![(7, relative, -4)],
             }
         }
         // bti c; adrp ARGUMENT, data; add ARGUMENT, ARGUMENT, :lo12:data; b function
         Architecture::Aarch64 => {
-            let macho = |r_type, r_pcrel| RelocationFlags::MachO { r_type, r_pcrel, r_length: 2 };
             let [page, within] = match format {
                 Format::Elf => [elf::R_AARCH64_ADR_PREL_PG_HI21, elf::R_AARCH64_ADD_ABS_LO12_NC].map(elf),
-                Format::MachO => {
+                Format::Macos | Format::Ios => {
                     [macho(macho::ARM64_RELOC_PAGE21, true), macho(macho::ARM64_RELOC_PAGEOFF12, false)]
                 }
             };
@@ -123,9 +130,12 @@ fn blank<'a>(architecture: Architecture, format: Format) -> write::Object<'a> {
     };
     let binary_format = if format == Format::Elf { BinaryFormat::Elf } else { BinaryFormat::MachO };
     let mut object = write::Object::new(binary_format, machine, Endianness::Little);
-    if format == Format::MachO {
+    if format != Format::Elf {
         let mut version = MachOBuildVersion::default();
-        (version.platform, version.minos) = (macho::PLATFORM_MACOS, macho::Version::new(11, 0, 0));
+        (version.platform, version.minos) = match format {
+            Format::Ios => (macho::PLATFORM_IOS, macho::Version::new(12, 0, 0)),
+            _ => (macho::PLATFORM_MACOS, macho::Version::new(11, 0, 0)),
+        };
         object.set_macho_build_version(version);
     } else {
         // Without it the program's stack would be executable.

@@ -44,7 +44,7 @@ pub fn bindings(object: &Object) -> String {
     let blank = format!("[const {{ Line([core::mem::MaybeUninit::uninit(); 64]) }}; {lines}]");
     // A board may have no heap, and too little stack to move the arena.
     let (arena, is_constant, blank) = match object.interface.target {
-        Target::C => (format!("[Line; {lines}]"), "const ", blank),
+        Target::C | Target::Aarch64None => (format!("[Line; {lines}]"), "const ", blank),
         _ => ("Vec<Line>".into(), "", format!("vec!{blank}")),
     };
     let passed = commas(&passed);

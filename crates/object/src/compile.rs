@@ -56,8 +56,10 @@ fn checked_section(name: &Option<String>, target: Target) -> Result<Option<Strin
     };
     let problem = match (target, name.split_once(',')) {
         (Target::Wasm32, _) => "WebAssembly has none",
-        (Target::Aarch64Macos | Target::C, Some(parts)) if is_mach_o(parts) => return Ok(Some(name.clone())),
-        (Target::Aarch64Macos, _) => "for macOS it is SEGMENT,SECTION, each of up to 16 characters",
+        (_, Some(parts)) if (target.is_mach_o() || target == Target::C) && is_mach_o(parts) => {
+            return Ok(Some(name.clone()));
+        }
+        _ if target.is_mach_o() => "for Mach-O it is SEGMENT,SECTION, each of up to 16 characters",
         _ if is_word(name) => return Ok(Some(name.clone())),
         _ => "it may have letters, digits, dots, underscores and dollar signs",
     };

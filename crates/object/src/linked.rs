@@ -32,7 +32,7 @@ impl Tools {
     pub fn new(target: Target, options: &Options) -> Result<Tools> {
         let own = std::env::var("CC").unwrap_or("cc".into());
         let (compiler, emulator) = match (target, target.cpu(options.cpu.as_deref())?.name()) {
-            (Target::Aarch64Macos, _) => bail!("objects for {target} cannot be tested"),
+            _ if target.is_mach_o() => bail!("objects for {target} cannot be tested"),
             (Target::C, "cortex-m55") => (
                 "arm-none-eabi-gcc -O2 -mcpu=cortex-m55 -mfloat-abi=hard -ffreestanding -nostdlib -lgcc \
                  -Wl,-Ttext=0x60000000,--section-start=.vectors=0",
@@ -45,7 +45,9 @@ impl Tools {
             (Target::Wasm32, _) => ("node", ""),
             (Target::C, _) => (&*own, ""),
             _ if Target::host().is_ok_and(|host| host == target) => ("cc -static", ""),
-            (Target::Aarch64Linux, _) => ("aarch64-linux-gnu-gcc -static", "qemu-aarch64"),
+            (Target::Aarch64Linux | Target::Aarch64Android | Target::Aarch64None, _) => {
+                ("aarch64-linux-gnu-gcc -static", "qemu-aarch64")
+            }
             (Target::Ppc64leLinux, _) => ("powerpc64le-linux-gnu-gcc -static", "qemu-ppc64le"),
             _ => ("x86_64-linux-gnu-gcc -static", "qemu-x86_64"),
         };

@@ -14,6 +14,12 @@ pub enum Target {
     Ppc64leLinux,
     /// Apple silicon.
     Aarch64Macos,
+    X86_64Macos,
+    Aarch64Android,
+    /// A device, and not the simulator.
+    Aarch64Ios,
+    /// Bare metal.
+    Aarch64None,
     /// A file of C, for any board that has a compiler.
     C,
     /// A module for browsers and Node, with the script that loads it.
@@ -48,15 +54,27 @@ impl Cpu {
 
 impl Target {
     /// Those that an object file can be made for.
-    pub const ALL: &[Target] =
-        &[Target::X86_64Linux, Target::Aarch64Linux, Target::Ppc64leLinux, Target::Aarch64Macos];
+    pub const ALL: &[Target] = &[
+        Target::X86_64Linux,
+        Target::Aarch64Linux,
+        Target::Ppc64leLinux,
+        Target::Aarch64Macos,
+        Target::X86_64Macos,
+        Target::Aarch64Android,
+        Target::Aarch64Ios,
+        Target::Aarch64None,
+    ];
 
     fn row(self) -> (&'static str, Option<(Architecture, Format)>) {
         match self {
             Target::X86_64Linux => ("x86_64-linux", Some((Architecture::X86_64, Format::Elf))),
             Target::Aarch64Linux => ("aarch64-linux", Some((Architecture::Aarch64, Format::Elf))),
             Target::Ppc64leLinux => ("ppc64le-linux", Some((Architecture::Ppc64le, Format::Elf))),
-            Target::Aarch64Macos => ("aarch64-macos", Some((Architecture::Aarch64, Format::MachO))),
+            Target::Aarch64Macos => ("aarch64-macos", Some((Architecture::Aarch64, Format::Macos))),
+            Target::X86_64Macos => ("x86_64-macos", Some((Architecture::X86_64, Format::Macos))),
+            Target::Aarch64Android => ("aarch64-android", Some((Architecture::Aarch64, Format::Elf))),
+            Target::Aarch64Ios => ("aarch64-ios", Some((Architecture::Aarch64, Format::Ios))),
+            Target::Aarch64None => ("aarch64-none", Some((Architecture::Aarch64, Format::Elf))),
             Target::C => ("c", None),
             Target::Wasm32 => ("wasm32", None),
         }
@@ -66,6 +84,10 @@ impl Target {
     #[doc(hidden)]
     pub fn every() -> impl Iterator<Item = Target> {
         Target::ALL.iter().copied().chain([Target::C, Target::Wasm32])
+    }
+
+    pub(crate) fn is_mach_o(self) -> bool {
+        self.row().1.is_some_and(|(_, format)| format != Format::Elf)
     }
 
     /// Those of the files that are written for it. The first holds the code.
@@ -124,24 +146,53 @@ impl fmt::Display for Target {
     }
 }
 
-/// The triples of Rust and of GCC are understood too.
+/// How others spell what `target_lexicon` knows by other names. They are replaced in this order.
+const SPELLINGS: [(&str, &str); 6] = [
+    ("amd64-", "x86_64-"),
+    ("ppc64le-", "powerpc64le-"),
+    ("-none-linux", "-unknown-linux"),
+    ("-generic", "-none"),
+    ("-macosx", "-macos"),
+    ("-macos", "-macosx"),
+];
+
+fn of_triple(name: &str) -> Option<Target> {
+    use target_lexicon::Architecture::{Aarch64, Powerpc64le, Wasm32, X86_64};
+    use target_lexicon::{Aarch64Architecture, Environment, OperatingSystem as System, Triple};
+    const ARM64: target_lexicon::Architecture = Aarch64(Aarch64Architecture::Aarch64);
+
+    let name = SPELLINGS.iter().fold(name.to_owned(), |name, (theirs, known)| name.replace(theirs, known));
+    // Clang adds the level of Android's API.
+    let name =
+        if name.contains("-android") { name.trim_end_matches(|c: char| c.is_ascii_digit()) } else { &name };
+    let triple: Triple = name.parse().ok()?;
+    // Any other environment may have a calling convention of its own.
+    let is_usual = matches!(triple.environment, Environment::Unknown | Environment::Gnu | Environment::Musl);
+    Some(match (triple.architecture, triple.operating_system) {
+        (ARM64, _) if triple.environment == Environment::Android => Target::Aarch64Android,
+        _ if !is_usual => return None,
+        (X86_64, System::Linux) => Target::X86_64Linux,
+        (ARM64, System::Linux) => Target::Aarch64Linux,
+        (Powerpc64le, System::Linux) => Target::Ppc64leLinux,
+        (X86_64, System::Darwin(_) | System::MacOSX(_)) => Target::X86_64Macos,
+        (ARM64, System::Darwin(_) | System::MacOSX(_)) => Target::Aarch64Macos,
+        (ARM64, System::IOS(_)) => Target::Aarch64Ios,
+        (ARM64, System::None_) => Target::Aarch64None,
+        (Wasm32, _) => Target::Wasm32,
+        _ => return None,
+    })
+}
+
+/// The triples of Rust, GCC, Clang and CMake are understood too.
 impl std::str::FromStr for Target {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Target> {
-        let words = name.split('-').filter_map(|word| match word {
-            "unknown" | "pc" | "apple" | "gnu" | "musl" => None,
-            "arm64" => Some("aarch64"),
-            "amd64" => Some("x86_64"),
-            "powerpc64le" => Some("ppc64le"),
-            "darwin" => Some("macos"),
-            word => Some(word),
-        });
-        let short = words.collect::<Vec<_>>().join("-");
-        Target::every().find(|target| target.row().0 == short).ok_or_else(|| {
+        let own = name.replace("arm64-", "aarch64-");
+        Target::every().find(|target| target.row().0 == own).or_else(|| of_triple(name)).ok_or_else(|| {
             let known = cwise_ir::display::commas(Target::ALL);
             Error::new(format!(
-                "there is no target called {name:?}; there are {known}, wasm32, and c for any other board"
+                "there is no target called {name:?}; there are {known} and wasm32, and `--target c` serves any other"
             ))
         })
     }

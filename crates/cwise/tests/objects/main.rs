@@ -44,7 +44,7 @@ fn digits() -> Model {
 /// Each Linux target whose tools are here, with the start of their names and the emulator that it needs.
 fn runnable() -> impl Iterator<Item = (Target, &'static str, &'static str)> {
     let tools = |target| match target {
-        Target::Aarch64Macos => None,
+        _ if !target.to_string().ends_with("linux") => None,
         _ if Target::host().is_ok_and(|host| host == target) => Some((target, "", "env")),
         Target::Aarch64Linux => Some((target, "aarch64-linux-gnu-", "qemu-aarch64")),
         Target::Ppc64leLinux => Some((target, "powerpc64le-linux-gnu-", "qemu-ppc64le")),
@@ -163,12 +163,22 @@ fn strict_code_gives_the_same_bits_on_every_target_with_every_pool() {
 }
 
 #[test]
-fn lld_links_objects_for_apple_silicon() {
-    if has("lld") {
-        let folder = three_models(Target::Aarch64Macos);
-        let platform = "-flavor darwin -arch arm64 -platform_version macos 11.0 11.0";
+fn lld_links_objects_for_apples_systems() {
+    let platforms = [
+        (Target::Aarch64Macos, "arm64 -platform_version macos 11.0 11.0"),
+        (Target::X86_64Macos, "x86_64 -platform_version macos 11.0 11.0"),
+        (Target::Aarch64Ios, "arm64 -platform_version ios 12.0 12.0"),
+    ];
+    for (target, platform) in platforms.into_iter().filter(|_| has("lld") && has("llvm-objdump")) {
+        let folder = three_models(target);
         let roots = "-exported_symbol _digits_run -exported_symbol _total_init -dead_strip";
-        folder.prints(&format!("lld {platform} -fatal_warnings -dylib {roots} *.o -o models.dylib -map map"));
+        folder.prints(&format!(
+            "lld -flavor darwin -arch {platform} -fatal_warnings -dylib {roots} *.o -o models.dylib -map map"
+        ));
+        if target == Target::X86_64Macos {
+            let stub = folder.prints("llvm-objdump --disassemble-symbols=_digits_run models.dylib");
+            assert!(stub.contains("<_digits_weights>"), "{stub}");
+        }
         // Nothing refers to a kernel, which must stay where it is all the same.
         let map = String::from_utf8(folder.read("map")).unwrap();
         let (kept, _) = map.split_once("# Dead Stripped").unwrap_or((&map, ""));
@@ -176,5 +186,41 @@ fn lld_links_objects_for_apple_silicon() {
             ["_digits_run", "_digits_weights", "_digits_k1_"].iter().all(|name| kept.contains(name)),
             "{map}"
         );
+    }
+}
+
+#[test]
+fn triples_name_their_targets() {
+    for (target, triples) in [
+        (
+            Some(Target::X86_64Linux),
+            "x86_64-redhat-linux x86_64-alpine-linux-musl x86_64-pc-linux-gnu amd64-linux x86_64-linux-gnu",
+        ),
+        (
+            Some(Target::Aarch64Linux),
+            "aarch64-none-linux-gnu aarch64-poky-linux aarch64-unknown-linux-musl arm64-linux",
+        ),
+        (Some(Target::Ppc64leLinux), "powerpc64le-unknown-linux-gnu ppc64le-redhat-linux powerpc64le-linux"),
+        (
+            Some(Target::Aarch64Macos),
+            "arm64-apple-darwin23.1.0 aarch64-apple-darwin arm64-darwin arm64-macos arm64-apple-macosx14.0.0 aarch64-apple-macos",
+        ),
+        (Some(Target::X86_64Macos), "x86_64-apple-darwin x86_64-darwin"),
+        (
+            Some(Target::Aarch64Android),
+            "aarch64-linux-android aarch64-linux-android24 aarch64-none-linux-android21",
+        ),
+        (Some(Target::Aarch64Ios), "aarch64-apple-ios arm64-apple-ios15.0 arm64-ios"),
+        (Some(Target::Aarch64None), "aarch64-unknown-none aarch64-none-elf aarch64-generic"),
+        (Some(Target::Wasm32), "wasm32-unknown-unknown"),
+        (
+            None,
+            "aarch64-apple-ios-sim aarch64-unknown-none-softfloat aarch64_be-linux-gnu x86_64-linux-gnux32 x86_64-pc-windows-gnu",
+        ),
+        (None, "aarch64-linux-gnu_ilp32 armv7-linux-gnueabihf powerpc64-linux-gnu x86_64-linux-android"),
+    ] {
+        for triple in triples.split(' ') {
+            assert_eq!(triple.parse::<Target>().ok(), target, "{triple}");
+        }
     }
 }
