@@ -158,7 +158,7 @@ const SPELLINGS: [(&str, &str); 6] = [
 
 fn of_triple(name: &str) -> Option<Target> {
     use target_lexicon::Architecture::{Aarch64, Powerpc64le, Wasm32, X86_64};
-    use target_lexicon::{Aarch64Architecture, Environment, OperatingSystem as System, Triple};
+    use target_lexicon::{Aarch64Architecture, BinaryFormat, Environment, OperatingSystem as System, Triple};
     const ARM64: target_lexicon::Architecture = Aarch64(Aarch64Architecture::Aarch64);
 
     let name = SPELLINGS.iter().fold(name.to_owned(), |name, (theirs, known)| name.replace(theirs, known));
@@ -168,7 +168,7 @@ fn of_triple(name: &str) -> Option<Target> {
     let triple: Triple = name.parse().ok()?;
     // Any other environment may have a calling convention of its own.
     let is_usual = matches!(triple.environment, Environment::Unknown | Environment::Gnu | Environment::Musl);
-    Some(match (triple.architecture, triple.operating_system) {
+    let target = match (triple.architecture, triple.operating_system) {
         (ARM64, _) if triple.environment == Environment::Android => Target::Aarch64Android,
         _ if !is_usual => return None,
         (X86_64, System::Linux) => Target::X86_64Linux,
@@ -180,7 +180,9 @@ fn of_triple(name: &str) -> Option<Target> {
         (ARM64, System::None_) => Target::Aarch64None,
         (Wasm32, _) => Target::Wasm32,
         _ => return None,
-    })
+    };
+    let format = triple.binary_format;
+    (format != BinaryFormat::Coff && (format == BinaryFormat::Macho) == target.is_mach_o()).then_some(target)
 }
 
 /// The triples of Rust, GCC, Clang and CMake are understood too.

@@ -10,6 +10,8 @@ use wasm_encoder::{
 };
 
 const PAGE_BYTES: usize = 1 << 16;
+/// What every engine takes.
+const MAX_FUNCTION_BYTES: usize = 7_654_321;
 
 /// A function without parameters, which calls one of the module's with these addresses.
 pub struct Export<'a> {
@@ -35,7 +37,8 @@ fn fuses_doubles(function: &Function) -> bool {
     function.insts.iter().any(|inst| inst.op == Op::Fma && inst.ty == Ty::F64)
 }
 
-pub fn encode(module: Module, contents: &Contents) -> Vec<u8> {
+/// It fails with the number of a function that is too large for an engine.
+pub fn encode(module: Module, contents: &Contents) -> Result<Vec<u8>, usize> {
     let mut functions = module.functions;
     let surroundings = Surroundings {
         is_strict: contents.is_strict,
@@ -55,9 +58,13 @@ pub fn encode(module: Module, contents: &Contents) -> Vec<u8> {
         code.len() - 1
     };
     let mut memo = Memo::default();
-    for function in &mut functions {
+    for (number, function) in functions.iter_mut().enumerate() {
         rewriter().run(function, &supports, &mut memo);
-        add(function, true, statements::function(function, &surroundings));
+        let body = statements::function(function, &surroundings);
+        if body.byte_len() > MAX_FUNCTION_BYTES {
+            return Err(number);
+        }
+        add(function, true, body);
     }
     let mut exports = ExportSection::new();
     exports.export("memory", ExportKind::Memory, 0);
@@ -91,5 +98,5 @@ pub fn encode(module: Module, contents: &Contents) -> Vec<u8> {
     module.section(&types).section(&declarations).section(&memory).section(&exports);
     module.section(&StartSection { function_index: contents.start.0 });
     module.section(&code).section(&data).section(&names);
-    module.finish()
+    Ok(module.finish())
 }

@@ -217,7 +217,10 @@ fn triples_name_their_targets() {
             None,
             "aarch64-apple-ios-sim aarch64-unknown-none-softfloat aarch64_be-linux-gnu x86_64-linux-gnux32 x86_64-pc-windows-gnu",
         ),
-        (None, "aarch64-linux-gnu_ilp32 armv7-linux-gnueabihf powerpc64-linux-gnu x86_64-linux-android"),
+        (
+            None,
+            "aarch64-linux-gnu_ilp32 armv7-linux-gnueabihf powerpc64-linux-gnu x86_64-linux-android aarch64-apple-none-macho",
+        ),
     ] {
         for triple in triples.split(' ') {
             assert_eq!(triple.parse::<Target>().ok(), target, "{triple}");

@@ -87,3 +87,19 @@ fn weights_that_were_f16_are_downloaded_so() {
         assert_eq!(printed.trim().parse(), Ok(1.0 + 130.0 / 1024.0));
     }
 }
+
+#[test]
+fn a_script_refuses_the_module_of_another_model() {
+    let folder = Folder::new();
+    folder.compile(&model(TOTAL), "total", Target::Wasm32, &Options::default());
+    folder.compile(&model(ODD_NAMES), "odd", Target::Wasm32, &Options::default());
+    folder.write("main.mjs", "import load from './total.mjs'; await load();");
+    if has("node") {
+        let (_, errors) =
+            folder.exits(1, "node main.mjs && cp odd.wasm total.wasm && echo swapped >&2 && node main.mjs");
+        assert!(
+            errors.starts_with("swapped") && errors.contains("Error: the .wasm file is not from"),
+            "{errors}"
+        );
+    }
+}

@@ -7,6 +7,8 @@ use cwise_kernel::{Access, Builder, Function, LINE_BYTES, Scalar, Stored, Ty};
 const LINE: usize = LINE_BYTES as usize;
 /// A shorter run saves less than the code that widens it.
 const LEAST_LINES: usize = 4;
+/// Engines limit the segments of a module and the size of a function.
+const MAX_RUNS: usize = 2000;
 
 /// What a run of weights can be stored as, in half its bytes.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,8 +65,8 @@ pub fn compact(data: &[u8], address: usize, spare: usize) -> Compact {
             .into_iter()
             .max_by_key(|(_, lines)| lines.len())
             .expect("two");
-        if lines.len() < LEAST_LINES {
-            at += LINE;
+        if lines.len() < LEAST_LINES.max(data.len() / LINE / MAX_RUNS) {
+            at += lines.len().max(1) * LINE;
             continue;
         }
         segments.push((address + plain_from, data[plain_from..at].to_vec()));

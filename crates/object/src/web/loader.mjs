@@ -36,7 +36,8 @@ function check(array, port, index) {
 export default async function load(source) {
   const code = source ?? (await read(FILE()));
   const made = await WebAssembly.instantiate(code);
-  const { memory, init, run } = (made.instance ?? made).exports;
+  const { memory, init, run, [SEAL]: seal } = (made.instance ?? made).exports;
+  if (!seal) throw new Error("the .wasm file is not from the same compilation as this script; a cache may hold an old one");
   const view = (port) => new port.type(memory.buffer, port.address, lengthOf(port));
   const [inputs, outputs] = [INPUTS.map(view), OUTPUTS.map(view)];
   init();

@@ -11,9 +11,12 @@ use cwise_driver::{Error, Result, TensorInfo};
 use cwise_ir::display::commas;
 use cwise_kernel::{FunctionId, LINE_BYTES, Module};
 use cwise_wasm::{Contents, Export, FIRST_ADDRESS};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// Pointers are compared as signed.
 const MAX_MEMORY_BYTES: usize = 1 << 31;
+/// Engines take a file of 1 GiB, which also has the code.
+const MAX_WEIGHT_BYTES: usize = 1_000_000_000;
 /// What an address takes in a list.
 const CELL_BYTES: usize = 8;
 
@@ -38,9 +41,9 @@ pub fn module(
     let list = place(CELL_BYTES * (input_bytes.len() + output_bytes.len()));
     let arena = place(interface.footprint.state + interface.footprint.scratch);
     let addresses = Vec::from_iter(input_bytes.iter().chain(output_bytes).map(|&bytes| place(bytes)));
-    if end.max(arena + data.len()) > MAX_MEMORY_BYTES {
+    if end > MAX_MEMORY_BYTES || data.len() > MAX_WEIGHT_BYTES {
         return Err(Error::new(
-            "a model in WebAssembly has at most 2 GiB for its weights, arena, inputs and outputs",
+            "a model in WebAssembly has at most 1 GB of weights, and 2 GiB of memory in all",
         ));
     }
     data.resize(list - weights, 0);
@@ -53,12 +56,16 @@ pub fn module(
     let stored_bytes: usize = segments.iter().map(|(_, bytes)| bytes.len()).sum();
 
     let outputs = list + CELL_BYTES * input_bytes.len();
+    let seal = seal(&description(interface, &addresses));
     let exports = [
+        Export { name: &seal, function: init, arguments: &[arena, weights] },
         Export { name: "init", function: init, arguments: &[arena, weights] },
         Export { name: "run", function: run, arguments: &[list, outputs, arena, 0, weights] },
     ];
     let contents = Contents { names, exports: &exports, start, segments: &segments, memory_bytes, is_strict };
-    let bytes = cwise_wasm::encode(module, &contents);
+    let bytes = cwise_wasm::encode(module, &contents).map_err(|number| {
+        Error::new(format!("the kernel {} has more code than a function of WebAssembly may", names[number]))
+    })?;
     interface.footprint.weights = stored_bytes;
     interface.footprint.code = Some(bytes.len() - stored_bytes);
     Ok((bytes, addresses))
@@ -106,12 +113,8 @@ fn port(info: &TensorInfo, address: usize, bytes: usize) -> String {
     )
 }
 
-/// `file` is the module's name. It is written out, so that a bundler finds it.
-pub fn script(interface: &Interface, addresses: &[usize], file: &[u8]) -> String {
-    let in_url = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"._-".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
+/// What the script must know of its module.
+fn description(interface: &Interface, addresses: &[usize]) -> String {
     let mut addresses = addresses.iter();
     let sides =
         [(&interface.inputs, &interface.tensor_bytes[0]), (&interface.outputs, &interface.tensor_bytes[1])];
@@ -119,12 +122,28 @@ pub fn script(interface: &Interface, addresses: &[usize], file: &[u8]) -> String
         let rows = infos.iter().zip(bytes).zip(&mut addresses);
         String::from_iter(rows.map(|((info, &bytes), &address)| port(info, address, bytes)))
     });
+    let failures = commas(interface.failures.iter().map(|failure| string(failure)));
+    format!("const INPUTS = [\n{inputs}];\nconst OUTPUTS = [\n{outputs}];\nconst FAILURES = [{failures}];\n")
+}
+
+/// The name of an export by which the script knows its own module. A cache may keep just one of the two files.
+fn seal(description: &str) -> String {
+    format!("seal_{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(description))
+}
+
+/// `file` is the module's name. It is written out, so that a bundler finds it.
+pub fn script(interface: &Interface, addresses: &[usize], file: &[u8]) -> String {
+    let in_url = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"._-".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    let description = description(interface, addresses);
     format!(
         "{MADE_BY}{} for wasm32. */\nconst FILE = () => new URL(\"./{}\", import.meta.url);\n\
-         const INPUTS = [\n{inputs}];\nconst OUTPUTS = [\n{outputs}];\nconst FAILURES = [{}];\n\n{}",
+         const SEAL = \"{}\";\n{description}\n{}",
         env!("CARGO_PKG_VERSION"),
         String::from_iter(file.iter().map(in_url)),
-        commas(interface.failures.iter().map(|failure| string(failure))),
+        seal(&description),
         include_str!("loader.mjs")
     )
 }
