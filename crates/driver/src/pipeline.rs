@@ -54,7 +54,7 @@ fn is_wanted(need: Need, options: &Options) -> bool {
         Need::Native => is_native,
         Need::Relaxing => relaxes,
         Need::SmallCore => options.is_for_small_core,
-        Need::Requantizing | Need::RelaxingCpu if options.is_for_small_core => false,
+        Need::Requantizing | Need::WithoutFma | Need::RelaxingCpu if options.is_for_small_core => false,
         Need::WithoutFma => relaxes && options.lacks_fma,
         Need::Requantizing if options.lacks_fma => false,
         Need::Requantizing => relaxes || options.relaxed_reference,

@@ -10,7 +10,7 @@ use cwise_driver::function::tensor_bytes;
 use cwise_driver::{
     ArenaBuffer, Engine, Error, Kernel, Model, Objective, Options, Result, Shaped, TensorInfo, lower, timed,
 };
-use cwise_ir::{Dense, Graph, Op};
+use cwise_ir::{Dense, Elem, Graph, Op};
 use cwise_kernel::{FunctionId, Module};
 use cwise_machine::object::{Contents, Export, Format, MAX_CODE_BYTES};
 use cwise_schedule::Schedule;
@@ -134,7 +134,7 @@ impl Request<'_> {
         let mut options = options.clone();
         options.is_for_object = true;
         options.is_for_small_core = core.is_small_core;
-        options.lacks_fma = target == Target::Wasm32;
+        options.lacks_fma = !cwise_schedule::fuses_products(&core, Elem::F32);
         options.calling.stores_weights = true;
         lower(&mut graph, table, &options)?;
         let checks = cwise_optimize::checks::listed(&graph, function);
@@ -200,7 +200,7 @@ impl Request<'_> {
     }
 }
 
-/// All that goes into an object or a file of C.
+/// All that goes into an object, a file of C or a module of WebAssembly.
 struct Parts {
     interface: Interface,
     module: Module,

@@ -42,6 +42,7 @@ pub use report::{BufferInfo, KernelInfo, KernelKind, ProductKind, WorkKind, fusi
 
 use cwise_ir::{Graph, Op, Result};
 use cwise_kernel::Target;
+pub use element::fuses_products;
 
 #[derive(Clone, Debug)]
 pub struct Options {
